@@ -1,0 +1,49 @@
+"""Learn a distance from a stream of labels, pairs, triplets and groups.
+
+The names exported here are the public interface.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from streamdml.errors import FormatError, InputError
+
+if TYPE_CHECKING:
+    from streamdml.metric import Metric
+    from streamdml.online.itml import OnlineITML
+    from streamdml.online.lmnn import OnlineLMNN
+    from streamdml.online.nca import OnlineNCA
+    from streamdml.online.rca import OnlineRCA
+    from streamdml.online.transformer import MetricTransformer
+
+__all__ = [
+    "FormatError",
+    "InputError",
+    "Metric",
+    "MetricTransformer",
+    "OnlineITML",
+    "OnlineLMNN",
+    "OnlineNCA",
+    "OnlineRCA",
+]
+
+# Imported on first use: a service that only applies a Metric never pays for River and numba.
+_MODULES = {
+    "Metric": "metric",
+    "MetricTransformer": "online.transformer",
+    "OnlineITML": "online.itml",
+    "OnlineLMNN": "online.lmnn",
+    "OnlineNCA": "online.nca",
+    "OnlineRCA": "online.rca",
+}
+
+if not TYPE_CHECKING:  # A type checker would take it to allow any misspelt name.
+
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'streamdml' has no attribute {name!r}")
+        return getattr(import_module(f"streamdml.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,34 @@
+"""How every loop is compiled."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS = {
+    # Other threads, such as a Kafka heartbeat, must keep running.
+    "nogil": True,
+    # Full fastmath would delete the NaN tests that find missing values.
+    "fastmath": {"reassoc", "contract", "nsz"},
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+}
+
+_SOURCE_DIGEST = hashlib.sha256(
+    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+).hexdigest()[:8]
+
+
+def kernel(function: Function) -> Function:
+    """Compile `function` on its first call, and keep the result on disk where that is possible."""
+    # numba notices a change to a loop's own file only, not to the loops that it calls.
+    # It names cache files after the function, so this ties them to the whole package.
+    function.__qualname__ += f"_{_SOURCE_DIGEST}"
+    try:
+        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+    except RuntimeError:  # No cache folder is writable.
+        return cast(Function, numba.njit(**_OPTIONS)(function))

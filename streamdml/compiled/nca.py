@@ -1,0 +1,73 @@
+"""Stochastic NCA: Goldberger, Roweis, Hinton and Salakhutdinov (2004), "Neighbourhood components
+analysis", one point's term at a time."""
+
+import math
+
+import numpy as np
+
+from streamdml.compiled import contrast as contrasts
+from streamdml.compiled.contrast import Contrast
+from streamdml.compiled.gradient import descend
+from streamdml.compiled.jit import kernel
+from streamdml.compiled.layout import Arrays, Floats
+from streamdml.compiled.tracking import tick
+
+CANDIDATES = 4  # of the point's class, and as many of the rest: farther rows have little say
+TEMPERATURE = 0.4  # as a share of the nearer side's mean squared distance
+NEGLIGIBLE = 0.01  # a chance of error that is not worth a step
+
+
+@kernel
+def slopes(squared: Floats, near: int) -> Floats:
+    """Differentiate `-T log P`, with the temperature T held fixed:
+
+        P_j ∝ exp(-p_j / T)        P = Σ P_j over the point's own class
+
+    The slope is `P_j / P - P_j` in the point's class, and `-P_j` outside it.
+    """
+    count = len(squared)
+    same_mean = other_mean = 0.0
+    same_least = other_least = math.inf
+    for j in range(near):
+        same_mean += squared[j] / near
+        same_least = min(same_least, squared[j])
+    for j in range(near, count):
+        other_mean += squared[j] / (count - near)
+        other_least = min(other_least, squared[j])
+    temperature = TEMPERATURE * min(same_mean, other_mean)
+
+    # Each side is summed relative to its own nearest point, so that neither sum underflows.
+    slope = np.empty(count)
+    same_sum = other_sum = 0.0
+    for j in range(near):
+        slope[j] = math.exp((same_least - squared[j]) / temperature)
+        same_sum += slope[j]
+    for j in range(near, count):
+        slope[j] = math.exp((other_least - squared[j]) / temperature)
+        other_sum += slope[j]
+    odds = same_sum / other_sum * math.exp(min((other_least - same_least) / temperature, 50.0))
+    error = 1 / (1 + odds)
+    if error < NEGLIGIBLE:
+        error = 0.0
+    for j in range(count):
+        slope[j] *= error / same_sum if j < near else -error / other_sum
+    return slope
+
+
+@kernel
+def learn_labeled(arrays: Arrays, x: Floats, label: int, weight: float, rate: float) -> bool:
+    contrast = contrasts.of_labeled(arrays, x, label, weight, CANDIDATES)
+    return _step(arrays, contrast, weight * rate, contrasts.LABEL_PRIOR)
+
+
+@kernel
+def learn_triplet(arrays: Arrays, points: Floats, rate: float) -> bool:
+    return _step(arrays, contrasts.of_triplet(arrays, points), rate, contrasts.CONSTRAINT_PRIOR)
+
+
+@kernel
+def _step(arrays: Arrays, contrast: Contrast, rate: float, prior: float) -> bool:
+    if contrasts.is_usable(contrast):
+        rate = contrasts.next_rate(arrays, rate, prior)
+        descend(arrays, contrast, slopes(contrast.squared, contrast.near), rate)
+    return tick(arrays)

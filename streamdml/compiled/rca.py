@@ -1,0 +1,132 @@
+"""Running RCA: Bar-Hillel, Hertz, Shental and Weinshall (2003), "Learning distance functions using
+equivalence relations"."""
+
+import math
+from enum import IntEnum
+
+import numpy as np
+
+from streamdml.compiled.jit import kernel
+from streamdml.compiled.layout import Arrays, Column, Floats, Tally
+from streamdml.compiled.mapping import bend, dot, multiply, subtract, usable
+from streamdml.compiled.tracking import measure_pair, observe, tick
+from streamdml.compiled.window import locate, measure_random_pair, store
+
+# A chunklet is one row: its weight, the clock at its last point, and then its mean.
+WEIGHT, TOUCHED, HEADER = 0, 1, 2
+
+
+class Pool(IntEnum):
+    """The numbers that go with the pooled scatter."""
+
+    KEEP = 0  # what is left of a point's weight after one more point
+    FREEDOM = 1  # the weight behind the scatter: points less chunklets
+    PRIOR = 2  # the weight of the starting metric, in the same unit
+    PENDING = 3  # rows written since the last refresh
+    STANDING = 4  # 1 while a given starting metric is still served
+
+
+@kernel
+def learn_labeled(
+    arrays: Arrays,
+    x: Floats,
+    label: int,
+    weight: float,
+    chunklet: Floats,
+    overall: Floats,
+    pending: Floats,
+    pool: Floats,
+) -> bool:
+    observe(arrays, x)
+    z = locate(arrays, x)
+    measure_random_pair(arrays, z, label)
+    store(arrays, x, z, label, weight)
+    _pool(arrays, x, weight, chunklet, overall, pending, pool)
+    return tick(arrays)
+
+
+@kernel
+def learn_member(
+    arrays: Arrays,
+    x: Floats,
+    weight: float,
+    chunklet: Floats,
+    overall: Floats,
+    pending: Floats,
+    pool: Floats,
+) -> bool:
+    observe(arrays, x)
+    # On average two members are twice as far apart, squared, as one is from their mean.
+    spread = _pool(arrays, x, weight, chunklet, overall, pending, pool)
+    measure_pair(arrays, np.bool_(True), 2 * spread / weight)
+    return tick(arrays)
+
+
+@kernel
+def _pool(
+    arrays: Arrays,
+    x: Floats,
+    weight: float,
+    chunklet: Floats,
+    overall: Floats,
+    pending: Floats,
+    pool: Floats,
+) -> float:
+    """Add a point to the scatters, which wait in `pending` as rows r: `S += r rᵀ`. Return ‖Lr‖².
+
+    L follows at once. `M = n C⁻¹` with `C ← keep · C + r rᵀ` and `n ← keep · n + w`, so by
+    Sherman and Morrison the step shrinks along `u = Lr` by `1 / √(1 + ‖u‖² / (keep · n))`.
+    """
+    keep, row = pool[Pool.KEEP], int(pool[Pool.PENDING])
+    pool[Pool.PENDING] += 1
+    pool[Pool.FREEDOM] *= keep
+    pool[Pool.PRIOR] *= keep
+    if len(pending) > 1:
+        _join(arrays, x, weight, overall, keep, pending[1, row])
+    if not _join(arrays, x, weight, chunklet, keep, pending[0, row]):
+        return 0.0
+    before = pool[Pool.FREEDOM] + pool[Pool.PRIOR]
+    pool[Pool.FREEDOM] += weight
+
+    rank = len(arrays.components)
+    left, right = np.empty((1, rank)), np.empty((1, rank))
+    multiply(arrays.components, pending[0, row], left[0])
+    squared = dot(left[0], left[0])
+    # A given metric may be in any unit, so under it each row counts as one of typical length.
+    novelty = (weight * rank if pool[Pool.STANDING] else squared) / before
+    if not (novelty < 1e6 and weight < 1e6 * before):
+        arrays.tally[Tally.REFRESH_AT] = 0  # Too long a step to take accurately: solve anew.
+        return 0.0
+    if usable(squared):
+        stretch, to_unit = 1 / math.sqrt(1 + novelty) - 1, 1 / math.sqrt(squared)
+        for r in range(rank):
+            left[0, r] *= to_unit
+            right[0, r] = stretch * left[0, r]
+        bend(arrays, left, right, np.int64(1))
+    growth = math.sqrt(1 + weight / before)
+    components = arrays.components.reshape(-1)
+    for cell in range(len(components)):
+        components[cell] *= growth
+    arrays.tally[Tally.ZOOM] /= growth  # so that the mapped window need not grow with L
+    return squared
+
+
+@kernel
+def _join(
+    arrays: Arrays, x: Floats, weight: float, chunklet: Floats, keep: float, out: Floats
+) -> bool:
+    """Move a chunklet's mean m toward x, and tell whether it had members. With `δ = x - m`:
+
+    r = √(nw / (n + w)) δ        m += w δ / (n + w)        n += w
+    """
+    clock, mean = arrays.tally[Tally.CLOCK], chunklet[HEADER:]
+    members = chunklet[WEIGHT] * (keep ** (clock - chunklet[TOUCHED]) if keep < 1 else 1.0)
+    share = weight / (members + weight)
+    root = math.sqrt(members * share)
+    subtract(arrays.columns, x, mean, out)
+    for j in range(len(x)):
+        previous = arrays.columns[Column.CENTER, j] if np.isnan(mean[j]) else mean[j]
+        mean[j] = previous + share * out[j]
+        out[j] *= root
+    chunklet[WEIGHT], chunklet[TOUCHED] = members + weight, clock
+    return bool(members > 0)

@@ -1,0 +1,83 @@
+"""Running statistics: of each feature, of distances, and the clock that times refreshes."""
+
+import math
+
+import numpy as np
+
+from streamdml.compiled.jit import kernel
+from streamdml.compiled.layout import Arrays, Column, Floats, Gauge, Tally
+from streamdml.compiled.mapping import usable
+
+USUAL_REACH = 6.0
+_MOVES_BEFORE_CLIPPING = 10
+_GAUGE_MEMORY = 200
+
+
+@kernel
+def observe(arrays: Arrays, x: Floats) -> None:
+    """Count a point toward its features' statistics (Welford 1962)."""
+    columns = arrays.columns
+    for j in range(len(x)):
+        value = x[j]
+        if np.isnan(value):
+            continue
+        if columns[Column.COUNT, j] == 0:
+            # Every stored row is missing this feature, so moving its centre moves none of them.
+            columns[Column.CENTER, j] = columns[Column.MEAN, j] = value
+            columns[Column.MOVE_MEAN, j] = columns[Column.LAST, j] = value
+            columns[Column.COUNT, j] = columns[Column.MOVES, j] = 1
+            continue
+        columns[Column.COUNT, j] += 1
+        share = 1 / columns[Column.COUNT, j]
+        delta = value - columns[Column.MEAN, j]
+        columns[Column.MEAN, j] += share * delta
+        variance = columns[Column.VARIANCE, j] + share * delta * delta
+        columns[Column.VARIANCE, j] = (1 - share) * variance
+
+        # The scale leaves out repeats: by its plain variance a feature that is nearly always 0
+        # would outweigh all others whenever it is not.
+        if value == columns[Column.LAST, j]:
+            continue
+        columns[Column.LAST, j] = value
+        columns[Column.MOVES, j] += 1
+        share = 1 / columns[Column.MOVES, j]
+        delta = value - columns[Column.MOVE_MEAN, j]
+        variance, reach = columns[Column.MOVE_VARIANCE, j], columns[Column.REACH, j]
+        settled = columns[Column.MOVES, j] > _MOVES_BEFORE_CLIPPING and variance > 0
+        if settled and delta * delta > reach * reach * variance:
+            # One outlier must not flatten a feature, but a run of them is a real change.
+            delta = math.copysign(reach * math.sqrt(variance), delta)
+            columns[Column.REACH, j] = 4 * reach
+        else:
+            columns[Column.REACH, j] = USUAL_REACH
+        columns[Column.MOVE_MEAN, j] += share * delta
+        variance = (1 - share) * (variance + share * delta * delta)
+        columns[Column.MOVE_VARIANCE, j] = variance
+        if variance > 4 * columns[Column.SCALE, j] * columns[Column.SCALE, j]:
+            arrays.tally[Tally.REFRESH_AT] = 0
+
+
+@kernel
+def measure(arrays: Arrays, gauge: int, squared: float) -> None:
+    """Count a squared distance toward a gauge, which forgets as the metric moves."""
+    if not usable(squared):
+        return
+    gauges = arrays.gauges
+    gauges[gauge, 0] += 1
+    # 2/(n+1) rather than 1/n: the first distances were taken before the scales were known.
+    share = max(2 / (gauges[gauge, 0] + 1), 1 / _GAUGE_MEMORY)
+    delta = math.log(squared) - gauges[gauge, 1]
+    gauges[gauge, 1] += share * delta
+    gauges[gauge, 2] = (1 - share) * (gauges[gauge, 2] + share * delta * delta)
+
+
+@kernel
+def measure_pair(arrays: Arrays, similar: bool, squared: float) -> None:
+    measure(arrays, Gauge.SIMILAR.value if similar else Gauge.DISSIMILAR.value, squared)
+
+
+@kernel
+def tick(arrays: Arrays) -> bool:
+    """Count an update, and tell whether a refresh is due."""
+    arrays.tally[Tally.CLOCK] += 1
+    return bool(arrays.tally[Tally.CLOCK] >= arrays.tally[Tally.REFRESH_AT])

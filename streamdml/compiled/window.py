@@ -1,0 +1,167 @@
+"""The window of recent labelled rows: storing, searching and voting."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdml.compiled.jit import kernel
+from streamdml.compiled.layout import FARTHEST, Arrays, Column, Floats, Singles, Slots, Tally, Vote
+from streamdml.compiled.mapping import project, stored_rows
+from streamdml.compiled.tracking import measure_pair
+
+
+@kernel
+def locate(arrays: Arrays, x: Floats) -> Singles:
+    """Map a point as the window's rows are mapped."""
+    u, zoom = project(arrays, x), arrays.tally[Tally.ZOOM]
+    z = np.empty(len(u), np.float32)
+    for r in range(len(u)):
+        z[r] = min(max(zoom * u[r], -FARTHEST), FARTHEST)
+    return z
+
+
+@kernel
+def scan(arrays: Arrays, z: Singles) -> Singles:
+    """Return the squared distance from a mapped point to each row."""
+    mapped, rows = arrays.mapped, stored_rows(arrays)
+    squared = np.zeros(rows, np.float32)
+    r = 0
+    while r + 4 <= len(z):
+        z0, z1, z2, z3 = z[r], z[r + 1], z[r + 2], z[r + 3]
+        for i in range(rows):
+            d0, d1 = mapped[r, i] - z0, mapped[r + 1, i] - z1
+            d2, d3 = mapped[r + 2, i] - z2, mapped[r + 3, i] - z3
+            squared[i] += d0 * d0 + d1 * d1 + d2 * d2 + d3 * d3
+        r += 4
+    while r < len(z):
+        z0 = z[r]
+        for i in range(rows):
+            d0 = mapped[r, i] - z0
+            squared[i] += d0 * d0
+        r += 1
+    return squared
+
+
+@kernel
+def shortlist(slots: Slots, count: int, squared: NDArray[Any], slot: int) -> int:
+    """Insert `slot` among the `count` nearest so far, dropping the last if there is no room."""
+    place = min(count, len(slots) - 1)
+    while place > 0 and squared[slots[place - 1]] > squared[slot]:
+        slots[place] = slots[place - 1]
+        place -= 1
+    slots[place] = slot
+    return min(count + 1, len(slots))
+
+
+@kernel
+def nearest(squared: NDArray[Any], wanted: int) -> Slots:
+    """Return the slots of the smallest distances, nearest first."""
+    slots = np.empty(min(wanted, len(squared)), np.int64)
+    for slot in range(len(slots)):
+        shortlist(slots, slot, squared, slot)
+    if len(slots):
+        bound = squared[slots[-1]]
+        for slot in range(len(slots), len(squared)):
+            if squared[slot] < bound:
+                shortlist(slots, len(slots), squared, slot)
+                bound = squared[slots[-1]]
+    return slots
+
+
+@kernel
+def store(arrays: Arrays, x: Floats, z: Singles, label: int, weight: float) -> None:
+    """Put a row in the place of the oldest."""
+    slot = int(arrays.tally[Tally.ROWS]) % len(arrays.raw)
+    for j in range(len(x)):
+        arrays.raw[slot, j] = x[j]
+    for r in range(len(z)):
+        arrays.mapped[r, slot] = z[r]
+    arrays.votes[slot, Vote.LABEL] = label
+    arrays.votes[slot, Vote.WEIGHT] = weight
+    arrays.tally[Tally.ROWS] += 1
+
+
+@kernel
+def random_slot(arrays: Arrays) -> int:
+    """Pick a row by hashing the clock, which needs no generator and replays exactly."""
+    mixed = np.uint64(arrays.tally[Tally.CLOCK] + arrays.tally[Tally.SEED])
+    for _ in range(2):
+        mixed = (mixed ^ (mixed >> np.uint64(31))) * np.uint64(0x9E3779B97F4A7C15)
+    return int(np.int64(mixed >> np.uint64(32))) % stored_rows(arrays)
+
+
+@kernel
+def measure_random_pair(arrays: Arrays, z: Singles, label: int) -> None:
+    """Show the gauges a typical pair: a new row with any stored one."""
+    if stored_rows(arrays):
+        slot, squared = random_slot(arrays), 0.0
+        for r in range(len(z)):
+            squared += ((z[r] - arrays.mapped[r, slot]) / arrays.tally[Tally.ZOOM]) ** 2
+        measure_pair(arrays, arrays.votes[slot, Vote.LABEL] == label, squared)
+
+
+@kernel
+def neighbors(arrays: Arrays, x: Floats, wanted: int) -> Slots:
+    return nearest(scan(arrays, locate(arrays, x)), wanted)
+
+
+@kernel
+def predict(arrays: Arrays, x: Floats, wanted: int) -> int:
+    """Return the label with the most votes. The window must not be empty."""
+    return _winner(arrays.votes, scan(arrays, locate(arrays, x)), wanted)
+
+
+@kernel
+def vote_shares(arrays: Arrays, x: Floats, wanted: int, labels: int) -> Floats:
+    squared = scan(arrays, locate(arrays, x))
+    totals = np.zeros(labels)
+    for slot in nearest(squared, wanted):
+        totals[int(arrays.votes[slot, Vote.LABEL])] += _vote(arrays.votes, squared, slot)
+    total = 0.0
+    for label in range(labels):
+        total += totals[label]
+    for label in range(labels):
+        totals[label] /= total
+    return totals
+
+
+@kernel
+def predict_standardized(arrays: Arrays, x: Floats, wanted: int) -> int:
+    """As `predict`, but by Euclidean distance on features divided by their deviations."""
+    mean, variance = arrays.columns[Column.MEAN], arrays.columns[Column.VARIANCE]
+    query, precision = np.empty(len(x)), np.empty(len(x))
+    for j in range(len(x)):
+        query[j] = mean[j] if np.isnan(x[j]) else x[j]
+        precision[j] = 1 / variance[j] if variance[j] > 1e-300 else 0.0
+    squared = np.empty(stored_rows(arrays), np.float32)
+    for i in range(len(squared)):
+        total = 0.0
+        for j in range(len(x)):
+            stored, usual = arrays.raw[i, j], mean[j]
+            delta = (usual if np.isnan(stored) else stored) - query[j]
+            total += delta * delta * precision[j]
+        squared[i] = min(total, FARTHEST * FARTHEST)
+    return _winner(arrays.votes, squared, wanted)
+
+
+@kernel
+def _vote(votes: Floats, squared: Singles, slot: int) -> float:
+    """A row's weight over its distance, as in River's k-NN. A duplicate outvotes all others."""
+    distance = math.sqrt(min(squared[slot], 1e38)) + 1e-20
+    return float(max(votes[slot, Vote.WEIGHT] / distance, 1e-300))
+
+
+@kernel
+def _winner(votes: Floats, squared: Singles, wanted: int) -> int:
+    slots = nearest(squared, wanted)
+    best, most = 0.0, -1.0
+    for candidate in slots:
+        label, total = votes[candidate, Vote.LABEL], 0.0
+        for slot in slots:
+            if votes[slot, Vote.LABEL] == label:
+                total += _vote(votes, squared, slot)
+        if total > most or (total == most and label < best):
+            best, most = label, total
+    return int(best)

@@ -1,0 +1,23 @@
+"""The errors that streamdml raises on purpose."""
+
+import reprlib
+
+
+class InputError(ValueError):
+    """A point, a piece of evidence or an option was refused, and nothing was changed."""
+
+
+class FormatError(ValueError):
+    """A saved file is damaged, of another kind, or from a newer release."""
+
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = _BRIEF.maxother = 80
+
+
+def brief(value: object) -> str:
+    """Quote a user's value for a message: short, and with control characters escaped."""
+    try:
+        return _BRIEF.repr(value)
+    except ValueError:  # Python refuses to print an integer of thousands of digits.
+        return "a huge integer"

@@ -1,0 +1,93 @@
+"""Checks on what comes with the points: labels, weights, verdicts and distances."""
+
+import math
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from streamdml import frames
+from streamdml.errors import InputError, brief
+from streamdml.values import LARGEST_VALUE, Floats, is_missing
+
+T = TypeVar("T")
+
+
+def checked_key(key: Any, role: str) -> Hashable:
+    """Return a label, an id or a group's name as a plain Python value."""
+    if is_missing(key):
+        raise InputError(f"the {role} is missing")
+    try:
+        hash(key)
+    except TypeError:
+        raise InputError(f"the {role} {brief(key)} is not hashable") from None
+    plain: Hashable = key.item() if isinstance(key, np.generic) else key
+    return plain
+
+
+def checked_label(label: Any) -> Hashable:
+    return checked_key(label, "label")
+
+
+def checked_id(id: Any) -> Hashable | None:
+    return None if id is None else checked_key(id, "id")
+
+
+def checked_groups(group: Any, differs_from: Any) -> tuple[Hashable | None, list[Hashable]]:
+    if isinstance(differs_from, str) or not hasattr(differs_from, "__iter__"):
+        raise InputError(f"differs_from must be a list of groups, not {brief(differs_from)}")
+    name = None if group is None else checked_key(group, "group")
+    others = [checked_key(other, "group") for other in differs_from]
+    if name in others:
+        raise InputError(f"group {brief(name)} cannot differ from itself")
+    return name, others
+
+
+def checked_weight(weight: Any) -> float:
+    return _not_negative(weight, "a weight")
+
+
+def checked_distance(distance: Any) -> float:
+    return _not_negative(distance, "a distance")
+
+
+def checked_similar(similar: Any) -> bool:
+    """Take True and False, and the 1, 0 and -1 that other libraries use for them."""
+    if isinstance(similar, int | float | np.number | np.bool_) and similar in (1, 0, -1):
+        return bool(similar == 1)
+    raise InputError(f"similar must be True or False, not {brief(similar)}")
+
+
+def verdicts(similar: Any, distance: Any, count: int | None) -> tuple[Floats, bool]:
+    """Return what is said of `count` pairs (None for a lone one), and whether it is distances."""
+    if (similar is None) == (distance is None):
+        raise InputError("a pair needs either similar or distance, and not both")
+    check: Callable[[Any], float] = checked_distance if similar is None else checked_similar
+    name, given = ("distance", distance) if similar is None else ("similar", similar)
+    checked = [check(given)] if count is None else each(given, count, check, name)
+    return np.array(checked, dtype=np.float64), similar is None
+
+
+def each(values: Any, count: int, check: Callable[[Any], T], name: str) -> list[T]:
+    """Check one value a row. A lone value stands for every row."""
+    if isinstance(values, str) or not hasattr(values, "__iter__"):
+        return [check(values)] * count
+    listed = frames.to_list(values)
+    if len(listed) != count:
+        raise InputError(f"{name} has {len(listed)} values for {count} rows")
+    checked: list[T] = []
+    try:
+        checked.extend(map(check, listed))
+    except InputError as error:
+        raise InputError(f"row {len(checked)}: {error}") from None
+    return checked
+
+
+def _not_negative(value: Any, role: str) -> float:
+    try:
+        number = math.ldexp(value, 0)
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if not 0 <= number <= LARGEST_VALUE:
+        raise InputError(f"{role} must be a finite number, 0 or more, not {brief(value)}")
+    return number

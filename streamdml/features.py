@@ -1,0 +1,215 @@
+"""From dicts, vectors and frames to rows of floats in a fixed column order."""
+
+import math
+import operator
+import struct
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdml import frames
+from streamdml.errors import InputError, brief
+from streamdml.storage import key_from_json, key_to_json
+from streamdml.values import LARGEST_VALUE, Floats, as_array, to_number, to_numbers
+
+Point = Mapping[Any, Any] | Sequence[Any] | NDArray[Any]
+
+
+class Features:
+    """The columns that a model knows. Immutable, so a refused point leaves no trace.
+
+    `names` is the order in which features were first seen. It is the order that users meet, and
+    the one that a plain vector is read in. `columns` is the order of the rows that come out,
+    which does not depend on the order of a dict's keys, so neither does rounding.
+    Features learned from plain vectors have no names: they are numbered from 0, and never grow.
+    """
+
+    def __init__(
+        self,
+        names: Iterable[Hashable] = (),
+        *,
+        columns: Iterable[Hashable] | None = None,
+        named: bool = True,
+        normalize: bool = False,
+    ) -> None:
+        self.names = tuple(names)
+        self.columns = self.names if columns is None else tuple(columns)
+        self.named = named
+        self.normalize = normalize
+        self.width = len(self.names)
+        self._position = {name: position for position, name in enumerate(self.columns)}
+        if len(self._position) != self.width:
+            raise InputError("feature names must be distinct")
+        self.order = np.array([self._position[name] for name in self.names], dtype=np.intp)
+        self._in_order = self.names == self.columns
+        self._layout = f"{self.width}d"
+        # With one key an itemgetter returns no tuple.
+        quick = self.width > 1 and not normalize
+        self._pick = operator.itemgetter(*self.columns) if quick else None
+
+    def complete_row(self, point: Any) -> Floats | None:
+        """The quick way, for a point with just the known features, all finite. Else None."""
+        if self._pick is None:
+            return None
+        if type(point) is dict and len(point) == self.width:
+            try:
+                values = self._pick(point)
+                if math.hypot(*values) < LARGEST_VALUE:
+                    row = np.empty(self.width)
+                    struct.pack_into(self._layout, row, 0, *values)  # type: ignore[arg-type]
+                    return row
+            except (KeyError, TypeError, ValueError, OverflowError):
+                pass
+        elif (
+            type(point) is np.ndarray
+            and point.shape == (self.width,)
+            and point.dtype.kind in "biuf"
+            and self._in_order
+        ):
+            row = point.astype(np.float64)
+            if np.vdot(row, row) < LARGEST_VALUE**2:
+                return row
+        return None
+
+    def row(self, point: Any) -> Floats:
+        """Read one point. What is missing becomes NaN, and unknown features are passed over."""
+        row = self.complete_row(point)
+        if row is not None:
+            return row
+        if not _is_mapping(point):
+            return self._read_vectors(_as_vector(point)[None])[0]  # type: ignore[no-any-return]
+        row = np.full(self.width, np.nan)
+        for name, value in point.items():
+            if name in self._position:
+                row[self._position[name]] = to_number(value, name)
+            elif not self.named:
+                raise InputError(
+                    f"feature {brief(name)} is unknown: this model was made from plain vectors "
+                    f"of {self.width} numbers, and has no feature names"
+                )
+        return self._finished(row[None])[0]  # type: ignore[no-any-return]
+
+    def rows(self, points: Any) -> Floats:
+        """Read a frame, a 2-D array or a sequence of points."""
+        if frames.is_frame(points):
+            return self._read_frame(points)
+        if not _is_sequence(points):
+            return self._read_vectors(_as_table(points))
+        rows = np.empty((len(points), self.width))
+        for position, point in enumerate(points):
+            try:
+                rows[position] = self.row(point)
+            except InputError as error:
+                raise InputError(f"row {position}: {error}") from None
+        return rows
+
+    def including(self, points: Any) -> "Features":
+        """Return these features and any new ones in `points`, which are as for `rows`."""
+        if frames.is_frame(points):
+            return self._with_names(frames.column_names(points))
+        if not _is_sequence(points):
+            return self._with_width(_as_table(points).shape[1])
+        features = self
+        for point in points:
+            if _is_mapping(point):
+                features = features._with_names(point.keys())
+            elif features.width == 0:
+                features = features._with_width(len(_as_vector(point)))
+        return features
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "names": [key_to_json(name) for name in self.names],
+            "order": self.order.tolist(),
+            "named": self.named,
+            "normalize": self.normalize,
+        }
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> Self:
+        names = [key_from_json(name) for name in saved["names"]]
+        columns = [names[position] for position in np.argsort(saved["order"])]
+        return cls(names, columns=columns, named=saved["named"], normalize=saved["normalize"])
+
+    def _with_names(self, names: Iterable[Hashable]) -> "Features":
+        new = [name for name in names if name not in self._position]
+        if not new or not self.named:
+            return self
+        columns = (*self.columns, *sorted(new, key=_canonical))
+        return Features((*self.names, *new), columns=columns, normalize=self.normalize)
+
+    def _with_width(self, width: int) -> "Features":
+        return self if self.width or not width else Features(range(width), named=False)
+
+    def _read_vectors(self, table: NDArray[Any]) -> Floats:
+        if table.shape[1] != self.width:
+            expected = f" {brief(self.names)}" if self.named and self.width else ""
+            raise InputError(
+                f"a vector of length {table.shape[1]} does not fit the "
+                f"{self.width} features{expected}"
+            )
+        rows = to_numbers(table, self.names)
+        if not self._in_order:
+            rows[:, self.order] = rows.copy()
+        return self._finished(rows)
+
+    def _read_frame(self, frame: Any) -> Floats:
+        names = frames.column_names(frame)
+        if not self.named:
+            return self._read_vectors(frames.read_columns(frame, range(len(names))))
+        known = [position for position, name in enumerate(names) if name in self._position]
+        values = frames.read_columns(frame, known)
+        rows = np.full((len(values), self.width), np.nan)
+        rows[:, [self._position[names[position]] for position in known]] = values
+        return self._finished(rows)
+
+    def _finished(self, rows: Floats) -> Floats:
+        if self.normalize:
+            lengths = np.hypot.reduce(np.nan_to_num(rows), axis=1, keepdims=True)
+            if not lengths.all():
+                raise InputError("a vector of length zero has no direction to compare by cosine")
+            rows /= np.abs(lengths)
+        return rows
+
+
+def is_one_point(points: Any) -> bool:
+    """Tell a single point from a table of them."""
+    if frames.is_frame(points):
+        return False
+    if _is_sequence(points):
+        return len(points) > 0 and not (_is_mapping(points[0]) or np.ndim(points[0]))
+    return _is_mapping(points) or as_array(points).ndim < 2
+
+
+def _is_mapping(point: Any) -> bool:
+    # A pandas Series is no Mapping, but a row of a frame should be matched by name.
+    return hasattr(point, "items") and getattr(point, "ndim", 1) == 1
+
+
+def _is_sequence(points: Any) -> bool:
+    return isinstance(points, list | tuple)
+
+
+def _as_vector(point: Any) -> NDArray[Any]:
+    vector = as_array(point)
+    if vector.ndim != 1:
+        raise InputError(f"a point is a dict or a 1-D vector, not {brief(point)}")
+    return vector
+
+
+def _as_table(points: Any) -> NDArray[Any]:
+    table = as_array(points)
+    if table.ndim != 2:
+        raise InputError(
+            f"expected a frame, a 2-D array or a list of points, not {brief(points)}"
+        )
+    return table
+
+
+def _canonical(name: Hashable) -> tuple[str, Any]:
+    """A sort key for names of any mix of types."""
+    if isinstance(name, np.generic):
+        name = name.item()
+    return type(name).__name__, name if isinstance(name, str | int | float) else repr(name)

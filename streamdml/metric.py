@@ -1,0 +1,234 @@
+"""The learned distance, and its file."""
+
+from collections.abc import Hashable, Iterable
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from streamdml import frames
+from streamdml.errors import InputError, brief
+from streamdml.features import Features, is_one_point
+from streamdml.storage import FilePath, Format, State, key_from_json, key_to_json, write_file
+from streamdml.values import Floats
+
+_FORMAT = Format(kind="mahalanobis", version=1, title="metric file")
+
+
+class Metric:
+    """An immutable Mahalanobis distance: `distance(a, b) = ‖L(a - b)‖`.
+
+    Points are dicts or vectors; tables are frames, 2-D arrays or lists of points. Dicts and frames
+    are matched by name, and other keys are passed over. A missing value is the centre's.
+
+    Parameters
+    ----------
+    components
+        `L`, of shape (k, d), on the raw features.
+    center
+        The point that `transform` maps to the origin. Zero by default.
+    feature_names
+        The names of the d columns, or None for plain vectors.
+    feature_scales
+        Each feature's typical spread. It changes no distance: it lets `streamdml inspect`
+        compare features that have different units.
+    normalize
+        Scale each point to unit length first, as cosine distance does.
+    learner, events
+        What learned this metric, and from how many pieces of evidence.
+
+    Examples
+    --------
+    >>> metric = Metric([[3, 0], [0, 0.04]], feature_names=["rooms", "area"])
+    >>> metric.distance({"rooms": 2, "area": 50}, {"rooms": 3, "area": 150})
+    5.0
+    >>> Metric.from_bytes(metric.to_bytes()) == metric
+    True
+
+    """
+
+    def __init__(
+        self,
+        components: ArrayLike,
+        center: ArrayLike | None = None,
+        feature_names: Iterable[Hashable] | None = None,
+        *,
+        feature_scales: ArrayLike | None = None,
+        normalize: bool = False,
+        learner: str | None = None,
+        events: int = 0,
+    ) -> None:
+        self._components = _frozen(components, "components")
+        if self._components.ndim != 2:
+            raise InputError(f"components must have 2 dimensions, not {self._components.ndim}")
+        width = self._components.shape[1]
+        self._center = _frozen(np.zeros(width) if center is None else center, "center", width)
+        self._scales = (
+            None if feature_scales is None else _frozen(feature_scales, "feature_scales", width)
+        )
+        self._features = Features(
+            range(width) if feature_names is None else feature_names,
+            named=feature_names is not None,
+            normalize=bool(normalize),
+        )
+        if self._features.width != width:
+            raise InputError(f"{self._features.width} feature names for {width} columns")
+        self._learner = learner
+        self._events = int(events)
+
+    @property
+    def components(self) -> Floats:
+        """`L`, of shape (k, d), on the raw features: any scaling is folded in."""
+        return self._components
+
+    @property
+    def center(self) -> Floats:
+        return self._center
+
+    @property
+    def matrix(self) -> Floats:
+        """`M = LᵀL`, of shape (d, d)."""
+        return self._components.T @ self._components
+
+    @property
+    def feature_names(self) -> list[Hashable] | None:
+        return list(self._features.names) if self._features.named else None
+
+    @property
+    def feature_scales(self) -> Floats | None:
+        return self._scales
+
+    @property
+    def normalize(self) -> bool:
+        return self._features.normalize
+
+    @property
+    def learner(self) -> str | None:
+        return self._learner
+
+    @property
+    def events(self) -> int:
+        return self._events
+
+    def transform(self, X: Any) -> Floats:
+        """Return `L(x - center)`: shape (k,) for a point, and (n, k) for a table."""
+        return (self._read(X) - self._center) @ self._components.T
+
+    def squared_distance(self, a: Any, b: Any) -> Any:
+        """Return a float for two points, and an array, row by row, for tables."""
+        first, second = self._read(a), self._read(b)
+        if first.ndim == second.ndim == 2 and len(first) != len(second):
+            raise InputError(
+                f"tables of {len(first)} and {len(second)} rows cannot be compared row by row: "
+                "use pairwise"
+            )
+        # Subtracting first keeps a large offset, such as a timestamp's, from costing precision.
+        squared = np.square((first - second) @ self._components.T).sum(axis=-1)
+        return squared if squared.ndim else float(squared)
+
+    def distance(self, a: Any, b: Any) -> Any:
+        """Return a float for two points, and an array, row by row, for tables."""
+        return self.squared_distance(a, b) ** 0.5
+
+    def pairwise(self, A: Any, B: Any = None) -> Floats:
+        """Return the distances from each row of `A` to each row of `B` (by default, of `A`)."""
+        from scipy.spatial.distance import cdist
+
+        first = np.atleast_2d(self.transform(A))
+        distances: Floats = cdist(first, first if B is None else np.atleast_2d(self.transform(B)))
+        return distances
+
+    def to_bytes(self) -> bytes:
+        return _FORMAT.pack(self._state())
+
+    def save(self, path: FilePath) -> None:
+        """Write the metric file. One that is there already is replaced whole or not at all."""
+        write_file(path, self.to_bytes())
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        with _FORMAT.unpack(data) as state:
+            return cls._from_state(state)
+
+    @classmethod
+    def load(cls, path: FilePath) -> Self:
+        with _FORMAT.unpack(Path(path).read_bytes(), str(path)) as state:
+            return cls._from_state(state)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Metric):
+            return NotImplemented
+        return self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def __repr__(self) -> str:
+        rank, width = self._components.shape
+        origin = f", {self._learner}, {self._events:,} events" if self._learner else ""
+        return f"Metric({width} features -> {rank} dimensions{origin})"
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        # Copying and pickling make arrays writable again.
+        self.__dict__.update(attributes)
+        for value in attributes.values():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
+
+    def _read(self, points: Any) -> Floats:
+        features = self._features
+        if features.named and frames.is_frame(points):
+            names = frames.column_names(points)
+            if set(names).isdisjoint(features.names):
+                raise InputError(
+                    f"none of the columns {brief(names)} is a feature of this metric, "
+                    f"which has {brief(features.names)}"
+                )
+        rows = features.row(points) if is_one_point(points) else features.rows(points)
+        return np.where(np.isnan(rows), self._center, rows)
+
+    def _identity(self) -> tuple[Hashable, ...]:
+        arrays = (self._components, self._center, self._scales)
+        return (
+            *(None if array is None else array.tobytes() for array in arrays),
+            (self._features.names, self._features.named, self.normalize),
+            (self._learner, self._events),
+        )
+
+    def _state(self) -> State:
+        names = self.feature_names
+        values = {
+            "events": self._events,
+            "feature_names": None if names is None else [key_to_json(name) for name in names],
+            "feature_scales": None if self._scales is None else self._scales.tolist(),
+            "learner": self._learner,
+            "normalize": self.normalize,
+        }
+        return State(values, {"components": self._components, "center": self._center})
+
+    @classmethod
+    def _from_state(cls, state: State) -> Self:
+        values, names = state.values, state.values["feature_names"]
+        return cls(
+            state.arrays["components"],
+            state.arrays["center"],
+            None if names is None else map(key_from_json, names),
+            feature_scales=values["feature_scales"],
+            normalize=values["normalize"],
+            learner=values["learner"],
+            events=values["events"],
+        )
+
+
+def _frozen(values: ArrayLike, name: str, length: int | None = None) -> Floats:
+    try:
+        array = np.array(values, dtype=np.float64, order="C")
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be an array of numbers") from None
+    if length is not None and array.shape != (length,):
+        raise InputError(f"{name} has shape {array.shape}, but there are {length} features")
+    if not np.isfinite(array).all():
+        raise InputError(f"{name} must be finite")
+    array.flags.writeable = False
+    return array

@@ -1,0 +1,1 @@
+"""Learners that take their evidence one piece at a time."""

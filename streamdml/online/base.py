@@ -1,0 +1,268 @@
+"""What every online learner answers to: River's classifier methods, and each kind of evidence."""
+
+import abc
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, ClassVar, NoReturn
+
+import numpy as np
+from river import base
+
+from streamdml import evidence, frames
+from streamdml.compiled import mapping
+from streamdml.compiled import window as search
+from streamdml.compiled.layout import Floats, Vote
+from streamdml.errors import InputError
+from streamdml.features import Features, Point
+from streamdml.online import options, space
+from streamdml.online.calibration import probability_similar
+from streamdml.online.state import LearnerState
+from streamdml.online.window import Neighbors
+
+_PLAIN_LABELS = frozenset({str, int, bool})
+# The window is searched in single precision, so a few more rows are then measured exactly.
+_SPARE_NEIGHBORS = 8
+
+
+class OnlineLearner(LearnerState, base.MiniBatchClassifier):
+    """A k-nearest-neighbours classifier that learns the distance it searches by.
+
+    A method that refuses its input raises `InputError` and leaves the model as it was.
+    Evidence with a weight `w` of 0 is checked, and then left out.
+    """
+
+    _learns_from: ClassVar[str]
+
+    # Labels
+
+    def learn_one(self, x: Point, y: Any, w: float = 1.0, id: Hashable | None = None) -> None:
+        """Learn from a labelled point, and keep it in the window.
+
+        `w` scales both the step and the row's vote. `kneighbors` names the row by `id`, which by
+        default is the number of labelled rows before it.
+        """
+        if type(y) not in _PLAIN_LABELS:
+            y = evidence.checked_label(y)
+        if type(w) is not float or w != 1.0:
+            w = evidence.checked_weight(w)
+        if id is not None:
+            id = evidence.checked_id(id)
+        row = self._features.complete_row(x)
+        if row is None:
+            row = self._admit_points([x], w)[0]
+        if w:
+            self._keep(row, y, w, id)
+
+    def learn_many(self, X: Any, y: Any, w: Any = 1.0, ids: Any = None) -> None:
+        """Learn from each row of a frame or a 2-D array in turn. One bad row refuses them all."""
+        features = self._features_with(X)
+        rows = features.rows(X)
+        count = len(rows)
+        labels = evidence.each(y, count, evidence.checked_label, "y")
+        weights = evidence.each(w, count, evidence.checked_weight, "w")
+        names = evidence.each(ids, count, evidence.checked_id, "ids")
+        if any(weights):
+            self._adopt(features)
+        for row, label, weight, id in zip(rows, labels, weights, names, strict=True):
+            if weight:
+                self._keep(row, label, weight, id)
+
+    def predict_one(self, x: Point, **kwargs: Any) -> Any:
+        """Return the label that the nearest rows vote for, or None before any labelled row."""
+        row = self._features.complete_row(x)
+        return self._predict(self._query(x) if row is None else row)
+
+    def predict_proba_one(self, x: Point, **kwargs: Any) -> dict[Any, float]:
+        """Return each label's share of the votes. A row's vote is its weight over its distance."""
+        return dict(zip(self._window.labels, self._shares(self._query(x)).tolist(), strict=True))
+
+    def predict_many(self, X: Any) -> Any:
+        return frames.column_like(X, [self._predict(row) for row in self._queries(X)])
+
+    def predict_proba_many(self, X: Any) -> Any:
+        """Return a column for each label, in the order in which they were first seen."""
+        rows, labels = self._queries(X), self._window.labels
+        shares = np.reshape([self._shares(row) for row in rows], (len(rows), len(labels)))
+        return frames.table_like(X, shares, labels)
+
+    def kneighbors(self, x: Point, n_neighbors: int | None = None) -> Neighbors:
+        """Return the ids, labels and distances of the window's nearest rows, nearest first."""
+        wanted = self.n_neighbors if n_neighbors is None else n_neighbors
+        options.require_whole("n_neighbors", wanted, 1)
+        row, arrays, window = self._query(x), self._arrays, self._window
+        if not window.rows:
+            return Neighbors([], [], [])
+        slots = search.neighbors(arrays, row, int(wanted) + _SPARE_NEIGHBORS)
+        distances = self._distances(arrays.raw[slots], row)
+        best = np.argsort(distances, kind="stable")[:wanted]
+        return Neighbors(
+            [window.ids[slot] for slot in slots[best]],
+            [window.labels[int(code)] for code in arrays.votes[slots[best], Vote.LABEL]],
+            distances[best].tolist(),
+        )
+
+    # The map
+
+    def transform_one(self, x: Point) -> dict[Any, float]:
+        """Return `L(x - center)`, keyed 0, 1, ... Before any learning it is all zeros."""
+        if not self._features.width:
+            return dict.fromkeys(range(self._rank(len(self._query(x)))), 0.0)
+        return dict(enumerate(mapping.project(self._arrays, self._query(x)).tolist()))
+
+    def transform_many(self, X: Any) -> Any:
+        rows = self._queries(X)
+        if self._features.width:
+            mapped = space.centered(self._arrays, rows) @ self._arrays.components.T
+        else:
+            mapped = np.zeros((len(rows), self._rank(rows.shape[1])))
+        return frames.table_like(X, mapped, range(mapped.shape[1]))
+
+    def predict_pair(self, a: Point, b: Point) -> float:
+        """Return the probability that two points are similar, were half of all pairs so."""
+        first, second = self._query(a), self._query(b)
+        if not self._features.width:
+            return 0.5
+        distance = min(float(self._distances(first[None], second)[0]), 1e150)
+        return probability_similar(self._arrays.gauges, distance**2)
+
+    # Other evidence
+
+    def learn_pair(
+        self,
+        a: Point,
+        b: Point,
+        similar: bool | None = None,
+        *,
+        distance: float | None = None,
+        w: float = 1.0,
+    ) -> None:
+        """Learn that two points are similar, dissimilar, or a given (plain) distance apart."""
+        verdict, is_distance = evidence.verdicts(similar, distance, None)
+        self._check_pairs(verdict, is_distance)
+        w = evidence.checked_weight(w)
+        pair = self._admit_points([a, b], w)
+        if w:
+            self._learn_pairs(pair[None], verdict, is_distance, np.array([w]))
+            self._events += 1
+
+    def learn_pairs(
+        self, A: Any, B: Any, similar: Any = None, *, distance: Any = None, w: Any = 1.0
+    ) -> None:
+        """Learn from each row of `A` with that row of `B`, exactly as `learn_pair` would."""
+        features = self._features_with(A, B)
+        first, second = features.rows(A), features.rows(B)
+        if len(first) != len(second):
+            raise InputError(f"A has {len(first)} rows, but B has {len(second)}")
+        verdicts, are_distances = evidence.verdicts(similar, distance, len(first))
+        self._check_pairs(verdicts, are_distances)
+        weights = np.array(evidence.each(w, len(first), evidence.checked_weight, "w"))
+        used = weights > 0
+        if used.any():
+            self._adopt(features)
+            pairs = np.stack([first, second], axis=1)
+            self._learn_pairs(pairs[used], verdicts[used], are_distances, weights[used])
+            self._events += int(used.sum())
+
+    def learn_triplet(self, anchor: Point, near: Point, far: Point, w: float = 1.0) -> None:
+        """Learn that `anchor` is closer to `near` than to `far`."""
+        self._refuse("triplets")
+
+    def learn_chunklet(
+        self,
+        points: Any,
+        w: float = 1.0,
+        *,
+        group: Hashable | None = None,
+        differs_from: Iterable[Hashable] = (),
+    ) -> None:
+        """Learn that some points share a class. A later call with the same `group` extends it."""
+        self._refuse("chunklets")
+
+    # For subclasses
+
+    @abc.abstractmethod
+    def _learn_labeled(self, row: Floats, code: int, weight: float) -> bool:
+        """Store a row and learn from it. Tell whether a refresh is due."""
+
+    def _check_pairs(self, verdicts: Floats, are_distances: bool) -> None:
+        self._refuse("pairs")
+
+    def _learn_pairs(
+        self, pairs: Floats, verdicts: Floats, are_distances: bool, weights: Floats
+    ) -> None:
+        """Learn from (n, 2, d) `pairs` that `_check_pairs` has let through."""
+        self._refuse("pairs")
+
+    def _refuse(self, kind: str) -> NoReturn:
+        raise InputError(
+            f"{type(self).__name__} cannot learn from {kind}, only from {self._learns_from}; "
+            "OnlineITML takes every kind"
+        )
+
+    def _admit_points(self, points: Sequence[Point], weight: float) -> Floats:
+        """Read one event's points, as its last check, and make room for their new features."""
+        rows = [self._features.complete_row(point) for point in points]
+        if any(row is None for row in rows):
+            features = self._features_with(points)
+            rows = [features.row(point) for point in points]
+            if weight:
+                self._adopt(features)
+        return np.array(rows)
+
+    def _admit_chunklet(self, points: Any, weight: float) -> Floats:
+        features = self._features_with(points)
+        rows = features.rows(points)
+        if not len(rows):
+            raise InputError("a chunklet needs at least one point")
+        if weight:
+            self._adopt(features)
+            self._events += 1
+        return rows if weight else rows[:0]
+
+    @property
+    def _multiclass(self) -> bool:
+        return True
+
+    def _keep(self, row: Floats, label: Hashable, weight: float, id: Hashable | None) -> None:
+        window = self._window
+        if window.rows < window.size and window.rows == len(self._arrays.raw):
+            capacity = min(max(2 * window.rows, 64), window.size)
+            self._arrays = space.enlarged(self._arrays, *self._arrays.components.shape, capacity)
+        self._events += 1
+        if self._learn_labeled(row, window.add(label, id), weight):
+            self._refresh()
+
+    def _query(self, x: Point) -> Floats:
+        return self._query_features([x]).row(x)
+
+    def _queries(self, X: Any) -> Floats:
+        return self._query_features(X).rows(X)
+
+    def _query_features(self, table: Any) -> Features:
+        """A model with no features yet still checks what it is asked about."""
+        return self._features if self._features.width else self._features_with(table)
+
+    def _predict(self, row: Floats) -> Any:
+        window = self._window
+        if not (window.rows and self._features.width):
+            return window.labels[0] if window.labels else None
+        return window.labels[search.predict(self._arrays, row, self.n_neighbors)]
+
+    def _predict_standardized(self, x: Point) -> Any:
+        """Predict from the same window by Euclidean distance on standardised features."""
+        row, window = self._query(x), self._window
+        if not (window.rows and self._features.width):
+            return self._predict(row)
+        return window.labels[search.predict_standardized(self._arrays, row, self.n_neighbors)]
+
+    def _shares(self, row: Floats) -> Floats:
+        labels = len(self._window.labels)
+        if not (labels and self._features.width):
+            return np.full(labels, 1 / max(labels, 1))
+        return search.vote_shares(self._arrays, row, self.n_neighbors, labels)
+
+    def _distances(self, rows: Floats, origin: Floats) -> Floats:
+        arrays = self._arrays
+        differences = space.centered(arrays, rows) - space.centered(arrays, origin)
+        mapped = differences @ arrays.components.T
+        distances: Floats = np.hypot.reduce(mapped, axis=1, initial=0.0)
+        return distances

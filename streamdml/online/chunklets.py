@@ -1,0 +1,47 @@
+"""What is remembered of chunklets that may get more points."""
+
+from collections import OrderedDict
+from collections.abc import Hashable
+from typing import Self
+
+import numpy as np
+
+from streamdml.compiled.layout import Floats
+from streamdml.storage import State, key_from_json, key_to_json
+
+MOST_OPEN = 10_000
+
+
+class OpenChunklets:
+    """A row of numbers for each name. When full, it closes the one that has waited longest."""
+
+    def __init__(self) -> None:
+        self._rows: OrderedDict[Hashable, Floats] = OrderedDict()
+
+    def get(self, name: Hashable) -> Floats | None:
+        row = self._rows.get(name)
+        if row is not None:
+            self._rows.move_to_end(name)
+        return row
+
+    def put(self, name: Hashable, row: Floats) -> None:
+        self._rows[name] = row
+        self._rows.move_to_end(name)
+        if len(self._rows) > MOST_OPEN:
+            self._rows.popitem(last=False)
+
+    def widen(self, added: int) -> None:
+        for name, row in list(self._rows.items()):
+            self._rows[name] = np.append(row, np.full(added, np.nan))
+
+    def add_to(self, state: State, width: int) -> None:
+        state.values["chunklets"] = [key_to_json(name) for name in self._rows]
+        state.arrays["chunklets"] = np.reshape(list(self._rows.values()), (len(self._rows), width))
+
+    @classmethod
+    def from_state(cls, state: State, width: int) -> Self:
+        chunklets, names = cls(), state.values["chunklets"]
+        rows = state.arrays["chunklets"].astype(np.float64).reshape(len(names), width)
+        for name, row in zip(names, rows, strict=True):
+            chunklets.put(key_from_json(name), row.copy())
+        return chunklets

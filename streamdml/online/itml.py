@@ -1,0 +1,144 @@
+"""Information-theoretic metric learning, online."""
+
+import warnings
+from collections.abc import Hashable, Iterable
+from typing import Any, Self
+
+import numpy as np
+
+from streamdml import evidence
+from streamdml.compiled import itml
+from streamdml.compiled.layout import Floats
+from streamdml.metric import Metric
+from streamdml.online.chunklets import OpenChunklets
+from streamdml.online.stepwise import StepwiseLearner
+from streamdml.storage import State
+
+
+class OnlineITML(StepwiseLearner):
+    """Learn a distance by exact LogDet steps. The one learner that takes every kind of evidence.
+
+    A similar pair that is too far apart is pulled in, and a dissimilar pair that is too close is
+    pushed out, each by the smallest change to the metric that the LogDet divergence knows.
+    Labels, triplets and chunklets are turned into such pairs.
+
+    Parameters
+    ----------
+    n_neighbors
+        How many rows vote on a prediction.
+    window_size
+        How many of the latest labelled rows are kept.
+    n_components
+        The number of dimensions to map to. By default, one for each feature.
+    init
+        A `Metric` to start from. By default, Euclidean distance on scaled features.
+    learning_rate
+        About the share by which one early step changes a squared distance.
+    seed
+        Makes runs repeatable.
+
+    Examples
+    --------
+    >>> from river import datasets, evaluate, metrics
+    >>> model = OnlineITML(seed=0)
+    >>> score = evaluate.progressive_val_score(datasets.ImageSegments(), model, metrics.Accuracy())
+    >>> score.get() > 0.92
+    True
+
+    References
+    ----------
+    Jain, Kulis, Dhillon and Grauman (2008). Online metric learning and fast similarity search.
+
+    """
+
+    _learns_from = "labels, pairs, triplets and chunklets"
+
+    def __init__(
+        self,
+        n_neighbors: int = 5,
+        *,
+        window_size: int = 1000,
+        n_components: int | None = None,
+        init: Metric | None = None,
+        learning_rate: float = 0.25,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(
+            n_neighbors,
+            window_size=window_size,
+            n_components=n_components,
+            init=init,
+            learning_rate=learning_rate,
+            seed=seed,
+        )
+        self._last_points = OpenChunklets()
+
+    def learn_chunklet(
+        self,
+        points: Any,
+        w: float = 1.0,
+        *,
+        group: Hashable | None = None,
+        differs_from: Iterable[Hashable] = (),
+    ) -> None:
+        """Learn that some points share a class. A later call with the same `group` extends it.
+
+        Each point is paired with the one before it, and with the last point of one of the groups
+        that it `differs_from`.
+        """
+        group, others = evidence.checked_groups(group, differs_from)
+        w = evidence.checked_weight(w)
+        rows = self._admit_chunklet(points, w)
+        if not len(rows):
+            return
+        previous = self._last_points.get(group)
+        chain = rows if previous is None else np.vstack([previous, rows])
+        pairs = [(chain[i], chain[i + 1]) for i in range(len(chain) - 1)]
+        similar = len(pairs)
+        rivals = [row for row in map(self._last_points.get, others) if row is not None]
+        if len(rivals) < len(others):
+            warnings.warn("differs_from names a group with no points, which teaches nothing", stacklevel=2)
+        if rivals:
+            count = max(len(rows), len(rivals))
+            pairs += [(rows[i % len(rows)], rivals[i % len(rivals)]) for i in range(count)]
+        if group is not None:
+            self._last_points.put(group, rows[-1].copy())
+        if pairs:
+            verdicts = (np.arange(len(pairs)) < similar).astype(np.float64)
+            self._learn_pairs(np.array(pairs), verdicts, False, np.full(len(pairs), w))
+
+    def _learn_labeled(self, row: Floats, code: int, weight: float) -> bool:
+        return itml.learn_labeled(self._arrays, row, code, weight, self.learning_rate)
+
+    def _learn_triplet(self, points: Floats, rate: float) -> bool:
+        return itml.learn_triplet(self._arrays, points, rate)
+
+    def _check_pairs(self, verdicts: Floats, are_distances: bool) -> None:
+        pass
+
+    def _learn_pairs(
+        self, pairs: Floats, verdicts: Floats, are_distances: bool, weights: Floats
+    ) -> None:
+        rates, done = weights * self.learning_rate, 0
+        while done < len(pairs):
+            learned, due = itml.learn_pairs(
+                self._arrays, pairs[done:], verdicts[done:], are_distances, rates[done:]
+            )
+            done += learned
+            if due:
+                self._refresh()
+
+    def _widen(self, width: int) -> None:
+        super()._widen(width)
+        self._last_points.widen(width - self._features.width)
+
+    def _state(self) -> State:
+        state = super()._state()
+        self._last_points.add_to(state, self._features.width)
+        return state
+
+    @classmethod
+    def _from_state(cls, state: State) -> Self:
+        learner = super()._from_state(state)
+        learner._last_points = OpenChunklets.from_state(state, learner._features.width)
+        return learner

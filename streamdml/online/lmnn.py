@@ -1,0 +1,37 @@
+"""Large-margin nearest neighbour, online."""
+
+from streamdml.compiled import lmnn
+from streamdml.compiled.layout import Floats
+from streamdml.online.stepwise import StepwiseLearner
+
+
+class OnlineLMNN(StepwiseLearner):
+    """Learn a distance that keeps other classes a margin away from each point's neighbours.
+
+    Each row pulls in its three nearest of the same class, and pushes out the nearest rows of
+    other classes that come within the margin.
+
+    It learns from labels and from triplets. The parameters are those of `OnlineITML`.
+
+    Examples
+    --------
+    >>> model = OnlineLMNN(seed=0)
+    >>> for size in range(1, 40):
+    ...     model.learn_one({"size": size, "noise": size * 7 % 11}, "big" if size > 20 else "small")
+    >>> model.predict_one({"size": 30, "noise": 3})
+    'big'
+
+    References
+    ----------
+    Weinberger and Saul (2009). Distance metric learning for large margin nearest neighbor
+    classification.
+
+    """
+
+    _learns_from = "labels and triplets"
+
+    def _learn_labeled(self, row: Floats, code: int, weight: float) -> bool:
+        return lmnn.learn_labeled(self._arrays, row, code, weight, self.learning_rate)
+
+    def _learn_triplet(self, points: Floats, rate: float) -> bool:
+        return lmnn.learn_triplet(self._arrays, points, rate)

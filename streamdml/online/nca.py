@@ -1,0 +1,37 @@
+"""Neighbourhood components analysis, online."""
+
+from streamdml.compiled import nca
+from streamdml.compiled.layout import Floats
+from streamdml.online.stepwise import StepwiseLearner
+
+
+class OnlineNCA(StepwiseLearner):
+    """Learn a distance under which a neighbour picked at random has the right class.
+
+    Each row picks among its nearest rows by a softmax over their distances, and the step raises
+    the chance that it picks its own class.
+
+    It learns from labels and from triplets. The parameters are those of `OnlineITML`.
+
+    Examples
+    --------
+    >>> from river import datasets
+    >>> model = OnlineNCA(n_components=2, seed=0)
+    >>> for x, y in datasets.ImageSegments().take(500):
+    ...     model.learn_one(x, y)
+    >>> model.metric
+    Metric(18 features -> 2 dimensions, OnlineNCA, 500 events)
+
+    References
+    ----------
+    Goldberger, Roweis, Hinton and Salakhutdinov (2004). Neighbourhood components analysis.
+
+    """
+
+    _learns_from = "labels and triplets"
+
+    def _learn_labeled(self, row: Floats, code: int, weight: float) -> bool:
+        return nca.learn_labeled(self._arrays, row, code, weight, self.learning_rate)
+
+    def _learn_triplet(self, points: Floats, rate: float) -> bool:
+        return nca.learn_triplet(self._arrays, points, rate)

@@ -1,0 +1,232 @@
+"""Relevant component analysis, online."""
+
+import warnings
+from collections.abc import Hashable, Iterable
+from typing import Any, Self
+
+import numpy as np
+
+from streamdml import evidence
+from streamdml.compiled import rca
+from streamdml.compiled.layout import Column, Floats, Tally
+from streamdml.compiled.rca import HEADER, Pool
+from streamdml.metric import Metric
+from streamdml.online import options, scatter, space
+from streamdml.online.base import OnlineLearner
+from streamdml.online.chunklets import OpenChunklets
+from streamdml.storage import State, matching
+
+_REFRESH_EVERY = 256
+_PRIOR_PER_FEATURE = 1.0
+_INIT_PER_FEATURE = 10.0
+_PLAIN = False
+
+
+class OnlineRCA(OnlineLearner):
+    """Learn a distance that plays down the ways in which similar points differ.
+
+    The metric is the inverse of the covariance within chunklets. A class is one chunklet, and so
+    is a similar pair. There is no step size to choose.
+
+    Parameters
+    ----------
+    n_neighbors, window_size, n_components, seed
+        As for `OnlineITML`.
+    init
+        A `Metric` to start from. It gives way to the closed form after ten points a feature.
+    forgetting
+        The share of its weight that each point loses with every later one. With 0.001 the metric
+        reflects about the last thousand points. By default nothing is forgotten.
+    ridge
+        The share of each feature's variance that is added to the covariance.
+
+    Examples
+    --------
+    >>> model = OnlineRCA()
+    >>> for person in range(50):
+    ...     model.learn_chunklet([{"height": 150 + person, "light": lux} for lux in (1, 5, 9)])
+    >>> model.predict_pair({"height": 170, "light": 2}, {"height": 170, "light": 8}) > 0.5
+    True
+    >>> model.predict_pair({"height": 160, "light": 5}, {"height": 190, "light": 5}) > 0.5
+    False
+
+    References
+    ----------
+    Bar-Hillel, Hertz, Shental and Weinshall (2003). Learning distance functions using equivalence
+    relations.
+
+    """
+
+    _learns_from = "labels, similar pairs and chunklets"
+
+    def __init__(
+        self,
+        n_neighbors: int = 5,
+        *,
+        window_size: int = 1000,
+        n_components: int | None = None,
+        init: Metric | None = None,
+        forgetting: float = 0.0,
+        ridge: float = 0.01,
+        seed: int | None = None,
+    ) -> None:
+        options.require_between("forgetting", forgetting, 0, 0.5)
+        options.require_between("ridge", ridge, 1e-12, 1e3)
+        self.forgetting = float(forgetting)
+        self.ridge = float(ridge)
+        super().__init__(n_neighbors, window_size, n_components, init, seed)
+
+        width = self._features.width
+        self._chunklets = OpenChunklets()
+        self._overall = self._new_chunklet()
+        self._scatters, self._diagonal = self._blank_scatters(width), np.zeros(width)
+        self._pending = np.zeros((len(self._scatters), 1, width))
+        self._pool = np.zeros(len(Pool))
+        self._pool[Pool.KEEP] = 1 - self.forgetting
+        self._pool[Pool.STANDING] = width > 0
+        self._pool[Pool.PRIOR] = max(_INIT_PER_FEATURE * width, 1)
+
+    def learn_chunklet(
+        self,
+        points: Any,
+        w: float = 1.0,
+        *,
+        group: Hashable | None = None,
+        differs_from: Iterable[Hashable] = (),
+    ) -> None:
+        """Learn that some points share a class. A later call with the same `group` extends it."""
+        group, others = evidence.checked_groups(group, differs_from)
+        w = evidence.checked_weight(w)
+        rows = self._admit_chunklet(points, w)
+        if not len(rows):
+            return
+        self._learn_members(rows, w, None if group is None else ("group", group))
+        if others:
+            warnings.warn("OnlineRCA learns a chunklet's points, not its differs_from", stacklevel=2)
+
+    def _learn_labeled(self, row: Floats, code: int, weight: float) -> bool:
+        chunklet = self._chunklet(code)
+        return rca.learn_labeled(
+            self._arrays, row, code, weight, chunklet, self._overall, self._pending, self._pool
+        )
+
+    def _check_pairs(self, verdicts: Floats, are_distances: bool) -> None:
+        if are_distances or not verdicts.all():
+            self._refuse("distances" if are_distances else "dissimilar pairs")
+
+    def _learn_pairs(
+        self, pairs: Floats, verdicts: Floats, are_distances: bool, weights: Floats
+    ) -> None:
+        for pair, weight in zip(pairs, weights.tolist(), strict=True):
+            self._learn_members(pair, weight, None)
+
+    def _learn_members(self, rows: Floats, weight: float, name: Hashable | None) -> None:
+        chunklet = self._new_chunklet() if name is None else self._chunklet(name)
+        for row in rows:
+            if rca.learn_member(
+                self._arrays, row, weight, chunklet, self._overall, self._pending, self._pool
+            ):
+                self._refresh()
+
+    def _chunklet(self, name: Hashable) -> Floats:
+        chunklet = self._chunklets.get(name)
+        if chunklet is None:
+            chunklet = self._new_chunklet()
+            self._chunklets.put(name, chunklet)
+        return chunklet
+
+    def _new_chunklet(self) -> Floats:
+        chunklet = np.full(HEADER + self._features.width, np.nan)
+        chunklet[:HEADER] = 0
+        return chunklet
+
+    def _blank_scatters(self, width: int) -> Floats:
+        """The scatter within chunklets and, only where `n_components` needs it, the total one."""
+        reduces = self._rank(options.MOST_FEATURES) < options.MOST_FEATURES
+        return np.zeros((1 + reduces, scatter.kept_rows(self._rank(width), width), width))
+
+    def _refresh(self) -> None:
+        arrays, pool = self._arrays, self._pool
+        rank, width = arrays.components.shape
+        space.update_columns(arrays)
+        if width:
+            ridge = self._ridge()
+            basis, spread = self._fold(ridge)
+            if pool[Pool.FREEDOM] >= pool[Pool.PRIOR]:
+                pool[Pool.STANDING] = 0
+            if not pool[Pool.STANDING]:
+                self._solve(ridge, basis, spread)
+        space.remap(arrays)
+        wait = space.schedule(arrays, max(_REFRESH_EVERY, rank))
+        self._pending = np.zeros((len(self._scatters), wait, width))
+        pool[Pool.PENDING] = 0
+
+    def _ridge(self) -> Floats:
+        """What is added to the scatter's diagonal: the ridge, and a prior that data outweighs."""
+        columns, width = self._arrays.columns, self._features.width
+        variance = np.where(space.varied(self._arrays) & _PLAIN, columns[Column.VARIANCE], columns[Column.SCALE] ** 2)
+        weight = self.ridge * self._pool[Pool.FREEDOM] + _PRIOR_PER_FEATURE * width
+        return variance * weight
+
+    def _fold(self, ridge: Floats) -> tuple[Floats | None, Floats]:
+        count = int(self._pool[Pool.PENDING])
+        fading = self._pool[Pool.KEEP] ** (np.arange(count, -1, -1) / 2)
+        pending = self._pending[:, :count] * fading[1:, None]
+        self._diagonal = fading[0] ** 2 * self._diagonal + np.square(pending[0]).sum(axis=0)
+        spread = np.sqrt(self._diagonal + ridge)
+        self._scatters, basis = scatter.fold(
+            fading[0] * self._scatters, pending, spread, self._scatters.shape[1]
+        )
+        return basis, spread
+
+    def _solve(self, ridge: Floats, basis: Floats | None, spread: Floats) -> None:
+        arrays, pool, scatters = self._arrays, self._pool, self._scatters
+        rank, width = arrays.components.shape
+        if basis is None:
+            components = scatter.whitening(scatters[0], ridge)
+        else:
+            inner = (scatters[0] / spread) @ basis.T
+            components = scatter.whitening(inner, basis**2 @ (ridge / spread**2)) @ basis / spread
+        pool[Pool.PRIOR] = _PRIOR_PER_FEATURE * width
+        components *= np.sqrt(pool[Pool.FREEDOM] + pool[Pool.PRIOR])
+        if rank < width:
+            components = scatter.most_telling(components, scatters[1], rank)
+            scale = arrays.columns[Column.SCALE]
+            components = scatter.aligned(components, arrays.components, scale)
+        arrays.components[:] = components
+
+    def _widen(self, width: int) -> None:
+        super()._widen(width)
+        added = width - self._features.width
+        self._chunklets.widen(added)
+        self._overall = np.append(self._overall, np.full(added, np.nan))
+        self._diagonal = np.pad(self._diagonal, (0, added))
+        self._pending = np.pad(self._pending, ((0, 0), (0, 0), (0, added)))
+        old, self._scatters = self._scatters, self._blank_scatters(width)
+        self._scatters[:, : old.shape[1], : old.shape[2]] = old
+
+    def _state(self) -> State:
+        state = super()._state()
+        self._chunklets.add_to(state, len(self._overall))
+        state.arrays.update(
+            overall=self._overall,
+            scatters=self._scatters,
+            diagonal=self._diagonal,
+            pending=self._pending,
+            pool=self._pool,
+        )
+        return state
+
+    @classmethod
+    def _from_state(cls, state: State) -> Self:
+        learner, saved = super()._from_state(state), state.arrays
+        width, tally = learner._features.width, learner._arrays.tally
+        learner._overall = matching(saved, "overall", learner._new_chunklet())
+        learner._chunklets = OpenChunklets.from_state(state, len(learner._overall))
+        learner._scatters = matching(saved, "scatters", learner._blank_scatters(width))
+        learner._diagonal = matching(saved, "diagonal", np.zeros(width))
+        learner._pool = matching(saved, "pool", learner._pool)
+        room = learner._pool[Pool.PENDING] + max(tally[Tally.REFRESH_AT] - tally[Tally.CLOCK], 1)
+        like = np.empty((len(learner._scatters), int(room), width))
+        learner._pending = matching(saved, "pending", like)
+        return learner

@@ -1,0 +1,133 @@
+"""Making, growing and refreshing the arrays that the compiled loops work on."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdml.compiled.layout import FARTHEST, Arrays, Column, Floats, Gauge, Tally, Vote
+from streamdml.compiled.tracking import USUAL_REACH
+
+# A feature that has not varied gets this many times the widest scale. It then barely counts, yet
+# the metric stays positive definite.
+_IDLE_SCALE = 1e3
+_REMAP_CELLS = 1 << 20
+
+
+def allocate(rank: int = 0, width: int = 0, capacity: int = 0) -> Arrays:
+    columns = np.zeros((len(Column), width))
+    columns[Column.SCALE] = 1
+    columns[Column.REACH] = USUAL_REACH
+    tally = np.zeros(len(Tally))
+    tally[[Tally.ZOOM, Tally.LEVEL]] = 1
+    return Arrays(
+        components=np.zeros((rank, width)),
+        columns=columns,
+        raw=np.full((capacity, width), np.nan),
+        mapped=np.zeros((rank, capacity), np.float32),
+        votes=np.zeros((capacity, len(Vote))),
+        tilt=np.zeros((rank, width if rank < width else 0)),
+        gauges=np.zeros((len(Gauge), 3)),
+        tally=tally,
+    )
+
+
+def enlarged(arrays: Arrays, rank: int, width: int, capacity: int) -> Arrays:
+    larger = allocate(rank, width, capacity)
+    for old, new in zip(arrays, larger, strict=True):
+        new[tuple(map(slice, old.shape))] = old
+    return larger
+
+
+def widened(arrays: Arrays, rank: int, width: int) -> Arrays:
+    """Add features. Stored rows lack them, so their distances stay as they are."""
+    old_rank, old_width = arrays.components.shape
+    wider = enlarged(arrays, rank, width, len(arrays.raw))
+    added = wider.components[:, old_width:]
+    if rank - old_rank == width - old_width:
+        np.fill_diagonal(added[old_rank:], 1)
+    else:
+        random = np.random.default_rng([int(arrays.tally[Tally.SEED]), width])
+        added[:] = random.standard_normal(added.shape)
+    wider.columns[Column.SCALE, old_width:] = _idle_scale(wider)
+    level_idle(wider, np.arange(width) >= old_width)
+    return wider
+
+
+def varied(arrays: Arrays) -> NDArray[np.bool_]:
+    """Mark the features that have moved by more than rounding error."""
+    spread = np.sqrt(arrays.columns[Column.MOVE_VARIANCE])
+    rounding = np.maximum(1e-15 * np.abs(arrays.columns[Column.MOVE_MEAN]), 1e-100)
+    mask: NDArray[np.bool_] = spread > rounding
+    return mask
+
+
+def update_columns(arrays: Arrays) -> None:
+    """Bring each feature's centre and scale up to date. L and the window must follow."""
+    columns = arrays.columns
+    spread, middle = np.sqrt(columns[Column.MOVE_VARIANCE]), columns[Column.MOVE_MEAN]
+    columns[Column.SCALE] = spread
+    columns[Column.SCALE, ~varied(arrays)] = _idle_scale(arrays)
+    # The mean, unless an outlier has dragged it away from all the other values.
+    reach = USUAL_REACH * spread
+    center = np.minimum(np.maximum(columns[Column.MEAN], middle - reach), middle + reach)
+    np.copyto(columns[Column.CENTER], center, where=columns[Column.COUNT] > 0)
+
+
+def level_idle(arrays: Arrays, idle: NDArray[np.bool_]) -> None:
+    """Give the `idle` features, once they are scaled, the weight of a typical feature."""
+    if idle.any():
+        lengths = np.hypot.reduce(arrays.components[:, idle], axis=0, initial=0.0)
+        lengths = np.where(lengths > 0, lengths, 1) * arrays.columns[Column.SCALE, idle]
+        arrays.components[:, idle] *= typical_weight(arrays) / lengths
+
+
+def typical_weight(arrays: Arrays) -> float:
+    """How far one scale's step in a feature moves a mapped point, as a root mean square."""
+    active = varied(arrays)
+    scaled = arrays.components[:, active] * arrays.columns[Column.SCALE, active]
+    return float(np.sqrt(np.vdot(scaled, scaled) / max(scaled.shape[1], 1))) or 1.0
+
+
+def resize(arrays: Arrays, factor: float) -> None:
+    """Multiply every distance by `factor`. The window must follow."""
+    arrays.components[:] *= factor
+    arrays.gauges[: Gauge.SHORTFALL, 1] += 2 * np.log(factor)
+
+
+def remap(arrays: Arrays) -> None:
+    """Map the window afresh, which also clears the rounding error that steps leave in it."""
+    rows = min(int(arrays.tally[Tally.ROWS]), len(arrays.raw))
+    zoom = arrays.tally[Tally.ZOOM] = 1 / typical_weight(arrays)
+    components = zoom * arrays.components
+    block = max(_REMAP_CELLS // max(components.shape[1], 1), 1)
+    for start in range(0, rows, block):
+        slots = slice(start, min(start + block, rows))
+        mapped = components @ centered(arrays, arrays.raw[slots]).T
+        arrays.mapped[:, slots] = np.clip(mapped, -FARTHEST, FARTHEST, out=mapped)
+
+
+def centered(arrays: Arrays, rows: Floats) -> Floats:
+    offsets: Floats = rows - arrays.columns[Column.CENTER]
+    offsets[np.isnan(offsets)] = 0
+    return offsets
+
+
+def schedule(arrays: Arrays, longest_wait: int) -> int:
+    """Set the next refresh, and return the wait: short at first, while scales are still unsure."""
+    clock = int(arrays.tally[Tally.CLOCK])
+    wait = min(max(clock // 4, 1), longest_wait)
+    arrays.tally[Tally.REFRESH_AT] = clock + wait
+    return wait
+
+
+def svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
+    try:
+        return np.linalg.svd(matrix, full_matrices=False)
+    except np.linalg.LinAlgError:  # The quick routine fails, rarely, on clustered values.
+        import scipy.linalg
+
+        return scipy.linalg.svd(matrix, full_matrices=False, lapack_driver="gesvd")
+
+
+def _idle_scale(arrays: Arrays) -> float:
+    active = varied(arrays)
+    return _IDLE_SCALE * float(arrays.columns[Column.SCALE, active].max()) if active.any() else 1.0

@@ -1,0 +1,167 @@
+"""The state of an online learner: how it starts, grows, and is saved."""
+
+import abc
+import secrets
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from river import base
+
+from streamdml.compiled.layout import Arrays, Column, Tally, Vote
+from streamdml.errors import FormatError, InputError, brief
+from streamdml.features import Features
+from streamdml.metric import Metric
+from streamdml.online import options, space
+from streamdml.online.window import Window
+from streamdml.storage import FilePath, Format, State, matching, write_file
+
+_FORMAT = Format(kind="learner", version=1, title="saved learner")
+
+
+class LearnerState(base.Estimator):
+    """A map over some features, and a window of labelled rows under that map."""
+
+    def __init__(
+        self,
+        n_neighbors: int,
+        window_size: int,
+        n_components: int | None,
+        init: Metric | None,
+        seed: int | None,
+    ) -> None:
+        options.require_whole("n_neighbors", n_neighbors, 1)
+        options.require_whole("window_size", window_size, 1)
+        if n_components is not None:
+            options.require_whole("n_components", n_components, 1)
+        if seed is not None:
+            options.require_whole("seed", seed, 0)
+        if not (init is None or isinstance(init, Metric)):
+            raise InputError(f"init must be a Metric, as from Metric.load, not {brief(init)}")
+        self.n_neighbors = int(n_neighbors)
+        self.window_size = int(window_size)
+        self.n_components = None if n_components is None else int(n_components)
+        self.init = init
+        self.seed = None if seed is None else int(seed)
+
+        self._events = 0
+        self._features = Features()
+        self._window = Window(self.window_size)
+        self._arrays = space.allocate()
+        self._arrays.tally[Tally.SEED] = secrets.randbits(48) if seed is None else seed % 2**48
+        if init is not None and init.components.size:
+            self._start_from(init)
+
+    @property
+    def metric(self) -> Metric:
+        """The distance learned so far, as a snapshot that later learning never changes."""
+        arrays, features = self._arrays, self._features
+        scales = np.where(space.varied(arrays), np.sqrt(arrays.columns[Column.MOVE_VARIANCE]), 0)
+        if self.init is not None and self.init.feature_scales is not None and not self._events:
+            scales = self.init.feature_scales
+        return Metric(
+            arrays.components[:, features.order],
+            arrays.columns[Column.CENTER, features.order],
+            features.names if features.named else None,
+            feature_scales=scales[features.order],
+            normalize=features.normalize,
+            learner=type(self).__name__,
+            events=self._events,
+        )
+
+    def save(self, path: FilePath) -> None:
+        """Write the whole state, to carry on learning later. See also `metric.save`."""
+        write_file(path, _FORMAT.pack(self._state()))
+
+    @classmethod
+    def load(cls, path: FilePath) -> Self:
+        """Read what `save` wrote. The learner carries on exactly as the saved one would."""
+        with _FORMAT.unpack(Path(path).read_bytes(), str(path)) as state:
+            if state.values["learner"] != cls.__name__:
+                raise FormatError(
+                    f"{path} holds a saved {brief(state.values['learner'])}, not {cls.__name__!r}"
+                )
+            return cls._from_state(state)
+
+    @abc.abstractmethod
+    def _refresh(self) -> None:
+        """Do the work that is too slow for every update, and schedule the next time."""
+
+    def _rank(self, width: int) -> int:
+        if self.n_components is not None:
+            return min(self.n_components, width)
+        if self.init is not None and len(self.init.components) < len(self.init.center):
+            return len(self.init.components)
+        return width
+
+    def _start_from(self, init: Metric) -> None:
+        components, names = init.components, init.feature_names
+        width = components.shape[1]
+        rank = self._rank(width)
+        options.require_size(rank, width)
+        if len(components) > rank:  # Keep the directions that count most.
+            scales = 1.0 if init.feature_scales is None else init.feature_scales
+            outputs = np.linalg.svd(components * scales, full_matrices=False).U
+            components = outputs[:, :rank].T @ components
+        self._features = Features(
+            range(width) if names is None else names,
+            named=names is not None,
+            normalize=init.normalize,
+        )
+        self._arrays = space.enlarged(self._arrays, rank, width, 0)
+        self._arrays.components[: len(components)] = components
+        self._arrays.columns[Column.CENTER] = init.center
+        self._arrays.tally[Tally.LEVEL] = 0
+
+    def _adopt(self, features: Features) -> None:
+        """Make room for new features. Every check on the evidence must come before this."""
+        if features is not self._features:
+            self._widen(features.width)
+            self._features = features
+
+    def _widen(self, width: int) -> None:
+        self._arrays = space.widened(self._arrays, self._rank(width), width)
+
+    def _features_with(self, *tables: Any) -> Features:
+        """Return the features that learning from `tables` would leave. This changes nothing."""
+        features = self._features
+        for table in tables:
+            features = features.including(table)
+        if features is not self._features:
+            options.require_size(self._rank(features.width), features.width)
+        return features
+
+    def _state(self) -> State:
+        settings = self._get_params()
+        init = settings.pop("init")
+        values = {
+            "learner": type(self).__name__,
+            "options": settings,
+            "events": self._events,
+            "features": self._features.to_json(),
+            "window": self._window.to_json(),
+        }
+        arrays = self._arrays._asdict()
+        if init is not None:
+            arrays["init"] = np.frombuffer(init.to_bytes(), np.uint8)
+        return State(values, arrays)
+
+    @classmethod
+    def _from_state(cls, state: State) -> Self:
+        values, saved = state
+        init = Metric.from_bytes(saved["init"].tobytes()) if "init" in saved else None
+        learner = cls(**values["options"], init=init)
+        learner._events = values["events"]
+        learner._features = Features.from_json(values["features"])
+        window = learner._window = Window.from_json(values["window"], learner.window_size)
+        width, capacity = learner._features.width, len(saved["votes"])
+        like = space.allocate(learner._rank(width), width, capacity)._asdict()
+        arrays = learner._arrays = Arrays(*(matching(saved, name, like[name]) for name in like))
+        codes = arrays.votes[: len(window.ids), Vote.LABEL]
+        if not (
+            arrays.tally[Tally.ROWS] == window.rows
+            and len(window.ids) <= capacity <= window.size
+            and np.isin(codes, range(len(window.labels))).all()
+        ):
+            raise ValueError("the window's parts do not match")
+        return learner

@@ -1,0 +1,123 @@
+"""Learners that move L by small steps: what ITML, LMNN and NCA have in common."""
+
+import abc
+import math
+
+import numpy as np
+
+from streamdml import evidence
+from streamdml.compiled.layout import Arrays, Column, Floats, Gauge, Tally
+from streamdml.features import Point
+from streamdml.metric import Metric
+from streamdml.online import options, space
+from streamdml.online.base import OnlineLearner
+
+_REFRESH_EVERY = 256
+_TILT_EVERY = 32
+_TILT = 1.0
+_TILT_DECAY = 1.0
+_LARGEST_STRETCH = 1e4  # of one direction over another, on scaled features
+
+
+class StepwiseLearner(OnlineLearner):
+    def __init__(
+        self,
+        n_neighbors: int = 5,
+        *,
+        window_size: int = 1000,
+        n_components: int | None = None,
+        init: Metric | None = None,
+        learning_rate: float = 0.25,
+        seed: int | None = None,
+    ) -> None:
+        options.require_between("learning_rate", learning_rate, 0, 10)
+        self.learning_rate = float(learning_rate)
+        super().__init__(n_neighbors, window_size, n_components, init, seed)
+
+    def learn_triplet(self, anchor: Point, near: Point, far: Point, w: float = 1.0) -> None:
+        """Learn that `anchor` is closer to `near` than to `far`."""
+        w = evidence.checked_weight(w)
+        points = self._admit_points([anchor, near, far], w)
+        if w:
+            self._events += 1
+            if self._learn_triplet(points, w * self.learning_rate):
+                self._refresh()
+
+    @abc.abstractmethod
+    def _learn_triplet(self, points: Floats, rate: float) -> bool:
+        """Take one step, and tell whether a refresh is due."""
+
+    def _refresh(self) -> None:
+        arrays, tally = self._arrays, self._arrays.tally
+        # A given metric holds as given, whatever the features' scales turn out to be.
+        given = 0 if self.init is None else len(self.init.center)
+        old_scale = arrays.columns[Column.SCALE, given:].copy()
+        space.update_columns(arrays)
+        arrays.components[:, given:] *= old_scale / arrays.columns[Column.SCALE, given:]
+        if tally[Tally.CLOCK] == 1 and not given:
+            arrays.gauges[:] = 0  # They were read before any scale was known.
+
+        interval = max(_REFRESH_EVERY, len(arrays.components))
+        if arrays.tilt.any():
+            _tilt(arrays, self.learning_rate)
+        if tally[Tally.CLOCK] >= tally[Tally.RESHAPED_AT] + interval:
+            _reshape(arrays)
+        _match_distances(arrays)
+        idle = ~space.varied(arrays)
+        idle[:given] = False
+        space.level_idle(arrays, idle)
+        space.remap(arrays)
+        space.schedule(arrays, _TILT_EVERY if arrays.tilt.size else interval)
+
+
+def _reshape(arrays: Arrays) -> None:
+    """Pull toward Euclidean distance on scaled features, and hold the overall size.
+
+    Steps multiply, so alone they would let the singular values drift to zero or infinity.
+    Here `A = L · diag(scale) = U S Vᵀ` becomes `U S^(1/(1+λ)) Vᵀ`, which turns no output.
+    """
+    tally, active = arrays.tally, space.varied(arrays)
+    scale = arrays.columns[Column.SCALE, active]
+    shrinkage, tally[Tally.SHRINKAGE] = tally[Tally.SHRINKAGE], 0
+    tally[Tally.RESHAPED_AT] = tally[Tally.CLOCK]
+    if not active.any():
+        return
+    outputs, stretches, inputs = space.svd(arrays.components[:, active] * scale)
+    size = math.sqrt(np.mean(stretches**2)) or 1.0
+    relative = stretches / size
+    # A direction that a given metric lacks would take too long to grow from the floor.
+    relative[relative < 1e-10] = 0.1
+    relative = np.maximum(relative, relative.max() / _LARGEST_STRETCH) ** (1 / (1 + shrinkage))
+    relative /= math.sqrt(np.mean(relative**2))
+    arrays.components[:, active] = (outputs * (size * relative)) @ inputs / scale
+    tally[Tally.LEVEL] = tally[Tally.LEVEL] or size
+    space.resize(arrays, tally[Tally.LEVEL] / size)
+
+
+def _tilt(arrays: Arrays, learning_rate: float) -> None:
+    """Turn the subspace along the part of the plain gradient that lies outside it."""
+    active = space.varied(arrays)
+    scale = arrays.columns[Column.SCALE, active]
+    gradient = arrays.tilt[:, active]
+    arrays.tilt[:] = 0
+    if len(scale) <= len(gradient):
+        return
+    outputs, stretches, inputs = space.svd(arrays.components[:, active] * scale)
+    gradient = outputs.T @ gradient
+    gradient -= gradient @ inputs.T @ inputs
+    length = math.sqrt(np.vdot(gradient, gradient) / len(gradient))
+    if length > 1e-12:
+        decay = max(1 / math.sqrt(1 + arrays.tally[Tally.STEPS] / (_TILT_DECAY * len(scale))), 0.02)
+        turned = inputs + _TILT * learning_rate * decay / length * gradient
+        left, _, right = space.svd(turned)
+        arrays.components[:, active] = (outputs * stretches) @ (left @ right) / scale
+
+
+def _match_distances(arrays: Arrays) -> None:
+    """Jump to the unit of the given distances, which rank-one steps would reach only slowly."""
+    count, mean, variance = arrays.gauges[Gauge.SHORTFALL]
+    if count >= 16:
+        arrays.gauges[Gauge.SHORTFALL] = 0
+        if abs(mean) > 0.5 + 3 * math.sqrt(variance / count):
+            space.resize(arrays, math.exp(mean / 2))
+            arrays.tally[Tally.LEVEL] = 0

@@ -1,0 +1,162 @@
+"""The container behind every saved file: safetensors, one JSON entry and a checksum."""
+
+import contextlib
+import hashlib
+import json
+import math
+import os
+import secrets
+import shutil
+from collections.abc import Hashable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from streamdml.errors import FormatError, InputError, brief
+
+FilePath = str | os.PathLike[str]
+
+_ENTRY = "streamdml"
+_BLANK_CHECKSUM = "0" * 64
+
+
+class State(NamedTuple):
+    """Whatever can be saved, as JSON values and plain arrays."""
+
+    values: dict[str, Any]
+    arrays: dict[str, NDArray[Any]]
+
+
+class Format(NamedTuple):
+    """A kind of file, the newest version of it that we know, and its name in messages."""
+
+    kind: str
+    version: int
+    title: str
+
+    def pack(self, state: State) -> bytes:
+        values = state.values | {
+            "checksum": _BLANK_CHECKSUM,
+            "format_version": self.version,
+            "kind": self.kind,
+        }
+        # One entry, because safetensors writes several in a random order.
+        entry = json.dumps(values, sort_keys=True, separators=(",", ":"), allow_nan=False)
+        arrays = {name: np.ascontiguousarray(array) for name, array in state.arrays.items()}
+        blank = safetensors.numpy.save(arrays, metadata={_ENTRY: entry})
+        checksum = hashlib.sha256(blank).hexdigest()
+        return blank.replace(_checksum_field(_BLANK_CHECKSUM), _checksum_field(checksum), 1)
+
+    @contextlib.contextmanager
+    def unpack(self, data: bytes, source: str = "the data") -> Iterator[State]:
+        """Verify `data` and yield its state. Whatever then fails to make sense is a FormatError."""
+        data = bytes(data)
+        values = self._read_entry(data, source)
+        checksum = str(values.get("checksum"))
+        blank = data.replace(_checksum_field(checksum), _checksum_field(_BLANK_CHECKSUM), 1)
+        if hashlib.sha256(blank).hexdigest() != checksum:
+            raise FormatError(f"{source} is cut off or was altered: its checksum does not match")
+        try:
+            arrays = safetensors.numpy.load(data)
+            # Copies, because numba compiles anew for read-only or unaligned arrays.
+            yield State(values, {name: array.copy() for name, array in arrays.items()})
+        except FormatError:
+            raise
+        except (LookupError, TypeError, ValueError, safetensors.SafetensorError) as error:
+            raise FormatError(f"{source} is not a valid {self.title}: {error}") from error
+
+    def _read_entry(self, data: bytes, source: str) -> dict[str, Any]:
+        try:
+            header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
+            values: dict[str, Any] = json.loads(header["__metadata__"][_ENTRY])
+            kind, version = values["kind"], values["format_version"]
+        except (KeyError, TypeError, ValueError, RecursionError):
+            raise FormatError(
+                f"{source} is not a streamdml {self.title}, or it is cut off or was altered"
+            ) from None
+        if kind != self.kind:
+            raise FormatError(f"{source} is not a {self.title}: its kind is {brief(kind)}")
+        if version not in range(1, self.version + 1):
+            raise FormatError(
+                f"{source} has format version {brief(version)}, and this release reads up to "
+                f"version {self.version}: upgrade streamdml to open a newer file"
+            )
+        return values
+
+
+def _checksum_field(checksum: str) -> bytes:
+    """The field as it stands in the file, where our JSON is a string inside safetensors' JSON."""
+    return rf"\"checksum\":\"{checksum}\"".encode(errors="replace")
+
+
+@contextlib.contextmanager
+def replacing(path: FilePath) -> Iterator[BinaryIO]:
+    """Open a file that takes the place of `path` only once it is whole and on the disk."""
+    if Path(path).exists() and not Path(path).is_file():
+        # A pipe or a device such as /dev/null must be written to, never replaced.
+        with Path(path).open("wb") as stream:
+            yield stream
+        return
+    target = Path(path).resolve()
+    draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        if error.filename == str(draft):
+            error.filename = os.fspath(path)
+        raise
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+    _sync_folder(target.parent)
+
+
+def write_file(path: FilePath, data: bytes) -> None:
+    with replacing(path) as file:
+        file.write(data)
+
+
+def _sync_folder(folder: Path) -> None:
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def key_to_json(key: Hashable) -> Any:
+    """Write a feature name, label or id so that it comes back with its type."""
+    if isinstance(key, np.generic):
+        key = key.item()
+    if isinstance(key, tuple):
+        return [key_to_json(part) for part in key]
+    if key is None or isinstance(key, str | int) or (isinstance(key, float) and math.isfinite(key)):
+        return key
+    raise InputError(
+        f"cannot save {brief(key)}: feature names, labels and ids must be str, int, bool, "
+        "finite floats, or tuples of these"
+    )
+
+
+def key_from_json(value: Any) -> Hashable:
+    key: Hashable = tuple(map(key_from_json, value)) if isinstance(value, list) else value
+    return key
+
+
+def matching(arrays: Mapping[str, NDArray[Any]], name: str, like: NDArray[Any]) -> NDArray[Any]:
+    """Take a saved array only if it is laid out as expected: compiled loops check no bounds."""
+    array = arrays[name]
+    if array.shape != like.shape or array.dtype != like.dtype:
+        raise ValueError(f"{name} is {array.dtype}{array.shape}, not {like.dtype}{like.shape}")
+    return array

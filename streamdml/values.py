@@ -1,0 +1,76 @@
+"""What counts as a number, and what counts as missing."""
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdml.errors import InputError, brief
+
+Floats = NDArray[np.float64]
+
+# Far enough under the square root of the largest float that sums of squares stay finite.
+LARGEST_VALUE = 1e150
+
+
+def is_missing(value: Any) -> bool:
+    if isinstance(value, float | np.floating):
+        return math.isnan(value)
+    return value is None or type(value).__name__ == "NAType"  # pandas.NA, without pandas
+
+
+def to_number(value: Any, feature: Hashable) -> float:
+    """Return a feature's value as a float, NaN if it is missing."""
+    if isinstance(value, np.generic):
+        value = value.item() if value.dtype.kind not in "mM" else str(value)
+    if is_missing(value):
+        return math.nan
+    try:
+        number = math.ldexp(value, 0)  # Unlike float(), this does not parse text.
+    except OverflowError:
+        number = LARGEST_VALUE * 2
+    except (TypeError, ValueError):
+        raise InputError(f"feature {brief(feature)} is {brief(value)}, not a number") from None
+    if math.isinf(number):
+        raise InputError(f"feature {brief(feature)} is infinite")
+    if abs(number) > LARGEST_VALUE:
+        raise InputError(
+            f"feature {brief(feature)} is {brief(value)}, too large to square "
+            f"(the limit is {LARGEST_VALUE:g})"
+        )
+    return number
+
+
+def as_array(values: Any) -> NDArray[Any]:
+    """Make an array in which each value keeps its identity, so that an error can name it."""
+    if hasattr(values, "toarray"):
+        raise InputError("sparse matrices are not taken: pass dense rows, as from .toarray()")
+    if np.ma.isMaskedArray(values):
+        return np.where(np.ma.getmaskarray(values), np.array(None), values.data)
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise InputError("the rows are not all of one length, or a value is a list") from None
+    # NumPy turns a list of numbers and text into text throughout.
+    return np.asarray(values, dtype=object) if array.dtype.kind in "US" else array
+
+
+def to_numbers(table: NDArray[Any], features: Sequence[Hashable]) -> Floats:
+    """Check a table with a column for each of `features`, and return it as new floats."""
+    if table.dtype.kind in "biuf":
+        numbers = np.array(table, dtype=np.float64, order="C")
+        # vdot is the quickest test, and gives no overflow warning. NaN fails it, and is fine.
+        if np.vdot(numbers, numbers) < LARGEST_VALUE**2:
+            return numbers
+        suspects = np.abs(numbers) > LARGEST_VALUE
+    else:
+        numbers = np.empty(table.shape)
+        suspects = np.ones(table.shape, dtype=bool)
+    for row, column in np.argwhere(suspects):
+        try:
+            numbers[row, column] = to_number(table[row, column], features[column])
+        except InputError as error:
+            raise (InputError(f"row {row}: {error}") if len(table) > 1 else error) from None
+    return numbers
