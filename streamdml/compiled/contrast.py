@@ -9,14 +9,7 @@ from streamdml.compiled.jit import kernel
 from streamdml.compiled.layout import Arrays, Column, Floats, Singles, Slots, Tally, Vote
 from streamdml.compiled.mapping import dot, multiply, subtract, usable
 from streamdml.compiled.tracking import measure_pair, observe
-from streamdml.compiled.window import (
-    locate,
-    measure_random_pair,
-    random_slot,
-    scan,
-    shortlist,
-    store,
-)
+from streamdml.compiled.window import locate, measure_random_pair, nearest, scan, store
 
 # How hard the prior pulls, per unit of learning. A label is compared with its nearest rows, which
 # keeps every useful direction in play. Given pairs and triplets are often far apart, and left
@@ -118,29 +111,23 @@ def note_tilt(arrays: Arrays, raw: Floats, direction: Floats, stretch: float) ->
 @kernel
 def _nearest_by_class(arrays: Arrays, z: Singles, label: int, wanted: int) -> tuple[Slots, int]:
     """Return the nearest slots with `label`, then those without, and how many have it."""
-    squared = scan(arrays, z)
+    same = scan(arrays, z)
     # What is left of a duplicate's distance is rounding error, and points nowhere.
-    rounding = 0.0
+    rounding, never = np.float32(0), np.float32(np.inf)
     for coordinate in z:
-        rounding += 1e-10 * coordinate * coordinate
-    slots = np.empty(2 * wanted, np.int64)
-    same, other = slots[:wanted], slots[wanted:]
-    same_count = other_count = np.int64(0)
-    same_bound = other_bound = bound = np.float32(np.inf)
-    for slot in range(len(squared)):
-        distance = squared[slot]
-        if distance >= bound or distance <= rounding:
-            continue
-        if arrays.votes[slot, Vote.LABEL] == label:
-            if distance < same_bound:
-                same_count = shortlist(same, same_count, squared, slot)
-                if same_count == wanted:
-                    same_bound = squared[same[-1]]
-        elif distance < other_bound:
-            other_count = shortlist(other, other_count, squared, slot)
-            if other_count == wanted:
-                other_bound = squared[other[-1]]
-        bound = max(same_bound, other_bound)
-    for t in range(other_count):
-        slots[same_count + t] = other[t]
-    return slots[: same_count + other_count], same_count
+        rounding += np.float32(1e-10) * coordinate * coordinate
+    other, labels = np.empty(len(same), np.float32), arrays.votes[Vote.LABEL]
+    for slot in range(len(same)):
+        squared = same[slot] if same[slot] > rounding else never
+        agrees = labels[slot] == label
+        same[slot] = squared if agrees else never
+        other[slot] = never if agrees else squared
+
+    slots, count, near = np.empty(2 * wanted, np.int64), 0, 0
+    for side in (same, other):
+        near = count
+        for slot in nearest(side, wanted):
+            if side[slot] < never:
+                slots[count] = slot
+                count += 1
+    return slots[:count], near

@@ -8,12 +8,13 @@ from numpy.typing import NDArray
 
 from streamdml.compiled import contrast as contrasts
 from streamdml.compiled.contrast import Contrast
-from streamdml.compiled.jit import kernel
+from streamdml.compiled.jit import entry, kernel
 from streamdml.compiled.layout import Arrays, Floats, Gauge, Tally
 from streamdml.compiled.mapping import bend, dot, usable
 from streamdml.compiled.tracking import measure, measure_pair, tick
 
 NEIGHBORS = 3  # of a row's own class, and as many of the rest
+TRIPLETS = 2  # the hardest of those; a third gains little for its cost
 GAP = 1.6  # a triplet's bounds are this factor under and over the middle of its squared distances
 SIMILAR_QUANTILE = 0.2
 DISSIMILAR_QUANTILE = 0.4
@@ -34,19 +35,19 @@ def stretch_toward(squared: float, target: float, rate: float) -> float:
     return math.sqrt(2 / (rest + math.sqrt(rest * rest + 4 * rate * (squared / larger)))) - 1
 
 
-@kernel
+@entry
 def learn_labeled(arrays: Arrays, x: Floats, label: int, weight: float, rate: float) -> bool:
     contrast = contrasts.of_labeled(arrays, x, label, weight, NEIGHBORS)
     return _separate(arrays, contrast, weight * rate, contrasts.LABEL_PRIOR)
 
 
-@kernel
+@entry
 def learn_triplet(arrays: Arrays, points: Floats, rate: float) -> bool:
     contrast = contrasts.of_triplet(arrays, points)
     return _separate(arrays, contrast, rate, contrasts.CONSTRAINT_PRIOR)
 
 
-@kernel
+@entry
 def learn_pairs(
     arrays: Arrays, pairs: Floats, verdicts: Floats, are_distances: bool, rates: Floats
 ) -> tuple[int, bool]:
@@ -105,7 +106,7 @@ def _separate(arrays: Arrays, contrast: Contrast, rate: float, prior: float) -> 
         rate = contrasts.next_rate(arrays, rate, prior)
         left, right = np.empty(contrast.mapped.shape), np.empty(contrast.mapped.shape)
         terms = np.int64(0)
-        for t in range(min(contrast.near, len(contrast.squared) - contrast.near)):
+        for t in range(min(contrast.near, len(contrast.squared) - contrast.near, TRIPLETS)):
             near, far = contrast.near - 1 - t, contrast.near + t
             middle = math.sqrt(contrast.squared[near]) * math.sqrt(contrast.squared[far])
             if contrast.squared[near] > middle / GAP:

@@ -1,5 +1,6 @@
 """How every loop is compiled."""
 
+import functools
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
@@ -32,3 +33,24 @@ def kernel(function: Function) -> Function:
         return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
     except RuntimeError:  # No cache folder is writable.
         return cast(Function, numba.njit(**_OPTIONS)(function))
+
+
+def entry(function: Function) -> Function:
+    """Compile a loop that only Python calls, for the types of its first call.
+
+    numba takes three times as long to look up the type of `Arrays` as to pass it, so the types are
+    never looked at again: every caller must give C-ordered, writable arrays of the same dtypes.
+    """
+    dispatcher: Any = kernel(function)
+    if dispatcher is function:  # NUMBA_DISABLE_JIT is set.
+        return function
+    compiled = None
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        nonlocal compiled
+        if compiled is None:
+            compiled = dispatcher.compile(tuple(map(numba.typeof, arguments)))
+        return compiled(*arguments)
+
+    return cast(Function, call)

@@ -24,7 +24,7 @@ class Arrays(NamedTuple):
     columns: Floats  # (len(Column), d)
     raw: Floats  # (W, d), NaN where a value is missing
     mapped: Singles  # (k, W): zoom · L(raw - center), a row a component so that scans vectorise
-    votes: Floats  # (W, len(Vote))
+    votes: Floats  # (len(Vote), W)
     tilt: Floats  # (k, d): the plain gradient since the last refresh; (k, 0) at full rank
     gauges: Floats  # (len(Gauge), 3): count, mean and variance
     tally: Floats  # (len(Tally),)

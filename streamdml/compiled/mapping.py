@@ -86,21 +86,43 @@ def _bend_matrix(matrix: NDArray[Any], width: int, left: Floats, right: Floats, 
 @kernel
 def _add_product(out: NDArray[Any], a: NDArray[Any], b: NDArray[Any], width: int) -> None:
     """`out += a @ b`, over the first `width` columns. At these sizes BLAS is slower."""
-    depth = a.shape[1]
-    for r in range(len(a)):
-        # Several rows of b a pass, because stores to `out` are what limits the speed.
+    # Loads and stores limit the speed, so a pass takes two rows of `out` and four of `b` at once.
+    rows, depth = a.shape
+    r = 0
+    # In `for` loops LLVM checks for overlap over all rows at once, fails, and does not vectorise.
+    while r + 2 <= rows:
+        s = 0
+        while s + 4 <= depth:
+            a0, a1, a2, a3 = a[r, s], a[r, s + 1], a[r, s + 2], a[r, s + 3]
+            c0, c1, c2, c3 = a[r + 1, s], a[r + 1, s + 1], a[r + 1, s + 2], a[r + 1, s + 3]
+            for i in range(width):
+                b0, b1, b2, b3 = b[s, i], b[s + 1, i], b[s + 2, i], b[s + 3, i]
+                out[r, i] += a0 * b0 + a1 * b1 + a2 * b2 + a3 * b3
+                out[r + 1, i] += c0 * b0 + c1 * b1 + c2 * b2 + c3 * b3
+            s += 4
+        if s + 2 <= depth:
+            a0, a1, c0, c1 = a[r, s], a[r, s + 1], a[r + 1, s], a[r + 1, s + 1]
+            for i in range(width):
+                b0, b1 = b[s, i], b[s + 1, i]
+                out[r, i] += a0 * b0 + a1 * b1
+                out[r + 1, i] += c0 * b0 + c1 * b1
+            s += 2
+        if s < depth:
+            a0, c0 = a[r, s], a[r + 1, s]
+            for i in range(width):
+                b0 = b[s, i]
+                out[r, i] += a0 * b0
+                out[r + 1, i] += c0 * b0
+        r += 2
+    if r < rows:
         s = 0
         while s + 4 <= depth:
             a0, a1, a2, a3 = a[r, s], a[r, s + 1], a[r, s + 2], a[r, s + 3]
             for i in range(width):
                 out[r, i] += a0 * b[s, i] + a1 * b[s + 1, i] + a2 * b[s + 2, i] + a3 * b[s + 3, i]
             s += 4
-        if s + 2 <= depth:
-            a0, a1 = a[r, s], a[r, s + 1]
-            for i in range(width):
-                out[r, i] += a0 * b[s, i] + a1 * b[s + 1, i]
-            s += 2
-        if s < depth:
+        while s < depth:
             a0 = a[r, s]
             for i in range(width):
                 out[r, i] += a0 * b[s, i]
+            s += 1

@@ -8,7 +8,7 @@ import numpy as np
 from streamdml.compiled import contrast as contrasts
 from streamdml.compiled.contrast import Contrast
 from streamdml.compiled.gradient import descend
-from streamdml.compiled.jit import kernel
+from streamdml.compiled.jit import entry, kernel
 from streamdml.compiled.layout import Arrays, Floats
 from streamdml.compiled.tracking import tick
 
@@ -54,13 +54,13 @@ def slopes(squared: Floats, near: int) -> Floats:
     return slope
 
 
-@kernel
+@entry
 def learn_labeled(arrays: Arrays, x: Floats, label: int, weight: float, rate: float) -> bool:
     contrast = contrasts.of_labeled(arrays, x, label, weight, CANDIDATES)
     return _step(arrays, contrast, weight * rate, contrasts.LABEL_PRIOR)
 
 
-@kernel
+@entry
 def learn_triplet(arrays: Arrays, points: Floats, rate: float) -> bool:
     return _step(arrays, contrasts.of_triplet(arrays, points), rate, contrasts.CONSTRAINT_PRIOR)
 

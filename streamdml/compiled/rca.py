@@ -6,7 +6,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from streamdml.compiled.jit import kernel
+from streamdml.compiled.jit import entry, kernel
 from streamdml.compiled.layout import Arrays, Column, Floats, Tally
 from streamdml.compiled.mapping import bend, dot, multiply, subtract, usable
 from streamdml.compiled.tracking import measure_pair, observe, tick
@@ -26,7 +26,7 @@ class Pool(IntEnum):
     STANDING = 4  # 1 while a given starting metric is still served
 
 
-@kernel
+@entry
 def learn_labeled(
     arrays: Arrays,
     x: Floats,
@@ -45,7 +45,7 @@ def learn_labeled(
     return tick(arrays)
 
 
-@kernel
+@entry
 def learn_member(
     arrays: Arrays,
     x: Floats,

@@ -1,12 +1,10 @@
 """The window of recent labelled rows: storing, searching and voting."""
 
 import math
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from streamdml.compiled.jit import kernel
+from streamdml.compiled.jit import entry, kernel
 from streamdml.compiled.layout import FARTHEST, Arrays, Column, Floats, Singles, Slots, Tally, Vote
 from streamdml.compiled.mapping import project, stored_rows
 from streamdml.compiled.tracking import measure_pair
@@ -45,28 +43,21 @@ def scan(arrays: Arrays, z: Singles) -> Singles:
 
 
 @kernel
-def shortlist(slots: Slots, count: int, squared: NDArray[Any], slot: int) -> int:
-    """Insert `slot` among the `count` nearest so far, dropping the last if there is no room."""
-    place = min(count, len(slots) - 1)
-    while place > 0 and squared[slots[place - 1]] > squared[slot]:
-        slots[place] = slots[place - 1]
-        place -= 1
-    slots[place] = slot
-    return min(count + 1, len(slots))
+def nearest(squared: Singles, wanted: int) -> Slots:
+    """Return the slots of the smallest distances, nearest first.
 
-
-@kernel
-def nearest(squared: NDArray[Any], wanted: int) -> Slots:
-    """Return the slots of the smallest distances, nearest first."""
-    slots = np.empty(min(wanted, len(squared)), np.int64)
-    for slot in range(len(slots)):
-        shortlist(slots, slot, squared, slot)
-    if len(slots):
-        bound = squared[slots[-1]]
-        for slot in range(len(slots), len(squared)):
-            if squared[slot] < bound:
-                shortlist(slots, len(slots), squared, slot)
-                bound = squared[slots[-1]]
+    Floats that are not negative sort as their bits do, and two vectorised passes over integers
+    for each slot beat one pass with branches.
+    """
+    bits, largest = squared.view(np.int32).copy(), np.int32(2**31 - 1)
+    slots = np.empty(min(wanted, len(bits)), np.int64)
+    for place in range(len(slots)):
+        least = first = largest
+        for slot in range(len(bits)):
+            least = min(least, bits[slot])
+        for slot in range(len(bits)):
+            first = min(first, np.int32(slot) if bits[slot] == least else largest)
+        slots[place], bits[first] = first, largest
     return slots
 
 
@@ -78,8 +69,8 @@ def store(arrays: Arrays, x: Floats, z: Singles, label: int, weight: float) -> N
         arrays.raw[slot, j] = x[j]
     for r in range(len(z)):
         arrays.mapped[r, slot] = z[r]
-    arrays.votes[slot, Vote.LABEL] = label
-    arrays.votes[slot, Vote.WEIGHT] = weight
+    arrays.votes[Vote.LABEL, slot] = label
+    arrays.votes[Vote.WEIGHT, slot] = weight
     arrays.tally[Tally.ROWS] += 1
 
 
@@ -99,26 +90,26 @@ def measure_random_pair(arrays: Arrays, z: Singles, label: int) -> None:
         slot, squared = random_slot(arrays), 0.0
         for r in range(len(z)):
             squared += ((z[r] - arrays.mapped[r, slot]) / arrays.tally[Tally.ZOOM]) ** 2
-        measure_pair(arrays, arrays.votes[slot, Vote.LABEL] == label, squared)
+        measure_pair(arrays, arrays.votes[Vote.LABEL, slot] == label, squared)
 
 
-@kernel
+@entry
 def neighbors(arrays: Arrays, x: Floats, wanted: int) -> Slots:
     return nearest(scan(arrays, locate(arrays, x)), wanted)
 
 
-@kernel
+@entry
 def predict(arrays: Arrays, x: Floats, wanted: int) -> int:
     """Return the label with the most votes. The window must not be empty."""
     return _winner(arrays.votes, scan(arrays, locate(arrays, x)), wanted)
 
 
-@kernel
+@entry
 def vote_shares(arrays: Arrays, x: Floats, wanted: int, labels: int) -> Floats:
     squared = scan(arrays, locate(arrays, x))
     totals = np.zeros(labels)
     for slot in nearest(squared, wanted):
-        totals[int(arrays.votes[slot, Vote.LABEL])] += _vote(arrays.votes, squared, slot)
+        totals[int(arrays.votes[Vote.LABEL, slot])] += _vote(arrays.votes, squared, slot)
     total = 0.0
     for label in range(labels):
         total += totals[label]
@@ -127,7 +118,7 @@ def vote_shares(arrays: Arrays, x: Floats, wanted: int, labels: int) -> Floats:
     return totals
 
 
-@kernel
+@entry
 def predict_standardized(arrays: Arrays, x: Floats, wanted: int) -> int:
     """As `predict`, but by Euclidean distance on features divided by their deviations."""
     mean, variance = arrays.columns[Column.MEAN], arrays.columns[Column.VARIANCE]
@@ -150,7 +141,7 @@ def predict_standardized(arrays: Arrays, x: Floats, wanted: int) -> int:
 def _vote(votes: Floats, squared: Singles, slot: int) -> float:
     """A row's weight over its distance, as in River's k-NN. A duplicate outvotes all others."""
     distance = math.sqrt(min(squared[slot], 1e38)) + 1e-20
-    return float(max(votes[slot, Vote.WEIGHT] / distance, 1e-300))
+    return float(max(votes[Vote.WEIGHT, slot] / distance, 1e-300))
 
 
 @kernel
@@ -158,9 +149,9 @@ def _winner(votes: Floats, squared: Singles, wanted: int) -> int:
     slots = nearest(squared, wanted)
     best, most = 0.0, -1.0
     for candidate in slots:
-        label, total = votes[candidate, Vote.LABEL], 0.0
+        label, total = votes[Vote.LABEL, candidate], 0.0
         for slot in slots:
-            if votes[slot, Vote.LABEL] == label:
+            if votes[Vote.LABEL, slot] == label:
                 total += _vote(votes, squared, slot)
         if total > most or (total == most and label < best):
             best, most = label, total

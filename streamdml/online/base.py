@@ -96,7 +96,7 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
         best = np.argsort(distances, kind="stable")[:wanted]
         return Neighbors(
             [window.ids[slot] for slot in slots[best]],
-            [window.labels[int(code)] for code in arrays.votes[slots[best], Vote.LABEL]],
+            [window.labels[int(code)] for code in arrays.votes[Vote.LABEL, slots[best]]],
             distances[best].tolist(),
         )
 

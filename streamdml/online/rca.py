@@ -16,7 +16,7 @@ from streamdml.online.base import OnlineLearner
 from streamdml.online.chunklets import OpenChunklets
 from streamdml.storage import State, matching
 
-_REFRESH_EVERY = 256
+_REFRESH_EVERY = 512
 _PRIOR_PER_FEATURE = 1.0
 _INIT_PER_FEATURE = 10.0
 _PLAIN = False

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdml.compiled.layout import FARTHEST, Arrays, Column, Floats, Gauge, Tally, Vote
+from streamdml.compiled.layout import FARTHEST, Arrays, Column, Floats, Gauge, Singles, Tally, Vote
 from streamdml.compiled.tracking import USUAL_REACH
 
 # A feature that has not varied gets this many times the widest scale. It then barely counts, yet
@@ -22,8 +22,8 @@ def allocate(rank: int = 0, width: int = 0, capacity: int = 0) -> Arrays:
         components=np.zeros((rank, width)),
         columns=columns,
         raw=np.full((capacity, width), np.nan),
-        mapped=np.zeros((rank, capacity), np.float32),
-        votes=np.zeros((capacity, len(Vote))),
+        mapped=_aligned_singles(rank, capacity),
+        votes=np.zeros((len(Vote), capacity)),
         tilt=np.zeros((rank, width if rank < width else 0)),
         gauges=np.zeros((len(Gauge), 3)),
         tally=tally,
@@ -126,6 +126,13 @@ def svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
         import scipy.linalg
 
         return scipy.linalg.svd(matrix, full_matrices=False, lapack_driver="gesvd")
+
+
+def _aligned_singles(rows: int, columns: int) -> Singles:
+    """Zeros that start on a cache line: vector loads that straddle two are much slower."""
+    buffer = np.zeros(rows * columns + 16, np.float32)
+    start = -buffer.ctypes.data % 64 // 4
+    return buffer[start : start + rows * columns].reshape(rows, columns)
 
 
 def _idle_scale(arrays: Arrays) -> float:

@@ -1,6 +1,7 @@
 """The state of an online learner: how it starts, grows, and is saved."""
 
 import abc
+import copy
 import secrets
 from pathlib import Path
 from typing import Any, Self
@@ -83,6 +84,10 @@ class LearnerState(base.Estimator):
                 )
             return cls._from_state(state)
 
+    def __setstate__(self, state: Any) -> None:
+        # joblib hands workers read-only arrays, and the compiled loops write without asking.
+        super().__setstate__(copy.deepcopy(state))
+
     @abc.abstractmethod
     def _refresh(self) -> None:
         """Do the work that is too slow for every update, and schedule the next time."""
@@ -154,10 +159,10 @@ class LearnerState(base.Estimator):
         learner._events = values["events"]
         learner._features = Features.from_json(values["features"])
         window = learner._window = Window.from_json(values["window"], learner.window_size)
-        width, capacity = learner._features.width, len(saved["votes"])
+        width, capacity = learner._features.width, len(saved["raw"])
         like = space.allocate(learner._rank(width), width, capacity)._asdict()
         arrays = learner._arrays = Arrays(*(matching(saved, name, like[name]) for name in like))
-        codes = arrays.votes[: len(window.ids), Vote.LABEL]
+        codes = arrays.votes[Vote.LABEL, : len(window.ids)]
         if not (
             arrays.tally[Tally.ROWS] == window.rows
             and len(window.ids) <= capacity <= window.size

@@ -12,7 +12,7 @@ from streamdml.metric import Metric
 from streamdml.online import options, space
 from streamdml.online.base import OnlineLearner
 
-_REFRESH_EVERY = 256
+_REFRESH_EVERY = 512
 _TILT_EVERY = 32
 _TILT = 1.0
 _TILT_DECAY = 1.0
