@@ -21,3 +21,8 @@ def brief(value: object) -> str:
         return _BRIEF.repr(value)
     except ValueError:  # Python refuses to print an integer of thousands of digits.
         return "a huge integer"
+
+
+def printable(value: object) -> str:
+    """Show a user's text as it is, but for characters that a terminal would obey."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(value))

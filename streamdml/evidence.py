@@ -8,9 +8,11 @@ import numpy as np
 
 from streamdml import frames
 from streamdml.errors import InputError, brief
-from streamdml.values import LARGEST_VALUE, Floats, is_missing
+from streamdml.values import Floats, is_missing
 
 T = TypeVar("T")
+
+_LARGEST = 1e100
 
 
 def checked_key(key: Any, role: str) -> Hashable:
@@ -88,6 +90,6 @@ def _not_negative(value: Any, role: str) -> float:
         number = math.ldexp(value, 0)
     except (TypeError, ValueError, OverflowError):
         number = math.nan
-    if not 0 <= number <= LARGEST_VALUE:
-        raise InputError(f"{role} must be a finite number, 0 or more, not {brief(value)}")
+    if not 0 <= number <= _LARGEST:
+        raise InputError(f"{role} must be a number from 0 to {_LARGEST:g}, not {brief(value)}")
     return number

@@ -202,9 +202,7 @@ def _as_vector(point: Any) -> NDArray[Any]:
 def _as_table(points: Any) -> NDArray[Any]:
     table = as_array(points)
     if table.ndim != 2:
-        raise InputError(
-            f"expected a frame, a 2-D array or a list of points, not {brief(points)}"
-        )
+        raise InputError(f"expected a frame, a 2-D array or a list of points, not {brief(points)}")
     return table
 
 

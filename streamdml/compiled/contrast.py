@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamdml.compiled.jit import kernel
+from streamdml.compiled.jit import kernel, whole
 from streamdml.compiled.layout import Arrays, Column, Floats, Singles, Slots, Tally, Vote
 from streamdml.compiled.mapping import dot, multiply, subtract, usable
 from streamdml.compiled.tracking import measure_pair, observe
@@ -65,7 +65,7 @@ def of_points(arrays: Arrays, points: Floats, near: int) -> Contrast:
 
 @kernel
 def of_triplet(arrays: Arrays, points: Floats) -> Contrast:
-    contrast = of_points(arrays, points, np.int64(1))  # type: ignore[arg-type]
+    contrast = of_points(arrays, points, whole(1))
     for t in range(2):
         measure_pair(arrays, t == 0, contrast.squared[t])
     return contrast

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from streamdml.compiled.contrast import Contrast, note_tilt
-from streamdml.compiled.jit import kernel
+from streamdml.compiled.jit import kernel, whole
 from streamdml.compiled.layout import Arrays, Floats
 from streamdml.compiled.mapping import bend
 
@@ -31,13 +31,13 @@ def descend(arrays: Arrays, contrast: Contrast, slopes: Floats, rate: float) -> 
             size = max(size, moment / mass)
 
     left, right = np.empty(contrast.mapped.shape), np.empty(contrast.mapped.shape)
-    terms = np.int64(0)
+    terms = whole(0)
     for t in range(len(slopes)):
         if slopes[t] == 0:
             continue
         stretch = -rate * slopes[t] * (contrast.squared[t] / size)
         to_unit = 1 / math.sqrt(contrast.squared[t])
-        for r in range(left.shape[1]):
+        for r in range(len(arrays.components)):
             left[terms, r] = to_unit * contrast.mapped[t, r]
             right[terms, r] = stretch * left[terms, r]
         if arrays.tilt.size:

@@ -4,11 +4,10 @@ learning and fast similarity search"."""
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
 from streamdml.compiled import contrast as contrasts
 from streamdml.compiled.contrast import Contrast
-from streamdml.compiled.jit import entry, kernel
+from streamdml.compiled.jit import entry, kernel, whole
 from streamdml.compiled.layout import Arrays, Floats, Gauge, Tally
 from streamdml.compiled.mapping import bend, dot, usable
 from streamdml.compiled.tracking import measure, measure_pair, tick
@@ -58,12 +57,12 @@ def learn_pairs(
     rank = len(arrays.components)
     left, right = np.empty((1, rank)), np.empty((1, rank))
     for i in range(len(pairs)):
-        contrast = contrasts.of_points(arrays, pairs[i], np.int64(0))
-        squared, first = contrast.squared[0], np.int64(0)
+        contrast = contrasts.of_points(arrays, pairs[i], whole(0))
+        squared, first = contrast.squared[0], whole(0)
         if usable(squared):
             if are_distances:
                 target = verdicts[i] * verdicts[i]
-                measure(arrays, np.int64(Gauge.SHORTFALL), target / squared)
+                measure(arrays, whole(Gauge.SHORTFALL), target / squared)
                 arrays.tally[Tally.LEVEL] = 0
                 rate = contrasts.next_rate(arrays, DISTANCE_BOOST * rates[i], 0.0)
             else:
@@ -105,7 +104,7 @@ def _separate(arrays: Arrays, contrast: Contrast, rate: float, prior: float) -> 
     if contrasts.is_usable(contrast):
         rate = contrasts.next_rate(arrays, rate, prior)
         left, right = np.empty(contrast.mapped.shape), np.empty(contrast.mapped.shape)
-        terms = np.int64(0)
+        terms = whole(0)
         for t in range(min(contrast.near, len(contrast.squared) - contrast.near, TRIPLETS)):
             near, far = contrast.near - 1 - t, contrast.near + t
             middle = math.sqrt(contrast.squared[near]) * math.sqrt(contrast.squared[far])

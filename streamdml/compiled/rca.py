@@ -6,10 +6,10 @@ from enum import IntEnum
 
 import numpy as np
 
-from streamdml.compiled.jit import entry, kernel
-from streamdml.compiled.layout import Arrays, Column, Floats, Tally
+from streamdml.compiled.jit import entry, kernel, whole
+from streamdml.compiled.layout import Arrays, Column, Floats, Gauge, Tally
 from streamdml.compiled.mapping import bend, dot, multiply, subtract, usable
-from streamdml.compiled.tracking import measure_pair, observe, tick
+from streamdml.compiled.tracking import measure, observe, tick
 from streamdml.compiled.window import locate, measure_random_pair, store
 
 # A chunklet is one row: its weight, the clock at its last point, and then its mean.
@@ -58,7 +58,7 @@ def learn_member(
     observe(arrays, x)
     # On average two members are twice as far apart, squared, as one is from their mean.
     spread = _pool(arrays, x, weight, chunklet, overall, pending, pool)
-    measure_pair(arrays, np.bool_(True), 2 * spread / weight)
+    measure(arrays, whole(Gauge.SIMILAR), 2 * spread / weight)
     return tick(arrays)
 
 
@@ -77,8 +77,9 @@ def _pool(
     L follows at once. `M = n C⁻¹` with `C ← keep · C + r rᵀ` and `n ← keep · n + w`, so by
     Sherman and Morrison the step shrinks along `u = Lr` by `1 / √(1 + ‖u‖² / (keep · n))`.
     """
-    keep, row = pool[Pool.KEEP], int(pool[Pool.PENDING])
-    pool[Pool.PENDING] += 1
+    # There is room, unless Ctrl-C has cut a refresh short.
+    keep, row = pool[Pool.KEEP], min(int(pool[Pool.PENDING]), pending.shape[1] - 1)
+    pool[Pool.PENDING] = row + 1
     pool[Pool.FREEDOM] *= keep
     pool[Pool.PRIOR] *= keep
     if len(pending) > 1:
@@ -102,7 +103,7 @@ def _pool(
         for r in range(rank):
             left[0, r] *= to_unit
             right[0, r] = stretch * left[0, r]
-        bend(arrays, left, right, np.int64(1))
+        bend(arrays, left, right, whole(1))
     growth = math.sqrt(1 + weight / before)
     components = arrays.components.reshape(-1)
     for cell in range(len(components)):

@@ -100,7 +100,7 @@ def neighbors(arrays: Arrays, x: Floats, wanted: int) -> Slots:
 
 @entry
 def predict(arrays: Arrays, x: Floats, wanted: int) -> int:
-    """Return the label with the most votes. The window must not be empty."""
+    """Return the label with the most votes: of equals, the one that was seen first."""
     return _winner(arrays.votes, scan(arrays, locate(arrays, x)), wanted)
 
 
@@ -114,7 +114,7 @@ def vote_shares(arrays: Arrays, x: Floats, wanted: int, labels: int) -> Floats:
     for label in range(labels):
         total += totals[label]
     for label in range(labels):
-        totals[label] /= total
+        totals[label] = totals[label] / total if total else 1 / labels
     return totals
 
 

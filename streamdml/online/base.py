@@ -10,14 +10,16 @@ from river import base
 from streamdml import evidence, frames
 from streamdml.compiled import mapping
 from streamdml.compiled import window as search
-from streamdml.compiled.layout import Floats, Vote
+from streamdml.compiled.layout import Floats, Tally, Vote
 from streamdml.errors import InputError
-from streamdml.features import Features, Point
+from streamdml.features import Point
 from streamdml.online import options, space
 from streamdml.online.calibration import probability_similar
+from streamdml.online.linalg import lengths
 from streamdml.online.state import LearnerState
 from streamdml.online.window import Neighbors
 
+_ROWS = int(Tally.ROWS)
 _PLAIN_LABELS = frozenset({str, int, bool})
 # The window is searched in single precision, so a few more rows are then measured exactly.
 _SPARE_NEIGHBORS = 8
@@ -89,7 +91,7 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
         wanted = self.n_neighbors if n_neighbors is None else n_neighbors
         options.require_whole("n_neighbors", wanted, 1)
         row, arrays, window = self._query(x), self._arrays, self._window
-        if not window.rows:
+        if not window.labels:
             return Neighbors([], [], [])
         slots = search.neighbors(arrays, row, int(wanted) + _SPARE_NEIGHBORS)
         distances = self._distances(arrays.raw[slots], row)
@@ -104,23 +106,18 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
 
     def transform_one(self, x: Point) -> dict[Any, float]:
         """Return `L(x - center)`, keyed 0, 1, ... Before any learning it is all zeros."""
-        if not self._features.width:
-            return dict.fromkeys(range(self._rank(len(self._query(x)))), 0.0)
-        return dict(enumerate(mapping.project(self._arrays, self._query(x)).tolist()))
+        mapped = mapping.project(self._arrays, self._query(x))
+        return dict(enumerate(mapped.tolist())) or dict.fromkeys(range(self._rank_for([x])), 0.0)
 
     def transform_many(self, X: Any) -> Any:
-        rows = self._queries(X)
-        if self._features.width:
-            mapped = space.centered(self._arrays, rows) @ self._arrays.components.T
-        else:
-            mapped = np.zeros((len(rows), self._rank(rows.shape[1])))
+        mapped = space.centered(self._arrays, self._queries(X)) @ self._arrays.components.T
+        if not self._features.width:
+            mapped = np.zeros((len(mapped), self._rank_for(X)))
         return frames.table_like(X, mapped, range(mapped.shape[1]))
 
     def predict_pair(self, a: Point, b: Point) -> float:
         """Return the probability that two points are similar, were half of all pairs so."""
         first, second = self._query(a), self._query(b)
-        if not self._features.width:
-            return 0.5
         distance = min(float(self._distances(first[None], second)[0]), 1e150)
         return probability_similar(self._arrays.gauges, distance**2)
 
@@ -223,46 +220,45 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
         return True
 
     def _keep(self, row: Floats, label: Hashable, weight: float, id: Hashable | None) -> None:
-        window = self._window
-        if window.rows < window.size and window.rows == len(self._arrays.raw):
-            capacity = min(max(2 * window.rows, 64), window.size)
-            self._arrays = space.enlarged(self._arrays, *self._arrays.components.shape, capacity)
+        arrays, window = self._arrays, self._window
+        number = int(arrays.tally.item(_ROWS))
+        if number < window.size and number == len(arrays.raw):
+            rank, width = arrays.components.shape
+            self._arrays = space.enlarged(arrays, rank, width, min(2 * number + 64, window.size))
         self._events += 1
-        if self._learn_labeled(row, window.add(label, id), weight):
+        if self._learn_labeled(row, window.add(number, label, id), weight):
             self._refresh()
 
+    def _rank_for(self, table: Any) -> int:
+        return self._rank(self._features_with(table).width)
+
     def _query(self, x: Point) -> Floats:
-        return self._query_features([x]).row(x)
+        if self._features.width:
+            return self._features.row(x)
+        return self._queries([x])[0]  # type: ignore[no-any-return]
 
     def _queries(self, X: Any) -> Floats:
-        return self._query_features(X).rows(X)
-
-    def _query_features(self, table: Any) -> Features:
-        """A model with no features yet still checks what it is asked about."""
-        return self._features if self._features.width else self._features_with(table)
+        if self._features.width:
+            return self._features.rows(X)
+        # A model with no features yet still checks what it is asked about.
+        return np.empty((len(self._features_with(X).rows(X)), 0))
 
     def _predict(self, row: Floats) -> Any:
-        window = self._window
-        if not (window.rows and self._features.width):
-            return window.labels[0] if window.labels else None
-        return window.labels[search.predict(self._arrays, row, self.n_neighbors)]
+        labels = self._window.labels
+        return labels[search.predict(self._arrays, row, self.n_neighbors)] if labels else None
 
-    def _predict_standardized(self, x: Point) -> Any:
-        """Predict from the same window by Euclidean distance on standardised features."""
-        row, window = self._query(x), self._window
-        if not (window.rows and self._features.width):
-            return self._predict(row)
-        return window.labels[search.predict_standardized(self._arrays, row, self.n_neighbors)]
+    def _predict_with_baseline(self, x: Point) -> tuple[Any, Any]:
+        """Predict by the metric, and by standardised Euclidean distance over the same window."""
+        row, labels = self._query(x), self._window.labels
+        if not labels:
+            return None, None
+        baseline = search.predict_standardized(self._arrays, row, self.n_neighbors)
+        return self._predict(row), labels[baseline]
 
     def _shares(self, row: Floats) -> Floats:
-        labels = len(self._window.labels)
-        if not (labels and self._features.width):
-            return np.full(labels, 1 / max(labels, 1))
-        return search.vote_shares(self._arrays, row, self.n_neighbors, labels)
+        return search.vote_shares(self._arrays, row, self.n_neighbors, len(self._window.labels))
 
     def _distances(self, rows: Floats, origin: Floats) -> Floats:
         arrays = self._arrays
         differences = space.centered(arrays, rows) - space.centered(arrays, origin)
-        mapped = differences @ arrays.components.T
-        distances: Floats = np.hypot.reduce(mapped, axis=1, initial=0.0)
-        return distances
+        return lengths(arrays.components @ differences.T)

@@ -97,7 +97,9 @@ class OnlineITML(StepwiseLearner):
         similar = len(pairs)
         rivals = [row for row in map(self._last_points.get, others) if row is not None]
         if len(rivals) < len(others):
-            warnings.warn("differs_from names a group with no points, which teaches nothing", stacklevel=2)
+            warnings.warn(
+                "differs_from names a group with no points, which teaches nothing", stacklevel=2
+            )
         if rivals:
             count = max(len(rows), len(rivals))
             pairs += [(rows[i % len(rows)], rivals[i % len(rivals)]) for i in range(count)]

@@ -15,7 +15,8 @@ def require_whole(name: str, value: Any, least: int) -> None:
 
 
 def require_between(name: str, value: Any, least: float, most: float) -> None:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not least <= value <= most:
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not (is_number and least <= value <= most):
         raise InputError(f"{name} must be a number from {least:g} to {most:g}, not {brief(value)}")
 
 

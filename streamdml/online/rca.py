@@ -14,12 +14,12 @@ from streamdml.metric import Metric
 from streamdml.online import options, scatter, space
 from streamdml.online.base import OnlineLearner
 from streamdml.online.chunklets import OpenChunklets
+from streamdml.online.linalg import lengths, rotation
 from streamdml.storage import State, matching
 
 _REFRESH_EVERY = 512
-_PRIOR_PER_FEATURE = 1.0
+_PRIOR_PER_FEATURE = 1.0  # points' worth of belief that the features are uncorrelated
 _INIT_PER_FEATURE = 10.0
-_PLAIN = False
 
 
 class OnlineRCA(OnlineLearner):
@@ -67,7 +67,7 @@ class OnlineRCA(OnlineLearner):
         n_components: int | None = None,
         init: Metric | None = None,
         forgetting: float = 0.0,
-        ridge: float = 0.01,
+        ridge: float = 0.05,
         seed: int | None = None,
     ) -> None:
         options.require_between("forgetting", forgetting, 0, 0.5)
@@ -79,7 +79,7 @@ class OnlineRCA(OnlineLearner):
         width = self._features.width
         self._chunklets = OpenChunklets()
         self._overall = self._new_chunklet()
-        self._scatters, self._diagonal = self._blank_scatters(width), np.zeros(width)
+        self._scatters, self._deviations = self._blank_scatters(width), np.zeros(width)
         self._pending = np.zeros((len(self._scatters), 1, width))
         self._pool = np.zeros(len(Pool))
         self._pool[Pool.KEEP] = 1 - self.forgetting
@@ -102,7 +102,9 @@ class OnlineRCA(OnlineLearner):
             return
         self._learn_members(rows, w, None if group is None else ("group", group))
         if others:
-            warnings.warn("OnlineRCA learns a chunklet's points, not its differs_from", stacklevel=2)
+            warnings.warn(
+                "OnlineRCA learns a chunklet's points, not its differs_from", stacklevel=2
+            )
 
     def _learn_labeled(self, row: Floats, code: int, weight: float) -> bool:
         chunklet = self._chunklet(code)
@@ -162,18 +164,21 @@ class OnlineRCA(OnlineLearner):
         pool[Pool.PENDING] = 0
 
     def _ridge(self) -> Floats:
-        """What is added to the scatter's diagonal: the ridge, and a prior that data outweighs."""
+        """The root of what the scatter's diagonal gets: a ridge, and a prior that data outweighs."""
         columns, width = self._arrays.columns, self._features.width
-        variance = np.where(space.varied(self._arrays) & _PLAIN, columns[Column.VARIANCE], columns[Column.SCALE] ** 2)
+        # The plain variance, which unlike the scale does not depend on the order of the points.
+        varied = space.varied(self._arrays)
+        variance = np.where(varied, columns[Column.VARIANCE], columns[Column.SCALE] ** 2)
         weight = self.ridge * self._pool[Pool.FREEDOM] + _PRIOR_PER_FEATURE * width
-        return variance * weight
+        root: Floats = np.sqrt(variance) * np.sqrt(weight)
+        return root
 
     def _fold(self, ridge: Floats) -> tuple[Floats | None, Floats]:
         count = int(self._pool[Pool.PENDING])
         fading = self._pool[Pool.KEEP] ** (np.arange(count, -1, -1) / 2)
         pending = self._pending[:, :count] * fading[1:, None]
-        self._diagonal = fading[0] ** 2 * self._diagonal + np.square(pending[0]).sum(axis=0)
-        spread = np.sqrt(self._diagonal + ridge)
+        self._deviations = np.hypot(fading[0] * self._deviations, lengths(pending[0]))
+        spread = np.hypot(self._deviations, ridge)
         self._scatters, basis = scatter.fold(
             fading[0] * self._scatters, pending, spread, self._scatters.shape[1]
         )
@@ -186,13 +191,15 @@ class OnlineRCA(OnlineLearner):
             components = scatter.whitening(scatters[0], ridge)
         else:
             inner = (scatters[0] / spread) @ basis.T
-            components = scatter.whitening(inner, basis**2 @ (ridge / spread**2)) @ basis / spread
+            components = (
+                scatter.whitening(inner, lengths((basis * ridge / spread).T)) @ basis / spread
+            )
         pool[Pool.PRIOR] = _PRIOR_PER_FEATURE * width
         components *= np.sqrt(pool[Pool.FREEDOM] + pool[Pool.PRIOR])
         if rank < width:
             components = scatter.most_telling(components, scatters[1], rank)
             scale = arrays.columns[Column.SCALE]
-            components = scatter.aligned(components, arrays.components, scale)
+            components = rotation(components * scale, arrays.components * scale) @ components
         arrays.components[:] = components
 
     def _widen(self, width: int) -> None:
@@ -200,7 +207,7 @@ class OnlineRCA(OnlineLearner):
         added = width - self._features.width
         self._chunklets.widen(added)
         self._overall = np.append(self._overall, np.full(added, np.nan))
-        self._diagonal = np.pad(self._diagonal, (0, added))
+        self._deviations = np.pad(self._deviations, (0, added))
         self._pending = np.pad(self._pending, ((0, 0), (0, 0), (0, added)))
         old, self._scatters = self._scatters, self._blank_scatters(width)
         self._scatters[:, : old.shape[1], : old.shape[2]] = old
@@ -211,7 +218,7 @@ class OnlineRCA(OnlineLearner):
         state.arrays.update(
             overall=self._overall,
             scatters=self._scatters,
-            diagonal=self._diagonal,
+            deviations=self._deviations,
             pending=self._pending,
             pool=self._pool,
         )
@@ -224,7 +231,7 @@ class OnlineRCA(OnlineLearner):
         learner._overall = matching(saved, "overall", learner._new_chunklet())
         learner._chunklets = OpenChunklets.from_state(state, len(learner._overall))
         learner._scatters = matching(saved, "scatters", learner._blank_scatters(width))
-        learner._diagonal = matching(saved, "diagonal", np.zeros(width))
+        learner._deviations = matching(saved, "deviations", np.zeros(width))
         learner._pool = matching(saved, "pool", learner._pool)
         room = learner._pool[Pool.PENDING] + max(tally[Tally.REFRESH_AT] - tally[Tally.CLOCK], 1)
         like = np.empty((len(learner._scatters), int(room), width))

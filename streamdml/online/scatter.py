@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamdml.compiled.layout import Floats
-from streamdml.online.space import svd
+from streamdml.online.linalg import lengths
 
 _SKETCH_ROWS = 256
 
@@ -13,7 +13,9 @@ def kept_rows(rank: int, width: int) -> int:
     return min(width, max(_SKETCH_ROWS, 2 * rank))
 
 
-def fold(scatters: Floats, pending: Floats, scale: Floats, rows: int) -> tuple[Floats, Floats | None]:
+def fold(
+    scatters: Floats, pending: Floats, scale: Floats, rows: int
+) -> tuple[Floats, Floats | None]:
     """Add `pending` rows to the within and, if it is there, the total scatter.
 
     Beyond `rows` features, both are cut down to the leading directions of the total scatter of
@@ -30,13 +32,13 @@ def fold(scatters: Floats, pending: Floats, scale: Floats, rows: int) -> tuple[F
 
 
 def whitening(within: Floats, ridge: Floats) -> Floats:
-    """Return L with `LᵀL = (withinᵀ within + diag(ridge))⁻¹`.
+    """Return L with `LᵀL = (withinᵀ within + diag(ridge²))⁻¹`.
 
     Of all such L this one turns the features least, so it changes smoothly with the data.
     """
-    spread = np.sqrt(np.einsum("ij,ij->j", within, within) + ridge)
+    spread = np.hypot(lengths(within), ridge)
     scaled = within / spread
-    values, vectors = np.linalg.eigh(scaled.T @ scaled + np.diag(ridge / spread**2))
+    values, vectors = np.linalg.eigh(scaled.T @ scaled + np.diag((ridge / spread) ** 2))
     components: Floats = (vectors / np.sqrt(np.maximum(values, 1e-14))) @ vectors.T / spread
     return components
 
@@ -46,10 +48,5 @@ def most_telling(components: Floats, total: Floats, rank: int) -> Floats:
     mapped = total @ components.T
     mapped /= np.abs(mapped).max() or 1.0
     directions = np.linalg.eigh(mapped.T @ mapped).eigenvectors[:, -rank:]
-    return directions.T @ components
-
-
-def aligned(components: Floats, previous: Floats, scale: Floats) -> Floats:
-    """Turn the outputs to match the previous ones (Procrustes), which changes no distance."""
-    left, _, right = svd((previous * scale) @ (components * scale).T)
-    return left @ right @ components
+    kept: Floats = directions.T @ components
+    return kept

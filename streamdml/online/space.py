@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from streamdml.compiled.layout import FARTHEST, Arrays, Column, Floats, Gauge, Singles, Tally, Vote
 from streamdml.compiled.tracking import USUAL_REACH
+from streamdml.online.linalg import lengths
 
 # A feature that has not varied gets this many times the widest scale. It then barely counts, yet
 # the metric stays positive definite.
@@ -32,8 +33,8 @@ def allocate(rank: int = 0, width: int = 0, capacity: int = 0) -> Arrays:
 
 def enlarged(arrays: Arrays, rank: int, width: int, capacity: int) -> Arrays:
     larger = allocate(rank, width, capacity)
-    for old, new in zip(arrays, larger, strict=True):
-        new[tuple(map(slice, old.shape))] = old
+    for name, old in arrays._asdict().items():
+        getattr(larger, name)[tuple(map(slice, old.shape))] = old
     return larger
 
 
@@ -50,6 +51,10 @@ def widened(arrays: Arrays, rank: int, width: int) -> Arrays:
     wider.columns[Column.SCALE, old_width:] = _idle_scale(wider)
     level_idle(wider, np.arange(width) >= old_width)
     return wider
+
+
+def stored_rows(arrays: Arrays) -> int:
+    return min(int(arrays.tally[Tally.ROWS]), len(arrays.raw))
 
 
 def varied(arrays: Arrays) -> NDArray[np.bool_]:
@@ -75,15 +80,24 @@ def update_columns(arrays: Arrays) -> None:
 def level_idle(arrays: Arrays, idle: NDArray[np.bool_]) -> None:
     """Give the `idle` features, once they are scaled, the weight of a typical feature."""
     if idle.any():
-        lengths = np.hypot.reduce(arrays.components[:, idle], axis=0, initial=0.0)
-        lengths = np.where(lengths > 0, lengths, 1) * arrays.columns[Column.SCALE, idle]
-        arrays.components[:, idle] *= typical_weight(arrays) / lengths
+        weights = lengths(arrays.components[:, idle])
+        weights = np.where(weights > 0, weights, 1) * arrays.columns[Column.SCALE, idle]
+        arrays.components[:, idle] *= typical_weight(arrays) / weights
+
+
+def scaled_map(arrays: Arrays) -> tuple[NDArray[np.bool_], Floats]:
+    """Return which features have varied, and `L · diag(scale)` over those."""
+    active = varied(arrays)
+    return active, arrays.components[:, active] * arrays.columns[Column.SCALE, active]
+
+
+def set_scaled_map(arrays: Arrays, active: NDArray[np.bool_], scaled: Floats) -> None:
+    arrays.components[:, active] = scaled / arrays.columns[Column.SCALE, active]
 
 
 def typical_weight(arrays: Arrays) -> float:
     """How far one scale's step in a feature moves a mapped point, as a root mean square."""
-    active = varied(arrays)
-    scaled = arrays.components[:, active] * arrays.columns[Column.SCALE, active]
+    scaled = scaled_map(arrays)[1]
     return float(np.sqrt(np.vdot(scaled, scaled) / max(scaled.shape[1], 1))) or 1.0
 
 
@@ -95,7 +109,7 @@ def resize(arrays: Arrays, factor: float) -> None:
 
 def remap(arrays: Arrays) -> None:
     """Map the window afresh, which also clears the rounding error that steps leave in it."""
-    rows = min(int(arrays.tally[Tally.ROWS]), len(arrays.raw))
+    rows = stored_rows(arrays)
     zoom = arrays.tally[Tally.ZOOM] = 1 / typical_weight(arrays)
     components = zoom * arrays.components
     block = max(_REMAP_CELLS // max(components.shape[1], 1), 1)
@@ -117,15 +131,6 @@ def schedule(arrays: Arrays, longest_wait: int) -> int:
     wait = min(max(clock // 4, 1), longest_wait)
     arrays.tally[Tally.REFRESH_AT] = clock + wait
     return wait
-
-
-def svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
-    try:
-        return np.linalg.svd(matrix, full_matrices=False)
-    except np.linalg.LinAlgError:  # The quick routine fails, rarely, on clustered values.
-        import scipy.linalg
-
-        return scipy.linalg.svd(matrix, full_matrices=False, lapack_driver="gesvd")
 
 
 def _aligned_singles(rows: int, columns: int) -> Singles:

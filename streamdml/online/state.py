@@ -162,10 +162,10 @@ class LearnerState(base.Estimator):
         width, capacity = learner._features.width, len(saved["raw"])
         like = space.allocate(learner._rank(width), width, capacity)._asdict()
         arrays = learner._arrays = Arrays(*(matching(saved, name, like[name]) for name in like))
-        codes = arrays.votes[Vote.LABEL, : len(window.ids)]
+        rows = arrays.tally[Tally.ROWS]
+        codes = arrays.votes[Vote.LABEL, : space.stored_rows(arrays)]
         if not (
-            arrays.tally[Tally.ROWS] == window.rows
-            and len(window.ids) <= capacity <= window.size
+            0 <= min(rows, window.size) <= len(window.ids) <= capacity <= window.size
             and np.isin(codes, range(len(window.labels))).all()
         ):
             raise ValueError("the window's parts do not match")

@@ -9,13 +9,11 @@ from streamdml import evidence
 from streamdml.compiled.layout import Arrays, Column, Floats, Gauge, Tally
 from streamdml.features import Point
 from streamdml.metric import Metric
-from streamdml.online import options, space
+from streamdml.online import options, space, subspace
 from streamdml.online.base import OnlineLearner
+from streamdml.online.linalg import svd
 
 _REFRESH_EVERY = 512
-_TILT_EVERY = 32
-_TILT = 1.0
-_TILT_DECAY = 1.0
 _LARGEST_STRETCH = 1e4  # of one direction over another, on scaled features
 
 
@@ -58,8 +56,9 @@ class StepwiseLearner(OnlineLearner):
             arrays.gauges[:] = 0  # They were read before any scale was known.
 
         interval = max(_REFRESH_EVERY, len(arrays.components))
-        if arrays.tilt.any():
-            _tilt(arrays, self.learning_rate)
+        if arrays.tilt.size and self.learning_rate:
+            subspace.tilt(arrays, self.learning_rate)
+            subspace.reseat(arrays)
         if tally[Tally.CLOCK] >= tally[Tally.RESHAPED_AT] + interval:
             _reshape(arrays)
         _match_distances(arrays)
@@ -67,7 +66,7 @@ class StepwiseLearner(OnlineLearner):
         idle[:given] = False
         space.level_idle(arrays, idle)
         space.remap(arrays)
-        space.schedule(arrays, _TILT_EVERY if arrays.tilt.size else interval)
+        space.schedule(arrays, subspace.TILT_EVERY if arrays.tilt.size else interval)
 
 
 def _reshape(arrays: Arrays) -> None:
@@ -76,41 +75,21 @@ def _reshape(arrays: Arrays) -> None:
     Steps multiply, so alone they would let the singular values drift to zero or infinity.
     Here `A = L · diag(scale) = U S Vᵀ` becomes `U S^(1/(1+λ)) Vᵀ`, which turns no output.
     """
-    tally, active = arrays.tally, space.varied(arrays)
-    scale = arrays.columns[Column.SCALE, active]
+    tally, (active, scaled) = arrays.tally, space.scaled_map(arrays)
     shrinkage, tally[Tally.SHRINKAGE] = tally[Tally.SHRINKAGE], 0
     tally[Tally.RESHAPED_AT] = tally[Tally.CLOCK]
     if not active.any():
         return
-    outputs, stretches, inputs = space.svd(arrays.components[:, active] * scale)
+    outputs, stretches, inputs = svd(scaled)
     size = math.sqrt(np.mean(stretches**2)) or 1.0
     relative = stretches / size
     # A direction that a given metric lacks would take too long to grow from the floor.
     relative[relative < 1e-10] = 0.1
     relative = np.maximum(relative, relative.max() / _LARGEST_STRETCH) ** (1 / (1 + shrinkage))
     relative /= math.sqrt(np.mean(relative**2))
-    arrays.components[:, active] = (outputs * (size * relative)) @ inputs / scale
+    space.set_scaled_map(arrays, active, (outputs * (size * relative)) @ inputs)
     tally[Tally.LEVEL] = tally[Tally.LEVEL] or size
     space.resize(arrays, tally[Tally.LEVEL] / size)
-
-
-def _tilt(arrays: Arrays, learning_rate: float) -> None:
-    """Turn the subspace along the part of the plain gradient that lies outside it."""
-    active = space.varied(arrays)
-    scale = arrays.columns[Column.SCALE, active]
-    gradient = arrays.tilt[:, active]
-    arrays.tilt[:] = 0
-    if len(scale) <= len(gradient):
-        return
-    outputs, stretches, inputs = space.svd(arrays.components[:, active] * scale)
-    gradient = outputs.T @ gradient
-    gradient -= gradient @ inputs.T @ inputs
-    length = math.sqrt(np.vdot(gradient, gradient) / len(gradient))
-    if length > 1e-12:
-        decay = max(1 / math.sqrt(1 + arrays.tally[Tally.STEPS] / (_TILT_DECAY * len(scale))), 0.02)
-        turned = inputs + _TILT * learning_rate * decay / length * gradient
-        left, _, right = space.svd(turned)
-        arrays.components[:, active] = (outputs * stretches) @ (left @ right) / scale
 
 
 def _match_distances(arrays: Arrays) -> None:

@@ -1,0 +1,1 @@
+"""The measurements behind docs/benchmarks.md. Run `python -m benchmarks DATA_FOLDER`."""

@@ -1,0 +1,39 @@
+"""Print each benchmark's table as Markdown, on one thread."""
+
+import argparse
+from pathlib import Path
+
+from threadpoolctl import threadpool_limits
+
+from benchmarks import online
+
+BENCHMARKS = {
+    benchmark.__name__: benchmark
+    for benchmark in (
+        online.accuracy,
+        online.speed,
+        online.constraints,
+        online.low_rank,
+        online.endurance,
+    )
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder that docs/benchmarks.md describes")
+    parser.add_argument("--only", action="append", choices=BENCHMARKS)
+    arguments = parser.parse_args()
+    if not (arguments.data / "letter.npz").is_file():
+        parser.error(f"{arguments.data} has no letter.npz")
+    for name in arguments.only or BENCHMARKS:
+        print(f"\n## {name}\n")
+        with threadpool_limits(1):
+            for number, row in enumerate(BENCHMARKS[name](arguments.data)):
+                print(f"| {' | '.join(row)} |", flush=True)
+                if number == 0:
+                    print("|---" * len(row) + "|")
+
+
+if __name__ == "__main__":
+    main()

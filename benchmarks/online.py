@@ -1,0 +1,119 @@
+"""The online learners. Each benchmark yields the rows of a table, its header first."""
+
+import statistics
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import data
+from streamdml import OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA
+from streamdml.stream.engine import Engine
+from streamdml.stream.events import Labeled
+from streamdml.stream.race import predict_then_learn, river_knn
+
+Table = Iterator[list[str]]
+
+LEARNERS = [OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA]
+STREAMS = ["letter", "segment", "optdigits", "satimage", "elec2", "weather"]
+
+
+def accuracy(folder: Path) -> Table:
+    streams = [data.stream(folder, name) for name in STREAMS]
+    yield ["", *STREAMS]
+    laps = [predict_then_learn(river_knn(scaled=True), rows) for rows in streams]
+    yield ["River's scaler and k-NN", *(f"{lap.accuracy:.3f}" for lap in laps)]
+    yield ["Euclidean, standardised", *(f"{_baseline(rows):.3f}" for rows in streams)]
+    for learner in LEARNERS:
+        laps = [predict_then_learn(learner(seed=0), rows) for rows in streams]
+        yield [learner.__name__, *(f"{lap.accuracy:.3f}" for lap in laps)]
+
+
+def speed(folder: Path, rounds: int = 5) -> Table:
+    rows = data.stream(folder, "letter")
+    makers = {"River's k-NN": lambda: river_knn(scaled=False)}
+    makers |= {learner.__name__: learner for learner in LEARNERS}
+    for make in makers.values():
+        predict_then_learn(make(), rows[:1000])
+    # In turn, so that a busy spell of the machine falls on all alike.
+    laps = [[predict_then_learn(make(), rows) for make in makers.values()] for _ in range(rounds)]
+    yield ["", "accuracy", "µs a row", "times River's rate", "range of that"]
+    for place, name in enumerate(makers):
+        rate = statistics.median(lap[place].rows_per_second for lap in laps)
+        ratios = sorted(lap[place].rows_per_second / lap[0].rows_per_second for lap in laps)
+        yield [
+            name,
+            f"{laps[0][place].accuracy:.3f}",
+            f"{1e6 / rate:.1f}",
+            f"{statistics.median(ratios):.1f}",
+            f"{ratios[0]:.1f} to {ratios[-1]:.1f}",
+        ]
+
+
+def constraints(folder: Path, count: int = 20_000) -> Table:
+    yield ["", "drawn", "Euclidean", "ITML, pairs", "ITML, triplets", "LMNN", "NCA"]
+    for name in ["letter", "isolet1", "segment", "optdigits", "satimage"]:
+        split = data.split(*data.load(folder, name)[:2])
+        for nearby in (False, True):
+            models = [OnlineITML(), OnlineITML(), OnlineLMNN(), OnlineNCA()]
+            models[0].learn_pairs(*split.pairs(count, nearby=nearby))
+            triplets = list(zip(*split.triplets(count, nearby=nearby), strict=True))
+            for model in models[1:]:
+                for triplet in triplets:
+                    model.learn_triplet(*triplet)
+            scores = [split.accuracy(), *(split.accuracy(model.metric) for model in models)]
+            yield [name, "nearby" if nearby else "at random", *(f"{s:.3f}" for s in scores)]
+
+
+def low_rank(folder: Path) -> Table:
+    ranks = {"letter": 8, "optdigits": 10, "isolet1": 20, "mnist5k": 32}
+    streams = {name: data.stream(folder, name) for name in ranks}
+    yield ["", *(f"{name}, {len(streams[name][0][0])} to {rank}" for name, rank in ranks.items())]
+    yield ["Euclidean, all features", *(f"{_baseline(rows):.3f}" for rows in streams.values())]
+    for learner in LEARNERS:
+        models = {name: learner(n_components=rank, seed=0) for name, rank in ranks.items()}
+        laps = [predict_then_learn(model, streams[name]) for name, model in models.items()]
+        yield [learner.__name__, *(f"{lap.accuracy:.3f}" for lap in laps)]
+
+
+def endurance(folder: Path, updates: int = 10_000_000) -> Table:
+    split = data.split(*data.load(folder, "letter")[:2])
+    pairs = split.pairs(100_000)
+    triplets = list(zip(*split.triplets(100_000), strict=True))
+    feeds = {
+        "labels": lambda model: model.learn_many(split.X[:10_000], split.y[:10_000]),
+        "pairs": lambda model: model.learn_pairs(*pairs),
+        "triplets": lambda model: [model.learn_triplet(*triplet) for triplet in triplets],
+    }
+    runs = [(learner, "labels") for learner in LEARNERS]
+    runs += [(OnlineITML, "pairs"), *((learner, "triplets") for learner in LEARNERS[:3])]
+    yield ["", "from", "3-NN early", "3-NN at the end", "eigenvalues of M", "memory growth (MB)"]
+    for learner, kind in runs:
+        model = learner(seed=0)
+        while model.metric.events < 100_000:
+            feeds[kind](model)
+        early, memory = split.accuracy(model.metric), _resident_megabytes()
+        while model.metric.events < updates:
+            feeds[kind](model)
+        growth = _resident_megabytes() - memory
+        eigenvalues = np.linalg.eigvalsh(model.metric.matrix)
+        yield [
+            learner.__name__,
+            kind,
+            f"{early:.3f}",
+            f"{split.accuracy(model.metric):.3f}",
+            f"{eigenvalues[0]:.2g} to {eigenvalues[-1]:.2g}",
+            f"{growth:.1f}",
+        ]
+
+
+def _baseline(rows: data.Rows) -> float:
+    engine = Engine(OnlineNCA(n_components=1, learning_rate=0), print)
+    for x, y in rows:
+        engine.learn(Labeled(x, y))
+    return engine.counts.summary()["baseline_accuracy"]
+
+
+def _resident_megabytes() -> float:
+    status = Path("/proc/self/status").read_text()
+    return int(status.split("VmRSS:")[1].split()[0]) / 1024

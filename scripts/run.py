@@ -1,0 +1,53 @@
+"""Set up a virtual environment in .venv, and run the demo or the tests in it.
+
+python3 scripts/run.py demo
+python3 scripts/run.py test [pytest's arguments]
+"""
+
+import hashlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+VENV = ROOT / ".venv"
+PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+CONSTRAINTS = ROOT / "scripts" / "constraints.txt"
+
+TASKS = {
+    "demo": (".", ["streamdml", "demo"]),
+    "test": (".[dev]", ["pytest"]),
+}
+
+
+def install(requirement: str) -> None:
+    inputs = (ROOT / "pyproject.toml").read_bytes() + CONSTRAINTS.read_bytes()
+    digest = hashlib.sha256(inputs + f"{ROOT}{requirement}".encode()).hexdigest()
+    done = VENV / f"installed-{digest[:12]}"
+    if done.exists():
+        return
+    print(f"Installing into {VENV}. This takes a minute or so, once.", file=sys.stderr)
+    run([sys.executable, "-m", "venv", VENV])
+    run([PYTHON, "-m", "pip", "install", "--quiet", "-c", CONSTRAINTS, "-e", requirement])
+    done.touch()
+
+
+def run(command: list) -> None:
+    status = subprocess.run(command, cwd=ROOT, check=False).returncode
+    if status:
+        sys.exit(status)
+
+
+def main() -> None:
+    if sys.version_info < (3, 11):  # noqa: UP036
+        sys.exit("streamdml needs Python 3.11 or later")
+    if len(sys.argv) < 2 or sys.argv[1] not in TASKS:
+        sys.exit(__doc__)
+    requirement, module = TASKS[sys.argv[1]]
+    install(requirement)
+    run([PYTHON, "-m", *module, *sys.argv[2:]])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,37 @@
+"""The `streamdml` command. Each command imports its work when it runs, so that help is quick."""
+
+import os
+import sys
+import warnings
+
+import typer
+
+from streamdml.cli import console
+from streamdml.cli.demo import demo
+from streamdml.cli.inspect import inspect
+from streamdml.cli.learn import learn
+from streamdml.cli.transform import transform
+from streamdml.errors import FormatError, InputError
+
+app = typer.Typer(
+    help="Learn a distance from a stream of labels, pairs, triplets and groups.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (demo, learn, transform, inspect):
+    app.command()(command)
+
+
+def main() -> None:
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", UserWarning)
+        warnings.showwarning = lambda message, *_, **__: console.note(f"note: {message}")
+        try:
+            app(prog_name="streamdml")
+        except (InputError, FormatError) as error:
+            console.fail(str(error))
+        except OSError as error:
+            # Or Python would try again to flush standard output, and complain, as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            console.fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))

@@ -1,0 +1,55 @@
+"""`streamdml inspect`"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from streamdml.cli import console
+from streamdml.errors import printable
+
+_MOST_SHOWN = 40
+
+
+def inspect(
+    metric: console.MetricFile,
+    plot: Annotated[
+        Path | None, Option(metavar="FILE", help="Draw the metric to a .png, .svg or .pdf.")
+    ] = None,
+    as_json: console.JsonFlag = False,
+) -> None:
+    """Show which features a metric relies on."""
+    from streamdml.importance import importances
+    from streamdml.metric import Metric
+    from streamdml.plots import plot_metric
+
+    loaded = Metric.load(metric)
+    ranked = importances(loaded)
+    if plot is not None:
+        console.require_writable(plot, metric)
+        plot_metric(loaded, plot)
+    if as_json:
+        console.print_json(
+            {
+                "learner": loaded.learner,
+                "events": loaded.events,
+                "n_features": len(ranked),
+                "n_components": len(loaded.components),
+                "normalize": loaded.normalize,
+                "features": [
+                    {"name": feature.name, "share": feature.share, "weight": feature.weight}
+                    for feature in ranked
+                ],
+            }
+        )
+        return
+    print(printable(loaded))
+    console.print_table(
+        ["feature", "share of distance", "distance per unit"],
+        [
+            [str(feature.name), f"{feature.share:.1%}", f"{feature.weight:.3g}"]
+            for feature in ranked[:_MOST_SHOWN]
+        ],
+    )
+    if len(ranked) > _MOST_SHOWN:
+        print(f"--json lists the other {len(ranked) - _MOST_SHOWN:,} features.")

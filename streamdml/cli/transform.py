@@ -1,0 +1,51 @@
+"""`streamdml transform`"""
+
+import contextlib
+import io
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, TextIO
+
+from typer import Option
+
+from streamdml.cli import console
+
+
+def transform(
+    metric: console.MetricFile,
+    file: console.InputFile,
+    keep: Annotated[
+        list[str] | None, Option(metavar="COL", help="A column to copy across. Repeatable.")
+    ] = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Instead of standard output.")] = None,
+) -> None:
+    """Map a file's points, so that Euclidean distance between them is the metric's. Writes CSV."""
+    from streamdml.metric import Metric
+    from streamdml.stream.mapping import map_file
+    from streamdml.stream.text import open_text
+
+    if out is not None:
+        console.require_writable(out, file)
+    loaded = Metric.load(metric)
+    with open_text(file) as text, _output(out) as table:
+        mapped = map_file(loaded, text, table, keep or (), console.Refusals())
+        table.flush()
+        console.require_mostly_used(text, mapped.rows, mapped.rejected)
+    if mapped.rejected:
+        console.note(f"{mapped.rows:,} rows mapped; {mapped.rejected:,} rejected and left empty")
+
+
+@contextlib.contextmanager
+def _output(path: Path | None) -> Iterator[TextIO]:
+    from streamdml.storage import replacing
+
+    if path is None:
+        yield sys.stdout
+        return
+    with replacing(path) as file:
+        text = io.TextIOWrapper(file, "utf-8", newline="")
+        try:
+            yield text
+        finally:
+            text.detach()  # `replacing` still has to sync the file.

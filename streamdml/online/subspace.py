@@ -1,0 +1,105 @@
+"""How a stepwise learner with `n_components` finds its subspace.
+
+Its steps multiply L from the left, so they only reshape distances within the subspace. Two things
+move the subspace itself. Both work on `A = L · diag(scale)`, over the features that have varied.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdml.compiled.layout import Arrays, Column, Floats, Tally, Vote
+from streamdml.online import space
+from streamdml.online.linalg import rotation, svd
+
+TILT_EVERY = 32
+_RESEAT_EVERY = 1024
+_FEWEST_ROWS = 48
+_SAMPLE_ROWS = 1000
+_TILT = 1.5  # the size of a turn, over the learning rate
+
+
+def tilt(arrays: Arrays, learning_rate: float) -> None:
+    """Turn the subspace along the part of the plain gradient that lies outside it."""
+    active, scaled = space.scaled_map(arrays)
+    gradient = arrays.tilt[:, active]
+    arrays.tilt[:] = 0
+    rank, width = scaled.shape
+    if width <= rank:
+        return
+    outputs, stretches, inputs = svd(scaled)
+    gradient = outputs.T @ gradient
+    gradient -= gradient @ inputs.T @ inputs
+    length = math.sqrt(np.vdot(gradient, gradient) / rank)
+    if length > 1e-12:
+        decay = max(1 / math.sqrt(1 + arrays.tally[Tally.STEPS] / width), 0.02)
+        left, _, right = svd(inputs + _TILT * learning_rate * decay / length * gradient)
+        space.set_scaled_map(arrays, active, (outputs * stretches) @ left @ right)
+
+
+def reseat(arrays: Arrays) -> None:
+    """Now and then, jump to a closed-form subspace if it is clearly better on the window.
+
+    Neighbours in a subspace that misses the signal are strangers, and their gradient leads nowhere.
+    Each candidate is made from the older rows and judged, by its nearest neighbour, on the newer.
+    """
+    rows = int(arrays.tally[Tally.ROWS])
+    count = min(space.stored_rows(arrays), _SAMPLE_ROWS)
+    if count < _FEWEST_ROWS or rows < arrays.tally[Tally.RESEAT_AT]:
+        return
+    arrays.tally[Tally.RESEAT_AT] = rows + min(rows // 2, _RESEAT_EVERY)
+    active, current = space.scaled_map(arrays)
+    slots = np.arange(rows - count, rows) % len(arrays.raw)
+    points = space.centered(arrays, arrays.raw[slots])[:, active]
+    points = np.clip(points / arrays.columns[Column.SCALE, active], -10, 10)
+    labels, older = arrays.votes[Vote.LABEL, slots], count * 3 // 4
+    rank, width = current.shape
+    if width <= rank or len(np.unique(labels[:older])) < 2:
+        return
+
+    def hits(scaled: Floats) -> NDArray[np.int64]:
+        mapped = points @ scaled.T
+        known, queries = mapped[:older], mapped[older:]
+        nearest = np.argmin(np.square(known).sum(axis=1) - 2 * queries @ known.T, axis=1)
+        return (labels[nearest] == labels[older:]).astype(np.int64)  # type: ignore[no-any-return]
+
+    best, best_hits = current, hits(current)
+    for directions in _candidates(points[:older], labels[:older], rank):
+        candidate = _completed(directions, current)
+        candidate_hits = hits(candidate)
+        gains = candidate_hits - best_hits
+        if gains.sum() > 2 * math.sqrt(np.count_nonzero(gains)):  # a sign test
+            best, best_hits = candidate, candidate_hits
+    if best is not current:
+        size = float(np.linalg.norm(current) / np.linalg.norm(best))
+        space.set_scaled_map(arrays, active, size * rotation(best, current) @ best)
+
+
+def _candidates(points: Floats, labels: Floats, rank: int) -> list[Floats]:
+    """Return the directions that part the class means, and the single features that tell most."""
+    members = (labels == np.unique(labels)[:, None]).astype(np.float64)
+    counts = members.sum(axis=1, keepdims=True)
+    points = points - points.mean(axis=0)
+    total = np.square(points).mean(axis=0) + 0.01
+    means = members @ points / counts
+    # A few made-up members of the overall variance keep small classes from looking tight.
+    variances = (members @ np.square(points) - counts * means**2 + 5 * total) / (counts + 5)
+    within = np.sqrt((counts * variances).sum(axis=0) / len(points))
+    between = svd(np.sqrt(counts) * means / within)[2][: min(rank, len(counts) - 1)]
+
+    # The likelihood ratio for a normal curve in each class, which sees unequal spreads too.
+    evidence = (counts * np.log(total / variances)).sum(axis=0)
+    telling = np.argsort(-evidence, kind="stable")[:rank]
+    features = np.zeros((rank, len(total)))
+    features[np.arange(rank), telling] = np.maximum(evidence[telling], 1) ** 0.25
+    return [between / within, features]
+
+
+def _completed(directions: Floats, current: Floats) -> Floats:
+    """Make up the rank with the strongest of the current directions, at a lower weight."""
+    missing = len(current) - len(directions)
+    basis = svd(directions)[2]
+    others = svd(current - current @ basis.T @ basis)[2][:missing]
+    weight = 0.3 * np.linalg.norm(directions) / math.sqrt(len(directions))
+    return np.vstack([directions, weight * others])

@@ -1,0 +1,46 @@
+"""Pictures of a metric. These need matplotlib, which the `plot` extra installs."""
+
+from pathlib import Path
+
+import numpy as np
+
+from streamdml.errors import InputError, printable
+from streamdml.importance import importances, scaled_components
+from streamdml.metric import Metric
+from streamdml.storage import replacing
+
+_MOST_FEATURES = 25
+
+
+def plot_metric(metric: Metric, path: Path) -> None:
+    """Draw the leading features' shares beside their part of the matrix."""
+    try:
+        from matplotlib.figure import Figure
+    except ImportError:
+        raise InputError("plots need matplotlib: pip install matplotlib") from None
+
+    leading = importances(metric)[:_MOST_FEATURES]
+    if not leading:
+        raise InputError("this metric has no features to plot")
+    figure = Figure(figsize=(11, 2.5 + 0.22 * len(leading)), layout="constrained")
+    kind = path.suffix[1:].lower() or "png"
+    if kind not in ("png", "svg", "pdf", "jpg", "jpeg"):
+        raise InputError(f"cannot plot to a .{kind} file: use .png, .svg, .pdf or .jpg")
+    bars, grid = figure.subplots(1, 2, sharey=True)
+    places = range(len(leading))
+    names = [printable(feature.name)[:40] for feature in leading]
+
+    bars.barh(places, [100 * feature.share for feature in leading])
+    bars.set_yticks(places, names, parse_math=False)
+    bars.set(xlabel="share of squared distance (%)", title="Which features count")
+
+    components = scaled_components(metric)[:, [feature.position for feature in leading]]
+    components = components / (np.abs(components).max(initial=0) or 1.0)
+    matrix = components.T @ components
+    matrix /= matrix.max() or 1.0
+    image = grid.imshow(matrix, cmap="RdBu_r", vmin=-1, vmax=1, aspect="auto")
+    grid.set_xticks(places, names, rotation=90, parse_math=False)
+    grid.set(title="M on scaled features, over its largest entry")
+    figure.colorbar(image, ax=grid)
+    with replacing(path) as file:
+        figure.savefig(file, format=kind, dpi=110)

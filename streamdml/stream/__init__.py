@@ -1,0 +1,1 @@
+"""From records in a file to a learner: sources, events and the engine."""

@@ -1,0 +1,123 @@
+"""Events, and their JSON form."""
+
+import base64
+import json
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from streamdml.errors import InputError, brief
+from streamdml.storage import key_from_json, key_to_json
+
+
+class _Event(msgspec.Struct, tag_field="type", tag=str.lower, kw_only=True):
+    """Values are left untyped here: the learner checks them, and its errors name the feature."""
+
+    id: Any = None
+    weight: Any = 1.0
+
+
+class Labeled(_Event):
+    x: Any
+    y: Any
+
+
+class Unlabeled(_Event):
+    x: Any
+
+
+class Pair(_Event):
+    a: Any
+    b: Any
+    similar: Any = None
+    distance: Any = None
+
+
+class Triplet(_Event):
+    anchor: Any
+    near: Any
+    far: Any
+
+
+class Chunklet(_Event):
+    points: list[Any]
+    group: Any = None
+    differs_from: list[Any] | None = None
+
+
+Event = Labeled | Unlabeled | Pair | Triplet | Chunklet
+
+_KINDS = ("labeled", "unlabeled", "pair", "triplet", "chunklet")
+_DECODER = msgspec.json.Decoder(Event)
+
+
+def decode_event(data: bytes) -> Event:
+    """Read one event, with its points as dicts or vectors."""
+    try:
+        event: Event = _DECODER.decode(data)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        event = _decode_leniently(data)
+    if event.weight is None:
+        event.weight = 1.0
+    match event:
+        case Labeled():
+            event.x, event.y, event.id = _point(event.x), _key(event.y), _key(event.id)
+        case Unlabeled():
+            event.x = _point(event.x)
+        case Pair():
+            event.a, event.b = _point(event.a), _point(event.b)
+        case Triplet():
+            event.anchor, event.near, event.far = map(_point, (event.anchor, event.near, event.far))
+        case Chunklet():
+            event.points, event.group = list(map(_point, event.points)), _key(event.group)
+            event.differs_from = list(map(_key, event.differs_from or ()))
+    return event
+
+
+def _decode_leniently(data: bytes) -> Event:
+    """Take the NaN and Infinity that Python writes into JSON, or else say what is wrong."""
+    try:
+        fields = json.loads(data.decode())
+    except UnicodeDecodeError:
+        raise InputError("not UTF-8 text") from None
+    except RecursionError:
+        raise InputError("JSON nested too deeply") from None
+    except json.JSONDecodeError as error:
+        raise InputError(f"not valid JSON: {error.msg} (character {error.pos + 1})") from None
+    except ValueError:
+        raise InputError("an integer has too many digits") from None
+    if not isinstance(fields, dict) or "type" not in fields:
+        raise InputError('an event is a JSON object with a "type", such as "labeled"')
+    if fields["type"] not in _KINDS:
+        raise InputError(f"event type {brief(fields['type'])} is not one of {', '.join(_KINDS)}")
+    try:
+        event: Event = msgspec.convert(fields, Event)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise InputError(f"not a valid {fields['type']} event: {error}") from None
+    return event
+
+
+def _point(point: Any) -> Any:
+    if isinstance(point, list):
+        return point
+    if not isinstance(point, dict):
+        raise InputError(f"a point is an object or an array of numbers, not {brief(point)}")
+    if "$f32" not in point:
+        return point
+    try:
+        return np.frombuffer(base64.b64decode(point["$f32"], validate=True), "<f4")
+    except (TypeError, ValueError):
+        raise InputError('"$f32" must be the base64 of little-endian 4-byte floats') from None
+
+
+def _key(value: Any) -> Any:
+    """Return a label or a name, provided that it could be saved."""
+    if value is None or type(value) is str:
+        return value
+    try:
+        key = key_from_json(value)
+        key_to_json(key)
+    except (InputError, RecursionError):
+        raise InputError(f"{brief(value)} cannot be a label, an id or a group") from None
+    return key

@@ -1,0 +1,73 @@
+"""Files as sources of events: a CSV table, or JSON lines."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import PurePath
+
+from streamdml.errors import InputError, brief
+from streamdml.stream.events import Event, Labeled, decode_event
+from streamdml.stream.table import Row, Table
+from streamdml.stream.text import TextFile, original_bytes
+
+_USUAL_LABELS = ("label", "class", "target")
+
+
+def holds_events(file: TextFile) -> bool:
+    start = file.peek(1)
+    if not start:
+        raise InputError(f"{file.name} is empty")
+    by_name = PurePath(file.name).suffix.lower() in (".jsonl", ".ndjson", ".json")
+    return by_name or start[0][1].lstrip().startswith("{")
+
+
+class EventLines:
+    """An event a line."""
+
+    def __init__(self, file: TextFile) -> None:
+        self._file = file
+
+    def __iter__(self) -> Iterator[tuple[int, bytes]]:
+        return ((number, original_bytes(line)) for number, line in self._file if line.strip())
+
+    def decode(self, record: bytes) -> Event:
+        return decode_event(record)
+
+
+class LabeledRows:
+    """A labelled event a row. Labels are text, and every other column is a feature."""
+
+    def __init__(self, file: TextFile, label: str | None, drop: Sequence[str]) -> None:
+        table = self._table = Table(file, [*drop, *filter(None, [label])])
+        self._features = dict(table.columns)
+        for name in drop:
+            self._features.pop(table.find(name), None)
+        label = self._guess_label() if label is None else table.find(label)
+        self._label = table.columns[label]
+        self._features.pop(label, None)
+        if not self._features:
+            raise InputError(f"{file.name} has no feature column beside the label {brief(label)}")
+
+    def __iter__(self) -> Iterator[tuple[int, Row]]:
+        return iter(self._table)
+
+    def decode(self, record: Row) -> Event:
+        label = self._table.cells(record)[self._label].strip()
+        return Labeled(self._table.numbers(record, self._features), label or None)
+
+    def _guess_label(self) -> str:
+        names = list(self._features or self._table.columns)
+        label = next((name for name in names if name.lower() in _USUAL_LABELS), names[-1])
+        warnings.warn(f"the label is column {brief(label)}; --label picks another", stacklevel=1)
+        return label
+
+
+def event_source(
+    file: TextFile, label: str | None = None, drop: Sequence[str] = ()
+) -> EventLines | LabeledRows:
+    if not holds_events(file):
+        return LabeledRows(file, label, drop)
+    if drop:
+        raise InputError(f"--drop is for tables, and {file.name} holds events")
+    if label is not None:
+        warnings.warn("--label is for tables: events carry their own labels", stacklevel=1)
+    return EventLines(file)

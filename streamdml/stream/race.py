@@ -1,0 +1,29 @@
+"""Timing a classifier on a stream, for comparisons with River's k-NN."""
+
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from river import neighbors, preprocessing
+
+Rows = Sequence[tuple[dict[Any, Any], Any]]
+
+
+class Lap(NamedTuple):
+    accuracy: float
+    rows_per_second: float
+
+
+def river_knn(*, scaled: bool) -> Any:
+    """River's fastest k-NN at our defaults. Its scaler costs some speed, and adds accuracy."""
+    knn = neighbors.KNNClassifier(n_neighbors=5, engine=neighbors.LazySearch(window_size=1000))
+    return preprocessing.StandardScaler() | knn if scaled else knn
+
+
+def predict_then_learn(model: Any, rows: Rows) -> Lap:
+    """Unlike River's own evaluation, this counts a row with no prediction as wrong."""
+    correct, start = 0, time.perf_counter()
+    for x, y in rows:
+        correct += model.predict_one(x) == y
+        model.learn_one(x, y)
+    return Lap(correct / len(rows), len(rows) / (time.perf_counter() - start))
