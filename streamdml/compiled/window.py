@@ -3,11 +3,15 @@
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
-from streamdml.compiled.jit import entry, kernel
+from streamdml.compiled.jit import entry, kernel, whole
 from streamdml.compiled.layout import FARTHEST, Arrays, Column, Floats, Singles, Slots, Tally, Vote
 from streamdml.compiled.mapping import project, stored_rows
 from streamdml.compiled.tracking import measure_pair
+
+_BLOCK = 128
+_TAKEN = np.int32(2**31 - 1)
 
 
 @kernel
@@ -46,19 +50,38 @@ def scan(arrays: Arrays, z: Singles) -> Singles:
 def nearest(squared: Singles, wanted: int) -> Slots:
     """Return the slots of the smallest distances, nearest first.
 
-    Floats that are not negative sort as their bits do, and two vectorised passes over integers
-    for each slot beat one pass with branches.
+    Each is drawn from the block with the smallest minimum. Floats that are not negative sort as
+    their bits do, and minima of integers vectorise, which beats a pass with branches.
     """
-    bits, largest = squared.view(np.int32).copy(), np.int32(2**31 - 1)
-    slots = np.empty(min(wanted, len(bits)), np.int64)
+    bits, rows = squared.view(np.int32).copy(), len(squared)
+    minima = np.empty((rows + _BLOCK - 1) // _BLOCK, np.int32)
+    for block in range(len(minima)):
+        minima[block] = _least(bits, block * _BLOCK, min((block + 1) * _BLOCK, rows))
+    slots = np.empty(min(wanted, rows), np.int64)
     for place in range(len(slots)):
-        least = first = largest
-        for slot in range(len(bits)):
-            least = min(least, bits[slot])
-        for slot in range(len(bits)):
-            first = min(first, np.int32(slot) if bits[slot] == least else largest)
-        slots[place], bits[first] = first, largest
+        least = _least(minima, whole(0), len(minima))
+        block = _first(minima, whole(0), len(minima), least)
+        start, stop = block * _BLOCK, min((block + 1) * _BLOCK, rows)
+        slots[place] = _first(bits, start, stop, least)
+        bits[slots[place]] = _TAKEN
+        minima[block] = _least(bits, start, stop)
     return slots
+
+
+@kernel
+def _least(values: NDArray[np.int32], start: int, stop: int) -> np.int32:
+    least = _TAKEN
+    for i in range(np.uint64(start), np.uint64(stop)):  # Unsigned, so never counted from the end.
+        least = min(least, values[i])
+    return least
+
+
+@kernel
+def _first(values: NDArray[np.int32], start: int, stop: int, value: np.int32) -> int:
+    first = _TAKEN
+    for i in range(np.uint64(start), np.uint64(stop)):
+        first = min(first, np.int32(i) if values[i] == value else _TAKEN)
+    return int(np.int64(first))
 
 
 @kernel

@@ -164,7 +164,7 @@ class OnlineRCA(OnlineLearner):
         pool[Pool.PENDING] = 0
 
     def _ridge(self) -> Floats:
-        """The root of what the scatter's diagonal gets: a ridge, and a prior that data outweighs."""
+        """The root of what the diagonal gets: a ridge, and a prior that data outweighs."""
         columns, width = self._arrays.columns, self._features.width
         # The plain variance, which unlike the scale does not depend on the order of the points.
         varied = space.varied(self._arrays)
