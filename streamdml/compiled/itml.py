@@ -10,7 +10,7 @@ from streamdml.compiled.contrast import Contrast
 from streamdml.compiled.jit import entry, kernel, whole
 from streamdml.compiled.layout import Arrays, Floats, Gauge, Tally
 from streamdml.compiled.mapping import bend, dot, usable
-from streamdml.compiled.tracking import measure, measure_pair, tick
+from streamdml.compiled.tracking import measure, measure_pair, measure_stranger, tick
 
 NEIGHBORS = 3  # of a row's own class, and as many of the rest
 TRIPLETS = 2  # the hardest of those; a third gains little for its cost
@@ -57,6 +57,8 @@ def learn_pairs(
     rank = len(arrays.components)
     left, right = np.empty((1, rank)), np.empty((1, rank))
     for i in range(len(pairs)):
+        if not are_distances and verdicts[i] and not arrays.gauges[Gauge.DISSIMILAR_PAIRS, 0]:
+            measure_stranger(arrays, pairs[i, 0])
         contrast = contrasts.of_points(arrays, pairs[i], whole(0))
         squared, first = contrast.squared[0], whole(0)
         if usable(squared):

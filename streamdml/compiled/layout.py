@@ -70,4 +70,6 @@ class Tally(IntEnum):
     SHRINKAGE = 6  # the pull toward the prior that is owed at the next reshaping
     RESHAPED_AT = 7
     LEVEL = 8  # the size of L that reshaping restores; 0 to keep the size that it finds
-    RESEAT_AT = 9  # the row count at which a low-rank learner next tries other subspaces
+    TILTED_AT = 9
+    RESEAT_AT = 10  # the row count at which a low-rank learner next tries other subspaces
+    TRUST = 11  # in a low-rank learner's subspace: the updates behind it, over the features

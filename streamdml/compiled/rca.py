@@ -9,7 +9,7 @@ import numpy as np
 from streamdml.compiled.jit import entry, kernel, whole
 from streamdml.compiled.layout import Arrays, Column, Floats, Gauge, Tally
 from streamdml.compiled.mapping import bend, dot, multiply, subtract, usable
-from streamdml.compiled.tracking import measure, observe, tick
+from streamdml.compiled.tracking import measure, measure_stranger, observe, tick
 from streamdml.compiled.window import locate, measure_random_pair, store
 
 # A chunklet is one row: its weight, the clock at its last point, and then its mean.
@@ -55,6 +55,8 @@ def learn_member(
     pending: Floats,
     pool: Floats,
 ) -> bool:
+    if chunklet[WEIGHT] == 0:
+        measure_stranger(arrays, x)
     observe(arrays, x)
     # On average two members are twice as far apart, squared, as one is from their mean.
     spread = _pool(arrays, x, weight, chunklet, overall, pending, pool)

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from streamdml.compiled.jit import kernel
+from streamdml.compiled.jit import kernel, whole
 from streamdml.compiled.layout import Arrays, Column, Floats, Gauge, Tally
-from streamdml.compiled.mapping import usable
+from streamdml.compiled.mapping import dot, multiply, subtract, usable
 
 USUAL_REACH = 6.0
-_MOVES_BEFORE_CLIPPING = 10
+_COUNT_BEFORE_CLIPPING = 10
 _GAUGE_MEMORY = 200
 
 
@@ -43,7 +43,7 @@ def observe(arrays: Arrays, x: Floats) -> None:
         share = 1 / columns[Column.MOVES, j]
         delta = value - columns[Column.MOVE_MEAN, j]
         variance, reach = columns[Column.MOVE_VARIANCE, j], columns[Column.REACH, j]
-        settled = columns[Column.MOVES, j] > _MOVES_BEFORE_CLIPPING and variance > 0
+        settled = columns[Column.MOVES, j] > _COUNT_BEFORE_CLIPPING and variance > 0
         if settled and delta * delta > reach * reach * variance:
             # One outlier must not flatten a feature, but a run of them is a real change.
             delta = math.copysign(reach * math.sqrt(variance), delta)
@@ -67,6 +67,10 @@ def measure(arrays: Arrays, gauge: int, squared: float) -> None:
     # 2/(n+1) rather than 1/n: the first distances were taken before the scales were known.
     share = max(2 / (gauges[gauge, 0] + 1), 1 / _GAUGE_MEMORY)
     delta = math.log(squared) - gauges[gauge, 1]
+    if gauges[gauge, 0] > _COUNT_BEFORE_CLIPPING:
+        # The logarithm of a near duplicate's distance would swamp hundreds of ordinary ones.
+        reach = 1 + 3 * math.sqrt(gauges[gauge, 2])
+        delta = min(max(delta, -reach), reach)
     gauges[gauge, 1] += share * delta
     gauges[gauge, 2] = (1 - share) * (gauges[gauge, 2] + share * delta * delta)
 
@@ -74,6 +78,16 @@ def measure(arrays: Arrays, gauge: int, squared: float) -> None:
 @kernel
 def measure_pair(arrays: Arrays, similar: bool, squared: float) -> None:
     measure(arrays, Gauge.SIMILAR.value if similar else Gauge.DISSIMILAR.value, squared)
+
+
+@kernel
+def measure_stranger(arrays: Arrays, x: Floats) -> None:
+    """Where no pair is said to be dissimilar, let a new point and the one before it stand in."""
+    if arrays.tally[Tally.CLOCK]:
+        v, u = np.empty(len(x)), np.empty(len(arrays.components))
+        subtract(arrays.columns, x, arrays.columns[Column.LAST], v)
+        multiply(arrays.components, v, u)
+        measure(arrays, whole(Gauge.DISSIMILAR), dot(u, u))
 
 
 @kernel

@@ -31,6 +31,8 @@ class StepwiseLearner(OnlineLearner):
         options.require_between("learning_rate", learning_rate, 0, 10)
         self.learning_rate = float(learning_rate)
         super().__init__(n_neighbors, window_size, n_components, init, seed)
+        if init is not None:
+            self._arrays.tally[Tally.TRUST] = subspace.FOUND_TRUST
 
     def learn_triplet(self, anchor: Point, near: Point, far: Point, w: float = 1.0) -> None:
         """Learn that `anchor` is closer to `near` than to `far`."""

@@ -17,11 +17,18 @@ TILT_EVERY = 32
 _RESEAT_EVERY = 1024
 _FEWEST_ROWS = 48
 _SAMPLE_ROWS = 1000
-_TILT = 1.5  # the size of a turn, over the learning rate
+# The size of a turn, over the learning rate. Without labels there is no reseating to help.
+_LABEL_TILT = 0.7
+_CONSTRAINT_TILT = 2.0
+FOUND_TRUST = 30.0  # in a subspace that was given, or solved for
 
 
 def tilt(arrays: Arrays, learning_rate: float) -> None:
     """Turn the subspace along the part of the plain gradient that lies outside it."""
+    tally = arrays.tally
+    if tally[Tally.CLOCK] < tally[Tally.TILTED_AT] + TILT_EVERY:
+        return
+    tally[Tally.TILTED_AT] = tally[Tally.CLOCK]
     active, scaled = space.scaled_map(arrays)
     gradient = arrays.tilt[:, active]
     arrays.tilt[:] = 0
@@ -33,8 +40,10 @@ def tilt(arrays: Arrays, learning_rate: float) -> None:
     gradient -= gradient @ inputs.T @ inputs
     length = math.sqrt(np.vdot(gradient, gradient) / rank)
     if length > 1e-12:
-        decay = max(1 / math.sqrt(1 + arrays.tally[Tally.STEPS] / width), 0.02)
-        left, _, right = svd(inputs + _TILT * learning_rate * decay / length * gradient)
+        tally[Tally.TRUST] += TILT_EVERY / width
+        size = _LABEL_TILT if tally[Tally.ROWS] else _CONSTRAINT_TILT
+        size *= learning_rate * max(1 / math.sqrt(1 + tally[Tally.TRUST]), 0.02)
+        left, _, right = svd(inputs + size / length * gradient)
         space.set_scaled_map(arrays, active, (outputs * stretches) @ left @ right)
 
 
@@ -72,6 +81,7 @@ def reseat(arrays: Arrays) -> None:
         if gains.sum() > 2 * math.sqrt(np.count_nonzero(gains)):  # a sign test
             best, best_hits = candidate, candidate_hits
     if best is not current:
+        arrays.tally[Tally.TRUST] = max(arrays.tally[Tally.TRUST], FOUND_TRUST)
         size = float(np.linalg.norm(current) / np.linalg.norm(best))
         space.set_scaled_map(arrays, active, size * rotation(best, current) @ best)
 

@@ -29,10 +29,10 @@ class MetricTransformer(
     Examples
     --------
     >>> from river import datasets, evaluate, linear_model, metrics
-    >>> from streamdml import OnlineNCA
-    >>> model = MetricTransformer(OnlineNCA(seed=0)) | linear_model.SoftmaxRegression()
+    >>> from streamdml import OnlineRCA
+    >>> model = MetricTransformer(OnlineRCA()) | linear_model.SoftmaxRegression()
     >>> score = evaluate.progressive_val_score(datasets.ImageSegments(), model, metrics.Accuracy())
-    >>> score.get() > 0.75
+    >>> score.get() > 0.84
     True
 
     """
