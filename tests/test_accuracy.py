@@ -1,0 +1,42 @@
+"""Floors on public data sets, at default settings. docs/benchmarks.md has the figures."""
+
+import pytest
+
+from benchmarks import data
+from streamdml import OnlineITML, OnlineRCA
+from streamdml.stream.race import predict_then_learn
+from tests.helpers import STEPWISE
+
+FLOORS = {
+    "letter": 0.82,
+    "segment": 0.92,
+    "optdigits": 0.96,
+    "satimage": 0.872,
+    "elec2": 0.85,
+    "weather": 0.775,
+}
+
+
+@pytest.mark.parametrize(
+    ("learner", "name", "floor"),
+    [(learner, name, floor) for learner in STEPWISE for name, floor in FLOORS.items()]
+    + [(OnlineRCA, "letter", 0.785), (OnlineRCA, "segment", 0.92)],
+)
+def test_stream_accuracy(data_folder, learner, name, floor):
+    assert predict_then_learn(learner(), data.stream(data_folder, name)).accuracy >= floor
+
+
+@pytest.mark.parametrize("name", ["letter", "isolet1"])
+def test_pairs_alone(data_folder, name):
+    split, model = data.split(*data.load(data_folder, name)[:2]), OnlineITML()
+    model.learn_pairs(*split.pairs(5000))
+    assert split.accuracy(model.metric) > split.accuracy()
+
+
+@pytest.mark.parametrize("name", ["letter", "isolet1"])
+@pytest.mark.parametrize("learner", STEPWISE)
+def test_triplets_alone(data_folder, learner, name):
+    split, model = data.split(*data.load(data_folder, name)[:2]), learner()
+    for triplet in zip(*split.triplets(5000), strict=True):
+        model.learn_triplet(*triplet)
+    assert split.accuracy(model.metric) > split.accuracy()

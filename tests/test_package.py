@@ -1,0 +1,47 @@
+"""The examples, the docs' code, and what importing costs."""
+
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = [
+    path
+    for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    if "```python" in path.read_text("utf-8")
+]
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+def test_an_example_ends_with_a_gain(path, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(path), run_name="__main__")
+    before, after = map(float, re.findall(r"([\d.]+)%", capsys.readouterr().out)[-2:])
+    assert after > before
+
+
+@pytest.mark.parametrize("path", sorted(PAGES), ids=lambda path: path.name)
+def test_the_docs_code_runs(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"```python\n(.*?)```", path.read_text("utf-8"), re.DOTALL)
+    assert blocks
+    exec("\n".join(blocks), {})
+
+
+@pytest.mark.parametrize(
+    ("statement", "unwanted"),
+    [
+        ("from streamdml import *", {"kafka", "matplotlib", "sklearn"}),
+        ("from streamdml import Metric; Metric([[1]]).distance([1], [2])", {"numba", "river"}),
+        ("import streamdml.cli", {"numba", "numpy", "river"}),
+    ],
+)
+def test_imports_stay_light(statement, unwanted):
+    code = f"{statement}; import sys; print(*sys.modules)"
+    assert unwanted.isdisjoint(
+        subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    )

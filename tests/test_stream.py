@@ -1,0 +1,187 @@
+"""Files, events and the engine."""
+
+import base64
+import gzip
+import json
+
+import numpy as np
+import pytest
+from sklearn.neighbors import KNeighborsClassifier
+
+from streamdml import InputError, OnlineITML
+from streamdml.stream.engine import Engine
+from streamdml.stream.files import event_source
+from streamdml.stream.text import open_text
+from tests.helpers import accuracy, as_csv, blobs, dicts
+
+X, Y = blobs(120, noise=1)
+X = X.round(4)
+CLEAN = as_csv(X, Y)
+HEADER, *ROWS = CLEAN.splitlines()
+
+
+@pytest.fixture
+def learn(tmp_path):
+    def run(content, name="data.csv", **options):
+        path, refused = tmp_path / name, {}
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        engine = Engine(OnlineITML(seed=0), refused.__setitem__)
+        with open_text(path) as file:
+            engine.run(event_source(file, **options))
+        assert engine.counts.rejected == len(refused)
+        return engine, refused
+
+    return run
+
+
+def lines(events):
+    return "".join(json.dumps(event) + "\n" for event in events)
+
+
+def test_a_table_and_its_events_teach_what_the_rows_do(learn):
+    labels, model = [f"c{label}" for label in Y], OnlineITML(seed=0)
+    expected = accuracy(model, dicts(X), labels)
+    events = ({"type": "labeled", "x": x, "y": y} for x, y in zip(dicts(X), labels, strict=True))
+    for engine, _ in (learn(CLEAN, label="kind"), learn(lines(events), "events")):
+        assert engine.learner.metric.to_bytes() == model.metric.to_bytes()
+        assert engine.counts.summary()["accuracy"] == expected
+
+
+def test_the_baseline_is_euclidean_distance_on_standardised_features(learn):
+    table, correct = X * [100, 1, 0.01], 0
+    for row in range(1, len(Y)):
+        scaled = table / (table[:row].std(axis=0) if row > 1 else 1)
+        knn = KNeighborsClassifier(min(row, 5), weights="distance").fit(scaled[:row], Y[:row])
+        correct += knn.predict(scaled[row : row + 1])[0] == Y[row]
+    engine, _ = learn(as_csv(table, Y), label="kind")
+    assert engine.counts.summary()["baseline_accuracy"] == correct / len(Y)
+
+
+@pytest.mark.filterwarnings("ignore:.*left out")
+@pytest.mark.parametrize(
+    "content",
+    [
+        pytest.param(content, id=name)
+        for name, content in {
+            "crlf": CLEAN.replace("\n", "\r\n"),
+            "cr": CLEAN.replace("\n", "\r"),
+            "byte-order mark": CLEAN.encode("utf-8-sig"),
+            "utf-16": CLEAN.encode("utf-16"),
+            "windows-1252": CLEAN.replace("c1", "é").encode("cp1252"),
+            "tabs": CLEAN.replace(",", "\t"),
+            "spaces": CLEAN.replace(",", "  "),
+            "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+            "sep line": "sep=|\n" + CLEAN.replace(",", "|"),
+            "padding": CLEAN.replace(",", " , "),
+            "empty rows": "\n" + CLEAN.replace("\n", "\n,,,\n\n"),
+            "title": "Measurements,,,\n" + CLEAN,
+            "quotes": '"' + CLEAN.replace(",", '","').replace("\n", '"\n"')[:-1],
+            "line break in a label": CLEAN.replace("c1", '"c\n1"'),
+            "trailing separator": CLEAN.replace("\n", ",\n"),
+            "index column": "\n".join(f"{n or ''},{row}" for n, row in enumerate([HEADER, *ROWS])),
+            "label in capitals": CLEAN.replace("kind", "KIND"),
+        }.items()
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(learn, content):
+    (engine, refused), (clean, _) = learn(content, label="kind"), learn(CLEAN, label="kind")
+    assert not refused
+    assert engine.counts == clean.counts
+    assert engine.learner.metric == clean.learner.metric
+
+
+def test_bad_rows_are_reported_by_line_and_change_nothing(learn):
+    bad = {
+        "1,tall,3,c1": "feature 'f1' is 'tall', not a number",
+        "1,2,inf,c1": "feature 'f2' is infinite",
+        "1e200,2,3,c1": "feature 'f0' is 1e+200, too large to square (the limit is 1e+150)",
+        "1,2,c1": "3 cells, where the header has 4",
+        "1,2,3,c1,5": "5 cells, where the header has 4",
+        "1,2,3,": "the label is missing",
+        '1,2,3,"c1': "a quote is opened and never closed",
+    }
+    engine, refused = learn("\n".join([HEADER, *ROWS[:9], *bad, *ROWS[9:]]), label="kind")
+    assert refused == dict(enumerate(bad.values(), 11))
+    assert engine.learner.metric == learn(CLEAN, label="kind")[0].learner.metric
+
+
+@pytest.mark.parametrize("cell", ["", "NA", "nan", "?", "null"])
+def test_spellings_of_missing(learn, cell):
+    engine, refused = learn(f"a,b,y\n1,2,p\n3,{cell},q\n5,6,p\n", label="y")
+    assert not refused
+    assert engine.learner.metric.center.tolist() == [3, 4]
+
+
+def test_the_label_is_guessed_aloud_and_columns_can_be_dropped(learn):
+    with pytest.warns(UserWarning, match="the label is column 'Class'"):
+        engine, _ = learn("id,Class,a\nx,p,1\n", drop=["id"])
+    assert engine.learner.metric.feature_names == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("\n \n", "is empty"),
+        (gzip.compress(CLEAN.encode()), "binary or compressed"),
+        ("\n".join(ROWS), "numbers where its header should be"),
+        (CLEAN.replace("kind", "kinds"), r"no column 'kind'; it has \['kinds'\]"),
+        (CLEAN.replace("f1", "f0"), "2 columns called 'f0'"),
+        ("kind\na\n", "no feature column"),
+    ],
+    ids=range(6),
+)
+def test_a_file_that_cannot_be_read_says_why(learn, content, message):
+    with pytest.raises(InputError, match=message):
+        learn(content, label="kind")
+
+
+def test_every_kind_of_event_and_point(learn):
+    a, b, c = [1.0, 2.0], [2.0, None], [0.5, 4.0]
+    packed = {"$f32": base64.b64encode(np.array(c, "<f4").tobytes()).decode()}
+    events = [
+        {"type": "labeled", "x": a, "y": ["cat", 1], "id": "r1", "time": 5, "other": {}},
+        {"type": "pair", "a": a, "b": packed, "similar": False, "weight": 2},
+        {"type": "pair", "a": a, "b": [2.0, np.nan], "distance": 1.5},
+        {"type": "triplet", "anchor": a, "near": c, "far": b},
+        {"type": "chunklet", "points": [a, b], "group": "g"},
+        {"type": "chunklet", "points": [packed], "differs_from": ["g"]},
+    ]
+    model = OnlineITML(seed=0)
+    model.learn_one(a, ("cat", 1), id="r1")
+    model.learn_pair(a, c, False, w=2)
+    model.learn_pair(a, b, distance=1.5)
+    model.learn_triplet(a, c, b)
+    model.learn_chunklet([a, b], group="g")
+    model.learn_chunklet([c], differs_from=["g"])
+    engine, _ = learn(lines(events).replace("\n", "\r\n\n").encode("utf-8-sig"), "events.jsonl")
+    assert engine.learner.metric == model.metric
+    assert engine.learner.kneighbors(a) == (["r1"], [("cat", 1)], [0])
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        (b'{"type": "labeled", "x": [1, 2', "not valid JSON"),
+        (b'{"type": "labeled", "x": [1, 2], "y": "\xff"}', "not UTF-8"),
+        (b'{"type": "labeled", "y": 1, "x": ' + b"[" * 100_000, "nested too deeply"),
+        (b"[1, 2]", "a JSON object"),
+        (b'{"type": "lesson"}', "'lesson' is not one of"),
+        (b'{"type": "labeled", "x": [1, 2]}', "`y`"),
+        (b'{"type": "labeled", "x": [1, 2], "y": null}', "label is missing"),
+        (b'{"type": "labeled", "x": [1, 2], "y": Infinity}', "cannot be a label"),
+        (b'{"type": "labeled", "x": [1, 2, 3], "y": 1}', "length 3"),
+        (b'{"type": "labeled", "x": [1, 1e999], "y": 1}', "feature 1 is infinite"),
+        (b'{"type": "labeled", "x": [1, "2"], "y": 1}', "feature 1 is '2'"),
+        (b'{"type": "labeled", "x": "sku-1", "y": 1}', "a point is"),
+        (b'{"type": "labeled", "x": {"$f32": "AAA="}, "y": 1}', "base64"),
+        (b'{"type": "labeled", "x": [1, 2], "y": 1, "weight": "2"}', "a weight"),
+        (b'{"type": "unlabeled", "x": [1, 2]}', "OnlineITML cannot learn from unlabeled"),
+        (b'{"type": "pair", "a": [1, 2], "b": [3, 4]}', "either similar or distance"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_event_is_reported_and_the_stream_goes_on(learn, line, reason):
+    good = b'{"type": "labeled", "x": [1, 2], "y": 1}\n'
+    engine, refused = learn(good + line + b"\n" + good, "events.jsonl")
+    assert reason in refused[2]
+    assert engine.counts.events == engine.learner.metric.events == 2
