@@ -16,6 +16,7 @@ Table = Iterator[list[str]]
 
 LEARNERS = [OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA]
 STREAMS = ["letter", "segment", "optdigits", "satimage", "elec2", "weather"]
+STREAMS += ["outdoor", "isolet1", "mnist5k"]
 
 
 def accuracy(folder: Path) -> Table:

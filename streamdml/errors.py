@@ -11,6 +11,11 @@ class FormatError(ValueError):
     """A saved file is damaged, of another kind, or from a newer release."""
 
 
+def in_row(error: InputError, row: int, rows: int) -> InputError:
+    """Say which row of a batch was refused, unless it is the only one."""
+    return InputError(f"row {row}: {error}") if rows > 1 else error
+
+
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring = _BRIEF.maxother = 80
 

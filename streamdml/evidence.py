@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from streamdml import frames
-from streamdml.errors import InputError, brief
+from streamdml.errors import InputError, brief, in_row
 from streamdml.values import Floats, is_missing
 
 T = TypeVar("T")
@@ -72,7 +72,7 @@ def verdicts(similar: Any, distance: Any, count: int | None) -> tuple[Floats, bo
 
 def each(values: Any, count: int, check: Callable[[Any], T], name: str) -> list[T]:
     """Check one value a row. A lone value stands for every row."""
-    if isinstance(values, str) or not hasattr(values, "__iter__"):
+    if isinstance(values, str) or not np.iterable(values):
         return [check(values)] * count
     listed = frames.to_list(values)
     if len(listed) != count:
@@ -81,7 +81,7 @@ def each(values: Any, count: int, check: Callable[[Any], T], name: str) -> list[
     try:
         checked.extend(map(check, listed))
     except InputError as error:
-        raise InputError(f"row {len(checked)}: {error}") from None
+        raise in_row(error, len(checked), count) from None
     return checked
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdml import frames
-from streamdml.errors import InputError, brief
+from streamdml.errors import InputError, brief, in_row
 from streamdml.storage import key_from_json, key_to_json
 from streamdml.values import LARGEST_VALUE, Floats, as_array, to_number, to_numbers
 
@@ -102,7 +102,7 @@ class Features:
             try:
                 rows[position] = self.row(point)
             except InputError as error:
-                raise InputError(f"row {position}: {error}") from None
+                raise in_row(error, position, len(points)) from None
         return rows
 
     def including(self, points: Any) -> "Features":

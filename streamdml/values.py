@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdml.errors import InputError, brief
+from streamdml.errors import InputError, brief, in_row
 
 Floats = NDArray[np.float64]
 
@@ -72,5 +72,5 @@ def to_numbers(table: NDArray[Any], features: Sequence[Hashable]) -> Floats:
         try:
             numbers[row, column] = to_number(table[row, column], features[column])
         except InputError as error:
-            raise (InputError(f"row {row}: {error}") if len(table) > 1 else error) from None
+            raise in_row(error, row, len(table)) from None
     return numbers

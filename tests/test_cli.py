@@ -77,7 +77,7 @@ def test_learn_from_standard_input_and_an_init_carries_on_past_bad_rows(streamdm
 @pytest.mark.parametrize(
     "content",
     [
-        "a,note,b\n2,x,3\nbad,y,1\n,z,5\n",
+        "A,note,b\n2,x,3\nbad,y,1\n,z,5\n",
         "".join(
             json.dumps({"type": "unlabeled", "x": x}) + "\n"
             for x in ({"a": 2, "b": 3}, {"a": "bad"}, {"b": 5})
@@ -86,7 +86,9 @@ def test_learn_from_standard_input_and_an_init_carries_on_past_bad_rows(streamdm
     ids=["table", "events"],
 )
 def test_transform_keeps_its_rows_in_step(streamdml, tmp_path, content):
-    assert "'a' is 'bad'" in streamdml("transform small - --out z.csv", input=content).stderr
+    assert (
+        ": feature 'a' is 'bad'" in streamdml("transform small - --out z.csv", input=content).stderr
+    )
     assert (tmp_path / "z.csv").read_text() == "z0,z1\n3.0,4.0\n,\n5.0,5.0\n"
 
 
@@ -99,13 +101,15 @@ def test_transform_keeps_its_rows_in_step(streamdml, tmp_path, content):
         ("learn data.csv --set n_neighbors=many", "n_neighbors must be"),
         ("learn data.csv --out none/m", "there is no folder none"),
         ("learn data.csv --out data.csv", "it is the input"),
-        ("learn data.csv --label f0 --out small", "400 of the 400 rows"),
+        ("learn data.csv --label f0 --out small", "text, not numbers, in ['kind']"),
+        ("learn pairs.jsonl --learner nca --out small", "1 of the 1 rows"),
         ("transform small data.csv --out kept", "lacks 2 of the metric's features: ['b', 'a']"),
         ("inspect data.csv", "not a streamdml metric file"),
         ("inspect small --plot m.txt", "cannot plot to a .txt"),
     ],
 )
 def test_a_failure_ends_in_one_sentence_and_damages_nothing(streamdml, tmp_path, command, message):
+    (tmp_path / "pairs.jsonl").write_text('{"type": "pair", "a": [1], "b": [2], "similar": true}')
     (tmp_path / "kept").write_text("earlier output")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     assert message in streamdml(command, status=1).stderr.splitlines()[-1]

@@ -79,6 +79,7 @@ def test_the_baseline_is_euclidean_distance_on_standardised_features(learn):
             "line break in a label": CLEAN.replace("c1", '"c\n1"'),
             "trailing separator": CLEAN.replace("\n", ",\n"),
             "index column": "\n".join(f"{n or ''},{row}" for n, row in enumerate([HEADER, *ROWS])),
+            "minus signs": CLEAN.replace("-", "\N{MINUS SIGN}"),
             "label in capitals": CLEAN.replace("kind", "KIND"),
         }.items()
     ],
@@ -112,6 +113,13 @@ def test_spellings_of_missing(learn, cell):
     assert engine.learner.metric.center.tolist() == [3, 4]
 
 
+def test_labels_that_look_alike(learn):
+    content = "a,y\n1,café\n2,cafe\N{COMBINING ACUTE ACCENT}\n3,Café\n"
+    with pytest.warns(UserWarning, match="'café' and 'Café' count as different"):
+        engine, _ = learn(content, label="y")
+    assert list(engine.learner.predict_proba_one({})) == ["café", "Café"]
+
+
 def test_the_label_is_guessed_aloud_and_columns_can_be_dropped(learn):
     with pytest.warns(UserWarning, match="the label is column 'Class'"):
         engine, _ = learn("id,Class,a\nx,p,1\n", drop=["id"])
@@ -127,8 +135,10 @@ def test_the_label_is_guessed_aloud_and_columns_can_be_dropped(learn):
         (CLEAN.replace("kind", "kinds"), r"no column 'kind'; it has \['kinds'\]"),
         (CLEAN.replace("f1", "f0"), "2 columns called 'f0'"),
         ("kind\na\n", "no feature column"),
+        ("id,a,kind\nx1,1,p\nx2,2,q\n", r"text, not numbers, in \['id'\].*--drop"),
+        ('[\n  {"type": "labeled"}\n]', "one JSON array"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_file_that_cannot_be_read_says_why(learn, content, message):
     with pytest.raises(InputError, match=message):

@@ -55,7 +55,7 @@ def of_points(arrays: Arrays, points: Floats, near: int) -> Contrast:
     count, (rank, width) = len(points) - 1, arrays.components.shape
     contrast = Contrast(np.empty((count, width)), np.empty((count, rank)), np.empty(count), near)
     for point in points:
-        observe(arrays, point)
+        _observe(arrays, point)
     for t in range(count):
         subtract(arrays.columns, points[0], points[t + 1], contrast.raw[t])
         multiply(arrays.components, contrast.raw[t], contrast.mapped[t])
@@ -74,7 +74,7 @@ def of_triplet(arrays: Arrays, points: Floats) -> Contrast:
 @kernel
 def of_labeled(arrays: Arrays, x: Floats, label: int, weight: float, wanted: int) -> Contrast:
     """Store a row, and contrast it with the `wanted` nearest of its own class and of the rest."""
-    observe(arrays, x)
+    _observe(arrays, x)
     z = locate(arrays, x)
     slots, near = _nearest_by_class(arrays, z, label, wanted)
     count, unzoom = len(slots), 1 / arrays.tally[Tally.ZOOM]
@@ -106,6 +106,12 @@ def note_tilt(arrays: Arrays, raw: Floats, direction: Floats, stretch: float) ->
         along = direction[r]
         for j in range(len(scaled)):
             tilt[r, j] += along * scaled[j]
+
+
+@kernel
+def _observe(arrays: Arrays, x: Floats) -> None:
+    if observe(arrays, x):  # Until a refresh, that feature would drown the others.
+        arrays.tally[Tally.REFRESH_AT] = 0
 
 
 @kernel

@@ -14,9 +14,9 @@ _GAUGE_MEMORY = 200
 
 
 @kernel
-def observe(arrays: Arrays, x: Floats) -> None:
-    """Count a point toward its features' statistics (Welford 1962)."""
-    columns = arrays.columns
+def observe(arrays: Arrays, x: Floats) -> bool:
+    """Count a point toward its features' statistics (Welford 1962). Tell if a scale has doubled."""
+    columns, doubled = arrays.columns, False
     for j in range(len(x)):
         value = x[j]
         if np.isnan(value):
@@ -54,7 +54,8 @@ def observe(arrays: Arrays, x: Floats) -> None:
         variance = (1 - share) * (variance + share * delta * delta)
         columns[Column.MOVE_VARIANCE, j] = variance
         if variance > 4 * columns[Column.SCALE, j] * columns[Column.SCALE, j]:
-            arrays.tally[Tally.REFRESH_AT] = 0
+            doubled = True
+    return doubled
 
 
 @kernel

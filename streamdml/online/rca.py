@@ -71,7 +71,7 @@ class OnlineRCA(OnlineLearner):
         seed: int | None = None,
     ) -> None:
         options.require_between("forgetting", forgetting, 0, 0.5)
-        options.require_between("ridge", ridge, 1e-12, 1e3)
+        options.require_between("ridge", ridge, 1e-9, 1e3)
         self.forgetting = float(forgetting)
         self.ridge = float(ridge)
         super().__init__(n_neighbors, window_size, n_components, init, seed)
@@ -180,7 +180,7 @@ class OnlineRCA(OnlineLearner):
         self._deviations = np.hypot(fading[0] * self._deviations, lengths(pending[0]))
         spread = np.hypot(self._deviations, ridge)
         self._scatters, basis = scatter.fold(
-            fading[0] * self._scatters, pending, spread, self._scatters.shape[1]
+            fading[0] * self._scatters, pending, spread, len(self._arrays.components)
         )
         return basis, spread
 

@@ -14,32 +14,44 @@ def kept_rows(rank: int, width: int) -> int:
 
 
 def fold(
-    scatters: Floats, pending: Floats, scale: Floats, rows: int
+    scatters: Floats, pending: Floats, scale: Floats, rank: int
 ) -> tuple[Floats, Floats | None]:
     """Add `pending` rows to the within and, if it is there, the total scatter.
 
-    Beyond `rows` features, both are cut down to the leading directions of the total scatter of
+    With more features than rows to keep, both are cut down to the leading directions of the total scatter of
     the features over `scale`. Return the new scatters, and those directions if they were cut.
     """
+    rows = scatters.shape[1]
+    factors: Floats
     stacked = np.concatenate([scatters, pending], axis=1)
+    stacked = stacked[:, stacked.any(axis=(0, 2))]  # Early on, most rows are still empty.
     if rows == len(scale):
-        return np.ascontiguousarray(np.linalg.qr(stacked, mode="r")), None
-    stacked /= scale
-    # The small Gram matrix has the same leading directions, at a fraction of an SVD's cost.
-    mixtures = np.linalg.eigh(stacked[1] @ stacked[1].T).eigenvectors[:, -rows:]
-    basis = np.linalg.qr(stacked[1].T @ mixtures[:, ::-1]).Q.T
-    return np.linalg.qr(stacked @ basis.T, mode="r") @ basis * scale, basis
+        basis, factors = None, np.linalg.qr(stacked, mode="r")
+    else:
+        stacked /= scale
+        # The small Gram matrix has the same leading directions, at a fraction of an SVD's cost.
+        mixtures = np.linalg.eigh(stacked[1] @ stacked[1].T).eigenvectors[:, ::-1][:, :rows]
+        # Spare directions make up the rank while there are few rows.
+        spare = np.eye(len(scale), max(rank - mixtures.shape[1], 0))
+        basis = np.linalg.qr(np.hstack([stacked[1].T @ mixtures, spare])).Q.T
+        factors = np.linalg.qr(stacked @ basis.T, mode="r") @ basis * scale
+    folded = np.zeros(scatters.shape)
+    folded[:, : factors.shape[1]] = factors
+    return folded, basis
 
 
 def whitening(within: Floats, ridge: Floats) -> Floats:
     """Return L with `LᵀL = (withinᵀ within + diag(ridge²))⁻¹`.
 
-    Of all such L this one turns the features least, so it changes smoothly with the data.
+    With `B = within / ridge` and `BBᵀ = Q Λ Qᵀ`, the symmetric root, which changes smoothly with
+    the data, is `(I + BᵀB)^-½ = I - BᵀQ diag(1 / (1 + λ + √(1 + λ))) QᵀB`.
     """
-    spread = np.hypot(lengths(within), ridge)
-    scaled = within / spread
-    values, vectors = np.linalg.eigh(scaled.T @ scaled + np.diag((ridge / spread) ** 2))
-    components: Floats = (vectors / np.sqrt(np.maximum(values, 1e-14))) @ vectors.T / spread
+    ridge = np.maximum(ridge, 1e-5 * lengths(within))  # or rounding would swamp the small λ
+    scaled = within[within.any(axis=1)] / ridge
+    values, vectors = np.linalg.eigh(scaled @ scaled.T)
+    turned, grown = vectors.T @ scaled, 1 + np.maximum(values, 0)
+    shrunk = turned.T / (grown + np.sqrt(grown)) @ turned
+    components: Floats = (np.eye(len(ridge)) - shrunk) / ridge
     return components
 
 

@@ -25,8 +25,9 @@ class Dialect(NamedTuple):
     def number(self, cell: str) -> float | str | None:
         """Return a cell's value: None if it is missing, and the text if it is no number."""
         if "_" not in cell and not (self.decimal_comma and "." in cell):
+            plain = cell.replace("\N{MINUS SIGN}", "-")
             try:
-                return float(cell.replace(",", ".") if self.decimal_comma else cell)
+                return float(plain.replace(",", ".") if self.decimal_comma else plain)
             except ValueError:
                 pass
         return None if cell.strip().lower() in _MISSING else cell

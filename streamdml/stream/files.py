@@ -1,5 +1,7 @@
 """Files as sources of events: a CSV table, or JSON lines."""
 
+import re
+import unicodedata
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
@@ -16,6 +18,10 @@ def holds_events(file: TextFile) -> bool:
     start = file.peek(1)
     if not start:
         raise InputError(f"{file.name} is empty")
+    if re.fullmatch(r"\[\s*({.*)?", start[0][1].strip()):
+        raise InputError(
+            f"{file.name} is one JSON array: write an event a line, as jq -c '.[]' does"
+        )
     by_name = PurePath(file.name).suffix.lower() in (".jsonl", ".ndjson", ".json")
     return by_name or start[0][1].lstrip().startswith("{")
 
@@ -38,6 +44,8 @@ class LabeledRows:
 
     def __init__(self, file: TextFile, label: str | None, drop: Sequence[str]) -> None:
         table = self._table = Table(file, [*drop, *filter(None, [label])])
+        self._labels: dict[str, str] = {}
+        self._spellings: dict[str, str] = {}
         self._features = dict(table.columns)
         for name in drop:
             self._features.pop(table.find(name), None)
@@ -46,13 +54,29 @@ class LabeledRows:
         self._features.pop(label, None)
         if not self._features:
             raise InputError(f"{file.name} has no feature column beside the label {brief(label)}")
+        if wordy := table.text_columns(self._features):
+            raise InputError(
+                f"{file.name} has text, not numbers, in {brief(wordy)}: leave a column out with "
+                "--drop, or make it the label with --label"
+            )
 
     def __iter__(self) -> Iterator[tuple[int, Row]]:
         return iter(self._table)
 
     def decode(self, record: Row) -> Event:
-        label = self._table.cells(record)[self._label].strip()
+        label = self._read_label(self._table.cells(record)[self._label])
         return Labeled(self._table.numbers(record, self._features), label or None)
+
+    def _read_label(self, cell: str) -> str:
+        label = self._labels.get(cell)
+        if label is None:
+            label = self._labels[cell] = unicodedata.normalize("NFC", cell.strip())
+            loose = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+            first = self._spellings.setdefault(loose, label)
+            if first != label:
+                message = f"labels {brief(first)} and {brief(label)} count as different classes"
+                warnings.warn(message, stacklevel=1)
+        return label
 
     def _guess_label(self) -> str:
         names = list(self._features or self._table.columns)

@@ -73,12 +73,12 @@ def _table_points(metric: Metric, file: TextFile, keep: Sequence[str]) -> _Point
                 f"{len(columns)} columns: name the others with --keep"
             )
     else:
-        missing = [str(name) for name in names if str(name) not in table.columns]
+        missing = [str(name) for name in names if table.lookup(str(name)) is None]
         if missing:
             raise InputError(
                 f"{file.name} lacks {len(missing)} of the metric's features: {brief(missing)}"
             )
-        columns = {str(name): table.columns[str(name)] for name in names}
+        columns = {str(name): table.columns[table.find(str(name))] for name in names}
 
     def point(row: Row) -> Any:
         values = table.numbers(row, columns).values()

@@ -2,6 +2,7 @@
 
 import csv
 import difflib
+import itertools
 import re
 import warnings
 from collections import Counter
@@ -34,19 +35,33 @@ class Table:
             raise InputError(f"{file.name}, line {number}: cannot read the header: {header}")
         self._width = len(header)
         self.columns = self._name_columns([cell.strip() for cell in header], named)
+        self._first_rows = list(itertools.islice(self._rows, dialect.SAMPLE_LINES))
 
     def __iter__(self) -> Iterator[tuple[int, Row]]:
-        return self._rows
+        return itertools.chain(self._first_rows, self._rows)
 
     def find(self, name: str) -> str:
+        found = self.lookup(name)
+        if found is None:
+            near = difflib.get_close_matches(name, self.columns) or list(self.columns)
+            raise InputError(f"{self._file.name} has no column {brief(name)}; it has {brief(near)}")
+        return found
+
+    def lookup(self, name: str) -> str | None:
         """Return the column called `name`, in another letter case if need be."""
         if name in self.columns:
             return name
         alike = [column for column in self.columns if column.lower() == name.strip().lower()]
-        if len(alike) == 1:
-            return alike[0]
-        near = difflib.get_close_matches(name, self.columns) or list(self.columns)
-        raise InputError(f"{self._file.name} has no column {brief(name)}; it has {brief(near)}")
+        return alike[0] if len(alike) == 1 else None
+
+    def text_columns(self, columns: dict[str, int]) -> list[str]:
+        """Return those of `columns` that hold text in each of the first rows."""
+        rows = [row for _, row in self._first_rows if isinstance(row, list)]
+        return [
+            name
+            for name, position in columns.items()
+            if rows and all(isinstance(self._dialect.number(row[position]), str) for row in rows)
+        ]
 
     def cells(self, row: Row) -> list[str]:
         if isinstance(row, InputError):
