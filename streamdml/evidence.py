@@ -71,8 +71,11 @@ def verdicts(similar: Any, distance: Any, count: int | None) -> tuple[Floats, bo
 
 
 def each(values: Any, count: int, check: Callable[[Any], T], name: str) -> list[T]:
-    """Check one value a row. A lone value stands for every row."""
-    if isinstance(values, str) or not np.iterable(values):
+    """Check one value a row. Except for labels, a lone value stands for every row."""
+    lone = isinstance(values, str) or not np.iterable(values)
+    if frames.is_frame(values) or (lone and check is checked_label):
+        raise InputError(f"{name} must be a series, an array or a list, not {brief(values)}")
+    if lone:
         return [check(values)] * count
     listed = frames.to_list(values)
     if len(listed) != count:

@@ -3,7 +3,8 @@
 import math
 import operator
 import struct
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -89,13 +90,14 @@ class Features:
                     f"feature {brief(name)} is unknown: this model was made from plain vectors "
                     f"of {self.width} numbers, and has no feature names"
                 )
+        self._warn_if_strangers(point.keys())
         return self._finished(row[None])[0]  # type: ignore[no-any-return]
 
     def rows(self, points: Any) -> Floats:
         """Read a frame, a 2-D array or a sequence of points."""
         if frames.is_frame(points):
             return self._read_frame(points)
-        if not _is_sequence(points):
+        if not is_sequence(points):
             return self._read_vectors(_as_table(points))
         rows = np.empty((len(points), self.width))
         for position, point in enumerate(points):
@@ -109,7 +111,7 @@ class Features:
         """Return these features and any new ones in `points`, which are as for `rows`."""
         if frames.is_frame(points):
             return self._with_names(frames.column_names(points))
-        if not _is_sequence(points):
+        if not is_sequence(points):
             return self._with_width(_as_table(points).shape[1])
         features = self
         for point in points:
@@ -159,11 +161,17 @@ class Features:
         names = frames.column_names(frame)
         if not self.named:
             return self._read_vectors(frames.read_columns(frame, range(len(names))))
+        self._warn_if_strangers(names)
         known = [position for position, name in enumerate(names) if name in self._position]
         values = frames.read_columns(frame, known)
         rows = np.full((len(values), self.width), np.nan)
         rows[:, [self._position[names[position]] for position in known]] = values
         return self._finished(rows)
+
+    def _warn_if_strangers(self, names: Collection[Hashable]) -> None:
+        # Ordinary for sparse features, so no error. More often the names are misspelt.
+        if len(names) and self._position.keys().isdisjoint(names):
+            warnings.warn("none of a point's features is known: all count as missing", stacklevel=1)
 
     def _finished(self, rows: Floats) -> Floats:
         if self.normalize:
@@ -178,8 +186,8 @@ def is_one_point(points: Any) -> bool:
     """Tell a single point from a table of them."""
     if frames.is_frame(points):
         return False
-    if _is_sequence(points):
-        return len(points) > 0 and not (_is_mapping(points[0]) or np.ndim(points[0]))
+    if is_sequence(points):
+        return len(points) > 0 and not (_is_mapping(points[0]) or _is_vector(points[0]))
     return _is_mapping(points) or as_array(points).ndim < 2
 
 
@@ -188,7 +196,11 @@ def _is_mapping(point: Any) -> bool:
     return hasattr(point, "items") and getattr(point, "ndim", 1) == 1
 
 
-def _is_sequence(points: Any) -> bool:
+def _is_vector(point: Any) -> bool:
+    return np.iterable(point) and not isinstance(point, str)
+
+
+def is_sequence(points: Any) -> bool:
     return isinstance(points, list | tuple)
 
 

@@ -18,7 +18,7 @@ LARGEST_VALUE = 1e150
 def is_missing(value: Any) -> bool:
     if isinstance(value, float | np.floating):
         return math.isnan(value)
-    return value is None or type(value).__name__ == "NAType"  # pandas.NA, without pandas
+    return value is None or type(value).__name__ in ("NAType", "NaTType")  # pandas' own
 
 
 def to_number(value: Any, feature: Hashable) -> float:

@@ -104,12 +104,15 @@ def test_transform_keeps_its_rows_in_step(streamdml, tmp_path, content):
         ("learn data.csv --label f0 --out small", "text, not numbers, in ['kind']"),
         ("learn pairs.jsonl --learner nca --out small", "1 of the 1 rows"),
         ("transform small data.csv --out kept", "lacks 2 of the metric's features: ['b', 'a']"),
+        ("transform small data.csv --out small", "it is the input"),
+        ("learn wide.csv", "set n_components"),
         ("inspect data.csv", "not a streamdml metric file"),
         ("inspect small --plot m.txt", "cannot plot to a .txt"),
     ],
 )
 def test_a_failure_ends_in_one_sentence_and_damages_nothing(streamdml, tmp_path, command, message):
     (tmp_path / "pairs.jsonl").write_text('{"type": "pair", "a": [1], "b": [2], "similar": true}')
+    (tmp_path / "wide.csv").write_text(as_csv(*blobs(2, noise=3000)))
     (tmp_path / "kept").write_text("earlier output")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     assert message in streamdml(command, status=1).stderr.splitlines()[-1]

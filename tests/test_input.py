@@ -61,8 +61,41 @@ def test_units_and_offsets_do_not_matter(learner, units, rank):
 
 
 @pytest.mark.parametrize("learner", STEPWISE)
-def test_an_outlier_does_not_flatten_a_useful_feature(learner):
-    assert accuracy(learner(), altered(100, -1, -1e30), Y) > 0.87
+@pytest.mark.parametrize("row", [0, 1, 5, 10, 11, 100])
+def test_an_outlier_does_not_flatten_a_useful_feature(learner, row):
+    assert accuracy(learner(), altered(row, -1, -1e30), Y) > 0.87
+
+
+def test_a_batch_in_which_features_appear_equals_its_rows(learner):
+    points = dicts(X)
+    for x in points[:100]:
+        del x["f5"]
+    one, many = learner(seed=0), learner(seed=0)
+    predictions(one, points, Y)
+    many.learn_many(points, Y)
+    assert many.metric == one.metric
+
+
+def test_pairs_in_which_features_appear_equal_single_pairs():
+    first, second = [{"a": 1}, {"a": 2}, {"a": 4, "b": 1}], [{"a": 3}, {"c": 1}, {"a": 0, "b": 5}]
+    one, many = OnlineITML(seed=0), OnlineITML(seed=0)
+    for a, b in zip(first, second, strict=True):
+        one.learn_pair(a, b, distance=2)
+    many.learn_pairs(first, second, distance=2)
+    assert many.metric == one.metric
+
+
+@pytest.mark.parametrize("labels", ["kind", pd.DataFrame({"kind": Y})], ids=["name", "frame"])
+def test_labels_must_be_a_column(learner, labels):
+    model = learner()
+    with refused(model, "y must be a series"):
+        model.learn_many(X, labels)
+
+
+@pytest.mark.parametrize("table", [[{"F0": 1}], pd.DataFrame(X)], ids=["dict", "frame"])
+def test_points_with_no_known_feature_get_a_warning(learner, table):
+    with pytest.warns(UserWarning, match="none of a point's features is known"):
+        trained(learner).predict_many(table)
 
 
 def test_one_column(learner):
@@ -214,6 +247,7 @@ events = st.tuples(
 )
 
 
+@pytest.mark.filterwarnings("ignore:none of a point's features")
 @pytest.mark.parametrize("learner", LEARNERS)
 @given(st.lists(events, max_size=30), st.none() | st.integers(1, 3), st.integers(1, 30))
 def test_no_accepted_evidence_breaks_a_model(learner, events, rank, repeats):

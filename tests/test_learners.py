@@ -179,6 +179,15 @@ def test_an_init_that_is_blind_to_the_signal_recovers(learner):
     assert_positive_definite(model.metric)
 
 
+def test_an_init_learns_a_feature_that_was_constant_when_it_was_made(learner):
+    X, y = blobs(1500)
+    teacher = learner()
+    teacher.learn_many(X[:300] * [1, 1, 1, 1, 1, 0], y[:300])
+    model = learner(init=teacher.metric)
+    model.learn_many(X[:1000], y[:1000])
+    assert accuracy(model, X[1000:], y[1000:]) > 0.9
+
+
 def test_init_is_cut_to_its_strongest_directions(learner):
     model = learner(init=Metric(np.diag([1, 5, 3])), n_components=2)
     np.testing.assert_allclose(model.metric.matrix, np.diag([0, 25, 9]), atol=1e-12)

@@ -75,6 +75,8 @@ def test_the_baseline_is_euclidean_distance_on_standardised_features(learn):
             "padding": CLEAN.replace(",", " , "),
             "empty rows": "\n" + CLEAN.replace("\n", "\n,,,\n\n"),
             "title": "Measurements,,,\n" + CLEAN,
+            "title with a comma": "Exported by the lab, 2024\n" + CLEAN,
+            "separators in labels": CLEAN.replace(",c", ",k;p|c"),
             "quotes": '"' + CLEAN.replace(",", '","').replace("\n", '"\n"')[:-1],
             "line break in a label": CLEAN.replace("c1", '"c\n1"'),
             "trailing separator": CLEAN.replace("\n", ",\n"),
@@ -99,6 +101,8 @@ def test_bad_rows_are_reported_by_line_and_change_nothing(learn):
         "1,2,c1": "3 cells, where the header has 4",
         "1,2,3,c1,5": "5 cells, where the header has 4",
         "1,2,3,": "the label is missing",
+        "1,2,3,NaN": "the label is missing",
+        "1,2\0,3,c1": "feature 'f1' is '2\\x00', not a number",
         '1,2,3,"c1': "a quote is opened and never closed",
     }
     engine, refused = learn("\n".join([HEADER, *ROWS[:9], *bad, *ROWS[9:]]), label="kind")
@@ -111,6 +115,12 @@ def test_spellings_of_missing(learn, cell):
     engine, refused = learn(f"a,b,y\n1,2,p\n3,{cell},q\n5,6,p\n", label="y")
     assert not refused
     assert engine.learner.metric.center.tolist() == [3, 4]
+
+
+def test_true_and_false_are_numbers_and_na_is_a_class_with_a_note(learn):
+    with pytest.warns(UserWarning, match="label 'NA' counts as a class"):
+        engine, _ = learn("a,y\nTrue,NA\nFALSE,EU\n", label="y")
+    assert engine.learner.metric.center.tolist() == [0.5]
 
 
 def test_labels_that_look_alike(learn):

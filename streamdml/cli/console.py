@@ -72,7 +72,7 @@ def require_mostly_used(file: "TextFile", used: int, refused: int) -> None:
         raise InputError(f"{refused:,} of the {used + refused:,} rows of {file.name} were refused")
 
 
-def require_writable(out: Path, source: Path) -> None:
+def require_writable(out: Path, *sources: Path) -> None:
     """Find out before a long run, not after it."""
     if out.is_dir():
         raise InputError(f"cannot write {out}: it is a folder")
@@ -80,7 +80,7 @@ def require_writable(out: Path, source: Path) -> None:
         raise InputError(f"cannot write {out}: there is no folder {out.parent}")
     if not os.access(out if out.exists() else out.parent, os.W_OK):
         raise InputError(f"cannot write {out}: permission denied")
-    if out.is_file() and source.is_file() and out.samefile(source):
+    if out.is_file() and any(source.is_file() and out.samefile(source) for source in sources):
         raise InputError(f"cannot write {out}: it is the input")
 
 

@@ -35,7 +35,7 @@ def learn(
     from streamdml.metric import Metric
     from streamdml.online.catalog import make_learner
     from streamdml.stream.engine import Engine
-    from streamdml.stream.files import event_source
+    from streamdml.stream.files import LabeledRows, event_source
     from streamdml.stream.text import open_text
 
     if out is not None:
@@ -46,6 +46,9 @@ def learn(
     counts = engine.counts
     with open_text(file) as text, console.announcing_compilation():
         source = event_source(text, label, drop or ())
+        if isinstance(source, LabeledRows):
+            # What is wrong with the columns themselves is said once, not for every row.
+            model.predict_one(dict.fromkeys(source.feature_names))
         with console.progress(text, lambda: _in_brief(counts.summary())):
             engine.run(source)
 

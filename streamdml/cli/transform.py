@@ -26,7 +26,7 @@ def transform(
     from streamdml.stream.text import open_text
 
     if out is not None:
-        console.require_writable(out, file)
+        console.require_writable(out, file, metric)
     loaded = Metric.load(metric)
     with open_text(file) as text, _output(out) as table:
         mapped = map_file(loaded, text, table, keep or (), console.Refusals())

@@ -15,13 +15,14 @@ Slots = NDArray[np.int64]
 
 # Mapped coordinates are near 1. This bound keeps an outlier's square within single precision.
 FARTHEST = 1e12
+FIRST_MOVES = 11
 
 
 class Arrays(NamedTuple):
     """With d features, k components and room for W labelled rows."""
 
     components: Floats  # (k, d): L
-    columns: Floats  # (len(Column), d)
+    columns: Floats  # (Column.FIRST + FIRST_MOVES, d)
     raw: Floats  # (W, d), NaN where a value is missing
     mapped: Singles  # (k, W): zoom · L(raw - center), a row a component so that scans vectorise
     votes: Floats  # (len(Vote), W)
@@ -43,6 +44,8 @@ class Column(IntEnum):
     MOVE_VARIANCE = 7
     LAST = 8
     REACH = 9  # how many deviations from MOVE_MEAN the next value may count for
+    ACTIVE = 10  # 1 if it had varied by the last refresh
+    FIRST = 11  # this and the rows after it hold its first FIRST_MOVES values
 
 
 class Vote(IntEnum):

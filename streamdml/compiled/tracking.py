@@ -5,11 +5,10 @@ import math
 import numpy as np
 
 from streamdml.compiled.jit import kernel, whole
-from streamdml.compiled.layout import Arrays, Column, Floats, Gauge, Tally
+from streamdml.compiled.layout import FIRST_MOVES, Arrays, Column, Floats, Gauge, Tally
 from streamdml.compiled.mapping import dot, multiply, subtract, usable
 
 USUAL_REACH = 6.0
-_COUNT_BEFORE_CLIPPING = 10
 _GAUGE_MEMORY = 200
 
 
@@ -25,6 +24,7 @@ def observe(arrays: Arrays, x: Floats) -> bool:
             # Every stored row is missing this feature, so moving its centre moves none of them.
             columns[Column.CENTER, j] = columns[Column.MEAN, j] = value
             columns[Column.MOVE_MEAN, j] = columns[Column.LAST, j] = value
+            columns[Column.FIRST, j] = value
             columns[Column.COUNT, j] = columns[Column.MOVES, j] = 1
             continue
         columns[Column.COUNT, j] += 1
@@ -43,7 +43,7 @@ def observe(arrays: Arrays, x: Floats) -> bool:
         share = 1 / columns[Column.MOVES, j]
         delta = value - columns[Column.MOVE_MEAN, j]
         variance, reach = columns[Column.MOVE_VARIANCE, j], columns[Column.REACH, j]
-        settled = columns[Column.MOVES, j] > _COUNT_BEFORE_CLIPPING and variance > 0
+        settled = columns[Column.MOVES, j] > FIRST_MOVES and variance > 0
         if settled and delta * delta > reach * reach * variance:
             # One outlier must not flatten a feature, but a run of them is a real change.
             delta = math.copysign(reach * math.sqrt(variance), delta)
@@ -53,9 +53,45 @@ def observe(arrays: Arrays, x: Floats) -> bool:
         columns[Column.MOVE_MEAN, j] += share * delta
         variance = (1 - share) * (variance + share * delta * delta)
         columns[Column.MOVE_VARIANCE, j] = variance
+        if columns[Column.MOVES, j] <= FIRST_MOVES:
+            columns[Column.FIRST + int(columns[Column.MOVES, j]) - 1, j] = value
+            if columns[Column.MOVES, j] == FIRST_MOVES:
+                _recount_first_moves(columns, j)
         if variance > 4 * columns[Column.SCALE, j] * columns[Column.SCALE, j]:
             doubled = True
     return doubled
+
+
+@kernel
+def _recount_first_moves(columns: Floats, j: int) -> None:
+    """Clip the values that came before there was a scale to clip them by."""
+    values, gaps = np.empty(FIRST_MOVES), np.empty(FIRST_MOVES)
+    for i in range(FIRST_MOVES):
+        values[i] = columns[Column.FIRST + i, j]
+    median = _ranked(values, FIRST_MOVES // 2)
+    for i in range(FIRST_MOVES):
+        gaps[i] = abs(values[i] - median)
+    reach = USUAL_REACH * _ranked(gaps, FIRST_MOVES * 3 // 4)
+    mean = square = 0.0
+    for value in values:
+        offset = min(max(value - median, -reach), reach)
+        mean += offset / FIRST_MOVES
+        square += offset * offset / FIRST_MOVES
+    columns[Column.MOVE_MEAN, j] = median + mean
+    columns[Column.MOVE_VARIANCE, j] = max(square - mean * mean, 0.0)
+
+
+@kernel
+def _ranked(values: Floats, rank: int) -> float:
+    """Return `sorted(values)[rank]`. numba's own sort takes seconds to compile."""
+    best = -math.inf
+    for value in values:
+        below = 0
+        for other in values:
+            below += other < value
+        if below <= rank:
+            best = max(best, value)
+    return best
 
 
 @kernel
@@ -68,7 +104,7 @@ def measure(arrays: Arrays, gauge: int, squared: float) -> None:
     # 2/(n+1) rather than 1/n: the first distances were taken before the scales were known.
     share = max(2 / (gauges[gauge, 0] + 1), 1 / _GAUGE_MEMORY)
     delta = math.log(squared) - gauges[gauge, 1]
-    if gauges[gauge, 0] > _COUNT_BEFORE_CLIPPING:
+    if gauges[gauge, 0] > FIRST_MOVES:
         # The logarithm of a near duplicate's distance would swamp hundreds of ordinary ones.
         reach = 1 + 3 * math.sqrt(gauges[gauge, 2])
         delta = min(max(delta, -reach), reach)

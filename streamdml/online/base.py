@@ -12,7 +12,7 @@ from streamdml.compiled import mapping
 from streamdml.compiled import window as search
 from streamdml.compiled.layout import Floats, Tally, Vote
 from streamdml.errors import InputError
-from streamdml.features import Point
+from streamdml.features import Point, is_sequence
 from streamdml.online import options, space
 from streamdml.online.calibration import probability_similar
 from streamdml.online.linalg import lengths
@@ -33,6 +33,7 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
     """
 
     _learns_from: ClassVar[str]
+    _takes_chunklets: ClassVar[bool] = False
 
     # Labels
 
@@ -62,11 +63,15 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
         labels = evidence.each(y, count, evidence.checked_label, "y")
         weights = evidence.each(w, count, evidence.checked_weight, "w")
         names = evidence.each(ids, count, evidence.checked_id, "ids")
-        if any(weights):
+        if features is not self._features and is_sequence(X):
+            # Each dict's new features must join when its turn comes.
+            for arguments in zip(X, labels, weights, names, strict=True):
+                self.learn_one(*arguments)
+        elif any(weights):
             self._adopt(features)
-        for row, label, weight, id in zip(rows, labels, weights, names, strict=True):
-            if weight:
-                self._keep(row, label, weight, id)
+            for row, label, weight, id in zip(rows, labels, weights, names, strict=True):
+                if weight:
+                    self._keep(row, label, weight, id)
 
     def predict_one(self, x: Point, **kwargs: Any) -> Any:
         """Return the label that the nearest rows vote for, or None before any labelled row."""
@@ -153,7 +158,12 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
         self._check_pairs(verdicts, are_distances)
         weights = np.array(evidence.each(w, len(first), evidence.checked_weight, "w"))
         used = weights > 0
-        if used.any():
+        if features is not self._features and is_sequence(A) and is_sequence(B):
+            # Each dict's new features must join when its turn comes.
+            name = "distance" if are_distances else "similar"
+            for a, b, verdict, weight in zip(A, B, verdicts, weights, strict=True):
+                self.learn_pair(a, b, **{name: verdict}, w=weight)
+        elif used.any():
             self._adopt(features)
             pairs = np.stack([first, second], axis=1)
             self._learn_pairs(pairs[used], verdicts[used], are_distances, weights[used])
@@ -172,7 +182,18 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
         differs_from: Iterable[Hashable] = (),
     ) -> None:
         """Learn that some points share a class. A later call with the same `group` extends it."""
-        self._refuse("chunklets")
+        if not self._takes_chunklets:
+            self._refuse("chunklets")
+        group, others = evidence.checked_groups(group, differs_from)
+        w = evidence.checked_weight(w)
+        features = self._features_with(points)
+        rows = features.rows(points)
+        if not len(rows):
+            raise InputError("a chunklet needs at least one point")
+        if w:
+            self._adopt(features)
+            self._events += 1
+            self._learn_chunklet(rows, w, group, others)
 
     # For subclasses
 
@@ -189,6 +210,11 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
         """Learn from (n, 2, d) `pairs` that `_check_pairs` has let through."""
         self._refuse("pairs")
 
+    def _learn_chunklet(
+        self, rows: Floats, weight: float, group: Hashable | None, others: list[Hashable]
+    ) -> None:
+        self._refuse("chunklets")
+
     def _refuse(self, kind: str) -> NoReturn:
         raise InputError(
             f"{type(self).__name__} cannot learn from {kind}, only from {self._learns_from}; "
@@ -204,16 +230,6 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
             if weight:
                 self._adopt(features)
         return np.array(rows)
-
-    def _admit_chunklet(self, points: Any, weight: float) -> Floats:
-        features = self._features_with(points)
-        rows = features.rows(points)
-        if not len(rows):
-            raise InputError("a chunklet needs at least one point")
-        if weight:
-            self._adopt(features)
-            self._events += 1
-        return rows if weight else rows[:0]
 
     @property
     def _multiclass(self) -> bool:

@@ -1,12 +1,11 @@
 """Information-theoretic metric learning, online."""
 
 import warnings
-from collections.abc import Hashable, Iterable
-from typing import Any, Self
+from collections.abc import Hashable
+from typing import Self
 
 import numpy as np
 
-from streamdml import evidence
 from streamdml.compiled import itml
 from streamdml.compiled.layout import Floats
 from streamdml.metric import Metric
@@ -52,6 +51,7 @@ class OnlineITML(StepwiseLearner):
     """
 
     _learns_from = "labels, pairs, triplets and chunklets"
+    _takes_chunklets = True
 
     def __init__(
         self,
@@ -73,24 +73,10 @@ class OnlineITML(StepwiseLearner):
         )
         self._last_points = OpenChunklets()
 
-    def learn_chunklet(
-        self,
-        points: Any,
-        w: float = 1.0,
-        *,
-        group: Hashable | None = None,
-        differs_from: Iterable[Hashable] = (),
+    def _learn_chunklet(
+        self, rows: Floats, weight: float, group: Hashable | None, others: list[Hashable]
     ) -> None:
-        """Learn that some points share a class. A later call with the same `group` extends it.
-
-        Each point is paired with the one before it, and with the last point of one of the groups
-        that it `differs_from`.
-        """
-        group, others = evidence.checked_groups(group, differs_from)
-        w = evidence.checked_weight(w)
-        rows = self._admit_chunklet(points, w)
-        if not len(rows):
-            return
+        """Pair each point with the one before it, and with the last of a group that differs."""
         previous = self._last_points.get(group)
         chain = rows if previous is None else np.vstack([previous, rows])
         pairs = [(chain[i], chain[i + 1]) for i in range(len(chain) - 1)]
@@ -98,7 +84,7 @@ class OnlineITML(StepwiseLearner):
         rivals = [row for row in map(self._last_points.get, others) if row is not None]
         if len(rivals) < len(others):
             warnings.warn(
-                "differs_from names a group with no points, which teaches nothing", stacklevel=2
+                "differs_from names a group with no points, which teaches nothing", stacklevel=3
             )
         if rivals:
             count = max(len(rows), len(rivals))
@@ -107,7 +93,7 @@ class OnlineITML(StepwiseLearner):
             self._last_points.put(group, rows[-1].copy())
         if pairs:
             verdicts = (np.arange(len(pairs)) < similar).astype(np.float64)
-            self._learn_pairs(np.array(pairs), verdicts, False, np.full(len(pairs), w))
+            self._learn_pairs(np.array(pairs), verdicts, False, np.full(len(pairs), weight))
 
     def _learn_labeled(self, row: Floats, code: int, weight: float) -> bool:
         return itml.learn_labeled(self._arrays, row, code, weight, self.learning_rate)

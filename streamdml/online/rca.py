@@ -1,12 +1,11 @@
 """Relevant component analysis, online."""
 
 import warnings
-from collections.abc import Hashable, Iterable
-from typing import Any, Self
+from collections.abc import Hashable
+from typing import Self
 
 import numpy as np
 
-from streamdml import evidence
 from streamdml.compiled import rca
 from streamdml.compiled.layout import Column, Floats, Tally
 from streamdml.compiled.rca import HEADER, Pool
@@ -58,6 +57,7 @@ class OnlineRCA(OnlineLearner):
     """
 
     _learns_from = "labels, similar pairs and chunklets"
+    _takes_chunklets = True
 
     def __init__(
         self,
@@ -86,24 +86,13 @@ class OnlineRCA(OnlineLearner):
         self._pool[Pool.STANDING] = width > 0
         self._pool[Pool.PRIOR] = max(_INIT_PER_FEATURE * width, 1)
 
-    def learn_chunklet(
-        self,
-        points: Any,
-        w: float = 1.0,
-        *,
-        group: Hashable | None = None,
-        differs_from: Iterable[Hashable] = (),
+    def _learn_chunklet(
+        self, rows: Floats, weight: float, group: Hashable | None, others: list[Hashable]
     ) -> None:
-        """Learn that some points share a class. A later call with the same `group` extends it."""
-        group, others = evidence.checked_groups(group, differs_from)
-        w = evidence.checked_weight(w)
-        rows = self._admit_chunklet(points, w)
-        if not len(rows):
-            return
-        self._learn_members(rows, w, None if group is None else ("group", group))
+        self._learn_members(rows, weight, None if group is None else ("group", group))
         if others:
             warnings.warn(
-                "OnlineRCA learns a chunklet's points, not its differs_from", stacklevel=2
+                "OnlineRCA learns a chunklet's points, not its differs_from", stacklevel=3
             )
 
     def _learn_labeled(self, row: Floats, code: int, weight: float) -> bool:

@@ -18,15 +18,14 @@ def fold(
 ) -> tuple[Floats, Floats | None]:
     """Add `pending` rows to the within and, if it is there, the total scatter.
 
-    With more features than rows to keep, both are cut down to the leading directions of the total scatter of
-    the features over `scale`. Return the new scatters, and those directions if they were cut.
+    With more features than rows, both are cut down to the leading directions of the total one, on
+    features over `scale`. Return the new scatters, and those directions if they were cut.
     """
     rows = scatters.shape[1]
-    factors: Floats
     stacked = np.concatenate([scatters, pending], axis=1)
     stacked = stacked[:, stacked.any(axis=(0, 2))]  # Early on, most rows are still empty.
     if rows == len(scale):
-        basis, factors = None, np.linalg.qr(stacked, mode="r")
+        basis, factors = None, _compressed(stacked)
     else:
         stacked /= scale
         # The small Gram matrix has the same leading directions, at a fraction of an SVD's cost.
@@ -34,10 +33,15 @@ def fold(
         # Spare directions make up the rank while there are few rows.
         spare = np.eye(len(scale), max(rank - mixtures.shape[1], 0))
         basis = np.linalg.qr(np.hstack([stacked[1].T @ mixtures, spare])).Q.T
-        factors = np.linalg.qr(stacked @ basis.T, mode="r") @ basis * scale
+        factors = _compressed(stacked @ basis.T) @ basis * scale
     folded = np.zeros(scatters.shape)
     folded[:, : factors.shape[1]] = factors
     return folded, basis
+
+
+def _compressed(factors: Floats) -> Floats:
+    """Return the same scatters with no more rows than columns."""
+    return np.asarray(np.linalg.qr(factors, mode="r"))
 
 
 def whitening(within: Floats, ridge: Floats) -> Floats:

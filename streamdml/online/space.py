@@ -3,7 +3,17 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdml.compiled.layout import FARTHEST, Arrays, Column, Floats, Gauge, Singles, Tally, Vote
+from streamdml.compiled.layout import (
+    FARTHEST,
+    FIRST_MOVES,
+    Arrays,
+    Column,
+    Floats,
+    Gauge,
+    Singles,
+    Tally,
+    Vote,
+)
 from streamdml.compiled.tracking import USUAL_REACH
 from streamdml.online.linalg import lengths
 
@@ -14,7 +24,7 @@ _REMAP_CELLS = 1 << 20
 
 
 def allocate(rank: int = 0, width: int = 0, capacity: int = 0) -> Arrays:
-    columns = np.zeros((len(Column), width))
+    columns = np.zeros((Column.FIRST + FIRST_MOVES, width))
     columns[Column.SCALE] = 1
     columns[Column.REACH] = USUAL_REACH
     tally = np.zeros(len(Tally))
@@ -49,7 +59,7 @@ def widened(arrays: Arrays, rank: int, width: int) -> Arrays:
         random = np.random.default_rng([int(arrays.tally[Tally.SEED]), width])
         added[:] = random.standard_normal(added.shape)
     wider.columns[Column.SCALE, old_width:] = _idle_scale(wider)
-    level_idle(wider, np.arange(width) >= old_width)
+    level(wider, np.arange(width) >= old_width)
     return wider
 
 
@@ -77,12 +87,13 @@ def update_columns(arrays: Arrays) -> None:
     np.copyto(columns[Column.CENTER], center, where=columns[Column.COUNT] > 0)
 
 
-def level_idle(arrays: Arrays, idle: NDArray[np.bool_]) -> None:
-    """Give the `idle` features, once they are scaled, the weight of a typical feature."""
-    if idle.any():
-        weights = lengths(arrays.components[:, idle])
-        weights = np.where(weights > 0, weights, 1) * arrays.columns[Column.SCALE, idle]
-        arrays.components[:, idle] *= typical_weight(arrays) / weights
+def level(arrays: Arrays, newcomers: NDArray[np.bool_]) -> None:
+    """Give `newcomers`, once they are scaled, the weight that is typical of the other features."""
+    if newcomers.any():
+        weights = lengths(arrays.components[:, newcomers])
+        weights = np.where(weights > 0, weights, 1) * arrays.columns[Column.SCALE, newcomers]
+        typical = _typical_weight(arrays, varied(arrays) & ~newcomers)
+        arrays.components[:, newcomers] *= typical / weights
 
 
 def scaled_map(arrays: Arrays) -> tuple[NDArray[np.bool_], Floats]:
@@ -95,12 +106,6 @@ def set_scaled_map(arrays: Arrays, active: NDArray[np.bool_], scaled: Floats) ->
     arrays.components[:, active] = scaled / arrays.columns[Column.SCALE, active]
 
 
-def typical_weight(arrays: Arrays) -> float:
-    """How far one scale's step in a feature moves a mapped point, as a root mean square."""
-    scaled = scaled_map(arrays)[1]
-    return float(np.sqrt(np.vdot(scaled, scaled) / max(scaled.shape[1], 1))) or 1.0
-
-
 def resize(arrays: Arrays, factor: float) -> None:
     """Multiply every distance by `factor`. The window must follow."""
     arrays.components[:] *= factor
@@ -110,7 +115,7 @@ def resize(arrays: Arrays, factor: float) -> None:
 def remap(arrays: Arrays) -> None:
     """Map the window afresh, which also clears the rounding error that steps leave in it."""
     rows = stored_rows(arrays)
-    zoom = arrays.tally[Tally.ZOOM] = 1 / typical_weight(arrays)
+    zoom = arrays.tally[Tally.ZOOM] = 1 / _typical_weight(arrays, varied(arrays))
     components = zoom * arrays.components
     block = max(_REMAP_CELLS // max(components.shape[1], 1), 1)
     for start in range(0, rows, block):
@@ -131,6 +136,12 @@ def schedule(arrays: Arrays, longest_wait: int) -> int:
     wait = min(max(clock // 4, 1), longest_wait)
     arrays.tally[Tally.REFRESH_AT] = clock + wait
     return wait
+
+
+def _typical_weight(arrays: Arrays, features: NDArray[np.bool_]) -> float:
+    """How far one scale's step in one of `features` moves a mapped point, as a root mean square."""
+    scaled = arrays.components[:, features] * arrays.columns[Column.SCALE, features]
+    return float(np.sqrt(np.vdot(scaled, scaled) / max(scaled.shape[1], 1))) or 1.0
 
 
 def _aligned_singles(rows: int, columns: int) -> Singles:

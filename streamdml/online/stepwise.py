@@ -49,14 +49,7 @@ class StepwiseLearner(OnlineLearner):
 
     def _refresh(self) -> None:
         arrays, tally = self._arrays, self._arrays.tally
-        # A given metric holds as given, whatever the features' scales turn out to be.
-        given = 0 if self.init is None else len(self.init.center)
-        old_scale = arrays.columns[Column.SCALE, given:].copy()
-        space.update_columns(arrays)
-        arrays.components[:, given:] *= old_scale / arrays.columns[Column.SCALE, given:]
-        if tally[Tally.CLOCK] == 1 and not given:
-            arrays.gauges[:] = 0  # They were read before any scale was known.
-
+        self._rescale()
         interval = max(_REFRESH_EVERY, len(arrays.components))
         if arrays.tilt.size and self.learning_rate:
             subspace.tilt(arrays, self.learning_rate)
@@ -64,11 +57,25 @@ class StepwiseLearner(OnlineLearner):
         if tally[Tally.CLOCK] >= tally[Tally.RESHAPED_AT] + interval:
             _reshape(arrays)
         _match_distances(arrays)
-        idle = ~space.varied(arrays)
-        idle[:given] = False
-        space.level_idle(arrays, idle)
         space.remap(arrays)
         space.schedule(arrays, subspace.TILT_EVERY if arrays.tilt.size else interval)
+
+    def _rescale(self) -> None:
+        """Keep what was learned on scaled features, as the scales change."""
+        arrays, columns = self._arrays, self._arrays.columns
+        # A given metric holds as given, but for features that it never saw vary.
+        free = np.ones(self._features.width, dtype=bool)
+        if self.init is not None:
+            scales = self.init.feature_scales
+            free[: len(self.init.center)] = False if scales is None else scales == 0
+        old_scale = columns[Column.SCALE].copy()
+        space.update_columns(arrays)
+        settled = columns[Column.ACTIVE] == 1
+        arrays.components[:] *= np.where(free & settled, old_scale / columns[Column.SCALE], 1)
+        space.level(arrays, free & ~settled)
+        columns[Column.ACTIVE] = space.varied(arrays)
+        if arrays.tally[Tally.CLOCK] == 1 and free.all():
+            arrays.gauges[:] = 0  # They were read before any scale was known.
 
 
 def _reshape(arrays: Arrays) -> None:

@@ -12,7 +12,9 @@ SAMPLE_LINES = 200
 
 # In order of preference: a comma may also be a decimal mark, and a space may be part of a name.
 _DELIMITERS = "\t;|, "
-_MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "\\n"})
+_MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "\\n")
+_WORDS: dict[str, float | None] = {"true": 1.0, "false": 0.0, **dict.fromkeys(_MISSING)}
+_NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _COMMA_DECIMAL = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
@@ -30,27 +32,23 @@ class Dialect(NamedTuple):
                 return float(plain.replace(",", ".") if self.decimal_comma else plain)
             except ValueError:
                 pass
-        return None if cell.strip().lower() in _MISSING else cell
+        return _WORDS.get(cell.strip().lower(), cell)
+
+
+def means_missing(cell: str) -> bool:
+    return cell.lower() in _MISSING
 
 
 def sniff(sample: Sequence[Line]) -> Dialect:
-    """Pick the delimiter that splits most lines alike, and pass over titles above the header."""
+    """Pick the delimiter that gives the most numbers, and pass over titles above the header."""
     declared = re.fullmatch(r'"?sep=(.)"?', sample[0][1].rstrip("\r\n"))
     if declared and len(sample) > 1:
         sample = sample[1:]
-    best: tuple[float, str, int] = (0, ",", 1)
-    for delimiter in declared[1] if declared else _DELIMITERS:
-        widths = Counter(len(_split(text, delimiter)) for _, text in sample)
-        width, agreeing = widths.most_common(1)[0]
-        if width > 1 and agreeing > 1.2 * best[0] and not (delimiter == " " and best[0]):
-            best = agreeing, delimiter, width
-    _, delimiter, width = best
-
+    delimiter = declared[1] if declared else max(_DELIMITERS, key=lambda d: _fit(sample, d))
     rows = [(number, _split(text, delimiter)) for number, text in sample]
-    # A title fills few cells, even where a spreadsheet has padded it to the full width.
-    enough = max(min(2, width), width // 2)
+    width = Counter(_filled_width(cells) for _, cells in rows if any(cells)).most_common(1)
     header_line = next(
-        (number for number, cells in rows if sum(map(bool, cells)) >= enough), rows[0][0]
+        (number for number, cells in rows if width and _is_full(cells, width[0][0])), rows[0][0]
     )
     body = [cell for number, cells in rows if number > header_line for cell in cells]
     commas = [cell for cell in body if _COMMA_DECIMAL.fullmatch(cell)]
@@ -58,6 +56,25 @@ def sniff(sample: Sequence[Line]) -> Dialect:
     # 1,234 alone settles nothing, and stays text.
     decimal_comma = len(commas) > points and not all(map(_THOUSANDS.fullmatch, commas))
     return Dialect(delimiter, decimal_comma, header_line)
+
+
+def _fit(sample: Sequence[Line], delimiter: str) -> tuple[float, int]:
+    rows = [cells for _, text in sample if len(cells := _split(text, delimiter)) > 1]
+    shares = (
+        sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) / sum(map(bool, cells))
+        for cells in rows
+        if any(cells)
+    )
+    return round(sum(shares) / len(sample), 2), len(rows)
+
+
+def _filled_width(cells: list[str]) -> int:
+    return max(place for place, cell in enumerate(cells, 1) if cell)
+
+
+def _is_full(cells: list[str], width: int) -> bool:
+    """A title fills few cells, even where a spreadsheet has padded it to the full width."""
+    return len(cells) >= width and sum(map(bool, cells)) >= max(min(2, width), width // 2)
 
 
 def _split(text: str, delimiter: str) -> list[str]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
 from streamdml.errors import InputError, brief
+from streamdml.stream.dialect import means_missing
 from streamdml.stream.events import Event, Labeled, decode_event
 from streamdml.stream.table import Row, Table
 from streamdml.stream.text import TextFile, original_bytes
@@ -67,10 +68,21 @@ class LabeledRows:
         label = self._read_label(self._table.cells(record)[self._label])
         return Labeled(self._table.numbers(record, self._features), label or None)
 
+    @property
+    def feature_names(self) -> list[str]:
+        return list(self._features)
+
     def _read_label(self, cell: str) -> str:
         label = self._labels.get(cell)
         if label is None:
             label = self._labels[cell] = unicodedata.normalize("NFC", cell.strip())
+            if label.lower() in ("na", "none"):  # Each is also the name of some real class.
+                message = (
+                    f"label {brief(label)} counts as a class; a missing label is an empty cell"
+                )
+                warnings.warn(message, stacklevel=1)
+            elif means_missing(label):
+                label = self._labels[cell] = ""
             loose = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
             first = self._spellings.setdefault(loose, label)
             if first != label:

@@ -115,6 +115,8 @@ class Table:
                 row = InputError(f"cannot be split into cells: {error}")
             if isinstance(row, list):
                 if not any(map(str.strip, row)):
+                    if len(row) > 1:
+                        warnings.warn("rows whose cells are all empty are left out", stacklevel=1)
                     continue
                 row = self._fitted(row, taken)
             if isinstance(row, InputError) and len(taken) > 1:

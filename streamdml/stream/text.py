@@ -26,7 +26,8 @@ class TextFile:
         self._stream = stream
         start = stream.peek(1024)[:1024]
         encoding = _MARKS.get(start[:2], "utf-8-sig")
-        if start.startswith(_ARCHIVES) or (b"\0" in start and encoding != "utf-16"):
+        controls = sum(byte < 9 for byte in start)
+        if start.startswith(_ARCHIVES) or (controls > 8 and encoding != "utf-16"):
             raise InputError(f"{name} is binary or compressed: give a CSV table or JSON lines")
         errors = "replace" if encoding == "utf-16" else "surrogateescape"
         self._lines = enumerate(io.TextIOWrapper(stream, encoding, errors, newline=""), 1)
