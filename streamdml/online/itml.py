@@ -60,7 +60,7 @@ class OnlineITML(StepwiseLearner):
         window_size: int = 1000,
         n_components: int | None = None,
         init: Metric | None = None,
-        learning_rate: float = 0.25,
+        learning_rate: float = 0.2,
         seed: int | None = None,
     ) -> None:
         super().__init__(

@@ -25,7 +25,7 @@ class StepwiseLearner(OnlineLearner):
         window_size: int = 1000,
         n_components: int | None = None,
         init: Metric | None = None,
-        learning_rate: float = 0.25,
+        learning_rate: float = 0.2,
         seed: int | None = None,
     ) -> None:
         options.require_between("learning_rate", learning_rate, 0, 10)

@@ -18,8 +18,8 @@ _RESEAT_EVERY = 1024
 _FEWEST_ROWS = 48
 _SAMPLE_ROWS = 1000
 # The size of a turn, over the learning rate. Without labels there is no reseating to help.
-_LABEL_TILT = 0.7
-_CONSTRAINT_TILT = 2.0
+_LABEL_TILT = 0.85
+_CONSTRAINT_TILT = 2.5
 FOUND_TRUST = 30.0  # in a subspace that was given, or solved for
 
 
