@@ -13,7 +13,7 @@ from streamdml.compiled.mapping import bend, dot, usable
 from streamdml.compiled.tracking import measure, measure_pair, measure_stranger, tick
 
 NEIGHBORS = 3  # of a row's own class, and as many of the rest
-TRIPLETS = 2  # the hardest of those; a third gains little for its cost
+EARLY_STEPS = 200  # for each component; until then a row gives two triplets, and after that one
 GAP = 1.6  # a triplet's bounds are this factor under and over the middle of its squared distances
 SIMILAR_QUANTILE = 0.2
 DISSIMILAR_QUANTILE = 0.4
@@ -107,7 +107,11 @@ def _separate(arrays: Arrays, contrast: Contrast, rate: float, prior: float) -> 
         rate = contrasts.next_rate(arrays, rate, prior)
         left, right = np.empty(contrast.mapped.shape), np.empty(contrast.mapped.shape)
         terms = whole(0)
-        for t in range(min(contrast.near, len(contrast.squared) - contrast.near, TRIPLETS)):
+        triplets = min(contrast.near, len(contrast.squared) - contrast.near, 2)
+        if triplets == 2 and arrays.tally[Tally.STEPS] > EARLY_STEPS * len(arrays.components):
+            # Steps are short by now, so one of twice the length does the same at half the cost.
+            triplets, rate = 1, min(2 * rate, contrasts.LARGEST_RATE)
+        for t in range(triplets):
             near, far = contrast.near - 1 - t, contrast.near + t
             middle = math.sqrt(contrast.squared[near]) * math.sqrt(contrast.squared[far])
             if contrast.squared[near] > middle / GAP:
