@@ -1,10 +1,13 @@
 """The online learners. Each benchmark yields the rows of a table, its header first."""
 
+import gc
 import statistics
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from benchmarks import data
 from streamdml import OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA
@@ -77,35 +80,41 @@ def low_rank(folder: Path) -> Table:
         yield [learner.__name__, *(f"{lap.accuracy:.3f}" for lap in laps)]
 
 
-def endurance(folder: Path, updates: int = 10_000_000) -> Table:
-    split = data.split(*data.load(folder, "letter")[:2])
-    pairs = split.pairs(100_000)
-    triplets = list(zip(*split.triplets(100_000), strict=True))
-    feeds = {
-        "labels": lambda model: model.learn_many(split.X[:10_000], split.y[:10_000]),
-        "pairs": lambda model: model.learn_pairs(*pairs),
-        "triplets": lambda model: [model.learn_triplet(*triplet) for triplet in triplets],
-    }
+def endurance(folder: Path) -> Table:
     runs = [(learner, "labels") for learner in LEARNERS]
     runs += [(OnlineITML, "pairs"), *((learner, "triplets") for learner in LEARNERS[:3])]
     yield ["", "from", "3-NN early", "3-NN at the end", "eigenvalues of M", "memory growth (MB)"]
-    for learner, kind in runs:
-        model = learner(seed=0)
-        while model.metric.events < 100_000:
-            feeds[kind](model)
-        early, memory = split.accuracy(model.metric), _resident_megabytes()
+    # A process each, so that what one run frees cannot hide what the next one takes.
+    with ProcessPoolExecutor(max_tasks_per_child=1) as pool:
+        for run in [pool.submit(_endure, folder, learner, kind) for learner, kind in runs]:
+            yield run.result()
+
+
+def _endure(folder: Path, learner: type, kind: str) -> list[str]:
+    threadpool_limits(1)
+    split, model = data.split(*data.load(folder, "letter")[:2]), learner(seed=0)
+    pairs = split.pairs(10_000)
+    triplets = list(zip(*split.triplets(100_000), strict=True))
+    feed = {
+        "labels": lambda: model.learn_many(split.X, split.y),
+        "pairs": lambda: model.learn_pairs(*pairs),
+        "triplets": lambda: [model.learn_triplet(*triplet) for triplet in triplets],
+    }[kind]
+    metrics, memory = [], []
+    for updates in (200_000, 10_000_000):
         while model.metric.events < updates:
-            feeds[kind](model)
-        growth = _resident_megabytes() - memory
-        eigenvalues = np.linalg.eigvalsh(model.metric.matrix)
-        yield [
-            learner.__name__,
-            kind,
-            f"{early:.3f}",
-            f"{split.accuracy(model.metric):.3f}",
-            f"{eigenvalues[0]:.2g} to {eigenvalues[-1]:.2g}",
-            f"{growth:.1f}",
-        ]
+            feed()
+        gc.collect()
+        metrics.append(model.metric)
+        memory.append(_resident_megabytes())
+    eigenvalues = np.linalg.eigvalsh(model.metric.matrix)
+    return [
+        learner.__name__,
+        kind,
+        *(f"{split.accuracy(metric):.3f}" for metric in metrics),
+        f"{eigenvalues[0]:.2g} to {eigenvalues[-1]:.2g}",
+        f"{memory[1] - memory[0]:.1f}",
+    ]
 
 
 def _baseline(rows: data.Rows) -> float:
