@@ -66,17 +66,14 @@ def verdicts(similar: Any, distance: Any, count: int | None) -> tuple[Floats, bo
         raise InputError("a pair needs either similar or distance, and not both")
     check: Callable[[Any], float] = checked_distance if similar is None else checked_similar
     name, given = ("distance", distance) if similar is None else ("similar", similar)
-    checked = [check(given)] if count is None else each(given, count, check, name)
+    checked = [check(given)] if count is None else each_or_all(given, count, check, name)
     return np.array(checked, dtype=np.float64), similar is None
 
 
 def each(values: Any, count: int, check: Callable[[Any], T], name: str) -> list[T]:
-    """Check one value a row. Except for labels, a lone value stands for every row."""
-    lone = isinstance(values, str) or not np.iterable(values)
-    if frames.is_frame(values) or (lone and check is checked_label):
+    """Check one value a row."""
+    if frames.is_frame(values) or _is_lone(values):
         raise InputError(f"{name} must be a series, an array or a list, not {brief(values)}")
-    if lone:
-        return [check(values)] * count
     listed = frames.to_list(values)
     if len(listed) != count:
         raise InputError(f"{name} has {len(listed)} values for {count} rows")
@@ -86,6 +83,15 @@ def each(values: Any, count: int, check: Callable[[Any], T], name: str) -> list[
     except InputError as error:
         raise in_row(error, len(checked), count) from None
     return checked
+
+
+def each_or_all(values: Any, count: int, check: Callable[[Any], T], name: str) -> list[T]:
+    """As `each`, but a lone value stands for every row."""
+    return [check(values)] * count if _is_lone(values) else each(values, count, check, name)
+
+
+def _is_lone(values: Any) -> bool:
+    return isinstance(values, str) or not np.iterable(values)
 
 
 def _not_negative(value: Any, role: str) -> float:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamdml.linalg import lengths
 from streamdml.metric import Metric
 from streamdml.values import Floats
 
@@ -24,9 +25,8 @@ def scaled_components(metric: Metric) -> Floats:
 
 def importances(metric: Metric) -> list[Importance]:
     """Rank the features, those that count most first."""
-    weights = np.hypot.reduce(metric.components, axis=0, initial=0.0)
-    lengths = np.hypot.reduce(scaled_components(metric), axis=0, initial=0.0)
-    shares = np.square(lengths / (np.hypot.reduce(lengths, initial=0.0) or 1.0))
+    weights, steps = lengths(metric.components), lengths(scaled_components(metric))
+    shares = np.square(steps / (lengths(steps[:, None])[0] or 1.0))
     names = metric.feature_names or range(len(shares))
     return [
         Importance(position, names[position], float(weights[position]), float(shares[position]))

@@ -13,9 +13,9 @@ from streamdml.compiled import window as search
 from streamdml.compiled.layout import Floats, Tally, Vote
 from streamdml.errors import InputError
 from streamdml.features import Point, is_sequence
+from streamdml.linalg import lengths
 from streamdml.online import options, space
 from streamdml.online.calibration import probability_similar
-from streamdml.online.linalg import lengths
 from streamdml.online.state import LearnerState
 from streamdml.online.window import Neighbors
 
@@ -61,8 +61,8 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
         rows = features.rows(X)
         count = len(rows)
         labels = evidence.each(y, count, evidence.checked_label, "y")
-        weights = evidence.each(w, count, evidence.checked_weight, "w")
-        names = evidence.each(ids, count, evidence.checked_id, "ids")
+        weights = evidence.each_or_all(w, count, evidence.checked_weight, "w")
+        names = evidence.each_or_all(ids, count, evidence.checked_id, "ids")
         if features is not self._features and is_sequence(X):
             # Each dict's new features must join when its turn comes.
             for arguments in zip(X, labels, weights, names, strict=True):
@@ -156,7 +156,7 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
             raise InputError(f"A has {len(first)} rows, but B has {len(second)}")
         verdicts, are_distances = evidence.verdicts(similar, distance, len(first))
         self._check_pairs(verdicts, are_distances)
-        weights = np.array(evidence.each(w, len(first), evidence.checked_weight, "w"))
+        weights = np.array(evidence.each_or_all(w, len(first), evidence.checked_weight, "w"))
         used = weights > 0
         if features is not self._features and is_sequence(A) and is_sequence(B):
             # Each dict's new features must join when its turn comes.

@@ -9,11 +9,11 @@ import numpy as np
 from streamdml.compiled import rca
 from streamdml.compiled.layout import Column, Floats, Tally
 from streamdml.compiled.rca import HEADER, Pool
+from streamdml.linalg import lengths, rotation
 from streamdml.metric import Metric
 from streamdml.online import options, scatter, space
 from streamdml.online.base import OnlineLearner
 from streamdml.online.chunklets import OpenChunklets
-from streamdml.online.linalg import lengths, rotation
 from streamdml.storage import State, matching
 
 _REFRESH_EVERY = 512

@@ -14,8 +14,9 @@ from streamdml.compiled.layout import (
     Tally,
     Vote,
 )
+from streamdml.compiled.mapping import stored_rows
 from streamdml.compiled.tracking import USUAL_REACH
-from streamdml.online.linalg import lengths
+from streamdml.linalg import lengths
 
 # A feature that has not varied gets this many times the widest scale. It then barely counts, yet
 # the metric stays positive definite.
@@ -61,10 +62,6 @@ def widened(arrays: Arrays, rank: int, width: int) -> Arrays:
     wider.columns[Column.SCALE, old_width:] = _idle_scale(wider)
     level(wider, np.arange(width) >= old_width)
     return wider
-
-
-def stored_rows(arrays: Arrays) -> int:
-    return min(int(arrays.tally[Tally.ROWS]), len(arrays.raw))
 
 
 def varied(arrays: Arrays) -> NDArray[np.bool_]:

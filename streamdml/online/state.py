@@ -10,6 +10,7 @@ import numpy as np
 from river import base
 
 from streamdml.compiled.layout import Arrays, Column, Tally, Vote
+from streamdml.compiled.mapping import stored_rows
 from streamdml.errors import FormatError, InputError, brief
 from streamdml.features import Features
 from streamdml.metric import Metric
@@ -163,7 +164,7 @@ class LearnerState(base.Estimator):
         like = space.allocate(learner._rank(width), width, capacity)._asdict()
         arrays = learner._arrays = Arrays(*(matching(saved, name, like[name]) for name in like))
         rows = arrays.tally[Tally.ROWS]
-        codes = arrays.votes[Vote.LABEL, : space.stored_rows(arrays)]
+        codes = arrays.votes[Vote.LABEL, : stored_rows(arrays)]
         if not (
             0 <= min(rows, window.size) <= len(window.ids) <= capacity <= window.size
             and np.isin(codes, range(len(window.labels))).all()

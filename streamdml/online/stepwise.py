@@ -8,10 +8,10 @@ import numpy as np
 from streamdml import evidence
 from streamdml.compiled.layout import Arrays, Column, Floats, Gauge, Tally
 from streamdml.features import Point
+from streamdml.linalg import svd
 from streamdml.metric import Metric
 from streamdml.online import options, space, subspace
 from streamdml.online.base import OnlineLearner
-from streamdml.online.linalg import svd
 
 _REFRESH_EVERY = 512
 _LARGEST_STRETCH = 1e4  # of one direction over another, on scaled features

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdml.compiled.layout import Arrays, Column, Floats, Tally, Vote
+from streamdml.compiled.mapping import stored_rows
+from streamdml.linalg import rotation, svd
 from streamdml.online import space
-from streamdml.online.linalg import rotation, svd
 
 TILT_EVERY = 32
 _RESEAT_EVERY = 1024
@@ -54,7 +55,7 @@ def reseat(arrays: Arrays) -> None:
     Each candidate is made from the older rows and judged, by its nearest neighbour, on the newer.
     """
     rows = int(arrays.tally[Tally.ROWS])
-    count = min(space.stored_rows(arrays), _SAMPLE_ROWS)
+    count = min(stored_rows(arrays), _SAMPLE_ROWS)
     if count < _FEWEST_ROWS or rows < arrays.tally[Tally.RESEAT_AT]:
         return
     arrays.tally[Tally.RESEAT_AT] = rows + min(rows // 2, _RESEAT_EVERY)

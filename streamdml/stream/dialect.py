@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from streamdml.stream.text import Line
@@ -33,6 +33,12 @@ class Dialect(NamedTuple):
             except ValueError:
                 pass
         return _WORDS.get(cell.strip().lower(), cell)
+
+
+def split_lines(
+    lines: Iterable[str], delimiter: str, *, strict: bool = False
+) -> Iterator[list[str]]:
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
 
 
 def means_missing(cell: str) -> bool:
@@ -79,7 +85,7 @@ def _is_full(cells: list[str], width: int) -> bool:
 
 def _split(text: str, delimiter: str) -> list[str]:
     try:
-        cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])
+        cells = next(split_lines([text], delimiter), [])
     except csv.Error:
         return []
     return [cell.strip() for cell in cells]

@@ -2,7 +2,7 @@
 
 import base64
 import json
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 import numpy as np
@@ -48,7 +48,7 @@ class Chunklet(_Event):
 
 Event = Labeled | Unlabeled | Pair | Triplet | Chunklet
 
-_KINDS = ("labeled", "unlabeled", "pair", "triplet", "chunklet")
+_KINDS = tuple(kind.__struct_config__.tag for kind in get_args(Event))
 _DECODER = msgspec.json.Decoder(Event)
 
 

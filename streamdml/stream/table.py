@@ -103,7 +103,7 @@ class Table:
                 yield repaired(line[1])
 
         delimiter = self._dialect.delimiter
-        reader = csv.reader(lines(), delimiter=delimiter, skipinitialspace=True)
+        reader = dialect.split_lines(lines(), delimiter)
         while True:
             taken.clear()
             row: Row
@@ -122,7 +122,7 @@ class Table:
             if isinstance(row, InputError) and len(taken) > 1:
                 # A stray quote ran on into the next lines, which are rows of their own.
                 self._file.put_back(taken[1:])
-                reader = csv.reader(lines(), delimiter=delimiter, skipinitialspace=True)
+                reader = dialect.split_lines(lines(), delimiter)
             yield taken[0][0], row
 
     def _fitted(self, cells: list[str], lines: list[Line]) -> Row:
@@ -138,7 +138,7 @@ class Table:
     def _is_well_quoted(self, lines: list[Line]) -> bool:
         texts, delimiter = [text for _, text in lines], self._dialect.delimiter
         try:
-            list(csv.reader(texts, delimiter=delimiter, skipinitialspace=True, strict=True))
+            list(dialect.split_lines(texts, delimiter, strict=True))
         except csv.Error:
             return False
         return True

@@ -1,8 +1,8 @@
-"""Dense linear algebra that several learners need."""
+"""Dense linear algebra that several parts need."""
 
 import numpy as np
 
-from streamdml.compiled.layout import Floats
+from streamdml.values import Floats
 
 
 def lengths(matrix: Floats) -> Floats:
