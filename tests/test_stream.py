@@ -145,10 +145,11 @@ def test_the_label_is_guessed_aloud_and_columns_can_be_dropped(learn):
         (CLEAN.replace("kind", "kinds"), r"no column 'kind'; it has \['kinds'\]"),
         (CLEAN.replace("f1", "f0"), "2 columns called 'f0'"),
         ("kind\na\n", "no feature column"),
+        ("Unnamed: 0,Unnamed: 1\n1,2\n3\n", "no named column"),
         ("id,a,kind\nx1,1,p\nx2,2,q\n", r"text, not numbers, in \['id'\].*--drop"),
         ('[\n  {"type": "labeled"}\n]', "one JSON array"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_file_that_cannot_be_read_says_why(learn, content, message):
     with pytest.raises(InputError, match=message):

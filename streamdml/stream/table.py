@@ -86,6 +86,8 @@ class Table:
             for position, column in enumerate(header)
             if not re.fullmatch(r"|Unnamed: \d+", column)
         }
+        if not columns:
+            raise InputError(f"{name} has no named column: give the header's columns names")
         for column, count in Counter(header).items():
             if count > 1 and column in columns:
                 raise InputError(f"{name} has {count} columns called {brief(column)}")
