@@ -6,7 +6,7 @@ The names exported here are the public interface.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from streamdml.errors import FormatError, InputError
+from streamdml.errors import FormatError, InputError, StreamError
 
 if TYPE_CHECKING:
     from streamdml.metric import Metric
@@ -25,6 +25,7 @@ __all__ = [
     "OnlineLMNN",
     "OnlineNCA",
     "OnlineRCA",
+    "StreamError",
 ]
 
 # Imported on first use: a service that only applies a Metric never pays for River and numba.

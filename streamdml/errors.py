@@ -11,6 +11,14 @@ class FormatError(ValueError):
     """A saved file is damaged, of another kind, or from a newer release."""
 
 
+class DamageError(FormatError):
+    """The bytes are not those that were written, so an older copy may stand in for them."""
+
+
+class StreamError(RuntimeError):
+    """A stream cannot go on until someone acts: on credentials, a lock or lost records, say."""
+
+
 def in_row(error: InputError, row: int, rows: int) -> InputError:
     """Say which row of a batch was refused, unless it is the only one."""
     return InputError(f"row {row}: {error}") if rows > 1 else error

@@ -12,7 +12,7 @@ from streamdml.values import Floats, is_missing
 
 T = TypeVar("T")
 
-_LARGEST = 1e100
+LARGEST_AMOUNT = 1e100
 
 
 def checked_key(key: Any, role: str) -> Hashable:
@@ -99,6 +99,8 @@ def _not_negative(value: Any, role: str) -> float:
         number = math.ldexp(value, 0)
     except (TypeError, ValueError, OverflowError):
         number = math.nan
-    if not 0 <= number <= _LARGEST:
-        raise InputError(f"{role} must be a number from 0 to {_LARGEST:g}, not {brief(value)}")
+    if not 0 <= number <= LARGEST_AMOUNT:
+        raise InputError(
+            f"{role} must be a number from 0 to {LARGEST_AMOUNT:g}, not {brief(value)}"
+        )
     return number

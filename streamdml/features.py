@@ -72,6 +72,26 @@ class Features:
             row = point.astype(np.float64)
             if np.vdot(row, row) < LARGEST_VALUE**2:
                 return row
+        elif type(point) is list and (packed := self.complete_bytes(point)):
+            return np.frombuffer(packed).copy()
+        return None
+
+    def complete_bytes(self, point: Any) -> bytes | None:
+        """As `complete_row`, for rows that are to be joined: bytes are quicker to make."""
+        if type(point) is np.ndarray:
+            row = self.complete_row(point)
+            return None if row is None else row.tobytes()
+        try:
+            if self._pick is None or len(point) != self.width:
+                return None
+            if type(point) is dict:
+                point = self._pick(point)
+            elif not (type(point) is list and self._in_order):
+                return None
+            if math.hypot(*point) < LARGEST_VALUE:
+                return struct.pack(self._layout, *point)
+        except (KeyError, TypeError, ValueError, OverflowError):
+            pass
         return None
 
     def row(self, point: Any) -> Floats:

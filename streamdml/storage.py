@@ -16,7 +16,7 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from streamdml.errors import FormatError, InputError, brief
+from streamdml.errors import DamageError, FormatError, InputError, brief
 
 FilePath = str | os.PathLike[str]
 
@@ -55,11 +55,7 @@ class Format(NamedTuple):
     def unpack(self, data: bytes, source: str = "the data") -> Iterator[State]:
         """Verify `data` and yield its state. Whatever then fails to make sense is a FormatError."""
         data = bytes(data)
-        values = self._read_entry(data, source)
-        checksum = str(values.get("checksum"))
-        blank = data.replace(_checksum_field(checksum), _checksum_field(_BLANK_CHECKSUM), 1)
-        if hashlib.sha256(blank).hexdigest() != checksum:
-            raise FormatError(f"{source} is cut off or was altered: its checksum does not match")
+        values = self._verified_entry(data, source)
         try:
             arrays = safetensors.numpy.load(data)
             # Copies, because numba compiles anew for read-only or unaligned arrays.
@@ -69,15 +65,19 @@ class Format(NamedTuple):
         except (LookupError, TypeError, ValueError, safetensors.SafetensorError) as error:
             raise FormatError(f"{source} is not a valid {self.title}: {error}") from error
 
-    def _read_entry(self, data: bytes, source: str) -> dict[str, Any]:
+    def _verified_entry(self, data: bytes, source: str) -> dict[str, Any]:
         try:
             header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
             values: dict[str, Any] = json.loads(header["__metadata__"][_ENTRY])
             kind, version = values["kind"], values["format_version"]
         except (KeyError, TypeError, ValueError, RecursionError):
-            raise FormatError(
+            raise DamageError(
                 f"{source} is not a streamdml {self.title}, or it is cut off or was altered"
             ) from None
+        checksum = str(values.get("checksum"))
+        blank = data.replace(_checksum_field(checksum), _checksum_field(_BLANK_CHECKSUM), 1)
+        if hashlib.sha256(blank).hexdigest() != checksum:
+            raise DamageError(f"{source} is cut off or was altered: its checksum does not match")
         if kind != self.kind:
             raise FormatError(f"{source} is not a {self.title}: its kind is {brief(kind)}")
         if version not in range(1, self.version + 1):
@@ -112,13 +112,25 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         draft.replace(target)
     except OSError as error:
-        if error.filename == str(draft):
+        if error.filename in (None, str(draft)):
             error.filename = os.fspath(path)
         raise
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
-    _sync_folder(target.parent)
+    sync_folder(target.parent)
+
+
+def require_writable(out: Path, *sources: Path) -> None:
+    """Find out before a long run, not after it."""
+    if out.is_dir():
+        raise InputError(f"cannot write {out}: it is a folder")
+    if not out.parent.is_dir():
+        raise InputError(f"cannot write {out}: there is no folder {out.parent}")
+    if not os.access(out if out.exists() else out.parent, os.W_OK):
+        raise InputError(f"cannot write {out}: permission denied")
+    if out.is_file() and any(source.is_file() and out.samefile(source) for source in sources):
+        raise InputError(f"cannot write {out}: it is the input")
 
 
 def write_file(path: FilePath, data: bytes) -> None:
@@ -126,7 +138,7 @@ def write_file(path: FilePath, data: bytes) -> None:
         file.write(data)
 
 
-def _sync_folder(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     if os.name == "posix":
         descriptor = os.open(folder, os.O_RDONLY)
         try:

@@ -7,11 +7,13 @@ import warnings
 import typer
 
 from streamdml.cli import console
+from streamdml.cli.consume import consume
 from streamdml.cli.demo import demo
 from streamdml.cli.inspect import inspect
 from streamdml.cli.learn import learn
+from streamdml.cli.produce import produce
 from streamdml.cli.transform import transform
-from streamdml.errors import FormatError, InputError
+from streamdml.errors import FormatError, InputError, StreamError
 
 app = typer.Typer(
     help="Learn a distance from a stream of labels, pairs, triplets and groups.",
@@ -19,17 +21,16 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, learn, transform, inspect):
+for command in (demo, learn, transform, inspect, produce, consume):
     app.command()(command)
 
 
 def main() -> None:
     with warnings.catch_warnings():
-        warnings.simplefilter("default", UserWarning)
-        warnings.showwarning = lambda message, *_, **__: console.note(f"note: {message}")
+        console.log_as_notes()
         try:
             app(prog_name="streamdml")
-        except (InputError, FormatError) as error:
+        except (InputError, FormatError, StreamError) as error:
             console.fail(str(error))
         except OSError as error:
             # Or Python would try again to flush standard output, and complain, as it exits.

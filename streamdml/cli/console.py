@@ -2,27 +2,59 @@
 
 import contextlib
 import json
-import os
+import logging
+import signal
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
-
-import typer
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from streamdml.errors import InputError, printable
 
 if TYPE_CHECKING:
     from streamdml.stream.text import TextFile
 
-JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
-MetricFile = Annotated[Path, typer.Argument(metavar="METRIC", help="A metric file.")]
-InputFile = Annotated[
-    Path, typer.Argument(metavar="FILE", help="A CSV table or JSON-lines events; - for stdin.")
-]
+_log = logging.getLogger("streamdml")
 
 _MOST_REPORTED = 100
+
+
+class _Handler(logging.Handler):
+    """One line a message, to whatever standard error is now: a progress bar replaces it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with contextlib.suppress(OSError):  # A full disk under the log must not stop the run.
+            note(self.format(record))
+
+
+_HANDLER = _Handler()
+
+
+def log_as_notes() -> None:
+    """Show streamdml's log and Python's warnings."""
+    _HANDLER.setFormatter(logging.Formatter("note: %(message)s"))
+    _log.addHandler(_HANDLER)
+    _log.setLevel(logging.INFO)
+    warnings.simplefilter("default", UserWarning)
+    warnings.showwarning = lambda message, *_, **__: _log.warning("%s", message)
+
+
+def log_as_a_service(verbose: bool) -> None:
+    layout = "%(asctime)s %(levelname)-7s %(message)s"
+    _HANDLER.setFormatter(logging.Formatter(layout, "%Y-%m-%dT%H:%M:%S%z"))
+    show_kafka_log(verbose)
+
+
+def show_kafka_log(verbose: bool) -> None:
+    if verbose:
+        logging.getLogger("kafka").addHandler(_HANDLER)
+        logging.getLogger("kafka").setLevel(logging.INFO)
+
+
+def ignore_late_signals() -> None:
+    """The work is saved, so a SIGTERM while Python shuts down must not make it look failed."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 
 def note(message: str) -> None:
@@ -36,6 +68,15 @@ def fail(message: str) -> NoReturn:
 
 def print_json(result: dict[str, Any]) -> None:
     print(json.dumps(result), flush=True)
+
+
+def print_summary(summary: dict[str, Any], as_json: bool) -> None:
+    from streamdml.stream.counts import in_words
+
+    if as_json:
+        print_json(summary)
+    else:
+        print(f"{summary.get('learner') or summary['topic']}: {in_words(summary)}", flush=True)
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
@@ -55,13 +96,13 @@ class Refusals:
     """Report refused records by line, up to a number that a person might read."""
 
     def __init__(self) -> None:
-        self._count = 0
+        self.count = 0
 
     def __call__(self, line: int, reason: str) -> None:
-        self._count += 1
-        if self._count <= _MOST_REPORTED:
+        self.count += 1
+        if self.count <= _MOST_REPORTED:
             note(f"line {line}: {reason}")
-        elif self._count == _MOST_REPORTED + 1:
+        elif self.count == _MOST_REPORTED + 1:
             note("further refused lines are counted, but not shown")
 
 
@@ -70,18 +111,6 @@ def require_mostly_used(file: "TextFile", used: int, refused: int) -> None:
         raise InputError(f"{file.name} has no rows")
     if refused > used:
         raise InputError(f"{refused:,} of the {used + refused:,} rows of {file.name} were refused")
-
-
-def require_writable(out: Path, *sources: Path) -> None:
-    """Find out before a long run, not after it."""
-    if out.is_dir():
-        raise InputError(f"cannot write {out}: it is a folder")
-    if not out.parent.is_dir():
-        raise InputError(f"cannot write {out}: there is no folder {out.parent}")
-    if not os.access(out if out.exists() else out.parent, os.W_OK):
-        raise InputError(f"cannot write {out}: permission denied")
-    if out.is_file() and any(source.is_file() and out.samefile(source) for source in sources):
-        raise InputError(f"cannot write {out}: it is the input")
 
 
 @contextlib.contextmanager
@@ -126,7 +155,7 @@ def announcing_compilation() -> Iterator[None]:
         def on_start(self, _: Any) -> None:
             if not self.announced:
                 self.announced = True
-                note("Compiling the learner. This takes some seconds, the first time only.")
+                _log.info("compiling the learner, which takes some seconds the first time")
 
         def on_end(self, _: Any) -> None:
             pass

@@ -1,9 +1,9 @@
 """`streamdml demo`"""
 
-from streamdml.cli import console
+from streamdml.cli import console, flags
 
 
-def demo(as_json: console.JsonFlag = False) -> None:
+def demo(as_json: flags.Json = False) -> None:
     """Race a learned distance against Euclidean distance and River's k-NN. Needs no download."""
     from river import datasets
 

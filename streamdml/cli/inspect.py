@@ -5,28 +5,29 @@ from typing import Annotated
 
 from typer import Option
 
-from streamdml.cli import console
+from streamdml.cli import console, flags
 from streamdml.errors import printable
 
 _MOST_SHOWN = 40
 
 
 def inspect(
-    metric: console.MetricFile,
+    metric: flags.MetricFile,
     plot: Annotated[
         Path | None, Option(metavar="FILE", help="Draw the metric to a .png, .svg or .pdf.")
     ] = None,
-    as_json: console.JsonFlag = False,
+    as_json: flags.Json = False,
 ) -> None:
     """Show which features a metric relies on."""
     from streamdml.importance import importances
     from streamdml.metric import Metric
     from streamdml.plots import plot_metric
+    from streamdml.storage import require_writable
 
     loaded = Metric.load(metric)
     ranked = importances(loaded)
     if plot is not None:
-        console.require_writable(plot, metric)
+        require_writable(plot, metric)
         plot_metric(loaded, plot)
     if as_json:
         console.print_json(

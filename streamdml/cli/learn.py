@@ -1,81 +1,61 @@
 """`streamdml learn`"""
 
-import json
+import contextlib
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
-from streamdml.cli import console
-from streamdml.errors import InputError, brief
+from streamdml.cli import console, flags
 
 
 def learn(
-    file: console.InputFile,
-    label: Annotated[
-        str | None,
-        Option(
-            metavar="COL", help="The label column. By default label, class, target or the last."
-        ),
+    file: flags.InputFile,
+    label: flags.Label = None,
+    drop: flags.Drop = None,
+    learner: flags.Learner = "itml",
+    settings: flags.Settings = None,
+    init: flags.Init = None,
+    seed: flags.Seed = 0,
+    state: Annotated[
+        Path | None, Option(metavar="DIR", help="A folder for checkpoints, to resume from.")
     ] = None,
-    drop: Annotated[
-        list[str] | None, Option(metavar="COL", help="A column to leave out. Repeatable.")
-    ] = None,
-    learner: Annotated[str, Option(metavar="NAME", help="itml, lmnn, nca or rca.")] = "itml",
-    settings: Annotated[
-        list[str] | None,
-        Option("--set", metavar="NAME=VALUE", help="An option of the learner. Repeatable."),
-    ] = None,
-    init: Annotated[Path | None, Option(metavar="METRIC", help="A metric to start from.")] = None,
-    seed: Annotated[int, Option(metavar="N", help="The learner's random seed.")] = 0,
-    out: Annotated[Path | None, Option(metavar="FILE", help="Where to save the metric.")] = None,
-    as_json: console.JsonFlag = False,
+    checkpoint_every: flags.CheckpointEvery = 5,
+    out: flags.Out = None,
+    as_json: flags.Json = False,
 ) -> None:
     """Learn a metric from a file, one record at a time."""
-    from streamdml.metric import Metric
-    from streamdml.online.catalog import make_learner
+    from streamdml.storage import require_writable
+    from streamdml.stream.checkpoint import Checkpoint, checked_seconds, resume
     from streamdml.stream.engine import Engine
-    from streamdml.stream.files import LabeledRows, event_source
+    from streamdml.stream.files import event_source
+    from streamdml.stream.folder import StateFolder
+    from streamdml.stream.resumable import ResumableFile
     from streamdml.stream.text import open_text
 
-    if out is not None:
-        console.require_writable(out, file)
-    options = {"seed": seed, "init": None if init is None else Metric.load(init)}
-    model = make_learner(learner, options | dict(map(_setting, settings or ())))
-    engine = Engine(model, console.Refusals())
-    counts = engine.counts
-    with open_text(file) as text, console.announcing_compilation():
+    checked_seconds(checkpoint_every, "checkpoint_every")
+    model = flags.chosen_learner(learner, settings, init, seed)
+    with (
+        open_text(file) as text,
+        StateFolder(state) if state else contextlib.nullcontext() as folder,
+        console.announcing_compilation(),
+    ):
+        if out is not None:
+            require_writable(out, file)
+        run = resume(folder, model) if folder else Checkpoint(model)
+        engine, counts = Engine(model, console.Refusals(), run.counts), run.counts
         source = event_source(text, label, drop or ())
-        if isinstance(source, LabeledRows):
+        if source.columns:
             # What is wrong with the columns themselves is said once, not for every row.
-            model.predict_one(dict.fromkeys(source.feature_names))
-        with console.progress(text, lambda: _in_brief(counts.summary())):
-            engine.run(source)
+            model.predict_one(dict.fromkeys(source.columns["features"]))
+        with console.progress(text, lambda: str(counts)):
+            if folder:
+                rest = ResumableFile(source, file if text.size else None, run)
+                rest.learn(engine, lambda: folder.save(run), checkpoint_every)
+            else:
+                engine.run(source)
 
     if out is not None and counts.events:
         model.metric.save(out)
-    if as_json:
-        console.print_json({"learner": type(model).__name__} | counts.summary())
-    else:
-        print(f"{type(model).__name__}: {_in_brief(counts.summary())}", flush=True)
+    console.print_summary({"learner": type(model).__name__} | counts.summary(), as_json)
     console.require_mostly_used(text, counts.events, counts.rejected)
-
-
-def _setting(text: str) -> tuple[str, Any]:
-    name, equals, value = text.partition("=")
-    if not equals:
-        raise InputError(f"--set takes NAME=VALUE, such as window_size=500, not {brief(text)}")
-    for parse in (json.loads, float):
-        try:
-            return name.strip(), parse(value)
-        except ValueError:
-            continue
-    return name.strip(), None if value == "None" else value
-
-
-def _in_brief(summary: dict[str, Any]) -> str:
-    text = f"{summary['events']:,} events, {summary['rejected']:,} rejected"
-    if "accuracy" in summary:
-        text += f", accuracy {summary['accuracy']:.1%}"
-        text += f" (Euclidean {summary['baseline_accuracy']:.1%})"
-    return text

@@ -9,12 +9,12 @@ from typing import Annotated, TextIO
 
 from typer import Option
 
-from streamdml.cli import console
+from streamdml.cli import console, flags
 
 
 def transform(
-    metric: console.MetricFile,
-    file: console.InputFile,
+    metric: flags.MetricFile,
+    file: flags.InputFile,
     keep: Annotated[
         list[str] | None, Option(metavar="COL", help="A column to copy across. Repeatable.")
     ] = None,
@@ -22,11 +22,12 @@ def transform(
 ) -> None:
     """Map a file's points, so that Euclidean distance between them is the metric's. Writes CSV."""
     from streamdml.metric import Metric
+    from streamdml.storage import require_writable
     from streamdml.stream.mapping import map_file
     from streamdml.stream.text import open_text
 
     if out is not None:
-        console.require_writable(out, file, metric)
+        require_writable(out, file, metric)
     loaded = Metric.load(metric)
     with open_text(file) as text, _output(out) as table:
         mapped = map_file(loaded, text, table, keep or (), console.Refusals())

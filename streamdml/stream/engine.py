@@ -1,11 +1,12 @@
 """The one loop that takes records, wherever they come from, to a learner."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 from streamdml.errors import InputError
 from streamdml.online.base import OnlineLearner
+from streamdml.online.pairs import PairQueue
+from streamdml.stream.counts import Counts
 from streamdml.stream.events import Chunklet, Event, Labeled, Pair, Triplet, Unlabeled
 
 
@@ -17,41 +18,40 @@ class Source(Protocol):
     def decode(self, record: Any) -> Event: ...
 
 
-@dataclass
-class Counts:
-    events: int = 0
-    rejected: int = 0
-    labeled: int = 0
-    correct: int = 0
-    baseline_correct: int = 0
-
-    def summary(self) -> dict[str, Any]:
-        summary: dict[str, Any] = {"events": self.events, "rejected": self.rejected}
-        if self.labeled:
-            summary["accuracy"] = self.correct / self.labeled
-            summary["baseline_accuracy"] = self.baseline_correct / self.labeled
-        return summary
-
-
 class Engine:
     """Feed a learner, testing it on each labelled event before it learns from that event.
 
     A record that is refused changes nothing. It is counted, and goes to `on_reject` with its
-    position and the reason.
+    position and the reason. How records are split between calls of `run` changes no result.
     """
 
-    def __init__(self, learner: OnlineLearner, on_reject: Callable[[Any, str], None]) -> None:
+    def __init__(
+        self,
+        learner: OnlineLearner,
+        on_reject: Callable[[Any, str], None],
+        counts: Counts | None = None,
+    ) -> None:
         self.learner = learner
-        self.counts = Counts()
+        self.counts = counts or Counts()
         self._on_reject = on_reject
+        self._pairs = PairQueue(learner)
 
     def run(self, source: Source) -> None:
+        counts, pairs, decode = self.counts, self._pairs, source.decode
         for position, record in source:
             try:
-                self.learn(source.decode(record))
+                event = decode(record)
+                if type(event) is Pair and pairs.add(
+                    event.a, event.b, event.similar, event.distance, event.weight
+                ):
+                    counts.events += 1
+                else:
+                    pairs.flush()
+                    self.learn(event)
             except InputError as error:
-                self.counts.rejected += 1
+                counts.rejected += 1
                 self._on_reject(position, str(error))
+        pairs.flush()
 
     def learn(self, event: Event) -> None:
         learner, w = self.learner, event.weight

@@ -2,6 +2,8 @@
 
 import base64
 import json
+import math
+from collections.abc import Mapping
 from typing import Any, get_args
 
 import msgspec
@@ -9,6 +11,7 @@ import numpy as np
 
 from streamdml.errors import InputError, brief
 from streamdml.storage import key_from_json, key_to_json
+from streamdml.values import is_missing
 
 
 class _Event(msgspec.Struct, tag_field="type", tag=str.lower, kw_only=True):
@@ -48,12 +51,18 @@ class Chunklet(_Event):
 
 Event = Labeled | Unlabeled | Pair | Triplet | Chunklet
 
+LARGEST_EVENT = 8 << 20
+
 _KINDS = tuple(kind.__struct_config__.tag for kind in get_args(Event))
 _DECODER = msgspec.json.Decoder(Event)
 
 
-def decode_event(data: bytes) -> Event:
+def decode_event(data: bytes | None) -> Event:
     """Read one event, with its points as dicts or vectors."""
+    if not data:
+        raise InputError("a tombstone holds no event" if data is None else "the record is empty")
+    if len(data) > LARGEST_EVENT:
+        raise InputError(f"{len(data):,} bytes are over the limit of {LARGEST_EVENT:,} an event")
     try:
         event: Event = _DECODER.decode(data)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
@@ -61,18 +70,58 @@ def decode_event(data: bytes) -> Event:
     if event.weight is None:
         event.weight = 1.0
     match event:
+        case Pair():
+            event.a, event.b = _point(event.a), _point(event.b)
         case Labeled():
             event.x, event.y, event.id = _point(event.x), _key(event.y), _key(event.id)
         case Unlabeled():
             event.x = _point(event.x)
-        case Pair():
-            event.a, event.b = _point(event.a), _point(event.b)
         case Triplet():
             event.anchor, event.near, event.far = map(_point, (event.anchor, event.near, event.far))
         case Chunklet():
             event.points, event.group = list(map(_point, event.points)), _key(event.group)
             event.differs_from = list(map(_key, event.differs_from or ()))
     return event
+
+
+def encode_event(event: Mapping[str, Any]) -> bytes:
+    """Write an event's fields as JSON. A float32 array goes as `$f32`, a quarter of the size."""
+    try:
+        data = _ENCODER.encode(event)
+    except (TypeError, ValueError, OverflowError, RecursionError) as error:
+        raise InputError(f"cannot be written as JSON: {error}") from None
+    # msgspec writes infinity as null, which would pass for a missing value.
+    if b"null" in data and _holds_infinity(event):
+        raise InputError("a number is infinite")
+    return data
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.dtype == np.float32:
+        if value.ndim == 1:
+            return {"$f32": base64.b64encode(value.astype("<f4").tobytes()).decode()}
+        if value.ndim == 2:
+            return list(value)
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if hasattr(value, "items"):
+        return dict(value.items())
+    if is_missing(value):
+        return None
+    raise TypeError(f"it holds {brief(value)}")
+
+
+_ENCODER = msgspec.json.Encoder(enc_hook=_plain, decimal_format="number")
+
+
+def _holds_infinity(value: Any) -> bool:
+    if isinstance(value, float | np.floating):
+        return math.isinf(value)
+    if isinstance(value, np.ndarray):
+        return _holds_infinity(value.tolist())
+    if hasattr(value, "items"):
+        return any(_holds_infinity(part) for _, part in value.items())
+    return isinstance(value, list | tuple) and any(map(_holds_infinity, value))
 
 
 def _decode_leniently(data: bytes) -> Event:
@@ -106,8 +155,8 @@ def _point(point: Any) -> Any:
     if "$f32" not in point:
         return point
     try:
-        return np.frombuffer(base64.b64decode(point["$f32"], validate=True), "<f4")
-    except (TypeError, ValueError):
+        return np.frombuffer(msgspec.convert(point["$f32"], bytes), "<f4")
+    except (msgspec.ValidationError, ValueError):
         raise InputError('"$f32" must be the base64 of little-endian 4-byte floats') from None
 
 

@@ -5,14 +5,34 @@ import unicodedata
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
+from typing import Any, Protocol
 
 from streamdml.errors import InputError, brief
+from streamdml.evidence import checked_label
 from streamdml.stream.dialect import means_missing
-from streamdml.stream.events import Event, Labeled, decode_event
+from streamdml.stream.events import Event, Labeled, decode_event, encode_event
 from streamdml.stream.table import Row, Table
 from streamdml.stream.text import TextFile, original_bytes
+from streamdml.values import to_number
 
 _USUAL_LABELS = ("label", "class", "target")
+
+
+class FileSource(Protocol):
+    """A file's records, by line number. `columns` says how a table is read."""
+
+    @property
+    def columns(self) -> dict[str, Any] | None: ...
+
+    def __iter__(self) -> Iterator[tuple[int, Any]]: ...
+
+    def decode(self, record: Any) -> Event: ...
+
+    def encode(self, record: Any) -> bytes:
+        """Return the record as an event's JSON."""
+
+    def fingerprint(self, record: Any) -> bytes:
+        """Return what tells the record from any other, whatever the file's line endings."""
 
 
 def holds_events(file: TextFile) -> bool:
@@ -30,6 +50,8 @@ def holds_events(file: TextFile) -> bool:
 class EventLines:
     """An event a line."""
 
+    columns = None
+
     def __init__(self, file: TextFile) -> None:
         self._file = file
 
@@ -38,6 +60,12 @@ class EventLines:
 
     def decode(self, record: bytes) -> Event:
         return decode_event(record)
+
+    def encode(self, record: bytes) -> bytes:
+        return record.strip()
+
+    def fingerprint(self, record: bytes) -> bytes:
+        return record.strip() + b"\n"
 
 
 class LabeledRows:
@@ -53,6 +81,7 @@ class LabeledRows:
         label = self._guess_label() if label is None else table.find(label)
         self._label = table.columns[label]
         self._features.pop(label, None)
+        self.columns: dict[str, Any] = {"label": label, "features": list(self._features)}
         if not self._features:
             raise InputError(f"{file.name} has no feature column beside the label {brief(label)}")
         if wordy := table.text_columns(self._features):
@@ -64,13 +93,19 @@ class LabeledRows:
     def __iter__(self) -> Iterator[tuple[int, Row]]:
         return iter(self._table)
 
-    def decode(self, record: Row) -> Event:
+    def decode(self, record: Row) -> Labeled:
         label = self._read_label(self._table.cells(record)[self._label])
         return Labeled(self._table.numbers(record, self._features), label or None)
 
-    @property
-    def feature_names(self) -> list[str]:
-        return list(self._features)
+    def encode(self, record: Row) -> bytes:
+        event = self.decode(record)
+        for name, value in event.x.items():
+            to_number(value, name)
+        return encode_event({"type": "labeled", "x": event.x, "y": checked_label(event.y)})
+
+    def fingerprint(self, record: Row) -> bytes:
+        cells = record if isinstance(record, list) else []
+        return "\x1f".join(cells).encode(errors="replace") + b"\n"
 
     def _read_label(self, cell: str) -> str:
         label = self._labels.get(cell)
@@ -97,9 +132,7 @@ class LabeledRows:
         return label
 
 
-def event_source(
-    file: TextFile, label: str | None = None, drop: Sequence[str] = ()
-) -> EventLines | LabeledRows:
+def event_source(file: TextFile, label: str | None = None, drop: Sequence[str] = ()) -> FileSource:
     if not holds_events(file):
         return LabeledRows(file, label, drop)
     if drop:

@@ -1,0 +1,80 @@
+"""`streamdml consume`"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from streamdml.cli import console, flags
+from streamdml.signals import stop_on_signals
+
+
+def consume(
+    brokers: flags.Brokers,
+    topic: Annotated[list[str], Option(metavar="T", help="A topic of events. Repeatable.")],
+    group: Annotated[str, Option(metavar="G", help="A consumer group that nobody else uses.")],
+    state: Annotated[Path, Option(metavar="DIR", help="The folder for checkpoints.")],
+    learner: flags.Learner = "itml",
+    settings: flags.Settings = None,
+    init: flags.Init = None,
+    seed: flags.Seed = 0,
+    publish: Annotated[
+        str | None, Option(metavar="TOPIC", help="A topic for each new metric.")
+    ] = None,
+    name: Annotated[str, Option(metavar="KEY", help="The model's name in that topic.")] = "default",
+    out: flags.Out = None,
+    dead_letter_topic: Annotated[
+        str | None, Option(metavar="TOPIC", help="A topic for records that cannot be used.")
+    ] = None,
+    dead_letter_file: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Or a file. By default dead-letters.jsonl in the state."),
+    ] = None,
+    checkpoint_every: flags.CheckpointEvery = 5,
+    until_idle: Annotated[
+        float | None, Option(metavar="SECONDS", help="Exit when nothing has come for this long.")
+    ] = None,
+    skip_lost: Annotated[
+        bool, Option("--skip-lost", help="Carry on, with a warning, past deleted records.")
+    ] = False,
+    monitor: Annotated[
+        str | None,
+        Option(metavar="[HOST:]PORT", help="Serve /metrics and /health, by default on 127.0.0.1."),
+    ] = None,
+    kafka_config: flags.KafkaConfig = None,
+    verbose: flags.Verbose = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Learn from Kafka topics, each event exactly once, until stopped."""
+    # Before the slow imports, so that even an early SIGTERM is a clean exit.
+    with stop_on_signals() as stop:
+        from streamdml import kafka
+        from streamdml.kafka.settings import read_options
+        from streamdml.storage import require_writable
+
+        console.log_as_a_service(verbose)
+        if out is not None and out.parent != state:
+            require_writable(out)
+        model = flags.chosen_learner(learner, settings, init, seed)
+        with console.announcing_compilation():
+            summary = kafka.consume(
+                model,
+                brokers=brokers,
+                topics=[each.strip() for listed in topic for each in listed.split(",")],
+                group=group,
+                state=state,
+                publish=publish,
+                name=name,
+                dead_letter_topic=dead_letter_topic,
+                dead_letter_file=dead_letter_file,
+                checkpoint_every=checkpoint_every,
+                until_idle=until_idle,
+                skip_lost=skip_lost,
+                monitor=monitor,
+                kafka_options=read_options(kafka_config),
+                stop=stop,
+            )
+        if out is not None and summary["events"]:
+            model.metric.save(out)
+        console.print_summary(summary, as_json)
+    console.ignore_late_signals()

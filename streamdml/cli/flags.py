@@ -1,0 +1,61 @@
+"""Arguments and flags that several commands take."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from streamdml.errors import InputError, brief
+
+if TYPE_CHECKING:
+    from streamdml.online.base import OnlineLearner
+
+Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
+MetricFile = Annotated[Path, Argument(metavar="METRIC", help="A metric file.")]
+InputFile = Annotated[
+    Path, Argument(metavar="FILE", help="A CSV table or JSON-lines events; - for stdin.")
+]
+Label = Annotated[
+    str | None,
+    Option(metavar="COL", help="The label column. By default label, class, target or the last."),
+]
+Drop = Annotated[list[str] | None, Option(metavar="COL", help="A column to leave out. Repeatable.")]
+
+Learner = Annotated[str, Option(metavar="NAME", help="itml, lmnn, nca or rca.")]
+Settings = Annotated[
+    list[str] | None,
+    Option("--set", metavar="NAME=VALUE", help="An option of the learner. Repeatable."),
+]
+Init = Annotated[Path | None, Option(metavar="METRIC", help="A metric to start from.")]
+Seed = Annotated[int, Option(metavar="N", help="The learner's random seed.")]
+Out = Annotated[Path | None, Option(metavar="FILE", help="Where to save the metric.")]
+CheckpointEvery = Annotated[float, Option(metavar="SECONDS", help="The time between checkpoints.")]
+
+Brokers = Annotated[str, Option(metavar="HOST:PORT", help="Kafka brokers, with commas between.")]
+KafkaConfig = Annotated[
+    Path | None, Option(metavar="FILE", help="kafka-python's options in TOML: TLS, SASL and more.")
+]
+Verbose = Annotated[bool, Option("--verbose", help="Show kafka-python's own log too.")]
+
+
+def chosen_learner(
+    name: str, settings: list[str] | None, init: Path | None, seed: int
+) -> "OnlineLearner":
+    from streamdml.metric import Metric
+    from streamdml.online.catalog import make_learner
+
+    options = {"seed": seed, "init": None if init is None else Metric.load(init)}
+    return make_learner(name, options | dict(map(_setting, settings or ())))
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"--set takes NAME=VALUE, such as window_size=500, not {brief(text)}")
+    for parse in (json.loads, float):
+        try:
+            return name.strip(), parse(value)
+        except ValueError:
+            continue
+    return name.strip(), None if value == "None" else value

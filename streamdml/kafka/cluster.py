@@ -1,0 +1,114 @@
+"""A Kafka cluster: its clients, and its topics' layout and settings."""
+
+import contextlib
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, codec, errors
+from kafka.admin import ConfigResource, MemberToRemove
+
+from streamdml.errors import InputError, StreamError
+from streamdml.kafka.connection import connect
+from streamdml.kafka.settings import Brokers, Options, checked_brokers, checked_options
+from streamdml.kafka.trouble import CODECS_HINT, attempting
+
+_log = logging.getLogger("streamdml")
+
+# Under the 100 MB that brokers and clients take by default in one request.
+LARGEST_RECORD = 90 << 20
+
+
+class Layout(NamedTuple):
+    """A topic that is deleted and made again gets another `id`, on Kafka 2.8 and later."""
+
+    id: str | None
+    partitions: int
+
+
+class Cluster:
+    """It keeps one admin client and one producer, made on first use and again after `close`."""
+
+    def __init__(self, brokers: Brokers, options: Options | None) -> None:
+        self._brokers = checked_brokers(brokers)
+        self.options = checked_options(options)
+        compression = self.options.get("compression_type")
+        if compression and not getattr(codec, f"has_{compression}")():
+            raise InputError(f"for {compression} compression, {CODECS_HINT}")
+        self._admin_client: Any = None
+        self._producer: Any = None
+
+    def __str__(self) -> str:
+        return ",".join(self._brokers)
+
+    def new_consumer(self, **defaults: Any) -> Any:
+        return connect(KafkaConsumer, self._brokers, defaults | self.options)
+
+    @property
+    def producer(self) -> Any:
+        if self._producer is None:
+            defaults = {"linger_ms": 20, "batch_size": 256 << 10, "max_block_ms": 10_000}
+            defaults["max_request_size"] = LARGEST_RECORD
+            self._producer = connect(KafkaProducer, self._brokers, defaults | self.options)
+        return self._producer
+
+    def layouts(self, topics: Sequence[str]) -> dict[str, Layout]:
+        """Ask a broker, not a cache. Topics that do not exist are left out."""
+        with attempting(f"reach Kafka at {self}"):
+            described = self._admin.describe_topics(list(topics))
+        layouts = {}
+        for topic in described:
+            error = errors.for_code(topic["error_code"])
+            if error is errors.NoError:
+                id = topic.get("topic_id")
+                layouts[topic["name"]] = Layout(str(id) if id else None, len(topic["partitions"]))
+            elif error is not errors.UnknownTopicOrPartitionError:
+                with attempting(f"use topic {topic['name']}"):
+                    raise error()
+        return layouts
+
+    def ensure_topic(self, topic: str, **layout: Any) -> None:
+        """Make a topic that does not exist. What `layout` leaves open is the broker's default."""
+        if topic not in self.layouts([topic]):
+            with attempting(f"create topic {topic}"):
+                with contextlib.suppress(errors.TopicAlreadyExistsError):
+                    self._admin.create_topics({topic: layout})
+                    _log.info("created topic %s", topic)
+                self._admin.wait_for_topics([topic])
+
+    def topic_settings(self, topic: str) -> dict[str, str]:
+        """Return nothing where these credentials may not see them."""
+        resources = [ConfigResource("TOPIC", topic)]
+        found = {}
+        with attempting(f"describe topic {topic}"), contextlib.suppress(errors.AuthorizationError):
+            found = self._admin.describe_configs(resources, config_filter="all")["topic"][topic]
+        return {name: setting["value"] for name, setting in found.items()}
+
+    def change_topic(self, topic: str, settings: Mapping[str, str]) -> None:
+        action = f"set {', '.join(f'{n}={v}' for n, v in settings.items())} on topic {topic}"
+        resources = [ConfigResource("TOPIC", topic, dict(settings))]
+        with attempting(action):
+            result = self._admin.alter_configs(resources, raise_on_unknown=False)["topic"][topic]
+        if result != "OK":
+            raise StreamError(f"cannot {action}: {result}")
+
+    def remove_member(self, group: str, instance: str) -> None:
+        with attempting(f"leave group {group}"):
+            self._admin.remove_group_members(group, [MemberToRemove(group_instance_id=instance)])
+
+    def close(self) -> None:
+        """Drop the clients, and whatever the producer has not sent."""
+        admin, producer = self._admin_client, self._producer
+        self._admin_client = self._producer = None
+        if admin is not None:
+            admin.close()
+        if producer is not None:
+            with contextlib.suppress(errors.KafkaError):
+                producer.close(timeout=0.5)
+
+    @property
+    def _admin(self) -> Any:
+        if self._admin_client is None:
+            options = {"request_timeout_ms": 10_000} | self.options
+            self._admin_client = connect(KafkaAdminClient, self._brokers, options)
+        return self._admin_client

@@ -1,0 +1,123 @@
+"""Learning from Kafka topics."""
+
+import contextlib
+import logging
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from streamdml.errors import InputError
+from streamdml.kafka import monitor as monitoring
+from streamdml.kafka.cluster import Cluster
+from streamdml.kafka.letters import DeadLetters
+from streamdml.kafka.loop import ConsumerLoop, Plan
+from streamdml.kafka.publisher import Publisher
+from streamdml.kafka.settings import Brokers, Options, checked_name, checked_topic
+from streamdml.online.base import OnlineLearner
+from streamdml.signals import stop_on_signals
+from streamdml.storage import FilePath, require_writable
+from streamdml.stream.checkpoint import checked_seconds, resume
+from streamdml.stream.folder import StateFolder
+
+_log = logging.getLogger("streamdml")
+
+
+def consume(
+    learner: OnlineLearner,
+    *,
+    brokers: Brokers,
+    topics: str | Sequence[str],
+    group: str,
+    state: FilePath,
+    publish: str | None = None,
+    name: str = "default",
+    dead_letter_topic: str | None = None,
+    dead_letter_file: FilePath | None = None,
+    checkpoint_every: float = 5,
+    until_idle: float | None = None,
+    skip_lost: bool = False,
+    monitor: int | str | None = None,
+    kafka_options: Options | None = None,
+    stop: threading.Event | None = None,
+) -> dict[str, Any]:
+    """Teach `learner` every event in some topics, exactly once, until stopped.
+
+    Return the counts of the whole run, across restarts. Brokers that are away are waited for.
+    What needs a person raises `StreamError`, and loses nothing.
+
+    Parameters
+    ----------
+    learner
+        It learns in place. If `state` holds a checkpoint, it first takes on the saved state, and
+        must have the same class and options.
+    brokers
+        `"host:port"`, or several.
+    topics
+        All of their partitions are read, from the start or from the checkpoint.
+    group
+        The consumer group. No other consumer may use it.
+    state
+        The folder for checkpoints.
+    publish, name
+        A topic for each new metric, and the key that it goes under.
+    dead_letter_topic, dead_letter_file
+        Where records that cannot be used go. By default, dead-letters.jsonl in `state`.
+    checkpoint_every
+        Seconds between checkpoints, and so between published metrics.
+    until_idle
+        Return once everything is read, and nothing has come for this many seconds.
+    skip_lost
+        Warn and carry on where unread records were deleted, or a topic was made anew.
+    monitor
+        A port on 127.0.0.1, or `"host:port"`, for /metrics and /health.
+    kafka_options
+        kafka-python's options, as for TLS and SASL.
+    stop
+        Set it to checkpoint and return. Without one, SIGTERM and Ctrl-C do that, if this is the
+        main thread.
+
+    """
+    plan = Plan(
+        _checked_topics(topics, publish, dead_letter_topic),
+        checked_name(group, "group"),
+        checked_seconds(checkpoint_every, "checkpoint_every"),
+        None if until_idle is None else checked_seconds(until_idle, "until_idle"),
+        skip_lost,
+    )
+    checked_name(name, "model's name")
+    if dead_letter_topic is not None and dead_letter_file is not None:
+        raise InputError("dead letters go to a topic or to a file, not to both")
+    address = None if monitor is None else monitoring.checked_address(monitor)
+    cluster = Cluster(brokers, kafka_options)
+
+    with contextlib.ExitStack() as stack:
+        stop = stop or stack.enter_context(stop_on_signals())
+        folder = stack.enter_context(StateFolder(state))
+        letter_file = Path(dead_letter_file or folder.path / "dead-letters.jsonl")
+        require_writable(letter_file)
+        checkpoint = resume(folder, learner)
+        letters = DeadLetters(cluster, dead_letter_topic or letter_file)
+        publisher = None if publish is None else Publisher(cluster, publish, name)
+        loop = ConsumerLoop(plan, cluster, folder, checkpoint, letters, publisher)
+        if address is not None:
+            stack.enter_context(monitoring.serving(loop.status, *address))
+        _log.info(
+            "learning from %s at %s, with dead letters to %s",
+            *(", ".join(plan.topics), cluster, letters),
+        )
+        loop.run(stop)
+    summary = {"learner": type(learner).__name__} | checkpoint.counts.summary()
+    return summary if publish is None else summary | {"revision": checkpoint.revision}
+
+
+def _checked_topics(inputs: str | Sequence[str], *outputs: str | None) -> list[str]:
+    topics = list(
+        dict.fromkeys(map(checked_topic, [inputs] if isinstance(inputs, str) else inputs))
+    )
+    if not topics:
+        raise InputError("there must be at least one topic to read")
+    written = [checked_topic(topic) for topic in outputs if topic is not None]
+    if len({*topics, *written}) < len(topics) + len(written):
+        raise InputError("events, published metrics and dead letters each need their own topic")
+    return topics

@@ -1,0 +1,102 @@
+"""Dead letters: records that could not be used, each with its position and the reason."""
+
+import base64
+import json
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+from streamdml.kafka.cluster import Cluster
+from streamdml.kafka.delivery import Outgoing, deliver
+from streamdml.storage import sync_folder
+
+_log = logging.getLogger("streamdml")
+
+# With every byte escaped, a letter still fits a broker's default limit of 1 MB.
+_KEPT = {"key": 4 << 10, "value": 128 << 10}
+_MOST_WAITING_BYTES = 8 << 20
+_LOGGED_AT_A_TIME = 5
+
+
+class DeadLetters:
+    """Letters wait here until the next checkpoint, which delivers them before it is written."""
+
+    def __init__(self, cluster: Cluster, destination: str | Path) -> None:
+        """`destination` is a topic's name or a file's path."""
+        self._cluster = cluster
+        self._destination = destination
+        self._waiting: list[Outgoing] = []
+        self._size = 0
+
+    def __str__(self) -> str:
+        return f"{'topic ' * isinstance(self._destination, str)}{self._destination}"
+
+    @property
+    def is_full(self) -> bool:
+        return self._size > _MOST_WAITING_BYTES
+
+    def add(self, record: Any, reason: str) -> None:
+        position = f"{record.topic}/{record.partition}/{record.offset}"
+        if len(self._waiting) < _LOGGED_AT_A_TIME:
+            _log.warning("rejected %s: %s", position, reason)
+        self._waiting.append(Outgoing(_letter(record, reason), position.encode()))
+        self._size += len(self._waiting[-1].value)
+
+    def prepare(self) -> None:
+        if isinstance(self._destination, str):
+            self._cluster.ensure_topic(self._destination)
+
+    def deliver(self) -> None:
+        if not self._waiting:
+            return
+        if isinstance(self._destination, str):
+            deliver(self._cluster, self._destination, self._waiting)
+        else:
+            _append(self._destination, b"".join(letter.value + b"\n" for letter in self._waiting))
+        if len(self._waiting) > _LOGGED_AT_A_TIME:
+            _log.warning("%s more were rejected", f"{len(self._waiting) - _LOGGED_AT_A_TIME:,}")
+        self._waiting, self._size = [], 0
+
+
+def _letter(record: Any, reason: str) -> bytes:
+    letter = {"topic": record.topic, "partition": record.partition, "offset": record.offset}
+    letter |= {"reason": reason[:1000], "size": len(record.value or b"")}
+    for name, kept in _KEPT.items():
+        data = getattr(record, name)
+        try:
+            letter[name] = None if data is None else data[:kept].decode()
+        except UnicodeDecodeError:
+            letter[f"{name}_base64"] = base64.b64encode(data[:kept]).decode()
+    return json.dumps(letter).encode()
+
+
+def _append(path: Path, lines: bytes) -> None:
+    """Opened each time, so that the file can be moved away while the consumer runs."""
+    try:
+        if path.exists() and not path.is_file():  # A pipe or a device, such as /dev/stdout.
+            path.write_bytes(lines)
+            return
+        with path.open("a+b") as file:
+            _drop_torn_letter(file)
+            file.write(lines)
+            file.flush()
+            os.fsync(file.fileno())
+        sync_folder(path.resolve().parent)
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        raise
+
+
+def _drop_torn_letter(file: Any) -> None:
+    """A crash or a full disk can cut a letter off. No checkpoint covers it, so it comes again."""
+    size = file.seek(0, os.SEEK_END)
+    file.seek(max(size - 1, 0))
+    if file.read() in (b"", b"\n"):
+        return
+    file.seek(max(size - (1 << 20), 0))
+    torn = file.read().rpartition(b"\n")[2]
+    if b'{"topic": '.startswith(torn[:10]):
+        file.truncate(size - len(torn))
+    else:  # Someone else's text.
+        file.write(b"\n")

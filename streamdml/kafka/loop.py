@@ -1,0 +1,237 @@
+"""The consumer's loop, which owns the order of every durable step."""
+
+import contextlib
+import logging
+import operator
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from threading import Event
+from typing import Any
+
+from streamdml.errors import StreamError
+from streamdml.kafka.cluster import Cluster
+from streamdml.kafka.letters import DeadLetters
+from streamdml.kafka.membership import Membership
+from streamdml.kafka.monitor import Status
+from streamdml.kafka.publisher import Publisher
+from streamdml.kafka.reader import TopicReader
+from streamdml.kafka.trouble import Outage, Unavailable
+from streamdml.stream.checkpoint import Checkpoint, StateStore
+from streamdml.stream.engine import Engine
+from streamdml.stream.events import decode_event
+
+_log = logging.getLogger("streamdml")
+
+_PROGRESS_SECONDS = 30
+_DISK_PATIENCE = 30  # seconds, for a run that is meant to end
+
+
+@dataclass(frozen=True)
+class Plan:
+    topics: Sequence[str]
+    group: str
+    checkpoint_every: float
+    until_idle: float | None
+    skip_lost: bool
+
+
+class _Polled:
+    """Records as a source for the engine. Each stands for its own position."""
+
+    decode = staticmethod(decode_event)
+
+    def __init__(self, records: list[Any]) -> None:
+        self._records = records
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        return zip(self._records, map(operator.attrgetter("value"), self._records), strict=True)
+
+
+class _CannotWrite(Unavailable):
+    pass
+
+
+class ConsumerLoop:
+    """Poll, learn and checkpoint. While a checkpoint is due and fails, nothing more is read."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        cluster: Cluster,
+        store: StateStore,
+        checkpoint: Checkpoint,
+        letters: DeadLetters,
+        publisher: Publisher | None,
+    ) -> None:
+        self.status = Status(checkpoint.counts)
+        self._plan, self._cluster, self._store, self._checkpoint = plan, cluster, store, checkpoint
+        self._letters, self._publisher = letters, publisher
+        self._engine = Engine(checkpoint.learner, letters.add, checkpoint.counts)
+        self._reader = TopicReader(cluster, plan.topics, checkpoint.topics, self._on_gap)
+        self._group = Membership(cluster, plan.group, plan.topics, checkpoint.owner)
+        self._outage = Outage()
+        self._has_reached_kafka = self._is_prepared = self._is_unsaved = False
+        self._saved_offsets: dict[Any, int] = {}
+        self._save_at = self._report_at = self._quiet_since = time.monotonic()
+
+    def run(self, stop: Event) -> None:
+        """Return once stopped or idle, with all that was learned in a checkpoint."""
+        try:
+            while not stop.is_set() and not self._try_turn(stop):
+                self.status.last_turn = time.monotonic()
+            self._finish()
+        except StreamError:
+            self._save_what_can_be()
+            raise
+        finally:
+            self._group.leave(reachable=self._is_prepared)
+            self._disconnect()
+
+    def _try_turn(self, stop: Event) -> bool:
+        try:
+            return self._turn()
+        except Unavailable as error:
+            if not isinstance(error, _CannotWrite):
+                self._disconnect()
+                self._save_what_can_be()
+            elif self._plan.until_idle is not None and self._outage.seconds > _DISK_PATIENCE:
+                raise _unsaved(error) from error
+            self.status.problem = str(error)
+            self._outage.report(str(error))
+            self._outage.pause(stop)
+            self._quiet_since = time.monotonic()
+            return False
+
+    def _turn(self) -> bool:
+        """Do the next thing, and tell whether the topics have been idle for long enough."""
+        if not self._is_ready():
+            self.status.problem = f"joining group {self._plan.group}"
+            self._quiet_since = time.monotonic()
+            return False
+        if time.monotonic() >= self._save_at or self._letters.is_full:
+            self._make_checkpoint()
+        if records := self._reader.poll():
+            self._is_unsaved = True
+            self._engine.run(_Polled(records))
+            self._quiet_since = time.monotonic()
+        self._note_status()
+        if records or not self._is_idle():
+            return False
+        self._make_checkpoint()
+        return True
+
+    def _is_ready(self) -> bool:
+        if not self._has_reached_kafka:
+            self._cluster.layouts(self._plan.topics)
+            # The group knows this state by its owner, which a crash must therefore not lose.
+            self._write()
+            self._has_reached_kafka = True
+        if not self._group.is_held():
+            return False
+        if not self._is_prepared:
+            self._letters.prepare()
+            if self._publisher is not None:
+                self._publisher.prepare()
+                self._is_unsaved = True  # A crash may have kept the last metric from the topic.
+            self._is_prepared, self._save_at = True, time.monotonic()
+        return True
+
+    def _make_checkpoint(self) -> None:
+        """A crash at any point repeats work from the last step 2 on, and loses nothing."""
+        self._save()  # 1 and 2
+        if self._publisher is not None:
+            self._publisher.send()  # 3. Publish a metric that is known to be saved.
+            self.status.revision = self._publisher.revision
+        self._group.commit(self._saved_offsets)  # 4. Tell lag monitors.
+        self._save_at = time.monotonic() + self._plan.checkpoint_every
+
+    def _save(self) -> None:
+        checkpoint, offsets = self._checkpoint, self._reader.offsets
+        if not self._is_unsaved and offsets == self._saved_offsets:
+            return
+        with _writing():
+            self._letters.deliver()  # 1. Rejects are safe before a checkpoint passes them.
+        if self._publisher is not None:
+            metric = checkpoint.learner.metric
+            checkpoint.revision = self._publisher.stage(metric, checkpoint.revision)
+        self._write()  # 2. The model, the counts and the positions, in one write.
+        self._is_unsaved, self._saved_offsets = False, offsets
+        self._report_progress()
+
+    def _write(self) -> None:
+        with _writing():
+            self._store.save(self._checkpoint)
+        self.status.saved_at = time.time()
+
+    def _save_what_can_be(self) -> None:
+        if self._is_unsaved:
+            with contextlib.suppress(Unavailable, StreamError):
+                self._save()
+
+    def _finish(self) -> None:
+        try:
+            if self._is_unsaved or self._is_prepared:
+                self._save()
+        except Unavailable as error:
+            raise _unsaved(error) from error
+        try:
+            if self._is_prepared:
+                self._make_checkpoint()
+        except Unavailable as error:
+            self._disconnect()
+            _log.warning("%s; the metric is saved, and the next start publishes it", error)
+
+    def _disconnect(self) -> None:
+        """New clients start from the given addresses, and so find brokers that have moved."""
+        self._is_prepared = False
+        self._reader.close()
+        self._cluster.close()
+
+    def _is_idle(self) -> bool:
+        idle, reader = self._plan.until_idle, self._reader
+        if idle is None or time.monotonic() - self._quiet_since < idle:
+            return False
+        if not reader.has_reached(reader.ends()):
+            return False
+        if reader.missing:
+            self._make_checkpoint()
+            raise StreamError(_absent(reader.missing))
+        return True
+
+    def _on_gap(self, what: str, offsets: int) -> None:
+        if not self._plan.skip_lost:
+            raise StreamError(f"{what}. To carry on regardless, start again with --skip-lost")
+        _log.warning("%s; carrying on from what is left", what)
+        self._checkpoint.counts.lost += offsets
+        self._is_unsaved = True
+
+    def _note_status(self) -> None:
+        self.status.lag = self._reader.lag()
+        missing = self._reader.missing
+        self.status.problem = _absent(missing) if missing else None
+        if missing:
+            self._outage.report(_absent(missing))
+        else:
+            self._outage.end()
+
+    def _report_progress(self) -> None:
+        if time.monotonic() >= self._report_at and self._checkpoint.counts.events:
+            self._report_at = time.monotonic() + _PROGRESS_SECONDS
+            _log.info("%s; %s to read", self._checkpoint.counts, f"{self._reader.lag():,}")
+
+
+@contextlib.contextmanager
+def _writing() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise _CannotWrite(f"cannot write {error.filename}: {error.strerror}") from error
+
+
+def _unsaved(error: Exception) -> StreamError:
+    return StreamError(f"{error}; the last checkpoint stands, and a restart carries on from it")
+
+
+def _absent(topics: list[str]) -> str:
+    return f"there is no topic {' or '.join(topics)}"

@@ -1,0 +1,125 @@
+"""Writing events to a topic."""
+
+import contextlib
+import threading
+from collections import deque
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+from streamdml.errors import InputError, StreamError, brief
+from streamdml.kafka.cluster import Cluster
+from streamdml.kafka.delivery import Outgoing, send
+from streamdml.kafka.settings import Brokers, Options, checked_topic
+from streamdml.kafka.trouble import Outage, Unavailable, attempting
+from streamdml.stream.events import Chunklet, decode_event, encode_event
+
+_PATIENCE_SECONDS = 60
+_MOST_UNSENT_BYTES = 8 << 20
+_FRAMING_BYTES = 512  # also about what a record's future takes in memory
+
+
+def produce(
+    events: Iterable[Mapping[str, Any]],
+    *,
+    brokers: Brokers,
+    topic: str,
+    compression: str | None = None,
+    kafka_options: Options | None = None,
+) -> int:
+    """Write events to a topic, which is made if need be. Return how many, once all have arrived.
+
+    An event is a dict such as `{"type": "pair", "a": a, "b": b, "similar": True}`. Points may be
+    NumPy arrays, and those of float32 travel as such. An event that is malformed raises
+    `InputError`, with those before it delivered.
+
+    `compression` is "gzip", "lz4", "snappy" or "zstd". `kafka_options` are kafka-python's.
+    """
+    if isinstance(events, Mapping | str | bytes):
+        raise InputError(f"events must be an iterable of dicts, not {brief(events)}")
+    with EventWriter(brokers, topic, compression, kafka_options) as writer:
+        for number, event in enumerate(events):
+            try:
+                writer.write(encode_event(event))
+            except InputError as error:
+                raise InputError(f"event {number}: {error} (those before it were sent)") from None
+    return writer.delivered
+
+
+class EventWriter:
+    """Sends events in the background, and makes the caller wait when too many are unsent."""
+
+    def __init__(
+        self, brokers: Brokers, topic: str, compression: str | None, options: Options | None
+    ) -> None:
+        self.delivered = 0
+        self._topic = checked_topic(topic)
+        chosen = {} if compression is None else {"compression_type": compression}
+        self._cluster = Cluster(brokers, {**(options or {}), **chosen})
+        self._room: int | None = None
+        self._unsent: deque[tuple[Any, int]] = deque()
+        self._unsent_bytes = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        with contextlib.closing(self._cluster):
+            if kind is None or not issubclass(kind, StreamError | KeyboardInterrupt):
+                self._settle(0)
+
+    def write(self, data: bytes) -> None:
+        """Send one event's JSON, unless it is malformed or larger than the topic takes."""
+        event, size = decode_event(data), len(data) + _FRAMING_BYTES
+        self._room = self._room or self._connect()
+        if size > self._room:
+            raise InputError(
+                f"{len(data):,} bytes are more than topic {self._topic} takes "
+                f"(its max.message.bytes is {self._room:,})"
+            )
+        # The parts of a group must keep their order, so they share a partition.
+        group = event.group if isinstance(event, Chunklet) else None
+        record = Outgoing(data, None if group is None else ascii(group)[:200].encode())
+        try:
+            with attempting(f"write to topic {self._topic}"):
+                self._unsent.append((send(self._cluster, self._topic, record), size))
+        except (Unavailable, StreamError) as error:
+            raise self._failure(error) from error
+        self._unsent_bytes += size
+        if self._unsent_bytes > _MOST_UNSENT_BYTES:
+            self._settle(_MOST_UNSENT_BYTES // 2)
+
+    def _connect(self) -> int:
+        """Return the size of the largest record that the topic takes."""
+        outage = Outage()
+        while True:
+            try:
+                self._cluster.ensure_topic(self._topic)
+                settings = self._cluster.topic_settings(self._topic)
+                with attempting(f"write to topic {self._topic}"):
+                    self._cluster.producer.partitions_for(self._topic)
+            except Unavailable as error:
+                if outage.seconds > _PATIENCE_SECONDS:
+                    raise StreamError(f"{error}; nothing was sent") from error
+                self._cluster.close()
+                outage.report(str(error))
+                outage.pause(threading.Event())
+            else:
+                outage.end()
+                return int(settings.get("max.message.bytes", 1 << 30))
+
+    def _settle(self, bytes_left: int) -> None:
+        """The producer retries by itself, with no duplicates, until `delivery_timeout_ms`."""
+        try:
+            with attempting(f"write to topic {self._topic}"):
+                while self._unsent_bytes > bytes_left:
+                    future, size = self._unsent.popleft()
+                    future.get()
+                    self._unsent_bytes -= size
+                    self.delivered += 1
+        except (Unavailable, StreamError) as error:
+            raise self._failure(error) from error
+
+    def _failure(self, error: Exception) -> StreamError:
+        return StreamError(
+            f"{error}; the first {self.delivered:,} events arrived, and some later ones may have"
+        )

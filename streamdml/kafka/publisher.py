@@ -1,0 +1,94 @@
+"""Publishing a metric to a compacted topic."""
+
+import contextlib
+import logging
+
+from streamdml.errors import StreamError
+from streamdml.kafka.cluster import LARGEST_RECORD, Cluster
+from streamdml.kafka.delivery import deliver
+from streamdml.kafka.published import Revision, revisions_in
+from streamdml.kafka.reader import TopicReader
+from streamdml.kafka.trouble import Unavailable
+from streamdml.metric import Metric
+
+_log = logging.getLogger("streamdml")
+
+_FRAMING_BYTES = 1024
+_NEW_TOPIC = {
+    "cleanup.policy": "compact",
+    # A full metric outgrows Kafka's default of 1 MB at about 360 features.
+    "max.message.bytes": str(LARGEST_RECORD),
+    # Only closed segments are compacted, and a new subscriber reads all that is left.
+    "segment.bytes": str(128 << 20),
+    "segment.ms": str(3_600_000),
+    "min.cleanable.dirty.ratio": "0.1",
+}
+
+
+class Publisher:
+    """A metric is staged, which numbers it, then checkpointed, and only then sent."""
+
+    def __init__(self, cluster: Cluster, topic: str, name: str) -> None:
+        self._cluster, self._topic, self._name = cluster, topic, name
+        self._published = Revision(0, b"")
+        self._staged: Revision | None = None
+        self._room = LARGEST_RECORD
+        self._warned = False
+
+    @property
+    def revision(self) -> int:
+        return self._published.number
+
+    def prepare(self) -> None:
+        """Find the highest revision. It is above a checkpoint's if that one is new, or old."""
+        self._cluster.ensure_topic(self._topic, num_partitions=1, configs=_NEW_TOPIC)
+        settings = self._cluster.topic_settings(self._topic)
+        self._room = int(settings.get("max.message.bytes", LARGEST_RECORD))
+        if settings.get("cleanup.policy", "compact") != "compact" and not self._warned:
+            self._warned = True
+            _log.warning(
+                "topic %s should have cleanup.policy=compact, or retention can delete the "
+                "newest metric",
+                self._topic,
+            )
+        self._published, self._staged = self._highest(), None
+
+    def stage(self, metric: Metric, last_revision: int) -> int:
+        """Return the revision that `metric` is, or will be, published as."""
+        data = metric.to_bytes() if metric.components.size else self._published.data
+        if data == self._published.data:
+            self._staged = None
+        elif self._staged is None or data != self._staged.data:
+            self._staged = Revision(max(last_revision, self._published.number) + 1, data)
+        return max(last_revision, (self._staged or self._published).number)
+
+    def send(self) -> None:
+        if self._staged is None:
+            return
+        self._make_room(len(self._staged.data) + _FRAMING_BYTES)
+        deliver(self._cluster, self._topic, [self._staged.as_record(self._name)])
+        self._published, self._staged = self._staged, None
+
+    def _make_room(self, size: int) -> None:
+        if size > LARGEST_RECORD:
+            raise StreamError(
+                f"a metric of {size >> 20} MiB is too large to publish (the limit is "
+                f"{LARGEST_RECORD >> 20} MiB): set n_components lower"
+            )
+        if size > self._room:
+            self._cluster.change_topic(self._topic, {"max.message.bytes": str(LARGEST_RECORD)})
+            # The brokers take a moment to apply it.
+            raise Unavailable(
+                f"topic {self._topic} was too small for a metric of {size:,} bytes, so its "
+                "max.message.bytes was raised"
+            )
+
+    def _highest(self) -> Revision:
+        highest, ends = Revision(0, b""), None
+        reader = TopicReader(self._cluster, [self._topic], {}, lambda *_: None)
+        with contextlib.closing(reader):
+            while True:
+                ends = reader.ends() if ends is None else ends
+                if reader.has_reached(ends):
+                    return highest
+                highest = max([highest, *revisions_in(reader.poll(), self._name)[:1]])

@@ -1,0 +1,183 @@
+"""Reading every partition of some topics from known positions, with no gap unnoticed."""
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from kafka import TopicPartition, errors
+
+from streamdml.kafka.cluster import Cluster, Layout
+from streamdml.kafka.trouble import attempting
+from streamdml.stream.positions import TopicPosition
+
+_log = logging.getLogger("streamdml")
+
+_POLL_MS = 500
+_ASK_MS = 10_000
+
+
+class TopicReader:
+    """It takes no part in a group's assignment, so it never holds only some of the partitions.
+
+    `positions` move as records are returned. `on_gap` is told what is gone and how many offsets
+    that is, if known. If it returns, reading goes on after the gap. After an `Unavailable`, call
+    `close` and then carry on.
+    """
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        topics: Sequence[str],
+        positions: dict[str, TopicPosition],
+        on_gap: Callable[[str, int], None],
+    ) -> None:
+        self._cluster = cluster
+        self._topics = topics
+        self._positions = positions
+        self._on_gap = on_gap
+        self._action = f"read {', '.join(topics)}"
+        self._consumer: Any = None
+        self._layouts: dict[str, Layout] = {}
+
+    @property
+    def missing(self) -> list[str]:
+        return [topic for topic in self._topics if topic not in self._layouts]
+
+    @property
+    def offsets(self) -> dict[Any, int]:
+        return {part: self._offset(part) for part in _partitions(self._layouts)}
+
+    def poll(self) -> list[Any]:
+        """Return the next records, or none after half a second."""
+        with attempting(self._action):
+            if self._consumer is None:
+                self._open()
+            polled = self._fetch()
+            # Records are fetched by the topic's name, so they count only if it is still the same.
+            if polled is None or self._cluster.layouts(self._topics) != self._layouts:
+                self.close()
+                return []
+            if not polled:
+                self._pass_markers()
+        for part, records in polled.items():
+            self._move(part, records[-1].offset + 1)
+        return [record for records in polled.values() for record in records]
+
+    def ends(self) -> dict[Any, int] | None:
+        """Ask where each partition ends now. None before the first poll of a new layout."""
+        if self._consumer is None:
+            return None
+        with attempting(self._action):
+            return dict(self._consumer.end_offsets(_partitions(self._layouts), _ASK_MS))
+
+    def has_reached(self, ends: dict[Any, int] | None) -> bool:
+        offsets = self.offsets
+        return ends is not None and all(offsets.get(part, end) >= end for part, end in ends.items())
+
+    def lag(self) -> int:
+        """How many offsets are unread, as of the last fetch."""
+        if self._consumer is None:
+            return 0
+        ends = ((self._consumer.highwater(part), offset) for part, offset in self.offsets.items())
+        return sum(max((end or 0) - offset, 0) for end, offset in ends)
+
+    def close(self) -> None:
+        consumer, self._consumer = self._consumer, None
+        if consumer is not None:
+            consumer.close(timeout_ms=0)
+
+    def _open(self) -> None:
+        layouts = self._cluster.layouts(self._topics)
+        consumer = self._consumer = self._cluster.new_consumer(
+            auto_offset_reset="none",
+            max_poll_records=2_000,
+            # A trickle then comes four times a second, and not record by record.
+            fetch_min_bytes=64 << 10,
+            fetch_max_wait_ms=250,
+        )
+        partitions = _partitions(layouts)
+        consumer.assign(partitions)
+        starts = consumer.beginning_offsets(partitions, _ASK_MS)
+        ends = consumer.end_offsets(partitions, _ASK_MS)
+        for topic, layout in layouts.items():
+            own = _partitions({topic: layout})
+            self._reconcile(topic, layout, [starts[part] for part in own])
+            for part in own:
+                self._keep_within(part, starts[part], ends[part])
+                consumer.seek(part, self._offset(part))
+        self._layouts = layouts
+
+    def _reconcile(self, topic: str, layout: Layout, starts: list[int]) -> None:
+        known = self._positions.get(topic)
+        if known and known.id and layout.id and known.id != layout.id:
+            self._on_gap(
+                f"topic {topic} was deleted and made anew: what was unread in the old one is "
+                "gone, and the new one may repeat what was read",
+                0,
+            )
+            known = None
+        if known is None:
+            self._positions[topic] = TopicPosition(layout.id, starts)
+            return
+        known.id = layout.id or known.id
+        if (added := layout.partitions - len(known.offsets)) > 0:
+            _log.info("topic %s now has %d partitions", topic, layout.partitions)
+            known.offsets += [0] * added
+
+    def _keep_within(self, part: Any, start: int, end: int) -> None:
+        offset = self._offset(part)
+        if offset < start:
+            self._on_gap(
+                f"{start - offset:,} unread records of {_named(part)} were deleted, as by "
+                f"retention (offsets {offset} to {start - 1})",
+                start - offset,
+            )
+            self._move(part, start)
+        elif offset > end:
+            self._go_back(part, end)
+
+    def _go_back(self, part: Any, end: int) -> None:
+        self._on_gap(
+            f"{_named(part)} was read up to offset {self._offset(part)}, but has been cut back "
+            f"to {end}: the brokers lost records, or the topic was made anew",
+            0,
+        )
+        self._move(part, end)
+
+    def _fetch(self) -> dict[Any, list[Any]] | None:
+        """Return None if a position no longer holds. Opening again finds out why."""
+        try:
+            return dict(self._consumer.poll(_POLL_MS))
+        except errors.OffsetOutOfRangeError:
+            return None
+        except errors.LogTruncationError as error:
+            if self._cluster.layouts(self._topics) == self._layouts:
+                for part, end in error.divergent_offsets.items():
+                    if end is not None:
+                        self._go_back(part, end.offset)
+            return None
+
+    def _pass_markers(self) -> None:
+        """Transactions leave offsets that hold no record, which are not lag."""
+        for part in _partitions(self._layouts):
+            position = self._consumer.position(part, timeout_ms=0)
+            self._move(part, max(position or 0, self._offset(part)))
+
+    def _offset(self, part: Any) -> int:
+        offset: int = self._positions[part.topic].offsets[part.partition]
+        return offset
+
+    def _move(self, part: Any, offset: int) -> None:
+        self._positions[part.topic].offsets[part.partition] = offset
+
+
+def _partitions(layouts: dict[str, Layout]) -> list[Any]:
+    return [
+        TopicPartition(topic, number)
+        for topic, layout in layouts.items()
+        for number in range(layout.partitions)
+    ]
+
+
+def _named(part: Any) -> str:
+    return f"topic {part.topic}, partition {part.partition}"

@@ -1,0 +1,103 @@
+"""A checkpoint: the model, the counts and the read positions, which are only ever saved as one."""
+
+import dataclasses
+import logging
+import secrets
+from dataclasses import dataclass, field
+from typing import Protocol, Self
+
+from streamdml.errors import InputError, brief
+from streamdml.online import options
+from streamdml.online.base import OnlineLearner
+from streamdml.online.catalog import LEARNERS
+from streamdml.storage import Format, State
+from streamdml.stream.counts import Counts
+from streamdml.stream.positions import FilePosition, TopicPosition
+
+_log = logging.getLogger("streamdml")
+
+_FORMAT = Format(kind="checkpoint", version=1, title="checkpoint")
+
+
+@dataclass
+class Checkpoint:
+    """A run as it stands. Its parts change in place, and agree whenever the engine is at rest."""
+
+    learner: OnlineLearner
+    counts: Counts = field(default_factory=Counts)
+    topics: dict[str, TopicPosition] = field(default_factory=dict)
+    files: list[FilePosition] = field(default_factory=list)
+    revision: int = 0
+    owner: str = field(default_factory=lambda: secrets.token_hex(8))
+
+    def to_bytes(self) -> bytes:
+        model = self.learner._state()
+        values = {
+            "model": model.values,
+            "counts": dataclasses.asdict(self.counts),
+            "topics": {name: dataclasses.asdict(topic) for name, topic in self.topics.items()},
+            "files": [dataclasses.asdict(file) for file in self.files],
+            "revision": self.revision,
+            "owner": self.owner,
+        }
+        return _FORMAT.pack(State(values, model.arrays))
+
+    @classmethod
+    def from_bytes(cls, data: bytes, source: str) -> Self:
+        learners = {learner.__name__: learner for learner in LEARNERS.values()}
+        with _FORMAT.unpack(data, source) as (values, arrays):
+            return cls(
+                learners[values["model"]["learner"]]._from_state(State(values["model"], arrays)),
+                Counts(**values["counts"]),
+                {name: TopicPosition(**topic) for name, topic in values["topics"].items()},
+                [FilePosition(**file) for file in values["files"]],
+                values["revision"],
+                values["owner"],
+            )
+
+
+class StateStore(Protocol):
+    """Where checkpoints are kept, for one process at a time. Its `str` names it in messages."""
+
+    def load(self) -> Checkpoint | None:
+        """Return the newest whole checkpoint. None means that there never was one."""
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        """Once this returns, a crash cannot lose it. Until then, the one before stands."""
+
+
+def checked_seconds(seconds: float, name: str) -> float:
+    options.require_between(name, seconds, 0, 1e9)
+    return float(seconds)
+
+
+def resume(store: StateStore, learner: OnlineLearner) -> Checkpoint:
+    """Put `learner` in the state that `store` holds, if it holds one."""
+    if type(learner) not in LEARNERS.values():
+        known = ", ".join(kind.__name__ for kind in LEARNERS.values())
+        raise InputError(f"a checkpoint holds one of {known}, not {type(learner).__name__}")
+    checkpoint = store.load()
+    if checkpoint is None:
+        return Checkpoint(learner)
+    if differences := _differences(checkpoint.learner, learner):
+        raise InputError(
+            f"{store} was made with {'; '.join(differences)}: "
+            "resume it as it was made, or start a new state"
+        )
+    vars(learner).update(vars(checkpoint.learner))
+    checkpoint.learner = learner
+    _log.info("resuming %s: %s", store, checkpoint.counts)
+    return checkpoint
+
+
+def _differences(saved: OnlineLearner, given: OnlineLearner) -> list[str]:
+    if type(saved) is not type(given):
+        return [f"{type(saved).__name__}, not {type(given).__name__}"]
+    made, asked = saved._get_params(), given._get_params()
+    return [
+        f"{name}={brief(made[name])}, not {brief(asked[name])}"
+        if brief(made[name]) != brief(asked[name])
+        else f"another {name}"
+        for name in made
+        if made[name] != asked[name]
+    ]
