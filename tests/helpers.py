@@ -1,6 +1,7 @@
 """Synthetic data, and ways to drive and compare models."""
 
 import contextlib
+import json
 import pickle
 
 import numpy as np
@@ -67,3 +68,29 @@ def as_csv(X, y):
     header = [*(f"f{j}" for j in range(X.shape[1])), "kind"]
     rows = [[*map(repr, x), f"c{label}"] for x, label in zip(X.tolist(), y, strict=True)]
     return "".join(",".join(row) + "\n" for row in [header, *rows])
+
+
+def mixed_events(count, seed=0):
+    """Every kind of event that ITML takes, as JSON, with runs of pairs among the rest."""
+    X, y = blobs(count + 2, seed=seed)
+    points, events = dicts(X), []
+    for row in range(count):
+        (a, b, c), same = points[row : row + 3], bool(y[row] == y[row + 1])
+        fields = [
+            {"type": "labeled", "x": a, "y": int(y[row]), "id": row},
+            {"type": "triplet", "anchor": a, "near": b if same else c, "far": c if same else b},
+            {"type": "chunklet", "points": [a], "group": f"g{y[row]}"},
+            {"type": "pair", "a": a, "b": b, "distance": 1 if same else 5.0, "weight": 0.5},
+            *[{"type": "pair", "a": a, "b": b, "similar": same}] * 3,
+        ][row % 7]
+        events.append(json.dumps(fields).encode())
+    return events
+
+
+def taught(events, model=None):
+    """Return the metric that these events teach, through the public methods alone."""
+    model = OnlineITML(seed=0) if model is None else model
+    for event in map(json.loads, events):
+        kind, w = event.pop("type"), event.pop("weight", 1.0)
+        getattr(model, "learn_one" if kind == "labeled" else f"learn_{kind}")(**event, w=w)
+    return model.metric

@@ -37,6 +37,7 @@ def test_the_docs_code_runs(path, tmp_path, monkeypatch):
     [
         ("from streamdml import *", {"kafka", "matplotlib", "sklearn"}),
         ("from streamdml import Metric; Metric([[1]]).distance([1], [2])", {"numba", "river"}),
+        ("from streamdml.kafka import MetricSubscriber, produce", {"numba", "river"}),
         ("import streamdml.cli", {"numba", "numpy", "river"}),
     ],
 )

@@ -2,17 +2,22 @@
 
 import base64
 import gzip
+import itertools
 import json
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from sklearn.neighbors import KNeighborsClassifier
 
-from streamdml import InputError, OnlineITML
+from streamdml import InputError, OnlineITML, OnlineRCA
+from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.engine import Engine
+from streamdml.stream.events import decode_event
 from streamdml.stream.files import event_source
 from streamdml.stream.text import open_text
-from tests.helpers import accuracy, as_csv, blobs, dicts
+from tests.helpers import accuracy, as_csv, blobs, dicts, mixed_events, taught
 
 X, Y = blobs(120, noise=1)
 X = X.round(4)
@@ -32,6 +37,16 @@ def learn(tmp_path):
         return engine, refused
 
     return run
+
+
+class Listed:
+    decode = staticmethod(decode_event)
+
+    def __init__(self, records):
+        self.records = records
+
+    def __iter__(self):
+        return enumerate(self.records)
 
 
 def lines(events):
@@ -206,3 +221,46 @@ def test_a_bad_event_is_reported_and_the_stream_goes_on(learn, line, reason):
     engine, refused = learn(good + line + b"\n" + good, "events.jsonl")
     assert reason in refused[2]
     assert engine.counts.events == engine.learner.metric.events == 2
+
+
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(st.sampled_from(["f0", "f1", "new", "$f32"]), inner, max_size=3)
+    ),
+    max_leaves=4,
+)
+FIELDS = ["x", "y", "a", "b", "similar", "distance", "weight", "id", "near", "points", "group"]
+
+
+@settings(max_examples=300)
+@given(row=st.integers(7, 13), field=st.sampled_from([*FIELDS, "differs_from"]), value=VALUES)
+def test_any_record_is_learned_or_refused_and_leaves_a_state_that_can_be_saved(row, field, value):
+    events = mixed_events(21)
+    events[row] = json.dumps(json.loads(events[row]) | {field: value}).encode()
+    refused = {}
+    engine = Engine(OnlineITML(seed=0), refused.__setitem__)
+    engine.run(Listed(events))
+    assert engine.counts.events + len(refused) == 21
+    saved = Checkpoint.from_bytes(Checkpoint(engine.learner).to_bytes(), "")
+    assert saved.learner.metric == engine.learner.metric
+    if refused:
+        assert engine.learner.metric == taught(events[:row] + events[row + 1 :])
+
+
+@pytest.mark.parametrize("learner", [OnlineITML, OnlineRCA])
+@pytest.mark.parametrize("rank", [None, 3])
+@pytest.mark.parametrize("size", [1, 7, 5000])
+def test_how_pairs_are_batched_changes_no_bit(learner, rank, size):
+    points = blobs(3001)[0].tolist()
+    pairs = (
+        {"type": "pair", "a": a, "b": b, "similar": learner is OnlineRCA or a[-1] * b[-1] > 4}
+        for a, b in itertools.pairwise(points)
+    )
+    events = [json.dumps(pair).encode() for pair in pairs]
+    engine = Engine(learner(seed=0, n_components=rank), print)
+    for start in range(0, len(events), size):
+        engine.run(Listed(events[start : start + size]))
+    expected = taught(events, learner(seed=0, n_components=rank))
+    assert engine.learner.metric.to_bytes() == expected.to_bytes()

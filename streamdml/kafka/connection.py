@@ -1,5 +1,6 @@
 """Making kafka-python's clients, and saying why when that fails."""
 
+import logging
 import re
 import ssl
 from collections.abc import Mapping, Sequence
@@ -18,20 +19,26 @@ _DEFAULTS = {
     "bootstrap_timeout_ms": 10_000,
     "reconnect_backoff_max_ms": 2_000,
     "metrics_enabled": False,
-    "allow_auto_create_topics": False,
     "enable_auto_commit": False,
     "isolation_level": "read_committed",
 }
+# At debug level these log every byte that is sent, a password included.
+_WIRE_LOGS = ("kafka.net.connection", "kafka.net.transport", "kafka.protocol.parser")
 
 
 def connect(kind: Any, brokers: Sequence[str], options: Mapping[str, Any]) -> Any:
     """Return a consumer, producer or admin client, with those of `options` that it knows."""
     config = {**_DEFAULTS, **options, "bootstrap_servers": list(brokers)}
+    if "SASL" in config.get("security_protocol", ""):
+        for name in _WIRE_LOGS:
+            logging.getLogger(name).addFilter(_is_above_debug)
     _probe(config)
     networks = []
 
     def network(**settings: Any) -> Any:
         networks.append(KafkaNetClient(**settings))
+        # The option of this name never gets there, and a mistyped topic would be created.
+        networks[-1].cluster.config["allow_auto_create_topics"] = False
         return networks[-1]
 
     known = {name: value for name, value in config.items() if name in kind.DEFAULT_CONFIG}
@@ -42,6 +49,10 @@ def connect(kind: Any, brokers: Sequence[str], options: Mapping[str, Any]) -> An
         for left in networks:  # A constructor that fails leaves its thread running.
             left.close()
         raise
+
+
+def _is_above_debug(record: logging.LogRecord) -> bool:
+    return record.levelno > logging.DEBUG
 
 
 def _probe(config: dict[str, Any]) -> None:
@@ -76,6 +87,7 @@ def _knock(address: str, config: dict[str, Any]) -> tuple[bool, Exception | None
         nonlocal connected
         node = client.cluster.bootstrap_brokers()[0].node_id
         connection = manager.get_connection(node, _CONNECT_MS, refresh_metadata_on_err=False)
+        _keep_last_words(connection)
         await manager.wait_for(connection.init_future, _CONNECT_MS)
         connected = True
         await connection.send_request(MetadataRequest(topics=[]), request_timeout_ms=_CONNECT_MS)
@@ -87,6 +99,23 @@ def _knock(address: str, config: dict[str, Any]) -> tuple[bool, Exception | None
     finally:
         client.close()
     return True, None
+
+
+def _keep_last_words(connection: Any) -> None:
+    """kafka-python drops bytes that come together with the end of a stream, as a refusal does."""
+    connection_made = connection.connection_made
+
+    def patch(transport: Any) -> None:
+        receive = transport._sock_recv
+
+        def bytes_first() -> tuple[bytes, Exception | None]:
+            data, error = receive()
+            return data, None if data else error
+
+        transport._sock_recv = bytes_first
+        connection_made(transport)
+
+    connection.connection_made = patch
 
 
 def _refusal(error: Exception, config: dict[str, Any]) -> str | None:

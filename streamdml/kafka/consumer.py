@@ -1,7 +1,6 @@
 """Learning from Kafka topics."""
 
 import contextlib
-import logging
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,8 +18,6 @@ from streamdml.signals import stop_on_signals
 from streamdml.storage import FilePath, require_writable
 from streamdml.stream.checkpoint import checked_seconds, resume
 from streamdml.stream.folder import StateFolder
-
-_log = logging.getLogger("streamdml")
 
 
 def consume(
@@ -102,10 +99,6 @@ def consume(
         loop = ConsumerLoop(plan, cluster, folder, checkpoint, letters, publisher)
         if address is not None:
             stack.enter_context(monitoring.serving(loop.status, *address))
-        _log.info(
-            "learning from %s at %s, with dead letters to %s",
-            *(", ".join(plan.topics), cluster, letters),
-        )
         loop.run(stop)
     summary = {"learner": type(learner).__name__} | checkpoint.counts.summary()
     return summary if publish is None else summary | {"revision": checkpoint.revision}

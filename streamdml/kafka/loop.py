@@ -127,6 +127,10 @@ class ConsumerLoop:
             # The group knows this state by its owner, which a crash must therefore not lose.
             self._write()
             self._has_reached_kafka = True
+            _log.info(
+                "learning from %s at %s, with dead letters to %s",
+                *(", ".join(self._plan.topics), self._cluster, self._letters),
+            )
         if not self._group.is_held():
             return False
         if not self._is_prepared:

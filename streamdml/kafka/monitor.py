@@ -34,7 +34,7 @@ _COUNTERS = {
 }
 
 
-@dataclass
+@dataclass(eq=False)  # Prometheus keys its collectors by hash.
 class Status:
     """Written by the consumer's loop, and read by the server's threads."""
 

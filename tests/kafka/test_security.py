@@ -1,0 +1,125 @@
+"""TLS, SASL and permissions."""
+
+import json
+import os
+
+import pytest
+from kafka import admin as kafka_admin
+
+from streamdml import StreamError
+from streamdml.kafka import MetricSubscriber, produce
+from tests.helpers import mixed_events, taught
+from tests.kafka.broker import eventually
+from tests.kafka.runs import PASSWORD, finished
+
+EVENTS = mixed_events(70)
+
+
+@pytest.fixture(scope="module")
+def client(broker, certificates):
+    with broker.admin() as admin:
+        mechanism = kafka_admin.ScramMechanism.SCRAM_SHA_512
+        login = kafka_admin.UserScramCredentialUpsertion("alice", mechanism, PASSWORD)
+        admin.alter_user_scram_credentials([login])
+
+    def arguments(protocol, listener=None, **changes):
+        options = {"security_protocol": protocol}
+        if "SASL" in protocol:
+            options |= {"sasl_mechanism": "PLAIN", "sasl_plain_username": "alice"}
+            options |= {"sasl_plain_password": PASSWORD}
+        if "SSL" in protocol:
+            options |= {"ssl_cafile": "ca.pem"}
+        if protocol == "SSL":
+            options |= {"ssl_certfile": "client.pem"}
+        options |= changes
+        files = {n: str(certificates / v) for n, v in options.items() if v and n.endswith("file")}
+        return {"brokers": broker.listeners[listener or protocol], "kafka_options": options | files}
+
+    return arguments
+
+
+@pytest.mark.parametrize(
+    ("protocol", "changes"),
+    [
+        ("SSL", {}),
+        ("SASL_PLAINTEXT", {}),
+        ("SASL_SSL", {}),
+        ("SASL_SSL", {"sasl_mechanism": "SCRAM-SHA-512"}),
+    ],
+)
+def test_the_whole_way_with_no_secret_in_the_debug_log(job, client, caplog, protocol, changes):
+    caplog.set_level("DEBUG")
+    secured = client(protocol, **changes)
+    produce(map(json.loads, EVENTS), topic=job.topic, **secured)
+    job.run(publish=job.published, **secured)
+    with MetricSubscriber(topic=job.published, **secured) as subscriber:
+        assert subscriber.wait(60) == taught(EVENTS)
+    assert any(record.name.startswith("kafka") for record in caplog.records)
+    assert PASSWORD not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("protocol", "changes", "message"),
+    [
+        ("SASL_SSL", {"sasl_plain_password": "wrong"}, "refused the credentials of alice"),
+        (
+            "SASL_PLAINTEXT",
+            {"sasl_plain_password": "wrong", "sasl_mechanism": "SCRAM-SHA-512"},
+            "refused the credentials of alice",
+        ),
+        ("SASL_SSL", {"sasl_mechanism": "SCRAM-SHA-256"}, "does not offer"),
+        ("SASL_SSL", {"ssl_cafile": "other-ca.pem"}, "certificate verify failed"),
+        ("SSL", {"ssl_certfile": None}, "TLS handshake"),
+        ("SSL", {"ssl_certfile": "ca.pem"}, "ssl_keyfile"),
+        ("PLAINTEXT", {"listener": "SASL_PLAINTEXT"}, "has not logged in"),
+        ("PLAINTEXT", {"listener": "SSL"}, "answers in TLS"),
+        ("SASL_PLAINTEXT", {"listener": "PLAINTEXT"}, "does not use SASL"),
+        ("SASL_SSL", {"sasl_plain_username": "guest"}, "not allowed"),
+    ],
+)
+def test_a_refusal_names_its_cause(job, client, protocol, changes, message):
+    secured = client(protocol, **changes)
+    with pytest.raises(StreamError, match=message), job.running(**secured) as result:
+        result.result(30)
+    with pytest.raises(StreamError, match=message):
+        produce(map(json.loads, EVENTS), topic=job.topic, **secured)
+    subscriber = MetricSubscriber(topic=job.published, **secured)
+    with subscriber, pytest.raises(StreamError, match=message):
+        subscriber.wait(30)
+
+
+def test_secrets_come_from_a_file_or_the_environment(job, client):
+    job.create(EVENTS)
+    secured = client("SASL_SSL", sasl_plain_password=None)
+    config = job.folder / "kafka.toml"
+    lines = [f"{n} = {json.dumps(v)}\n" for n, v in secured["kafka_options"].items() if v]
+    flags = ["--brokers", secured["brokers"], "--kafka-config", config, "--until-idle", 0]
+
+    config.write_text("".join(lines))
+    env = os.environ | {"STREAMDML_KAFKA_SASL_PLAIN_PASSWORD": PASSWORD}
+    summary, log = finished(job.start(*flags, "--verbose", env=env))
+    assert summary["events"] == 70
+    assert PASSWORD not in log
+
+    config.write_text("".join(lines) + 'sasl_plain_password = "hunter2"')
+    _, log = finished(job.start(*flags, "--state", job.folder / "new"), 1)
+    refusal = f"error: Kafka at {secured['brokers']} refused the credentials of alice"
+    assert log.splitlines() == [refusal]
+
+
+def test_the_permissions_that_the_docs_list_are_enough(job, client):
+    job.create([*EVENTS, b""])
+    job.broker.topic(1, job.published, {"cleanup.policy": "compact"})
+    letters = job.broker.topic()
+    rights = [("TOPIC", job.topic, "READ"), ("GROUP", job.group, "READ")]
+    rights += [("TOPIC", job.published, "READ"), ("TOPIC", job.published, "WRITE")]
+    rights += [("TOPIC", letters, "WRITE")]
+    with job.broker.admin() as admin:
+        for kind, name, operation in rights:
+            resource = kafka_admin.ResourcePattern(kafka_admin.ResourceType[kind], name)
+            grant = kafka_admin.ACLOperation[operation], kafka_admin.ACLPermissionType.ALLOW
+            admin.create_acls([kafka_admin.ACL("User:guest", "*", *grant, resource)])
+    guest = client("SASL_SSL", sasl_plain_username="guest")
+    assert job.run(publish=job.published, dead_letter_topic=letters, **guest)["events"] == 70
+    eventually(lambda: job.broker.committed(job.group) == 71)
+    assert len(job.broker.read(letters)) == len(job.broker.read(job.published)) == 1
