@@ -5,7 +5,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from benchmarks import online
+from benchmarks import online, streaming
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -15,6 +15,9 @@ BENCHMARKS = {
         online.constraints,
         online.low_rank,
         online.endurance,
+        streaming.kafka_rate,
+        streaming.kafka_memory,
+        streaming.kafka_kills,
     )
 }
 

@@ -1,8 +1,7 @@
-"""The online learners. Each benchmark yields the rows of a table, its header first."""
+"""The online learners."""
 
 import gc
 import statistics
-from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -10,12 +9,11 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks import data
+from benchmarks.measures import Table, resident_megabytes
 from streamdml import OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA
 from streamdml.stream.engine import Engine
 from streamdml.stream.events import Labeled
 from streamdml.stream.race import predict_then_learn, river_knn
-
-Table = Iterator[list[str]]
 
 LEARNERS = [OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA]
 STREAMS = ["letter", "segment", "optdigits", "satimage", "elec2", "weather"]
@@ -106,7 +104,7 @@ def _endure(folder: Path, learner: type, kind: str) -> list[str]:
             feed()
         gc.collect()
         metrics.append(model.metric)
-        memory.append(_resident_megabytes())
+        memory.append(resident_megabytes())
     eigenvalues = np.linalg.eigvalsh(model.metric.matrix)
     return [
         learner.__name__,
@@ -122,8 +120,3 @@ def _baseline(rows: data.Rows) -> float:
     for x, y in rows:
         engine.learn(Labeled(x, y))
     return engine.counts.summary()["baseline_accuracy"]
-
-
-def _resident_megabytes() -> float:
-    status = Path("/proc/self/status").read_text()
-    return int(status.split("VmRSS:")[1].split()[0]) / 1024

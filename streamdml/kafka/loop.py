@@ -68,7 +68,9 @@ class ConsumerLoop:
         self._plan, self._cluster, self._store, self._checkpoint = plan, cluster, store, checkpoint
         self._letters, self._publisher = letters, publisher
         self._engine = Engine(checkpoint.learner, letters.add, checkpoint.counts)
-        self._reader = TopicReader(cluster, plan.topics, checkpoint.topics, self._on_gap)
+        self._reader = TopicReader(
+            cluster, plan.topics, checkpoint.topics, self._on_gap, headers=False
+        )
         self._group = Membership(cluster, plan.group, plan.topics, checkpoint.owner)
         self._outage = Outage()
         self._has_reached_kafka = self._is_prepared = self._is_unsaved = False
@@ -116,7 +118,7 @@ class ConsumerLoop:
             self._engine.run(_Polled(records))
             self._quiet_since = time.monotonic()
         self._note_status()
-        if records or not self._is_idle():
+        if (records and self.status.lag) or not self._is_idle():
             return False
         self._make_checkpoint()
         return True

@@ -8,11 +8,13 @@ from kafka import TopicPartition, errors
 
 from streamdml.kafka.cluster import Cluster, Layout
 from streamdml.kafka.trouble import attempting
+from streamdml.kafka.unpacking import skip_headers_and_times
 from streamdml.stream.positions import TopicPosition
 
 _log = logging.getLogger("streamdml")
 
-_POLL_MS = 500
+# Short ones first: a poll that just misses a fetch sleeps for its whole timeout, up to 100 ms.
+_POLLS_MS = (1, 4, 20, 475)
 _ASK_MS = 10_000
 
 
@@ -30,7 +32,10 @@ class TopicReader:
         topics: Sequence[str],
         positions: dict[str, TopicPosition],
         on_gap: Callable[[str, int], None],
+        *,
+        headers: bool = True,
     ) -> None:
+        self._needs_headers = headers
         self._cluster = cluster
         self._topics = topics
         self._positions = positions
@@ -95,6 +100,8 @@ class TopicReader:
             fetch_min_bytes=64 << 10,
             fetch_max_wait_ms=250,
         )
+        if not self._needs_headers:
+            skip_headers_and_times(consumer)
         partitions = _partitions(layouts)
         consumer.assign(partitions)
         starts = consumer.beginning_offsets(partitions, _ASK_MS)
@@ -147,7 +154,7 @@ class TopicReader:
     def _fetch(self) -> dict[Any, list[Any]] | None:
         """Return None if a position no longer holds. Opening again finds out why."""
         try:
-            return dict(self._consumer.poll(_POLL_MS))
+            return next(filter(None, map(self._consumer.poll, _POLLS_MS)), {})
         except errors.OffsetOutOfRangeError:
             return None
         except errors.LogTruncationError as error:

@@ -1,0 +1,19 @@
+"""What the benchmarks have in common."""
+
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+# Each benchmark yields the rows of a table, its header first.
+Table = Iterator[list[str]]
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def resident_megabytes(process: int | str = "self") -> float:
+    status = Path(f"/proc/{process}/status").read_text()
+    return int(status.split("VmRSS:")[1].split()[0]) / 1024

@@ -1,0 +1,151 @@
+"""The Kafka consumer, against a real broker on the same machine."""
+
+import contextlib
+import itertools
+import json
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+from kafka import KafkaConsumer, TopicPartition
+
+from benchmarks import data
+from benchmarks.measures import Table, resident_megabytes, seconds
+from streamdml import OnlineITML
+from streamdml.kafka import produce
+from tests.kafka.broker import Broker, eventually
+from tests.kafka.runs import Job, finished
+
+
+def kafka_rate(folder: Path, rounds: int = 3) -> Table:
+    narrow = data.split(*data.load(folder, "letter")[:2]).pairs(1_000_000)
+    X, y, _ = data.load(folder, "isolet1")
+    wide = data.split(X[:, :384].astype(np.float32), y).pairs(100_000)
+    yield ["pairs", "a second", "compared with", "a second", "share", "range of that"]
+    with _broker() as broker:
+        for title, pairs in (("16 features, as arrays", narrow), ("384 features, as `$f32`", wide)):
+            count, job = len(pairs[0]), _loaded(broker, _pair_events(*pairs))
+            OnlineITML().learn_pairs(*(part[:1000] for part in pairs))
+            laps = []
+            for lap in range(rounds):
+                job.state = job.folder / str(lap)
+                ours = seconds(lambda: job.run(publish=job.published))  # noqa: B023
+                assert job.model.metric.events == count
+                if pairs is narrow:
+                    laps.append((ours, seconds(lambda: _poll(job, count))))  # noqa: B023
+                else:
+                    laps.append((ours, seconds(lambda: OnlineITML().learn_pairs(*wide))))
+            shares = sorted(theirs / ours for ours, theirs in laps)
+            rates = [
+                f"{count / statistics.median(times):,.0f}" for times in zip(*laps, strict=True)
+            ]
+            yield [
+                *(title, rates[0], "a bare poll loop" if pairs is narrow else "`learn_pairs`"),
+                *(rates[1], f"{statistics.median(shares):.0%}"),
+                f"{shares[0]:.0%} to {shares[-1]:.0%}",
+            ]
+
+
+def kafka_memory(folder: Path, count: int = 5_000_000) -> Table:
+    with _broker() as broker:
+        job = _loaded(broker, itertools.islice(itertools.cycle(_mixed(folder, 100_000)), count), 3)
+        process = job.start("--publish", job.published, "--checkpoint-every", 1)
+        marks, memory = range(count // 10, count + 1, count // 10), []
+        try:
+            for mark in marks:
+                eventually(lambda: (s := job.saved()) and s.counts.events >= mark, 600)  # noqa: B023
+                memory.append(resident_megabytes(process.pid))
+        finally:
+            job.end_processes()
+    yield ["events (millions)", *(f"{mark / 1e6:g}" for mark in marks)]
+    yield ["resident set (MB)", *(f"{megabytes:.0f}" for megabytes in memory)]
+
+
+def kafka_kills(folder: Path, count: int = 2_000_000, kills: int = 20) -> Table:
+    events, moments = _mixed(folder, 100_000) * (count // 100_000), random.Random(0)
+    yield [
+        "partitions",
+        "kills",
+        "of them mid-stream",
+        "events sent",
+        "counted",
+        "same as the file",
+    ]
+    with _broker() as broker:
+        file, unbroken = broker.folder / "events.jsonl", broker.folder / "unbroken"
+        with file.open("w") as lines:
+            lines.writelines(json.dumps(event) + "\n" for event in events)
+        learn = [sys.executable, "-m", "streamdml", "learn", file, "--out", unbroken]
+        subprocess.run(learn, check=True, capture_output=True)
+        for partitions in (1, 6):
+            job, reached = _loaded(broker, events, partitions), [0]
+            flags = ["--publish", job.published, "--checkpoint-every", 0.1, "--until-idle", 1]
+            for _ in range(kills):
+                process = job.start(*flags)
+                next(line for line in process.stderr if "learning from" in line)
+                time.sleep(moments.uniform(0, 2))
+                job.end_processes()
+                reached.append(job.saved().counts.events)
+            summary, _ = finished(job.start(*flags))
+            is_same = broker.read(job.published)[-1].value == unbroken.read_bytes()
+            yield [
+                *(str(partitions), str(kills), str(len(set(reached) - {0, count}))),
+                *(f"{count:,}", f"{summary['events']:,}", "bit for bit" if is_same else "no"),
+            ]
+
+
+@contextlib.contextmanager
+def _broker() -> Iterator[Broker]:
+    with tempfile.TemporaryDirectory() as folder:
+        broker = Broker(folder)
+        try:
+            broker.start()
+            yield broker
+        finally:
+            broker.kill()
+
+
+def _loaded(broker: Broker, events: Iterable[dict], partitions: int = 1) -> Job:
+    job = Job(broker, Path(tempfile.mkdtemp(dir=broker.folder)))
+    job.create(partitions=partitions)
+    produce(events, brokers=broker.address, topic=job.topic)
+    return job
+
+
+def _poll(job: Job, count: int) -> None:
+    """Only count the records, with larger polls than the default, as the consumer has."""
+    consumer = KafkaConsumer(bootstrap_servers=job.broker.address, max_poll_records=2000)
+    with contextlib.closing(consumer):
+        consumer.assign([TopicPartition(job.topic, 0)])
+        consumer.seek_to_beginning()
+        while count:
+            count -= sum(map(len, consumer.poll(500).values()))
+
+
+def _pair_events(A: np.ndarray, B: np.ndarray, similar: np.ndarray) -> Iterator[dict]:
+    for a, b, verdict in zip(A, B, similar, strict=True):
+        yield {"type": "pair", "a": a, "b": b, "similar": verdict}
+
+
+def _mixed(folder: Path, count: int) -> list[dict]:
+    """Of every ten events, one is labelled, one a triplet, one a chunklet and seven are pairs."""
+    split = data.split(*data.load(folder, "letter")[:2])
+    triplets = zip(*(part.round(3).tolist() for part in split.triplets(count)), strict=True)
+    rows = itertools.cycle(zip(split.X.round(3).tolist(), split.y.tolist(), strict=True))
+    events = []
+    for number, ((anchor, near, far), (x, y)) in enumerate(zip(triplets, rows, strict=False)):
+        kinds = [
+            {"type": "labeled", "x": x, "y": y},
+            {"type": "triplet", "anchor": anchor, "near": near, "far": far},
+            {"type": "chunklet", "points": [anchor, near]},
+            *[{"type": "pair", "a": anchor, "b": near, "similar": True}] * 3,
+            *[{"type": "pair", "a": anchor, "b": far, "similar": False}] * 4,
+        ]
+        events.append(kinds[number % 10])
+    return events
