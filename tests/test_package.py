@@ -12,7 +12,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [
     path
     for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-    if "```python" in path.read_text("utf-8")
+    if "```python" in path.read_text("utf-8") and path.name != "kafka.md"  # That needs a broker.
 ]
 
 

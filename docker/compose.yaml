@@ -1,0 +1,68 @@
+# docker compose -f docker/compose.yaml up --build
+name: streamdml
+
+x-streamdml: &streamdml
+  build:
+    context: ..
+    dockerfile: docker/Dockerfile
+  read_only: true
+  cap_drop: [ALL]
+  depends_on:
+    kafka:
+      condition: service_healthy
+
+x-example: &example
+  <<: *streamdml
+  entrypoint: [python]
+  volumes: ["../examples/kafka_service:/example:ro"]
+  init: true
+
+services:
+  kafka:
+    image: apache/kafka:4.3.1
+    ports: ["127.0.0.1:9092:9092"]
+    volumes: ["topics:/var/lib/kafka/data"]
+    environment:
+      KAFKA_NODE_ID: 1
+      KAFKA_PROCESS_ROLES: broker,controller
+      KAFKA_LOG_DIRS: /var/lib/kafka/data
+      KAFKA_LISTENERS: HOST://:9092,INSIDE://:19092,CONTROLLER://127.0.0.1:9093
+      KAFKA_ADVERTISED_LISTENERS: HOST://127.0.0.1:9092,INSIDE://kafka:19092
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: HOST:PLAINTEXT,INSIDE:PLAINTEXT,CONTROLLER:PLAINTEXT
+      KAFKA_INTER_BROKER_LISTENER_NAME: INSIDE
+      KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@127.0.0.1:9093
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_REPLICATION_FACTOR: 1
+      KAFKA_TRANSACTION_STATE_LOG_MIN_ISR: 1
+      KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS: 0
+    healthcheck:
+      test: /opt/kafka/bin/kafka-topics.sh --bootstrap-server kafka:19092 --list
+      interval: 10s
+      start_period: 60s
+
+  producer:
+    <<: *example
+    command: /example/feed.py kafka:19092 pairs
+
+  learner:
+    <<: *streamdml
+    command: >-
+      consume --brokers kafka:19092 --topic pairs --group learner --state state
+      --publish metrics --monitor 0.0.0.0:9464
+    volumes: ["state:/data"]
+    ports: ["127.0.0.1:9464:9464"]
+    restart: on-failure
+    stop_grace_period: 60s
+    healthcheck:
+      test: python -c "import urllib.request as u; u.urlopen('http://127.0.0.1:9464/health')"
+      interval: 15s
+      start_period: 60s
+
+  subscriber:
+    <<: *example
+    command: /example/follow.py kafka:19092 metrics
+
+volumes:
+  state:
+  topics:
