@@ -1,4 +1,4 @@
-"""Synthetic listings of 200 products: four numbers that describe the product, and eight of noise."""
+"""Synthetic listings of 200 products: four numbers that describe one, and eight of noise."""
 
 import numpy as np
 
