@@ -67,7 +67,7 @@ def kafka_memory(folder: Path, count: int = 5_000_000) -> Table:
     yield ["resident set (MB)", *(f"{megabytes:.0f}" for megabytes in memory)]
 
 
-def kafka_kills(folder: Path, count: int = 2_000_000, kills: int = 20) -> Table:
+def kafka_kills(folder: Path, count: int = 3_000_000, kills: int = 20) -> Table:
     events, moments = _mixed(folder, 100_000) * (count // 100_000), random.Random(0)
     yield [
         "partitions",
@@ -89,7 +89,8 @@ def kafka_kills(folder: Path, count: int = 2_000_000, kills: int = 20) -> Table:
             for _ in range(kills):
                 process = job.start(*flags)
                 next(line for line in process.stderr if "learning from" in line)
-                time.sleep(moments.uniform(0, 2))
+                # Loading the compiled loops takes about a second, and few kills should fall there.
+                time.sleep(moments.uniform(0.5, 2.5))
                 job.end_processes()
                 reached.append(job.saved().counts.events)
             summary, _ = finished(job.start(*flags))

@@ -76,5 +76,7 @@ def consume(
             )
         if out is not None and summary["events"]:
             model.metric.save(out)
+        elif out is not None:
+            console.note(f"note: nothing was learned, so {out} was not written")
         console.print_summary(summary, as_json)
     console.ignore_late_signals()

@@ -5,8 +5,8 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, codec, errors
-from kafka.admin import ConfigResource, MemberToRemove
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition, codec, errors
+from kafka.admin import ConfigResource, MemberToRemove, OffsetSpec
 
 from streamdml.errors import InputError, StreamError
 from streamdml.kafka.connection import connect
@@ -67,6 +67,13 @@ class Cluster:
                     raise error()
         return layouts
 
+    def ends(self, topic: str, layout: Layout) -> list[int]:
+        """Return the next offset of each partition."""
+        parts = [TopicPartition(topic, number) for number in range(layout.partitions)]
+        with attempting(f"use topic {topic}"):
+            found = self._admin.list_partition_offsets(dict.fromkeys(parts, OffsetSpec.LATEST))
+        return [found[part].offset for part in parts]
+
     def ensure_topic(self, topic: str, **layout: Any) -> None:
         """Make a topic that does not exist. What `layout` leaves open is the broker's default."""
         if topic not in self.layouts([topic]):
@@ -103,8 +110,11 @@ class Cluster:
         if admin is not None:
             admin.close()
         if producer is not None:
+            # `close` alone gives up if a flush times out, and leaves the thread sending.
+            producer._sender.force_close()
             with contextlib.suppress(errors.KafkaError):
-                producer.close(timeout=0.5)
+                producer.close(timeout=2)
+            producer._closed = True
 
     @property
     def _admin(self) -> Any:

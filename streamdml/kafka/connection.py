@@ -45,9 +45,11 @@ def connect(kind: Any, brokers: Sequence[str], options: Mapping[str, Any]) -> An
     try:
         with attempting(f"connect to Kafka at {','.join(brokers)}"):
             return kind(**known, kafka_client=network)
-    except BaseException:
+    except BaseException as error:
         for left in networks:  # A constructor that fails leaves its thread running.
             left.close()
+        if isinstance(error, AssertionError | TypeError | ValueError):
+            raise StreamError(f"kafka-python refuses these options: {error}") from error
         raise
 
 

@@ -83,6 +83,8 @@ def consume(
         skip_lost,
     )
     checked_name(name, "model's name")
+    if publish is None and name != "default":
+        raise InputError("a name is the key of published metrics, but there is no topic to publish")
     if dead_letter_topic is not None and dead_letter_file is not None:
         raise InputError("dead letters go to a topic or to a file, not to both")
     address = None if monitor is None else monitoring.checked_address(monitor)

@@ -21,10 +21,9 @@ def send(cluster: Cluster, topic: str, record: Outgoing) -> Any:
     return cluster.producer.send(topic, record.value, record.key, list(record.headers))
 
 
-def deliver(cluster: Cluster, topic: str, records: Iterable[Outgoing]) -> None:
-    """Return once the brokers have every record. After an error, any of them may have arrived."""
+def deliver(cluster: Cluster, topic: str, records: Iterable[Outgoing]) -> list[Any]:
+    """Return where each record is, once the brokers have all. After an error, they may have any."""
     with attempting(f"write to topic {topic}"):
         futures = [send(cluster, topic, record) for record in records]
         deadline = time.monotonic() + _PATIENCE_SECONDS
-        for future in futures:
-            future.get(max(deadline - time.monotonic(), 0.1))
+        return [future.get(max(deadline - time.monotonic(), 0.1)) for future in futures]

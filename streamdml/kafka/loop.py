@@ -113,11 +113,12 @@ class ConsumerLoop:
             return False
         if time.monotonic() >= self._save_at or self._letters.is_full:
             self._make_checkpoint()
-        if records := self._reader.poll():
+        records = self._reader.poll()
+        self._note_status()
+        if records:
             self._is_unsaved = True
             self._engine.run(_Polled(records))
             self._quiet_since = time.monotonic()
-        self._note_status()
         if (records and self.status.lag) or not self._is_idle():
             return False
         self._make_checkpoint()
@@ -145,6 +146,8 @@ class ConsumerLoop:
 
     def _make_checkpoint(self) -> None:
         """A crash at any point repeats work from the last step 2 on, and loses nothing."""
+        if self._publisher is not None and self._publisher.check_topic():
+            self._is_unsaved = True
         self._save()  # 1 and 2
         if self._publisher is not None:
             self._publisher.send()  # 3. Publish a metric that is known to be saved.
@@ -224,7 +227,8 @@ class ConsumerLoop:
     def _report_progress(self) -> None:
         if time.monotonic() >= self._report_at and self._checkpoint.counts.events:
             self._report_at = time.monotonic() + _PROGRESS_SECONDS
-            _log.info("%s; %s to read", self._checkpoint.counts, f"{self._reader.lag():,}")
+            lag = self._reader.lag()
+            _log.info("%s%s", self._checkpoint.counts, f"; {lag:,} to read" if lag else "")
 
 
 @contextlib.contextmanager

@@ -77,7 +77,7 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         pass
 
     def _run(self) -> None:
-        outage = Outage()
+        outage = Outage(f"back in group {self._group}")
         while not (self._leaving.is_set() or self._failure):
             try:
                 with attempting(f"use group {self._group}"):

@@ -2,9 +2,12 @@
 
 import contextlib
 import threading
+import time
 from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
+
+from kafka import errors
 
 from streamdml.errors import InputError, StreamError, brief
 from streamdml.kafka.cluster import Cluster
@@ -14,6 +17,7 @@ from streamdml.kafka.trouble import Outage, Unavailable, attempting
 from streamdml.stream.events import Chunklet, decode_event, encode_event
 
 _PATIENCE_SECONDS = 60
+_NOTICE_SECONDS = 5
 _MOST_UNSENT_BYTES = 8 << 20
 _FRAMING_BYTES = 512  # also about what a record's future takes in memory
 
@@ -58,6 +62,7 @@ class EventWriter:
         self._room: int | None = None
         self._unsent: deque[tuple[Any, int]] = deque()
         self._unsent_bytes = 0
+        self._outage, self._settle_at = Outage(), 0.0
 
     def __enter__(self) -> Self:
         return self
@@ -85,12 +90,15 @@ class EventWriter:
         except (Unavailable, StreamError) as error:
             raise self._failure(error) from error
         self._unsent_bytes += size
-        if self._unsent_bytes > _MOST_UNSENT_BYTES:
+        if time.monotonic() > self._settle_at:  # Or a slow source would hide an outage.
+            self._settle(0)
+            self._settle_at = time.monotonic() + _NOTICE_SECONDS
+        elif self._unsent_bytes > _MOST_UNSENT_BYTES:
             self._settle(_MOST_UNSENT_BYTES // 2)
 
     def _connect(self) -> int:
         """Return the size of the largest record that the topic takes."""
-        outage = Outage()
+        outage = self._outage
         while True:
             try:
                 self._cluster.ensure_topic(self._topic)
@@ -113,11 +121,20 @@ class EventWriter:
             with attempting(f"write to topic {self._topic}"):
                 while self._unsent_bytes > bytes_left:
                     future, size = self._unsent.popleft()
-                    future.get()
+                    self._await(future)
                     self._unsent_bytes -= size
                     self.delivered += 1
         except (Unavailable, StreamError) as error:
             raise self._failure(error) from error
+
+    def _await(self, future: Any) -> None:
+        while not future.is_done:
+            with contextlib.suppress(errors.KafkaError):
+                future.get(_NOTICE_SECONDS)
+            if not future.is_done:
+                self._outage.report(f"Kafka at {self._cluster} does not confirm what was sent")
+        future.get()
+        self._outage.end()
 
     def _failure(self, error: Exception) -> StreamError:
         return StreamError(

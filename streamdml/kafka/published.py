@@ -16,6 +16,10 @@ class Revision(NamedTuple):
         return Outgoing(self.data, name.encode(), [(_HEADER, str(self.number).encode())])
 
 
+def is_revision(record: Any) -> bool:
+    return _HEADER in dict(record.headers)
+
+
 def revisions_in(records: Iterable[Any], name: str) -> list[Revision]:
     """Return the revisions of the model called `name`, highest first."""
     key, found = name.encode(), []

@@ -6,10 +6,11 @@ import logging
 from streamdml.errors import StreamError
 from streamdml.kafka.cluster import LARGEST_RECORD, Cluster
 from streamdml.kafka.delivery import deliver
-from streamdml.kafka.published import Revision, revisions_in
+from streamdml.kafka.published import Revision, is_revision, revisions_in
 from streamdml.kafka.reader import TopicReader
 from streamdml.kafka.trouble import Unavailable
 from streamdml.metric import Metric
+from streamdml.stream.positions import TopicPosition
 
 _log = logging.getLogger("streamdml")
 
@@ -33,6 +34,7 @@ class Publisher:
         self._published = Revision(0, b"")
         self._staged: Revision | None = None
         self._room = LARGEST_RECORD
+        self._read: dict[str, TopicPosition] = {}
         self._warned = False
 
     @property
@@ -42,6 +44,8 @@ class Publisher:
     def prepare(self) -> None:
         """Find the highest revision. It is above a checkpoint's if that one is new, or old."""
         self._cluster.ensure_topic(self._topic, num_partitions=1, configs=_NEW_TOPIC)
+        self._published, self._staged, self._read = Revision(0, b""), None, {}
+        self._read_on()
         settings = self._cluster.topic_settings(self._topic)
         self._room = int(settings.get("max.message.bytes", LARGEST_RECORD))
         if settings.get("cleanup.policy", "compact") != "compact" and not self._warned:
@@ -51,7 +55,29 @@ class Publisher:
                 "newest metric",
                 self._topic,
             )
-        self._published, self._staged = self._highest(), None
+
+    def check_topic(self) -> bool:
+        """Notice what others have done to the topic. Tell whether a metric must be staged again."""
+        layout, read = (
+            self._cluster.layouts([self._topic]).get(self._topic),
+            self._read[self._topic],
+        )
+        if layout is None or layout.id != read.id:
+            _log.warning("topic %s was deleted; publishing the metric again", self._topic)
+            self.prepare()
+            return True
+        own = self._published
+        if self._cluster.ends(self._topic, layout) != read.offsets:
+            self._read_on()
+        if self._published is own:
+            return False
+        _log.warning(
+            "another consumer published revision %d of %r to topic %s, so subscribers get the two "
+            "metrics in turn: give each its own --name",
+            *(self._published.number, self._name, self._topic),
+        )
+        dropped, self._staged = self._staged, None
+        return dropped is not None
 
     def stage(self, metric: Metric, last_revision: int) -> int:
         """Return the revision that `metric` is, or will be, published as."""
@@ -66,7 +92,10 @@ class Publisher:
         if self._staged is None:
             return
         self._make_room(len(self._staged.data) + _FRAMING_BYTES)
-        deliver(self._cluster, self._topic, [self._staged.as_record(self._name)])
+        (place,) = deliver(self._cluster, self._topic, [self._staged.as_record(self._name)])
+        offsets = self._read[self._topic].offsets
+        if offsets[place.partition : place.partition + 1] == [place.offset]:
+            offsets[place.partition] += 1  # No need to read it back.
         self._published, self._staged = self._staged, None
 
     def _make_room(self, size: int) -> None:
@@ -83,12 +112,19 @@ class Publisher:
                 "max.message.bytes was raised"
             )
 
-    def _highest(self) -> Revision:
-        highest, ends = Revision(0, b""), None
-        reader = TopicReader(self._cluster, [self._topic], {}, lambda *_: None)
+    def _read_on(self) -> None:
+        ends, is_first = None, not self._read
+        reader = TopicReader(self._cluster, [self._topic], self._read, lambda *_: None)
         with contextlib.closing(reader):
-            while True:
+            while not reader.has_reached(ends):
+                records = [record for record in reader.poll() if record.value]
+                if reader.missing:
+                    raise Unavailable(f"topic {self._topic} does not exist")
+                if is_first and records and not any(map(is_revision, records)):
+                    raise StreamError(
+                        f"topic {self._topic} holds records that are not metrics: publish to a "
+                        "topic of its own"
+                    )
+                is_first = is_first and not records
+                self._published = max([self._published, *revisions_in(records, self._name)[:1]])
                 ends = reader.ends() if ends is None else ends
-                if reader.has_reached(ends):
-                    return highest
-                highest = max([highest, *revisions_in(reader.poll(), self._name)[:1]])

@@ -53,10 +53,11 @@ class TopicReader:
         return {part: self._offset(part) for part in _partitions(self._layouts)}
 
     def poll(self) -> list[Any]:
-        """Return the next records, or none after half a second."""
+        """Return the next records, or none after half a second. The first call only connects."""
         with attempting(self._action):
             if self._consumer is None:
                 self._open()
+                return []
             polled = self._fetch()
             # Records are fetched by the topic's name, so they count only if it is still the same.
             if polled is None or self._cluster.layouts(self._topics) != self._layouts:

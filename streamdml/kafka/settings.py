@@ -34,6 +34,7 @@ _CHOICES = {
     "compression_type": ("gzip", "lz4", "snappy", "zstd"),
     "isolation_level": ("read_committed", "read_uncommitted"),
 }
+_MAY_BE_ZERO = {"batch_size", "fetch_max_wait_ms", "fetch_min_bytes", "linger_ms"}
 _TEXTS = {*_SECRETS, *_CHOICES, "sasl_mechanism", "sasl_plain_username", "client_id"}
 
 
@@ -134,7 +135,9 @@ def _checked(name: str, value: Any) -> Any:
     if isinstance(_DEFAULTS[name], bool):
         expected = None if isinstance(value, bool) else "true or false"
     elif _is_number(name):
-        expected = None if type(value) is int and value >= 0 else "a whole number, 0 or more"
+        least = 0 if name in _MAY_BE_ZERO else 1
+        fits = type(value) is int and least <= value < 2**31
+        expected = None if fits else f"a whole number, from {least} to {2**31 - 1:,}"
     elif name in _FILES:
         is_file = isinstance(value, str | os.PathLike) and os.access(value, os.R_OK)
         expected = None if is_file else "the path of a file that can be read"

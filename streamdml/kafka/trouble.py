@@ -36,7 +36,7 @@ def attempting(action: str) -> Iterator[None]:
 def describe(error: BaseException) -> str:
     if isinstance(error, errors.AuthorizationError):
         return f"these credentials are not allowed to ({type(error).__name__})"
-    if isinstance(error, errors.KafkaTimeoutError):
+    if isinstance(error, errors.KafkaTimeoutError | errors.RequestTimedOutError):
         return "no answer in time"
     if isinstance(error, errors.NodeNotReadyError):
         return "the broker does not answer"
@@ -49,7 +49,8 @@ def describe(error: BaseException) -> str:
 class Outage:
     """A spell of trouble. It is logged when it starts, changes and ends, and once a minute."""
 
-    def __init__(self) -> None:
+    def __init__(self, recovery: str = "carrying on") -> None:
+        self._recovery = recovery
         self.problem: str | None = None
         self._began = self._logged = 0.0
 
@@ -68,7 +69,7 @@ class Outage:
 
     def end(self) -> None:
         if self.problem is not None:
-            _log.info("carrying on after %.0f s", self.seconds)
+            _log.info("%s after %.0f s", self._recovery, self.seconds)
             self.problem = None
 
     def pause(self, stop: Event) -> None:

@@ -3,13 +3,14 @@
 import contextlib
 import json
 import sys
+import threading
 import time
 
 import pytest
 from kafka import TopicPartition
 
 from streamdml import StreamError
-from streamdml.kafka import MetricSubscriber
+from streamdml.kafka import MetricSubscriber, produce
 from tests.helpers import mixed_events, taught
 from tests.kafka.broker import eventually
 from tests.kafka.runs import finished
@@ -34,6 +35,23 @@ def test_no_broker_at_first_and_then_one_that_is_killed(job, own_broker, caplog)
         eventually(lambda: own_broker.committed(job.group) == 600)
     assert result.result()["events"] == 600
     assert following.metric == taught(EVENTS)
+
+
+def test_a_producer_that_loses_its_broker_says_what_arrived_and_leaves_no_thread(
+    own_broker, caplog
+):
+    def events():
+        yield json.loads(EVENTS[0])
+        own_broker.kill()
+        yield json.loads(EVENTS[1])
+
+    own_broker.start()
+    before = set(threading.enumerate())
+    brief = {"request_timeout_ms": 2000, "delivery_timeout_ms": 7000}
+    with pytest.raises(StreamError, match="the first 1 events arrived"):
+        produce(events(), brokers=own_broker.address, topic="events", kafka_options=brief)
+    assert "does not confirm" in caplog.text
+    eventually(lambda: set(threading.enumerate()) <= before)
 
 
 def test_sigterm_ends_the_wait_for_a_broker(job, own_broker):

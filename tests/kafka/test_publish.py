@@ -66,6 +66,33 @@ def test_revisions_only_grow_and_only_with_something_new(job):
     assert job.broker.read(job.published)[-1].value == taught(EVENTS).to_bytes()
 
 
+def test_a_running_consumer_notices_another_publisher_and_a_deleted_topic(job, caplog):
+    def revisions():
+        return [int(dict(record.headers)["revision"]) for record in job.broker.read(job.published)]
+
+    job.create(EVENTS[:100])
+    with job.running(publish=job.published), following(job) as subscriber:
+        eventually(lambda: subscriber.metric and subscriber.metric.events == 100)
+        put(job, 50, scaled(1).to_bytes())
+        eventually(lambda: "another consumer published revision 50" in caplog.text)
+        job.send(EVENTS[100:])
+        eventually(lambda: subscriber.metric.events == 300)
+        last = revisions()[-1]
+        assert last > 50
+        with job.broker.admin() as admin:
+            admin.delete_topics([job.published])
+        assert subscriber.wait(60, revision=last + 1) == taught(EVENTS)
+    assert caplog.text.count("another consumer") == 1
+
+
+def test_a_topic_of_other_records_is_not_published_to(job):
+    job.create(EVENTS)
+    job.broker.send(job.broker.topic(1, job.published), EVENTS)
+    with pytest.raises(StreamError, match="not metrics"):
+        job.run(publish=job.published)
+    assert len(job.broker.read(job.published)) == len(EVENTS)
+
+
 def test_a_subscriber_keeps_the_highest_whole_revision_of_its_model(job, caplog):
     def on_metric(metric, revision):
         heard.append(revision)

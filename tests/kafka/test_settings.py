@@ -21,6 +21,8 @@ from streamdml.kafka.settings import checked_options, read_options
         ({"dead_letter_file": "no/such/folder"}, "no folder"),
         ({"checkpoint_every": -1}, "checkpoint_every"),
         ({"until_idle": float("nan")}, "until_idle"),
+        ({"name": "shoes"}, "no topic to publish"),
+        ({"kafka_options": {"max_poll_records": 0}}, "from 1 to"),
         ({"monitor": "loud"}, "PORT"),
         ({"kafka_options": {"sasl.mechanism": "PLAIN"}}, "did you mean sasl_mechanism"),
         ({"kafka_options": {"enable_auto_commit": True}}, "set by streamdml"),
