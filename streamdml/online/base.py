@@ -7,14 +7,14 @@ from typing import Any, ClassVar, NoReturn
 import numpy as np
 from river import base
 
-from streamdml import evidence, frames
+from streamdml import evidence, frames, options
 from streamdml.compiled import mapping
 from streamdml.compiled import window as search
 from streamdml.compiled.layout import Floats, Tally, Vote
 from streamdml.errors import InputError
 from streamdml.features import Point, is_sequence
 from streamdml.linalg import lengths
-from streamdml.online import options, space
+from streamdml.online import space
 from streamdml.online.calibration import probability_similar
 from streamdml.online.state import LearnerState
 from streamdml.online.window import Neighbors

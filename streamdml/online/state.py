@@ -9,12 +9,13 @@ from typing import Any, Self
 import numpy as np
 from river import base
 
+from streamdml import options
 from streamdml.compiled.layout import Arrays, Column, Tally, Vote
 from streamdml.compiled.mapping import stored_rows
 from streamdml.errors import FormatError, InputError, brief
 from streamdml.features import Features
 from streamdml.metric import Metric
-from streamdml.online import options, space
+from streamdml.online import size, space
 from streamdml.online.window import Window
 from streamdml.storage import FilePath, Format, State, matching, write_file
 
@@ -104,7 +105,7 @@ class LearnerState(base.Estimator):
         components, names = init.components, init.feature_names
         width = components.shape[1]
         rank = self._rank(width)
-        options.require_size(rank, width)
+        size.require_size(rank, width)
         if len(components) > rank:  # Keep the directions that count most.
             scales = 1.0 if init.feature_scales is None else init.feature_scales
             outputs = np.linalg.svd(components * scales, full_matrices=False).U
@@ -134,7 +135,7 @@ class LearnerState(base.Estimator):
         for table in tables:
             features = features.including(table)
         if features is not self._features:
-            options.require_size(self._rank(features.width), features.width)
+            size.require_size(self._rank(features.width), features.width)
         return features
 
     def _state(self) -> State:

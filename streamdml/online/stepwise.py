@@ -5,12 +5,12 @@ import math
 
 import numpy as np
 
-from streamdml import evidence
+from streamdml import evidence, options
 from streamdml.compiled.layout import Arrays, Column, Floats, Gauge, Tally
 from streamdml.features import Point
 from streamdml.linalg import svd
 from streamdml.metric import Metric
-from streamdml.online import options, space, subspace
+from streamdml.online import space, subspace
 from streamdml.online.base import OnlineLearner
 
 _REFRESH_EVERY = 512

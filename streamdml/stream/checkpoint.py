@@ -6,8 +6,8 @@ import secrets
 from dataclasses import dataclass, field
 from typing import Protocol, Self
 
+from streamdml import options
 from streamdml.errors import InputError, brief
-from streamdml.online import options
 from streamdml.online.base import OnlineLearner
 from streamdml.online.catalog import LEARNERS
 from streamdml.storage import Format, State
