@@ -58,3 +58,8 @@ def entry(function: Function) -> Function:
         return compiled(*arguments)
 
     return cast(Function, call)
+
+
+def inlined(function: Function) -> Function:
+    """Compile a few lines into each loop that calls them, where a call would cost more."""
+    return cast(Function, numba.njit(forceinline=True, **_OPTIONS)(function))

@@ -1,0 +1,121 @@
+"""What every solver has in common: the scikit-learn interface, and ending in a `Metric`."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from streamdml.batch import checks
+from streamdml.batch.evidence import Evidence
+from streamdml.batch.sampling import without_repeats
+from streamdml.batch.space import Space
+from streamdml.metric import Metric
+from streamdml.values import Floats
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Solver(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """A scikit-learn transformer that learns a `Metric`. A subclass's fields are its options.
+
+    Parameters
+    ----------
+    standardize
+        Scale each feature first, so that units do not matter. Turn it off where features have
+        one unit and their sizes mean something, as pixels do.
+
+    Attributes
+    ----------
+    metric_, components_
+        The result, and its `L`, both on the raw features.
+
+    """
+
+    standardize: bool = True
+
+    # Of: labels, similar pairs, dissimilar pairs, distances, triplets, chunklets, unlabeled points.
+    _takes: ClassVar[tuple[str, ...]] = ("labels",)
+    _uses_neighbors: ClassVar[bool] = False
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Learn from rows and their classes."""
+        points, labels = checks.labeled(self, X, y, getattr(self, "unlabeled", None))
+        return self._fit(Evidence(points, labels=labels))
+
+    def transform(self, X: Any) -> Floats:
+        """Map rows to where Euclidean distance is the learned distance."""
+        check_is_fitted(self)
+        return self.metric_.transform(checks.table(self, X, reset=False))
+
+    @property
+    def components_(self) -> Floats:
+        """`L`, of shape (k, d), on the raw features."""
+        check_is_fitted(self)
+        return self.metric_.components
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "metric_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
+
+    def _fit_named(self, evidence: Evidence, names: list[str] | None) -> Self:
+        """Fit to evidence that has been checked already, of kinds that `_takes` lists."""
+        self.n_features_in_ = evidence.points.shape[1]
+        if names is not None:
+            self.feature_names_in_ = np.array(names, object)
+        return self._fit(evidence)
+
+    def _fit(self, evidence: Evidence) -> Self:
+        if hasattr(self, "metric_"):
+            delattr(self, "metric_")  # It may not fit the features that were just noted.
+        checks.options(self, evidence.points.shape[1])
+        checks.classes(evidence)
+        space = Space(evidence.points, standardize=self.standardize, reduce=self._mixes_features)
+        labels = without_repeats(evidence) if self._uses_neighbors else evidence.labels
+        L = self._solve(dataclasses.replace(evidence, points=space.points, labels=labels), space)
+        # Where the data has too few directions, the width that was asked for still holds.
+        missing = max((getattr(self, "n_components", None) or 0) - len(L), 0)
+        self.metric_ = Metric(
+            np.pad(space.outward(L), [(0, missing), (0, 0)]),
+            space.center,
+            self._feature_names,
+            feature_scales=space.spreads,
+            learner=type(self).__name__,
+            events=evidence.size,
+        )
+        return self
+
+    def _solve(self, evidence: Evidence, space: Space) -> Floats:
+        """Return `L` for the points of `evidence`, which are those of `space`."""
+        raise NotImplementedError
+
+    @property
+    def _mixes_features(self) -> bool:
+        """False for a method that would find something else if the features were rotated."""
+        return True
+
+    @property
+    def _feature_names(self) -> list[str] | None:
+        return list(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
+
+
+class FromPairs(Solver):
+    def fit_pairs(self, A: Any, B: Any, similar: Any) -> Self:
+        """Learn from pairs: row i of `A` is like row i of `B` where `similar[i]` is true."""
+        return self._fit(checks.pairs(self, A, B, similar, None))
+
+
+class FromTriplets(Solver):
+    def fit_triplets(self, anchors: Any, near: Any, far: Any) -> Self:
+        """Learn from triplets: each anchor should be nearer to its `near` than to its `far`."""
+        points, triplets = checks.tuples(self, anchors, near, far)
+        return self._fit(Evidence(points, triplets=triplets))

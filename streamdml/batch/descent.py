@@ -1,0 +1,106 @@
+"""Minimising within a budget."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import optimize
+
+from streamdml.batch.scatter import inverse_root
+from streamdml.values import Floats
+
+# Each returns a value, and its gradient by the argument.
+Loss = Callable[[Floats], tuple[float, Floats]]
+
+_STEPS_JUDGED = 3
+# L-BFGS's first step has length 1, which this makes a fifth of the start's length.
+_START_LENGTH = 5
+
+
+class Descent:
+    """L-BFGS, with one budget for all of its runs. `converged` is about the last of them."""
+
+    def __init__(self, max_iter: int, max_seconds: float | None, tol: float) -> None:
+        self.iterations, self.converged, self.tol = 0, False, tol
+        self._max_iter = max_iter
+        self._deadline = time.monotonic() + (math.inf if max_seconds is None else max_seconds)
+
+    @property
+    def is_spent(self) -> bool:
+        return self.iterations >= self._max_iter or time.monotonic() >= self._deadline
+
+    def run(
+        self, loss: Loss, start: Floats, *, steps: float = math.inf, least: float | None = None
+    ) -> Floats:
+        """Return the best point seen in up to `steps` iterations, with no entry under `least`."""
+        self.converged = False
+        if self.is_spent:
+            return start
+        unit = float(np.linalg.norm(start)) / _START_LENGTH or 1.0
+        best, lowest, history = start, math.inf, list[float]()
+
+        def evaluate(flat: Floats) -> tuple[float, Floats]:
+            nonlocal best, lowest
+            point = flat.reshape(start.shape) * unit
+            value, gradient = loss(point)
+            if value < lowest:
+                best, lowest = point, value
+            return value, gradient.ravel() * unit
+
+        def after_step(_: Any) -> None:
+            self.iterations += 1
+            history.append(lowest)
+            if len(history) > _STEPS_JUDGED:
+                gain = (history[-1 - _STEPS_JUDGED] - lowest) / _STEPS_JUDGED
+                self.converged = gain <= self.tol * abs(lowest)
+            if self.converged or self.is_spent or len(history) >= steps:
+                raise StopIteration
+
+        result = optimize.minimize(  # type: ignore[call-overload]
+            evaluate,
+            start.ravel() / unit,
+            jac=True,
+            method="L-BFGS-B",
+            bounds=None if least is None else optimize.Bounds(least / unit, np.inf),
+            callback=after_step,
+            options={"ftol": 0, "gtol": 0, "maxiter": 1 << 30, "maxfun": 1 << 30},
+        )
+        # Unless it was stopped, no step along its direction was any lower.
+        self.converged |= result.status != 99
+        self.iterations += not history
+        return best
+
+
+class MapObjective:
+    """`loss(X Lᵀ) + strength · D_ld(LLᵀ, I)` as a function of `L`.
+
+    D_ld(M, I) = tr M - log det M - k is the LogDet divergence. It holds a square `L` near Euclidean
+    distance, and a wide one near a projection.
+    """
+
+    def __init__(self, X: Floats, strength: float, scatter: Floats) -> None:
+        """`scatter` is about the loss's curvature. It only speeds up the descent."""
+        self.X, self._strength = X, strength
+        ridge = 2 * strength + 1e-6 * np.trace(scatter) / len(scatter) or 1.0
+        curvature = scatter + ridge * np.eye(len(scatter))
+        self._precondition = inverse_root(curvature)
+        self._undo = curvature @ self._precondition
+
+    def __call__(self, loss: Loss, L: Floats) -> tuple[float, Floats]:
+        value, by_rows = loss(self.X @ L.T)
+        gradient = by_rows.T @ self.X
+        if self._strength:
+            gram = L @ L.T
+            gram[np.diag_indices(len(L))] += 1e-13 * np.trace(gram) + 1e-300
+            value += self._strength * (np.trace(gram) - np.linalg.slogdet(gram)[1] - len(L))
+            gradient += 2 * self._strength * (L - np.linalg.solve(gram, L))
+        return value, gradient
+
+    def minimise(self, loss: Loss, L: Floats, descent: Descent, steps: float = math.inf) -> Floats:
+        def preconditioned(A: Floats) -> tuple[float, Floats]:
+            value, gradient = self(loss, A @ self._precondition)
+            return value, gradient @ self._precondition
+
+        return descent.run(preconditioned, L @ self._undo, steps=steps) @ self._precondition

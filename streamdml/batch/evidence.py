@@ -1,0 +1,106 @@
+"""What a solver learns from: points, and what is known about them by row number."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdml.values import Floats
+
+Rows = NDArray[np.int32]
+
+NONE = -1
+
+
+def as_rows(numbers: Any, width: int) -> Rows:
+    return np.ascontiguousarray(np.reshape(numbers, (-1, width)), np.int32)
+
+
+def paired(neighbors: Rows) -> Rows:
+    """Pair each row with each of its neighbours, less the padding."""
+    rows, places = np.nonzero(neighbors >= 0)
+    return as_rows(np.column_stack([rows, neighbors[rows, places]]), 2)
+
+
+def numbered(names: Iterable[Hashable], numbers: dict[Hashable, int]) -> Rows:
+    """Number names as they come, so that how they are spelled changes no result."""
+    return np.array([numbers.setdefault(name, len(numbers)) for name in names], np.int32)
+
+
+_NO_ROWS = partial(numbered, [], {})
+_NO_PAIRS = partial(as_rows, [], 2)
+
+
+class Partition:
+    """Rows sorted into parts: classes or chunklets. Rows that are in no part are left out."""
+
+    def __init__(self, part_of_row: Rows, random: np.random.Generator | None = None) -> None:
+        """`random` shuffles each part, so that no tie or sample follows the order of the rows."""
+        rows = np.flatnonzero(part_of_row != NONE)
+        rows = rows if random is None else random.permutation(rows)
+        self.rows = rows[np.argsort(part_of_row[rows], kind="stable")].astype(np.int32)
+        self.numbers, self.sizes = np.unique(part_of_row[self.rows], return_counts=True)
+        self.starts = np.cumsum(self.sizes) - self.sizes
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    @cached_property
+    def ranges(self) -> NDArray[np.int64]:
+        """For each place in `rows`, where its part starts and ends there."""
+        return np.repeat(np.column_stack([self.starts, self.starts + self.sizes]), self.sizes, 0)
+
+    def slices(self) -> list[slice]:
+        return list(map(slice, self.starts, self.starts + self.sizes))
+
+    def means(self, points: Floats) -> Floats:
+        sums: Floats = np.add.reduceat(points[self.rows], self.starts)
+        return sums / self.sizes[:, None]
+
+    def residuals(self, points: Floats) -> Floats:
+        """Return each of `rows` less its part's mean."""
+        return points[self.rows] - np.repeat(self.means(points), self.sizes, axis=0)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """`labels` and `chunklets` have a number or `NONE` for each row, or are empty.
+
+    `conflicts` has pairs of chunklets that differ, and `distances` a value for each of `measured`.
+    """
+
+    points: Floats
+    labels: Rows = field(default_factory=_NO_ROWS)
+    similar: Rows = field(default_factory=_NO_PAIRS)
+    dissimilar: Rows = field(default_factory=_NO_PAIRS)
+    measured: Rows = field(default_factory=_NO_PAIRS)
+    distances: Floats = field(default_factory=partial(np.empty, 0))
+    triplets: Rows = field(default_factory=partial(as_rows, [], 3))
+    chunklets: Rows = field(default_factory=_NO_ROWS)
+    conflicts: Rows = field(default_factory=_NO_PAIRS)
+
+    def without(self, dropped: NDArray[np.bool_]) -> "Evidence":
+        """Leave out rows that are in no pair, triplet or chunklet."""
+        place = (np.cumsum(~dropped) - 1).astype(np.int32)
+        tuples = ("similar", "dissimilar", "measured", "triplets")
+        changed = {name: place[getattr(self, name)] for name in tuples}
+        changed |= {
+            name: getattr(self, name)[~dropped] for name in ("points", "labels", "chunklets")
+        }
+        return replace(self, **changed)
+
+    @property
+    def has_labels(self) -> bool:
+        return bool((self.labels != NONE).any())
+
+    @property
+    def size(self) -> int:
+        listed = (self.similar, self.dissimilar, self.measured, self.triplets)
+        return (
+            int((self.labels != NONE).sum())
+            + sum(map(len, listed))
+            + len(Partition(self.chunklets))
+        )

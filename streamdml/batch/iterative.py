@@ -1,0 +1,124 @@
+"""What the iterative solvers have in common: a start, a budget, and saying how they ended."""
+
+import math
+import warnings
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from streamdml import linalg
+from streamdml.batch import checks
+from streamdml.batch.base import Solver
+from streamdml.batch.descent import Descent
+from streamdml.batch.evidence import Evidence, Rows
+from streamdml.batch.scatter import leading_directions
+from streamdml.batch.space import Space, components_for
+from streamdml.compiled.losses import squared_distances
+from streamdml.errors import InputError
+from streamdml.metric import Metric
+from streamdml.values import Floats
+
+
+class Run(NamedTuple):
+    """What one fit has to work with. `init` is the user's, as a map of the evidence's points."""
+
+    descent: Descent
+    random: np.random.Generator
+    init: Floats | None
+    space: Space
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class IterativeSolver(Solver):
+    """A `Solver` that improves a start until it converges or its budget is spent.
+
+    Parameters
+    ----------
+    init
+        A `Metric` to start from.
+    max_iter, max_seconds
+        The budget. Past it, the best result so far is kept, with a `ConvergenceWarning`.
+    tol
+        It has converged when an iteration gains less than this share of the objective.
+    random_state
+        It breaks ties between neighbours and draws pairs. The same seed gives the same result.
+
+    Attributes
+    ----------
+    n_iter_, converged_
+
+    """
+
+    init: Metric | None = None
+    max_iter: int = 1000
+    max_seconds: float | None = None
+    tol: float = 1e-4
+    random_state: Any = None
+
+    def _solve(self, evidence: Evidence, space: Space) -> Floats:
+        descent = Descent(self.max_iter, self.max_seconds, self.tol)
+        init = None if self.init is None else self._inward(self.init, space)
+        L = self._iterate(evidence, Run(descent, checks.generator(self.random_state), init, space))
+        self.n_iter_, self.converged_ = descent.iterations, bool(descent.converged)
+        if not descent.converged:
+            limit = "max_iter" if descent.iterations >= self.max_iter else "max_seconds"
+            warnings.warn(
+                f"{type(self).__name__} did not converge within {limit}={getattr(self, limit)}: "
+                "the result is its best so far",
+                ConvergenceWarning,
+                stacklevel=4,
+            )
+        return L
+
+    def _iterate(self, evidence: Evidence, run: Run) -> Floats:
+        raise NotImplementedError
+
+    def _inward(self, metric: Metric, space: Space) -> Floats:
+        L = space.inward(components_for(metric, self._feature_names, len(space.center)))
+        if not L.any():
+            raise InputError("the metric to start from puts every row at the same point")
+        return L
+
+
+def first_map(X: Floats, similar: Rows, rank: int | None, init: Floats | None) -> Floats:
+    """Return a start of full rank: a direction that a start lacks is never found again."""
+    width = X.shape[1]
+    rank = min(rank or width, width)
+    if init is None:
+        return np.eye(width) if rank == width else leading_directions(X, similar, rank)
+    L = principal_axes(X, init)[:rank]
+    _, values, right = np.linalg.svd(L, full_matrices=len(L) < rank)
+    values = np.pad(values, (0, rank - len(values)))
+    start: Floats = np.maximum(values, 1e-3 * np.sqrt(np.mean(values**2)))[:, None] * right[:rank]
+    return start
+
+
+def sized_start(
+    X: Floats, similar: Rows, rank: int | None, init: Floats | None, square: float
+) -> tuple[float, Floats]:
+    """Return a unit for `X`, and a start for `X / unit`.
+
+    In that unit, the prior and the start each give similar pairs this mean squared distance.
+    """
+    prior = first_map(X, similar, rank, None)
+    unit = typical_length(X @ prior.T, similar) / math.sqrt(square)
+    if init is None:
+        return unit, prior
+    L = first_map(X, similar, rank, init)
+    return unit, L * unit * math.sqrt(square) / typical_length(X @ L.T, similar)
+
+
+def principal_axes(X: Floats, L: Floats) -> Floats:
+    """Rotate `L`, which changes no distance, so that its outputs come by falling variance."""
+    Z = X @ L.T
+    result: Floats = linalg.svd(Z.T @ Z)[2] @ L
+    return result
+
+
+def typical_length(Z: Floats, pairs: Rows) -> float:
+    """Return the root mean square distance of the pairs, or a stand-in if that is about 0."""
+    spread = np.square(Z).sum(axis=1).mean()
+    mean = squared_distances(Z, pairs).mean() if len(pairs) else 0.0
+    return float(np.sqrt(mean if mean > 1e-12 * spread else spread / 100))

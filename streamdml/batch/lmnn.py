@@ -1,0 +1,148 @@
+"""Large-margin nearest neighbours."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdml.batch import sampling, search
+from streamdml.batch.base import FromTriplets
+from streamdml.batch.descent import MapObjective
+from streamdml.batch.evidence import NONE, Evidence, Partition, Rows, as_rows, paired
+from streamdml.batch.iterative import (
+    IterativeSolver,
+    Run,
+    principal_axes,
+    sized_start,
+)
+from streamdml.batch.scatter import pair_scatter
+from streamdml.compiled.losses import margin_loss, squared_distances
+from streamdml.errors import InputError
+from streamdml.values import Floats
+
+# That one search may add, spread evenly over the rows. It bounds memory where labels are noise.
+_MOST_IMPOSTORS = 4_000_000
+# A row's next nearest are kept too, as they are the likeliest to move into its margin.
+_SPARE_IMPOSTORS, _SPARE_REACH = 15, 2.0
+_FIRST_STEPS = 4
+_TARGET_SQUARE = 4.0  # under the prior, against a margin of 1
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class LMNN(IterativeSolver, FromTriplets):
+    """Large-margin nearest neighbours (Weinberger and Saul 2009), from labels or triplets.
+
+    It pulls each row's nearest few of its class in, and pushes other classes a margin beyond them.
+
+    Parameters
+    ----------
+    n_neighbors
+        The target neighbours of each row.
+    n_components
+        The number of dimensions to map to. By default, all.
+    push
+        The weight μ of pushing impostors out, against 1 - μ for pulling targets in.
+    retarget
+        How often the targets are picked again, under the metric so far.
+    regularization
+        The pull toward Euclidean distance. 0 is the paper's problem.
+    standardize, init, max_iter, max_seconds, tol, random_state
+        As for every `IterativeSolver`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> LMNN(n_components=2, random_state=0).fit(X, y).metric_
+    Metric(13 features -> 2 dimensions, LMNN, 178 events)
+
+    """
+
+    n_neighbors: int = 3
+    n_components: int | None = None
+    push: float = 0.5
+    retarget: int = 3
+    regularization: float = 1.0
+    tol: float = 1e-3
+
+    _takes = ("labels", "triplets")
+    _uses_neighbors = True
+
+    def _iterate(self, evidence: Evidence, run: Run) -> Floats:
+        triplets = sampling.apart(evidence, evidence.triplets, 2)
+        terms = _Terms(Partition(evidence.labels, run.random), triplets, self.push)
+        X = evidence.points[terms.rows]
+        terms.pick_targets(X if run.init is None else X @ run.init.T, self.n_neighbors)
+        if not len(terms.pulled):
+            raise InputError("in every triplet, the far point is the anchor itself")
+        unit, L = sized_start(X, terms.pulled, self.n_components, run.init, _TARGET_SQUARE)
+        X = X / unit
+        objective = MapObjective(X, self.regularization, pair_scatter(X, terms.pulled))
+        for _ in range(self.retarget if evidence.has_labels else 0):
+            if not run.descent.is_spent:
+                terms.search(X @ L.T)
+                L = objective.minimise(terms.loss, L, run.descent, _FIRST_STEPS)
+                terms.pick_targets(X @ L.T, self.n_neighbors)
+        return principal_axes(X, self._settle(objective, terms, L, run)) / unit
+
+    def _settle(self, objective: MapObjective, terms: "_Terms", L: Floats, run: Run) -> Floats:
+        """Descend and search in turn, until a search of all pairs finds no impostor missing."""
+        best, lowest, steps = L, math.inf, _FIRST_STEPS
+        run.descent.converged = False
+        while True:
+            missing = terms.search(objective.X @ L.T)
+            value = objective(terms.loss, L)[0]
+            if value < lowest:
+                best, lowest = L, value
+            run.descent.converged &= not missing
+            if run.descent.converged or run.descent.is_spent:
+                return best
+            L = objective.minimise(terms.loss, best, run.descent, steps)
+            steps *= 2
+
+
+class _Terms:
+    """The loss's terms, on `rows`: the labelled ones by class, and then those of the triplets.
+
+    Of all impostors, only an active set is kept: those that some search found in or near a margin.
+    """
+
+    def __init__(self, classes: Partition, triplets: Rows, push: float) -> None:
+        self.rows = np.concatenate([classes.rows, triplets.ravel()])
+        self._classes, self._size, self._push = classes, len(classes.rows), push
+        self._given = as_rows(np.arange(self._size, len(self.rows)), 3)
+        self._active: NDArray[np.int64] = np.empty(0, np.int64)
+
+    def pick_targets(self, Z: Floats, count: int) -> None:
+        self._targets = np.full((len(Z), count), NONE, np.int32)
+        self._targets[: self._size] = search.nearest_own(Z[: self._size], self._classes, count)
+        self._targets[self._given[:, 0], 0] = self._given[:, 1]
+        self.pulled = paired(self._targets)
+        self._active = self._active[:0]
+
+    def search(self, Z: Floats) -> int:
+        """Add to the active set, and return how many impostors it lacked."""
+        size, missing = self._size, 0
+        if size:
+            radii = np.full(len(Z), -np.inf)
+            np.maximum.at(radii, self.pulled[:, 0], 1 + squared_distances(Z, self.pulled))
+            most = min(size, _MOST_IMPOSTORS // size + 1)
+            inside, spare = search.rivals_within(
+                Z[:size], self._classes, radii[:size], most, _SPARE_IMPOSTORS, _SPARE_REACH
+            )
+            known = _union(self._active, inside)
+            missing, self._active = len(known) - len(self._active), _union(known, spare)
+        rows, impostors = np.divmod(self._active, max(size, 1))
+        rows = np.concatenate([rows, self._given[:, 0]])
+        self._starts = np.searchsorted(rows, np.arange(len(Z) + 1))
+        self._impostors = np.concatenate([impostors, self._given[:, 2]]).astype(np.int32)
+        return missing
+
+    def loss(self, Z: Floats) -> tuple[float, Floats]:
+        return margin_loss(Z, self._targets, self._starts, self._impostors, float(self._push))
+
+
+def _union(first: NDArray[np.int64], second: NDArray[np.int64]) -> NDArray[np.int64]:
+    both = np.sort(np.concatenate([first, second]))  # np.union1d takes many times as long.
+    return both[np.diff(both, prepend=-1) > 0]

@@ -1,0 +1,80 @@
+"""Neighbourhood components analysis."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamdml.batch import search
+from streamdml.batch.descent import Loss, MapObjective
+from streamdml.batch.evidence import Evidence, Partition, paired
+from streamdml.batch.iterative import (
+    IterativeSolver,
+    Run,
+    principal_axes,
+    sized_start,
+)
+from streamdml.batch.scatter import pair_scatter
+from streamdml.compiled.losses import softmax_loss
+from streamdml.values import Floats
+
+# It caps what a row costs, so that a few wrong labels cannot steer the metric.
+_FLOOR = 0.05
+_FIRST_STEPS = 6
+# The prior is sized so that a softmax has a few rows to choose from.
+_NEIGHBOR_SQUARE = 3.0
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class NCA(IterativeSolver):
+    """Neighbourhood components analysis (Goldberger et al. 2004), from labels.
+
+    It raises the chance that a row's softmax over distances picks a row of its own class.
+
+    Parameters
+    ----------
+    n_components
+        The number of dimensions to map to. By default, all.
+    n_candidates
+        The softmax is over a row's nearest so many of its class, and so many of the rest.
+    regularization
+        The pull toward Euclidean distance. 0 is the paper's problem.
+    standardize, init, max_iter, max_seconds, tol, random_state
+        As for every `IterativeSolver`.
+
+    """
+
+    n_components: int | None = None
+    n_candidates: int = 20
+    regularization: float = 5.0
+    tol: float = 1e-3
+
+    _uses_neighbors = True
+
+    def _iterate(self, evidence: Evidence, run: Run) -> Floats:
+        classes = Partition(evidence.labels, run.random)
+        X = evidence.points[classes.rows]
+        near = paired(search.nearest_own(X, classes, 3))
+        unit, L = sized_start(X, near, self.n_components, run.init, _NEIGHBOR_SQUARE)
+        X = X / unit
+        objective = MapObjective(X, self.regularization, pair_scatter(X, near) / 30)
+
+        # Candidates go stale as the metric moves, so descents and searches take turns.
+        loss, steps = self._loss_near(X @ L.T, classes), _FIRST_STEPS
+        lowest = objective(loss, L)[0]
+        while not run.descent.is_spent:
+            moved = objective.minimise(loss, L, run.descent, steps)
+            moved_loss = self._loss_near(X @ moved.T, classes)
+            value = objective(moved_loss, moved)[0]
+            gain, steps = lowest - value, 2 * steps
+            if gain > 0:
+                L, loss, lowest = moved, moved_loss, value
+            run.descent.converged = gain <= 20 * self.tol * lowest and not run.descent.is_spent
+            if run.descent.converged:
+                break
+        return principal_axes(X, L) / unit
+
+    def _loss_near(self, Z: Floats, classes: Partition) -> Loss:
+        count = min(self.n_candidates, len(Z))
+        own = search.nearest_own(Z, classes, count)
+        candidates = np.hstack([own, search.nearest_rivals(Z, classes, count)])
+        return lambda Z: softmax_loss(Z, candidates, count, _FLOOR)

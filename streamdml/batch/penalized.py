@@ -1,0 +1,76 @@
+"""Penalised linear discriminant analysis."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from streamdml import linalg
+from streamdml.batch.evidence import Evidence, Partition
+from streamdml.batch.iterative import IterativeSolver, Run
+from streamdml.batch.lda import between_root, require_few_components
+from streamdml.errors import InputError
+from streamdml.values import Floats
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class PenalizedLDA(IterativeSolver):
+    """Sparse LDA (Witten and Tibshirani 2011), for labelled rows with very many features.
+
+    Parameters
+    ----------
+    n_components
+        At most one fewer than there are classes, which is the default.
+    penalty
+        λ: the higher, the fewer features a direction uses. By default 1/√features.
+    standardize, init, max_iter, max_seconds, tol, random_state
+        As for every `IterativeSolver`.
+
+    """
+
+    n_components: int | None = None
+    penalty: float | None = None
+    max_iter: int = 20_000
+    tol: float = 1e-5
+
+    def _iterate(self, evidence: Evidence, run: Run) -> Floats:
+        """Witten and Tibshirani (2011): max wᵀS_b w - λ Σ σ_j |w_j| with wᵀ diag(S_w) w ≤ 1."""
+        X, classes = evidence.points, Partition(evidence.labels)
+        require_few_components(self.n_components, classes)
+        spreads = np.maximum(classes.residuals(X).std(axis=0), 1e-3 * X.std(axis=0))
+        root = between_root(X, classes) / spreads
+        starts = [] if run.init is None else list(run.init * spreads)
+        penalty = 1 / np.sqrt(X.shape[1]) if self.penalty is None else self.penalty
+        directions, size = list[Floats](), np.linalg.norm(root)
+        for _ in range(min(self.n_components or len(classes) - 1, X.shape[1])):
+            _, values, right = linalg.svd(root)
+            if directions and values[0] <= 1e-8 * size:
+                break
+            start = starts.pop(0) if starts and (root @ starts[0]).any() else right[0]
+            w = _sparse_direction(root / (values[0] or 1), start, penalty, run) if size else start
+            if not w.any():
+                break
+            directions.append(w)
+            taken = root @ w
+            root = root - np.outer(taken, taken @ root) / (taken @ taken or 1)
+        if not directions:
+            raise InputError(f"penalty={penalty:g} leaves no feature: lower it")
+        run.descent.converged = not run.descent.is_spent
+        L: Floats = np.array(directions) / spreads
+        return L
+
+    @property
+    def _mixes_features(self) -> bool:
+        return False
+
+
+def _sparse_direction(root: Floats, start: Floats, penalty: float, run: Run) -> Floats:
+    """Minorise and maximise: w ← soft(S_b w, λ/2), at length 1. S_b's top eigenvalue is 1 here."""
+    w: Floats = start / np.linalg.norm(start)
+    while not run.descent.is_spent:
+        run.descent.iterations += 1
+        pulled = root.T @ (root @ w)
+        kept = np.sign(pulled) * np.maximum(np.abs(pulled) - penalty / 2, 0)
+        before, w = w, kept / (np.linalg.norm(kept) or 1)
+        if not w.any() or np.linalg.norm(w - before) <= run.descent.tol:
+            break
+    return w

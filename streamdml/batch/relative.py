@@ -1,0 +1,70 @@
+"""Feature weights from relative comparisons."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from streamdml.batch import sampling, scatter
+from streamdml.batch.base import FromTriplets
+from streamdml.batch.evidence import Evidence
+from streamdml.batch.iterative import IterativeSolver, Run
+from streamdml.errors import InputError
+from streamdml.values import Floats
+
+# L-BFGS stalls at the hinge's corner, so that is rounded off over less and less of the margin.
+_ROUNDINGS = (1.0, 0.1, 0.01, 0.001)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class RelativeMetric(IterativeSolver, FromTriplets):
+    """A weight for each feature, from triplets or labels (Schultz and Joachims 2004).
+
+    Any vector store can use the result: multiply each column by its entry on the diagonal.
+
+    Parameters
+    ----------
+    C
+        The cost of a triplet that misses its margin.
+    n_neighbors, max_pairs
+        Labels pair each row with its nearest so many of its class and of the rest, up to this
+        many pairs in all.
+    standardize, init, max_iter, max_seconds, tol, random_state
+        As for every `IterativeSolver`.
+
+    """
+
+    C: float = 1.0
+    n_neighbors: int = 3
+    max_pairs: int = 40_000
+    max_iter: int = 5000
+    tol: float = 1e-6
+
+    _takes = ("labels", "triplets")
+    _uses_neighbors = True
+
+    def _iterate(self, evidence: Evidence, run: Run) -> Floats:
+        X = evidence.points
+        local = sampling.local_triplets(evidence, self.n_neighbors, self.max_pairs // 2, run.random)
+        triplets = np.vstack([evidence.triplets, local])
+        gaps = scatter.differences(X, triplets[:, [0, 2]]) ** 2
+        gaps -= scatter.differences(X, triplets[:, [0, 1]]) ** 2
+        if not gaps.any():
+            raise InputError("in no triplet do the near and the far point differ")
+        w = np.ones(X.shape[1]) if run.init is None else np.square(run.init).sum(axis=0)
+        for rounding in _ROUNDINGS:
+            w = run.descent.run(partial(_loss, gaps, self.C, rounding), w, least=0)
+        # The floor leaves a metric even if no feature agrees with the triplets.
+        return np.diag(np.sqrt(w + 1e-12 * (not w.any())))
+
+    @property
+    def _mixes_features(self) -> bool:
+        return False
+
+
+def _loss(gaps: Floats, C: float, rounding: float, w: Floats) -> tuple[float, Floats]:
+    """Schultz and Joachims (2004): ½‖w‖² + C Σ max(0, 1 + p(anchor, near) - p(anchor, far))."""
+    shortfalls = 1 - gaps @ w
+    slopes = np.clip(shortfalls / rounding, 0, 1)
+    value = w @ w / 2 + C * slopes @ (shortfalls - rounding * slopes / 2)
+    return float(value), w - C * slopes @ gaps

@@ -1,0 +1,117 @@
+"""Pairs and triplets that follow from labels and from chunklets."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdml.batch import search
+from streamdml.batch.evidence import NONE, Evidence, Partition, Rows, as_rows
+from streamdml.compiled.losses import squared_distances
+from streamdml.errors import InputError
+
+
+def local_triplets(evidence: Evidence, count: int, most: int, random: np.random.Generator) -> Rows:
+    """Return up to `most` of: a labelled row, its j-th nearest of its class, and of the rest."""
+    if not evidence.has_labels:
+        return as_rows([], 3)
+    classes = Partition(_thinned(evidence.labels, max(most // count, 4), random), random)
+    Z = evidence.points[classes.rows]
+    own, rivals = search.nearest_own(Z, classes, count), search.nearest_rivals(Z, classes, count)
+    anchors, ranks = np.nonzero((own != NONE) & (rivals != NONE))
+    places = np.column_stack([anchors, own[anchors, ranks], rivals[anchors, ranks]])
+    return as_rows(classes.rows[places], 3)
+
+
+def pairs_of_both_kinds(
+    evidence: Evidence, most: int, random: np.random.Generator
+) -> tuple[Rows, Rows]:
+    """Return the similar and the dissimilar pairs, with up to `most` of each from the labels."""
+    classes = Partition(evidence.labels)
+    places, ends = np.arange(len(classes.rows)), classes.ranges[:, 1]
+    similar, dissimilar = stated_pairs(evidence)
+    own = _drawn(places + 1, ends, most, random)
+    across = _drawn(ends, np.full(len(ends), len(ends)), most, random)
+    similar = as_rows(np.vstack([similar, classes.rows[own]]), 2)
+    dissimilar = apart(evidence, as_rows(np.vstack([dissimilar, classes.rows[across]]), 2))
+    if not len(similar):
+        raise InputError("there is no similar pair, and this method needs both kinds")
+    if not len(dissimilar):
+        raise InputError(
+            "there is no dissimilar pair of two different points, and this method needs both kinds"
+        )
+    return similar, dissimilar
+
+
+def stated_pairs(evidence: Evidence) -> tuple[Rows, Rows]:
+    """Return the given pairs, with a chain through each chunklet and rungs between conflicts."""
+    chunklets = Partition(evidence.chunklets)
+    linked = np.flatnonzero(np.arange(1, len(chunklets.rows) + 1) < chunklets.ranges[:, 1])
+    links = np.column_stack([chunklets.rows[linked], chunklets.rows[linked + 1]])
+    similar = np.vstack([evidence.similar, links])
+    parts = np.searchsorted(chunklets.numbers, evidence.conflicts)
+    counts = chunklets.sizes[parts].min(axis=1)
+    steps = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+    firsts = np.repeat(chunklets.starts[parts], counts, axis=0)
+    rungs = chunklets.rows[firsts + steps[:, None]]
+    return as_rows(similar, 2), as_rows(np.vstack([evidence.dissimilar, rungs]), 2)
+
+
+def apart(evidence: Evidence, tuples: Rows, other: int = 1) -> Rows:
+    """Drop those whose first point equals the `other` one: no metric can change their distance."""
+    return as_rows(tuples[are_apart(evidence, tuples, other)], tuples.shape[1])
+
+
+def are_apart(evidence: Evidence, tuples: Rows, other: int = 1) -> NDArray[np.bool_]:
+    squares = squared_distances(evidence.points, as_rows(tuples[:, [0, other]], 2))
+    return squares > 1e-24 * float(np.vdot(evidence.points, evidence.points)) / len(evidence.points)
+
+
+def dealt(labels: Rows, size: int, random: np.random.Generator) -> list[Rows]:
+    """Split the labelled rows into fair samples of about `size`. No row loses all its class."""
+    classes = Partition(labels, random)
+    starts, ends = classes.ranges.T
+    places = np.arange(len(starts))
+    # Rows go in couples, and a class's odd one out goes with its last couple.
+    is_first = ((places - starts) % 2 == 0) & ((places + 1 < ends) | (places == starts))
+    hands = -(-len(places) // size)
+    hand_of_row = np.cumsum(is_first) % hands
+    return [rows for hand in range(hands) if len(rows := classes.rows[hand_of_row == hand])]
+
+
+def without_repeats(evidence: Evidence) -> Rows:
+    """Return labels that leave each distinct point once, in its commonest class or classes.
+
+    A row whose nearest neighbours are its own copies would teach nothing.
+    """
+    rows = np.flatnonzero(evidence.labels != NONE)
+    if not len(rows):
+        return evidence.labels
+    as_bytes = (evidence.points[rows] + 0.0).view(f"V{8 * evidence.points.shape[1]}").ravel()
+    points = np.unique(as_bytes, return_inverse=True)[1]
+    keys = points * (int(evidence.labels.max()) + 1) + evidence.labels[rows]
+    _, firsts, counts = np.unique(keys, return_index=True, return_counts=True)
+    most = np.zeros(len(rows), counts.dtype)
+    np.maximum.at(most, points[firsts], counts)
+    kept, labels = rows[firsts[counts == most[points[firsts]]]], np.full_like(evidence.labels, NONE)
+    labels[kept] = evidence.labels[kept]
+    left = Partition(labels)
+    return labels if len(left) > 1 and left.sizes.max() > 1 else evidence.labels
+
+
+def _thinned(labels: Rows, size: int, random: np.random.Generator) -> Rows:
+    kept = np.full_like(labels, NONE)
+    rows = max(dealt(labels, size, random), key=len)
+    kept[rows] = labels[rows]
+    return kept
+
+
+def _drawn(
+    firsts: NDArray[Any], ends: NDArray[Any], most: int, random: np.random.Generator
+) -> Rows:
+    """Return all pairs (i, j) with `firsts[i] <= j < ends[i]`, or `most` of them at random."""
+    before = np.concatenate([[0], np.cumsum(ends - firsts)])
+    total = int(before[-1])
+    numbers = np.arange(total) if total <= most else np.sort(random.integers(total, size=most))
+    rows = np.searchsorted(before, numbers, side="right") - 1
+    return as_rows(np.column_stack([rows, firsts[rows] + numbers - before[rows]]), 2)

@@ -1,0 +1,74 @@
+"""The coordinates that solvers work in, and the way back to the user's features."""
+
+import numpy as np
+
+from streamdml import linalg
+from streamdml.errors import InputError, brief
+from streamdml.metric import Metric
+from streamdml.values import Floats
+
+
+class Space:
+    """Centred and scaled features, less those that are constant.
+
+    With `reduce`, rows that have more features than there are rows are taken to a basis of their
+    own span, which keeps every distance between them.
+    """
+
+    def __init__(self, X: Floats, *, standardize: bool, reduce: bool) -> None:
+        self.center = X[0] + (X - X[0]).mean(axis=0)  # Exact for a constant column.
+        centred = X - self.center
+        self.spreads = linalg.lengths(centred) / np.sqrt(len(X))
+        self._varies = self.spreads > 1e-15 * np.abs(self.center) + 1e-150
+        if not self._varies.any():
+            raise InputError("every row is the same, so there is no distance to learn")
+        centred = centred.compress(self._varies, axis=1)
+        self._scales = np.ones(centred.shape[1])
+        if standardize:
+            # Pairs of equal values do not count, or a feature that is nearly always 0 would
+            # outweigh the rest whenever it is not.
+            usual = np.mean(centred == np.median(centred, axis=0), axis=0)
+            self._scales = self.spreads[self._varies] / np.sqrt(1 - usual**2)
+        self.points: Floats = centred / self._scales
+        self.width = len(self._scales)  # before any reduction
+        self._basis: Floats | None = None
+        if reduce and self.points.shape[1] >= len(X):
+            left, values, right = linalg.svd(self.points)
+            rank = np.count_nonzero(values > 1e-10 * values[0])
+            self.points, self._basis = left[:, :rank] * values[:rank], right[:rank]
+
+    def inward(self, components: Floats) -> Floats:
+        """Return the map that does to `points` what `components` does to the raw rows."""
+        scaled: Floats = components[:, self._varies] * self._scales
+        return scaled if self._basis is None else scaled @ self._basis.T
+
+    def outward(self, components: Floats) -> Floats:
+        """The reverse. Each row's largest entry is made positive, so that signs never flip."""
+        scaled = components if self._basis is None else components @ self._basis
+        sizes = np.abs(scaled)
+        largest = np.argmax(sizes >= (1 - 1e-6) * sizes.max(axis=1, keepdims=True), axis=1)
+        signs = np.where(scaled[np.arange(len(scaled)), largest] < 0, -1, 1)
+        raw = np.zeros((len(scaled), len(self.center)))
+        raw[:, self._varies] = scaled * signs[:, None] / self._scales
+        return raw
+
+
+def components_for(metric: Metric, names: list[str] | None, width: int) -> Floats:
+    """Return a metric's `L` with a column for each of these features, by name where both have."""
+    if not isinstance(metric, Metric):
+        raise InputError(f"init must be a Metric, not {brief(metric)}")
+    if metric.normalize:
+        raise InputError("a batch solver cannot start from a metric that normalizes its points")
+    known = metric.feature_names
+    if known is None or names is None:
+        if metric.components.shape[1] != width:
+            raise InputError(
+                f"the metric to start from has {metric.components.shape[1]} features, not {width}"
+            )
+        return metric.components
+    if odd := set(known) ^ set(names):
+        raise InputError(
+            f"only one of the metric and the data has the features {brief(sorted(odd, key=str))}"
+        )
+    places = {name: place for place, name in enumerate(known)}
+    return metric.components[:, [places[name] for name in names]]

@@ -1,0 +1,16 @@
+import pytest
+
+from streamdml import batch
+from streamdml.batch.catalog import make_solver
+
+VARIANTS = {name: (name, {}) for name in batch.__all__} | {
+    "diagonal MMC": ("MMC", {"diagonal": True}),
+    "LFDA by k-NN": ("LFDA", {"affinity": "knn"}),
+    "Gaussian LFDA": ("LFDA", {"affinity": "gaussian"}),
+}
+
+
+@pytest.fixture(params=VARIANTS)
+def solver(request):
+    """Each solver in turn, seeded."""
+    return make_solver(*VARIANTS[request.param], seed=0)
