@@ -1,0 +1,68 @@
+"""Estimators that work where a metric, or a solver's, puts the rows."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, clone
+from sklearn.utils import _safe_indexing  # Public, despite its name.
+from sklearn.utils.validation import check_is_fitted
+
+from streamdml.batch import checks
+from streamdml.errors import InputError, brief
+from streamdml.metric import Metric
+from streamdml.values import Floats
+
+
+class UnderMetric(BaseEstimator):  # type: ignore[misc]
+    metric: Any
+
+    def _fit_metric(self, X: Any, y: Any, unlabeled: Hashable = None) -> Floats:
+        """Set `metric_`, and return the checked rows."""
+        rows, given = checks.table(self, X, reset=True), self.metric
+        checks.options(self, rows.shape[1])
+        if given is None or isinstance(given, Metric):
+            self.metric_ = given
+        elif not hasattr(given, "fit"):
+            raise InputError(f"metric must be a Metric, a solver or None, not {brief(given)}")
+        elif y is not None:
+            self.metric_ = _solved(clone(given), X, y, unlabeled)
+        elif hasattr(given, "metric_"):
+            self.metric_ = given.metric_
+        else:
+            raise InputError(f"{type(given).__name__} needs y to learn from, or to be fitted first")
+        self._columns = self._columns_of_metric()
+        return rows
+
+    def _mapped(self, X: Any) -> Floats:
+        check_is_fitted(self)
+        return self._map(checks.table(self, X, reset=False))
+
+    def _map(self, rows: Floats) -> Floats:
+        return rows if self.metric_ is None else self.metric_.transform(rows[:, self._columns])
+
+    def _columns_of_metric(self) -> list[int] | slice:
+        wanted = self.metric_ and self.metric_.feature_names
+        if not (wanted and hasattr(self, "feature_names_in_")):
+            return slice(None)
+        places = {name: place for place, name in enumerate(self.feature_names_in_)}
+        if missing := [name for name in wanted if name not in places]:
+            raise InputError(f"the metric's features {brief(missing)} are not among the columns")
+        return [places[name] for name in wanted]
+
+
+def _solved(solver: Any, X: Any, y: Any, unlabeled: Hashable) -> Metric:
+    if unlabeled is not None and "unlabeled" in solver.get_params():
+        solver.set_params(unlabeled=unlabeled)
+    elif unlabeled is not None:
+        known = np.flatnonzero([label != unlabeled for label in y])
+        X, y = _safe_indexing(X, known), _safe_indexing(y, known)
+    metric = getattr(solver.fit(X, y), "metric_", None)
+    if not isinstance(metric, Metric):
+        raise InputError(f"{type(solver).__name__} ends in no Metric: put it in a Pipeline instead")
+    return metric
+
+
+def means(rows: Floats, parts: Any, count: int) -> Floats:
+    """Return each part's mean. A part with no row gets the mean of all."""
+    return np.array([rows[parts == n if n in parts else ...].mean(axis=0) for n in range(count)])

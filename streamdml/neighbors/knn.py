@@ -1,0 +1,104 @@
+"""Nearest neighbours, or nearest prototypes, under a metric."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin
+from sklearn.cluster import KMeans
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.utils import assert_all_finite
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_consistent_length, column_or_1d
+
+from streamdml.errors import InputError
+from streamdml.neighbors.base import UnderMetric, means
+from streamdml.values import Floats
+
+
+@dataclass(eq=False, repr=False)
+class MetricKNN(ClassifierMixin, UnderMetric):  # type: ignore[misc]
+    """A k-nearest-neighbours classifier that measures by a learned distance.
+
+    Parameters
+    ----------
+    metric
+        A `Metric`, a solver to fit to the same rows, or None for Euclidean distance.
+    n_neighbors, weights
+        As in scikit-learn's `KNeighborsClassifier`.
+    n_prototypes
+        Keep only this many points a class, found by k-means, and answer with the nearest one's
+        class. With 1 it is a nearest-class-mean classifier.
+    random_state
+        For that k-means.
+
+    Attributes
+    ----------
+    metric_, classes_
+    prototypes_, prototype_labels_
+        With `n_prototypes`: the points that were kept, in raw features, and their classes.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from streamdml.batch import LDA
+    >>> X, y = load_wine(return_X_y=True)
+    >>> for metric in (None, LDA()):
+    ...     print(round(MetricKNN(metric).fit(X[::2], y[::2]).score(X[1::2], y[1::2]), 2))
+    0.73
+    0.97
+
+    """
+
+    metric: Any = None
+    _: KW_ONLY
+    n_neighbors: int = 5
+    weights: Any = "uniform"
+    n_prototypes: int | None = None
+    random_state: Any = None
+
+    def fit(self, X: Any, y: Any) -> Self:
+        if y is None:
+            raise InputError("MetricKNN requires y to be passed, but the target y is None")
+        y = column_or_1d(y, warn=True)
+        assert_all_finite(y, input_name="y")
+        check_classification_targets(y)
+        rows = self._fit_metric(X, y)
+        check_consistent_length(rows, y)
+        Z, count = self._map(rows), min(self.n_neighbors, len(rows))
+        if self.n_prototypes is not None:
+            Z, y, count = (
+                self._keep_prototypes(rows, Z, y, self.n_prototypes),
+                self.prototype_labels_,
+                1,
+            )
+        self._search = KNeighborsClassifier(count, weights=self.weights).fit(Z, y)
+        self.classes_ = self._search.classes_
+        return self
+
+    def predict(self, X: Any) -> Any:
+        Z = self._mapped(X)
+        return self._search.predict(Z)
+
+    def predict_proba(self, X: Any) -> Any:
+        Z = self._mapped(X)
+        return self._search.predict_proba(Z)
+
+    def kneighbors(self, X: Any, n_neighbors: int | None = None) -> tuple[Floats, NDArray[np.intp]]:
+        """Return the distances to the nearest training rows, or prototypes, and their positions."""
+        Z = self._mapped(X)
+        distances, positions = self._search.kneighbors(Z, n_neighbors)
+        return distances, positions
+
+    def _keep_prototypes(self, rows: Floats, Z: Floats, y: NDArray[Any], most: int) -> Floats:
+        raw, mapped, labels = [], [], []
+        for label in np.unique(y):
+            own = y == label
+            count = min(most, len(np.unique(Z[own], axis=0)))
+            clusters = KMeans(count, n_init=3, random_state=self.random_state).fit(Z[own])
+            raw.append(means(rows[own], clusters.labels_, count))
+            mapped.append(means(Z[own], clusters.labels_, count))
+            labels.append(np.full(count, label, y.dtype))
+        self.prototypes_, self.prototype_labels_ = np.vstack(raw), np.concatenate(labels)
+        return np.vstack(mapped)
