@@ -7,8 +7,10 @@ import warnings
 import typer
 
 from streamdml.cli import console
+from streamdml.cli.compare import compare
 from streamdml.cli.consume import consume
 from streamdml.cli.demo import demo
+from streamdml.cli.fit import fit
 from streamdml.cli.inspect import inspect
 from streamdml.cli.learn import learn
 from streamdml.cli.produce import produce
@@ -21,7 +23,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, learn, transform, inspect, produce, consume):
+for command in (demo, learn, fit, compare, transform, inspect, produce, consume):
     app.command()(command)
 
 

@@ -1,15 +1,18 @@
 """Arguments and flags that several commands take."""
 
 import json
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from streamdml.cli import console
 from streamdml.errors import InputError, brief
 
 if TYPE_CHECKING:
     from streamdml.online.base import OnlineLearner
+    from streamdml.stream.gathering import Gathering
 
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 MetricFile = Annotated[Path, Argument(metavar="METRIC", help="A metric file.")]
@@ -22,13 +25,16 @@ Label = Annotated[
 ]
 Drop = Annotated[list[str] | None, Option(metavar="COL", help="A column to leave out. Repeatable.")]
 
+SOLVER_NAMES = (
+    "lmnn, nca, itml, mmc, mcml, lda, penalized-lda, lfda, rca, dca, kissme, logistic or relative."
+)
 Learner = Annotated[str, Option(metavar="NAME", help="itml, lmnn, nca or rca.")]
 Settings = Annotated[
     list[str] | None,
-    Option("--set", metavar="NAME=VALUE", help="An option of the learner. Repeatable."),
+    Option("--set", metavar="NAME=VALUE", help="An option of the method. Repeatable."),
 ]
 Init = Annotated[Path | None, Option(metavar="METRIC", help="A metric to start from.")]
-Seed = Annotated[int, Option(metavar="N", help="The learner's random seed.")]
+Seed = Annotated[int, Option(metavar="N", min=0, help="The random seed.")]
 Out = Annotated[Path | None, Option(metavar="FILE", help="Where to save the metric.")]
 CheckpointEvery = Annotated[float, Option(metavar="SECONDS", help="The time between checkpoints.")]
 
@@ -46,7 +52,28 @@ def chosen_learner(
     from streamdml.online.catalog import make_learner
 
     options = {"seed": seed, "init": None if init is None else Metric.load(init)}
-    return make_learner(name, options | dict(map(_setting, settings or ())))
+    return make_learner(name, options | parsed(settings))
+
+
+def gathered(
+    file: Path, label: str | None, drop: list[str] | None, user: str, takes: Collection[str]
+) -> "Gathering":
+    """Read a whole file for a batch solver."""
+    from streamdml.stream.files import event_source
+    from streamdml.stream.gathering import Gathering
+    from streamdml.stream.text import open_text
+
+    gathering = Gathering(user, takes)
+    with open_text(file) as text:
+        source = event_source(text, label, drop or ())
+        with console.progress(text, lambda: str(gathering.counts)):
+            gathering.read(source, console.Refusals())
+    console.require_mostly_used(text, gathering.counts.events, gathering.counts.rejected)
+    return gathering
+
+
+def parsed(settings: list[str] | None) -> dict[str, Any]:
+    return dict(map(_setting, settings or ()))
 
 
 def _setting(text: str) -> tuple[str, Any]:
@@ -58,4 +85,4 @@ def _setting(text: str) -> tuple[str, Any]:
             return name.strip(), parse(value)
         except ValueError:
             continue
-    return name.strip(), None if value == "None" else value
+    return name.strip(), {"None": None, "True": True, "False": False}.get(value, value)

@@ -1,0 +1,63 @@
+"""`streamdml compare`"""
+
+from typing import Annotated, Any
+
+from typer import Option
+
+from streamdml.cli import console, flags
+from streamdml.errors import InputError, brief
+
+_USUAL = ["lda", "lfda", "rca", "mmc", "itml", "lmnn", "nca"]
+
+
+def compare(
+    file: flags.InputFile,
+    label: flags.Label = None,
+    drop: flags.Drop = None,
+    solver: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help=f"Repeatable, or all. By default {', '.join(_USUAL)}."),
+    ] = None,
+    settings: flags.Settings = None,
+    folds: Annotated[int, Option(metavar="N", min=2, help="The number of folds.")] = 5,
+    seed: flags.Seed = 0,
+    as_json: flags.Json = False,
+) -> None:
+    """Cross-validate batch solvers on labelled rows, beside Euclidean distance."""
+    from streamdml.neighbors.comparison import STANDARDISED, cross_validate
+
+    solvers = _solvers(solver or _USUAL, flags.parsed(settings), seed)
+    gathered = flags.gathered(file, label, drop, "compare", ["labels"])
+    with console.announcing_compilation():
+        results = cross_validate(solvers, gathered.evidence(), gathered.names, folds, seed)
+
+    if as_json:
+        scores = {result.method: result.accuracy for result in results}
+        summary = {"best": results[0].method, "accuracy": results[0].accuracy}
+        summary |= {"baseline_accuracy": scores[STANDARDISED]}
+        rows = [result._asdict() for result in results]
+        console.print_json(gathered.counts.summary() | summary | {"results": rows})
+    else:
+        console.print_table(
+            ["method", "3-NN accuracy", "standard error", "seconds a fit"],
+            [
+                [r.method, f"{r.accuracy:.1%}", f"{r.standard_error:.1%}", f"{r.seconds:.2f}"]
+                for r in results
+            ],
+        )
+
+
+def _solvers(names: list[str], options: dict[str, Any], seed: int) -> list[Any]:
+    """Each option goes to those that have it."""
+    from streamdml.batch.catalog import SOLVERS, make_solver, solver_class
+
+    listed = [name.strip() for some in names for name in some.split(",")]
+    kinds = dict.fromkeys(SOLVERS.values() if "all" in listed else map(solver_class, listed))
+    solvers = [make_solver(kind.__name__, {}, seed) for kind in kinds]
+    for option, value in options.items():
+        takers = [solver for solver in solvers if option in solver.get_params()]
+        if not takers:
+            raise InputError(f"none of these solvers has the option {brief(option)}")
+        for solver in takers:
+            solver.set_params(**{option: value})
+    return solvers

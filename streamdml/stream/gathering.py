@@ -1,0 +1,125 @@
+"""Gathering events as evidence for a batch solver."""
+
+import logging
+from collections.abc import Callable, Collection, Hashable
+from typing import Any
+
+import numpy as np
+
+from streamdml import evidence as said
+from streamdml.batch.evidence import NONE, Evidence, as_rows
+from streamdml.errors import InputError
+from streamdml.features import Features
+from streamdml.stream.counts import Counts
+from streamdml.stream.events import Chunklet, Event, Labeled, Pair, Triplet, Unlabeled
+from streamdml.stream.files import FileSource
+from streamdml.values import Floats
+
+_log = logging.getLogger("streamdml")
+
+
+class Gathering:
+    """`takes` has the kinds of evidence that `user` can learn from. Any other is refused."""
+
+    def __init__(self, user: str, takes: Collection[str]) -> None:
+        self.counts = Counts()
+        self._user, self._takes = user, takes
+        self._features = Features()
+        self._rows: list[Floats] = []
+        self._labels: list[int] = []
+        self._chunklets: list[int] = []
+        self._classes: dict[Hashable, int] = {}
+        self._groups: dict[Hashable, int] = {}
+        self._conflicts: list[tuple[int, Hashable]] = []
+        self._tuples: dict[str, list[int]] = {}
+        self._distances: list[float] = []
+        self._is_weighted = False
+
+    @property
+    def names(self) -> list[Any] | None:
+        return list(self._features.names) if self._features.named else None
+
+    def read(self, source: FileSource, on_reject: Callable[[Any, str], None]) -> None:
+        for position, record in source:
+            try:
+                self._add(source.decode(record))
+                self.counts.events += 1
+            except InputError as error:
+                self.counts.rejected += 1
+                on_reject(position, str(error))
+
+    def evidence(self) -> Evidence:
+        if not self._rows or not self._features.width:
+            raise InputError("there is no event with a feature and a weight above 0 to learn from")
+        if self._is_weighted:
+            _log.warning("batch solvers take no weights: each above 0 counts as 1")
+        known = [(one, self._groups[name]) for one, name in self._conflicts if name in self._groups]
+        if unknown := len(self._conflicts) - len(known):
+            _log.warning(
+                "%d of the groups in differs_from have no points, and are left out", unknown
+            )
+        return Evidence(
+            self._points(),
+            labels=np.array(self._labels, np.int32),
+            similar=as_rows(self._tuples.get("similar pairs", []), 2),
+            dissimilar=as_rows(self._tuples.get("dissimilar pairs", []), 2),
+            measured=as_rows(self._tuples.get("distances", []), 2),
+            distances=np.array(self._distances),
+            triplets=as_rows(self._tuples.get("triplets", []), 3),
+            chunklets=np.array(self._chunklets, np.int32),
+            conflicts=as_rows(sorted(set(known)), 2),
+        )
+
+    def _add(self, event: Event) -> None:
+        """Everything is checked before anything is kept."""
+        kind, points, detail = _checked(event)
+        weight = said.checked_weight(event.weight)
+        if kind not in self._takes:
+            raise InputError(f"{self._user} cannot use {kind}: only {', '.join(self._takes)}")
+        features = self._features.including(points)
+        rows = [features.row(point) for point in points]
+        if not (weight and rows):
+            return
+        self._features, self._is_weighted = features, self._is_weighted or weight != 1
+        label = chunklet = NONE
+        if kind == "labels":
+            label = self._classes.setdefault(detail, len(self._classes))
+        elif kind == "chunklets":
+            name, others = detail
+            chunklet = self._groups.setdefault(
+                object() if name is None else name, len(self._groups)
+            )
+            self._conflicts += [(chunklet, other) for other in others]
+        elif kind != "unlabeled points":
+            first = len(self._rows)
+            self._tuples.setdefault(kind, []).extend(range(first, first + len(rows)))
+            self._distances += [detail] if kind == "distances" else []
+        self._rows += rows
+        self._labels += [label] * len(rows)
+        self._chunklets += [chunklet] * len(rows)
+
+    def _points(self) -> Floats:
+        """A missing value counts as its feature's mean, as it does when a metric is applied."""
+        points = np.full((len(self._rows), self._features.width), np.nan)
+        for point, row in zip(points, self._rows, strict=True):
+            point[: len(row)] = row
+        missing = np.isnan(points)
+        means = np.nansum(points, axis=0) / np.maximum((~missing).sum(axis=0), 1)
+        return np.ascontiguousarray(np.where(missing, means, points)[:, self._features.order])
+
+
+def _checked(event: Event) -> tuple[str, list[Any], Any]:
+    """Return an event's kind of evidence, its points, and whatever else it says."""
+    match event:
+        case Labeled():
+            return "labels", [event.x], said.checked_label(event.y)
+        case Unlabeled():
+            return "unlabeled points", [event.x], None
+        case Triplet():
+            return "triplets", [event.anchor, event.near, event.far], None
+        case Chunklet():
+            return "chunklets", event.points, said.checked_groups(event.group, event.differs_from)
+        case Pair():
+            (verdict,), is_distance = said.verdicts(event.similar, event.distance, None)
+            kind = "distances" if is_distance else f"{'' if verdict else 'dis'}similar pairs"
+            return kind, [event.a, event.b], verdict

@@ -1,0 +1,144 @@
+"""`streamdml fit` and `streamdml compare`."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+from streamdml import InputError, Metric, batch
+from streamdml.cli import app
+from streamdml.neighbors import MetricKNN
+from tests.helpers import as_csv, blobs, dicts, mixed_events
+
+pytestmark = pytest.mark.filterwarnings("ignore:the label is column")
+
+X, Y = blobs(240, noise=8)
+FRAME = pd.DataFrame(dicts(X))
+POINTS = X.tolist()
+
+
+@pytest.fixture
+def streamdml(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("data.csv").write_text(as_csv(X, Y).replace("kind", "label"))
+
+    def run(command, events=()):
+        Path("events").write_text("".join(json.dumps(event) + "\n" for event in events))
+        result = CliRunner().invoke(app, command.split(), catch_exceptions=False)
+        return json.loads(result.stdout) if "--json" in command else result.stdout, result.stderr
+
+    return run
+
+
+@pytest.mark.parametrize("name", batch.__all__)
+def test_fit_saves_what_the_solver_learns_from_the_same_table(streamdml, name):
+    summary, _ = streamdml(f"fit data.csv --solver {name} --seed 3 --out m --json")
+    solver = getattr(batch, name)()
+    solver.set_params(**{"random_state": 3} if "random_state" in solver.get_params() else {})
+    assert Path("m").read_bytes() == solver.fit(FRAME, Y).metric_.to_bytes()
+    assert (summary["learner"], summary["events"], summary["rejected"]) == (name, 240, 0)
+
+
+def test_the_accuracy_is_of_rows_that_were_held_out(streamdml):
+    random = np.random.default_rng(0)
+    Path("noise.csv").write_text(as_csv(random.normal(size=(200, 150)), np.arange(200) % 2))
+    command = "--solver lda --set shrinkage=0 --out m --json"
+    assert streamdml(f"fit noise.csv --label kind {command}")[0]["accuracy"] < 0.7
+    summary, _ = streamdml(f"fit data.csv {command}")
+    assert summary["accuracy"] > summary["baseline_accuracy"] + 0.05
+    assert "accuracy" not in streamdml(f"fit data.csv {command} --no-score")[0]
+
+
+SAME = Y[:-1] == Y[1:]
+TRIOS = [(i, i + 1, i + 2) for i in range(238) if SAME[i] and not SAME[i + 1]]
+KINDS = {
+    "mmc": (
+        [
+            {"type": "pair", "a": a, "b": b, "similar": bool(same)}
+            for a, b, same in zip(POINTS, POINTS[1:], SAME, strict=False)
+        ],
+        lambda: batch.MMC().fit_pairs(X[:-1], X[1:], SAME),
+    ),
+    "itml": (
+        [
+            {"type": "pair", "a": POINTS[i], "b": POINTS[i + 1], "distance": 1 + i % 3}
+            for i in range(90)
+        ],
+        lambda: batch.ITML().fit_pairs(X[:90], X[1:91], distance=1 + np.arange(90) % 3),
+    ),
+    "relative": (
+        [
+            {"type": "triplet", "anchor": POINTS[i], "near": POINTS[j], "far": POINTS[k]}
+            for i, j, k in TRIOS
+        ],
+        lambda: batch.RelativeMetric().fit_triplets(*X[np.transpose(TRIOS)]),
+    ),
+    "dca": (
+        [
+            {"type": "chunklet", "points": [x], "group": y, "differs_from": [y + 1] * (y < 3)}
+            for x, y in zip(POINTS, Y.tolist(), strict=True)
+        ],
+        lambda: batch.DCA().fit_chunklets(X, Y, [(0, 1), (1, 2), (2, 3)]),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_events_teach_what_the_same_arrays_do(streamdml, name):
+    events, fitted = KINDS[name]
+    summary, _ = streamdml(f"fit events --solver {name} --out m --json", events)
+    assert summary["events"] == len(events)
+    np.testing.assert_allclose(Metric.load("m").matrix, fitted().metric_.matrix, 1e-3, 1e-6)
+
+
+@pytest.mark.parametrize(("name", "refused"), [("itml", 0), ("kissme", 200)])
+def test_mixed_events_are_used_or_refused_by_name(streamdml, name, refused, caplog):
+    events = list(map(json.loads, mixed_events(700)))
+    events[0]["x"] = {"f4": None, "f5": 4.0, "late": 1.0}
+    summary, notes = streamdml(f"fit events --solver {name} --out m --json", events)
+    assert (summary["events"], summary["rejected"]) == (700 - refused, refused)
+    assert ("line 2: KISSME cannot use triplets" in notes) == bool(refused)
+    assert ("take no weights" in caplog.text) != bool(refused)
+    metric = Metric.load("m")
+    assert metric.feature_names == ["f4", "f5", "late", "f0", "f1", "f2", "f3"]
+    rows, labels = blobs(600, seed=5)
+    Z = metric.transform(dicts(rows))
+    assert MetricKNN().fit(Z[:300], labels[:300]).score(Z[300:], labels[300:]) > 0.9
+
+
+def test_fit_starts_from_a_metric_and_reports_a_spent_budget(streamdml):
+    streamdml("fit data.csv --solver lfda --out start")
+    with pytest.warns(UserWarning, match="did not converge"):
+        summary, _ = streamdml("fit data.csv --init start --set max_iter=1 --out m --json")
+    assert (summary["converged"], summary["iterations"]) == (False, 1)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("fit data.csv --out m --solver svm", "choose from dca"),
+        ("fit data.csv --out m --set depth=3", "LMNN has no option 'depth'"),
+        ("fit data.csv --out data.csv", "it is the input"),
+        ("fit events --out m --solver nca", "rows of events were refused"),
+        ("compare events", "rows of events were refused"),
+        ("compare data.csv --solver lda --set gamma=1", "none of these solvers"),
+    ],
+)
+def test_refusals(streamdml, command, message):
+    with pytest.raises(InputError, match=message):
+        streamdml(command, KINDS["mmc"][0])
+    assert not Path("m").exists()
+
+
+def test_compare_ranks_methods_beside_euclidean_distance(streamdml, caplog):
+    summary, _ = streamdml("compare data.csv --solver lda,nca --solver lfda --folds 3 --json")
+    results = {result["method"]: result for result in summary["results"]}
+    assert set(list(results)[:4]) == {"LDA", "NCA", "LFDA", "Euclidean"}
+    assert summary["accuracy"] == results[summary["best"]]["accuracy"] > 0.9
+    assert summary["baseline_accuracy"] == results["Euclidean, standardised"]["accuracy"] < 0.85
+    table, _ = streamdml("compare data.csv --solver lda,rca --set n_components=4")
+    assert "LDA is left out" in caplog.text
+    assert "RCA" in table
