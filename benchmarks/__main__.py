@@ -5,7 +5,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from benchmarks import online, streaming
+from benchmarks import batch, online, streaming
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -15,6 +15,11 @@ BENCHMARKS = {
         online.constraints,
         online.low_rank,
         online.endurance,
+        batch.published,
+        batch.solvers,
+        batch.peers,
+        batch.solver_memory,
+        batch.large_lmnn,
         streaming.kafka_rate,
         streaming.kafka_memory,
         streaming.kafka_kills,

@@ -39,10 +39,10 @@ class Split(NamedTuple):
     X_test: NDArray
     y_test: NDArray
 
-    def accuracy(self, metric: Metric | None = None) -> float:
+    def accuracy(self, metric: Metric | None = None, search: str = "brute") -> float:
         """Held-out 3-NN accuracy, by Euclidean distance if no metric is given."""
         mapped = np.asarray if metric is None else metric.transform
-        knn = KNeighborsClassifier(3, algorithm="brute").fit(mapped(self.X), self.y)
+        knn = KNeighborsClassifier(3, algorithm=search).fit(mapped(self.X), self.y)
         return float(knn.score(mapped(self.X_test), self.y_test))
 
     def triplets(self, count: int, *, nearby: bool = False) -> tuple[NDArray, NDArray, NDArray]:

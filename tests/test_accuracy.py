@@ -1,8 +1,9 @@
 """Floors on public data sets, at default settings. docs/benchmarks.md has the figures."""
 
+import numpy as np
 import pytest
 
-from benchmarks import data
+from benchmarks import batch, data
 from streamdml import OnlineITML, OnlineRCA
 from streamdml.stream.race import predict_then_learn
 from tests.helpers import STEPWISE
@@ -40,3 +41,11 @@ def test_triplets_alone(data_folder, learner, name):
     for triplet in zip(*split.triplets(5000), strict=True):
         model.learn_triplet(*triplet)
     assert split.accuracy(model.metric) > split.accuracy()
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_batch_solvers_keep_up_with_the_published_table(data_folder):
+    _, theirs, ours = (row[2:] for row in batch.published(data_folder))
+    gains = np.array(ours, float) - np.array(theirs, float)
+    assert gains.min() > -0.01
+    assert gains[-1] > 0
