@@ -17,7 +17,10 @@ from streamdml.metric import Metric
 from streamdml.values import Floats
 
 _SIMILAR_PERCENTILE, _DISSIMILAR_PERCENTILE = 20, 40
-_TRIPLET_GAP = 1.6
+# Pairs that we pick from a row's neighbourhood bear more force than given ones, which may be drawn
+# at random. Forcing those collapses each class, and harms neighbours.
+_LOCAL_GAP, _GIVEN_GAP = 3, 1.6
+_FIRM_GAMMA, _SOFT_GAMMA = 1, 0.1
 
 
 class _Bounded(NamedTuple):
@@ -55,7 +58,8 @@ class ITML(IterativeSolver, FromTriplets):
     Parameters
     ----------
     gamma
-        γ: the weight of the bounds against the prior.
+        γ: the weight of the bounds against the prior. By default 1 with labels or distances, and
+        else 0.1.
     prior
         M₀: "identity", "covariance" (its inverse), a matrix or a `Metric`. By default, Euclidean
         distance on the features as `standardize` leaves them.
@@ -72,7 +76,7 @@ class ITML(IterativeSolver, FromTriplets):
 
     """
 
-    gamma: float = 0.1
+    gamma: float | None = None
     prior: Any = None
     squared_bounds: tuple[float, float] | None = None
     n_neighbors: int = 3
@@ -99,7 +103,9 @@ class ITML(IterativeSolver, FromTriplets):
         curvature = (
             scatter.pair_scatter(X, bounded.pairs) / squared_distances(X, bounded.pairs).mean()
         )
-        objective = MapObjective(X, 1 / self.gamma, curvature)
+        is_firm = evidence.has_labels or len(evidence.measured)
+        gamma = self.gamma or (_FIRM_GAMMA if is_firm else _SOFT_GAMMA)
+        objective = MapObjective(X, 1 / gamma, curvature)
         return principal_axes(X, objective.minimise(bounded.loss, L, run.descent)) @ prior
 
     @property
@@ -127,7 +133,8 @@ class ITML(IterativeSolver, FromTriplets):
 
         similar, dissimilar = (sampling.apart(evidence, p) for p in sampling.stated_pairs(evidence))
         local = sampling.local_triplets(evidence, self.n_neighbors, self.max_pairs // 2, random)
-        triplets = sampling.apart(evidence, np.vstack([evidence.triplets, local]), 2)
+        given, local = (sampling.apart(evidence, some, 2) for some in (evidence.triplets, local))
+        triplets = np.vstack([given, local])
         near, far = triplets[:, [0, 1]], triplets[:, [0, 2]]
         usable = sampling.are_apart(evidence, evidence.measured)
         if not (len(similar) or len(dissimilar) or len(triplets) or usable.any()):
@@ -138,7 +145,8 @@ class ITML(IterativeSolver, FromTriplets):
                 np.percentile(squares(dissimilar), _DISSIMILAR_PERCENTILE) if len(dissimilar) else 0
             )
             middle = np.sqrt(np.maximum(squares(near), squares(far) / 100) * squares(far))
-            nearer, farther = middle / _TRIPLET_GAP, middle * _TRIPLET_GAP
+            gaps = np.repeat([_GIVEN_GAP, _LOCAL_GAP], [len(given), len(local)])
+            nearer, farther = middle / gaps, middle * gaps
         else:
             nearer, farther = upper, lower = _checked_bounds(self.squared_bounds)
         measured = evidence.measured[usable]

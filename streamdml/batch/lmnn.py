@@ -25,6 +25,9 @@ from streamdml.values import Floats
 _MOST_IMPOSTORS = 4_000_000
 # A row's next nearest are kept too, as they are the likeliest to move into its margin.
 _SPARE_IMPOSTORS, _SPARE_REACH = 15, 2.0
+# A given triplet has one impostor to push, not thousands. A full pull would collapse the metric,
+# and the few that are broken would sway it too much.
+_TRIPLET_PULL, _TRIPLET_CAUTION = 0.01, 10
 _FIRST_STEPS = 4
 _TARGET_SQUARE = 4.0  # under the prior, against a margin of 1
 
@@ -78,7 +81,8 @@ class LMNN(IterativeSolver, FromTriplets):
             raise InputError("in every triplet, the far point is the anchor itself")
         unit, L = sized_start(X, terms.pulled, self.n_components, run.init, _TARGET_SQUARE)
         X = X / unit
-        objective = MapObjective(X, self.regularization, pair_scatter(X, terms.pulled))
+        strength = self.regularization * (1 if evidence.has_labels else _TRIPLET_CAUTION)
+        objective = MapObjective(X, strength, pair_scatter(X, terms.pulled))
         for _ in range(self.retarget if evidence.has_labels else 0):
             if not run.descent.is_spent:
                 terms.search(X @ L.T)
@@ -110,7 +114,8 @@ class _Terms:
 
     def __init__(self, classes: Partition, triplets: Rows, push: float) -> None:
         self.rows = np.concatenate([classes.rows, triplets.ravel()])
-        self._classes, self._size, self._push = classes, len(classes.rows), push
+        self._classes, self._size, self._push = classes, len(classes.rows), float(push)
+        self._pulls = (1 - push) * np.repeat([1, _TRIPLET_PULL], [self._size, triplets.size])
         self._given = as_rows(np.arange(self._size, len(self.rows)), 3)
         self._active: NDArray[np.int64] = np.empty(0, np.int64)
 
@@ -140,7 +145,7 @@ class _Terms:
         return missing
 
     def loss(self, Z: Floats) -> tuple[float, Floats]:
-        return margin_loss(Z, self._targets, self._starts, self._impostors, float(self._push))
+        return margin_loss(Z, self._targets, self._starts, self._impostors, self._pulls, self._push)
 
 
 def _union(first: NDArray[np.int64], second: NDArray[np.int64]) -> NDArray[np.int64]:

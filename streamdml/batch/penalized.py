@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamdml import linalg
 from streamdml.batch.evidence import Evidence, Partition
 from streamdml.batch.iterative import IterativeSolver, Run
 from streamdml.batch.lda import between_root, require_few_components
@@ -30,7 +29,7 @@ class PenalizedLDA(IterativeSolver):
     n_components: int | None = None
     penalty: float | None = None
     max_iter: int = 20_000
-    tol: float = 1e-5
+    tol: float = 1e-4
 
     def _iterate(self, evidence: Evidence, run: Run) -> Floats:
         """Witten and Tibshirani (2011): max wᵀS_b w - λ Σ σ_j |w_j| with wᵀ diag(S_w) w ≤ 1."""
@@ -41,12 +40,16 @@ class PenalizedLDA(IterativeSolver):
         starts = [] if run.init is None else list(run.init * spreads)
         penalty = 1 / np.sqrt(X.shape[1]) if self.penalty is None else self.penalty
         directions, size = list[Floats](), np.linalg.norm(root)
+        if not size:
+            raise InputError("every class has the same mean, so no direction tells them apart")
         for _ in range(min(self.n_components or len(classes) - 1, X.shape[1])):
-            _, values, right = linalg.svd(root)
-            if directions and values[0] <= 1e-8 * size:
+            values, left = np.linalg.eigh(root @ root.T)
+            top = np.sqrt(max(values[-1], 0))
+            if top <= 1e-7 * size:
                 break
-            start = starts.pop(0) if starts and (root @ starts[0]).any() else right[0]
-            w = _sparse_direction(root / (values[0] or 1), start, penalty, run) if size else start
+            has_start = starts and (root @ starts[0]).any()
+            start = starts.pop(0) if has_start else left[:, -1] @ root
+            w = _sparse_direction(root / top, start, penalty, run)
             if not w.any():
                 break
             directions.append(w)
@@ -66,11 +69,13 @@ class PenalizedLDA(IterativeSolver):
 def _sparse_direction(root: Floats, start: Floats, penalty: float, run: Run) -> Floats:
     """Minorise and maximise: w ← soft(S_b w, λ/2), at length 1. S_b's top eigenvalue is 1 here."""
     w: Floats = start / np.linalg.norm(start)
+    before = -np.inf
     while not run.descent.is_spent:
-        run.descent.iterations += 1
         pulled = root.T @ (root @ w)
-        kept = np.sign(pulled) * np.maximum(np.abs(pulled) - penalty / 2, 0)
-        before, w = w, kept / (np.linalg.norm(kept) or 1)
-        if not w.any() or np.linalg.norm(w - before) <= run.descent.tol:
+        value = pulled @ w - penalty * np.abs(w).sum()
+        if value - before <= run.descent.tol * abs(value):
             break
+        kept = np.sign(pulled) * np.maximum(np.abs(pulled) - penalty / 2, 0)
+        before, w = value, kept / (np.linalg.norm(kept) or 1)
+        run.descent.iterations += 1
     return w

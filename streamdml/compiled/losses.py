@@ -52,11 +52,12 @@ def pair_gradient(Z: Floats, pairs: Rows, slopes: Floats) -> Floats:
 
 @kernel
 def margin_loss(
-    Z: Floats, targets: Rows, starts: NDArray[np.int64], impostors: Rows, push: float
+    Z: Floats, targets: Rows, starts: NDArray[np.int64], impostors: Rows, pulls: Floats, push: float
 ) -> tuple[float, Floats]:
-    """LMNN (Weinberger and Saul 2009): (1-μ) Σ p_ij + μ Σ max(0, 1 + p_ij - p_il), μ = `push`.
+    """LMNN (Weinberger and Saul 2009): (1-μ) Σ p_ij + μ Σ max(0, 1 + p_ij - p_il).
 
-    Row i has the targets j in `targets[i]`, and the impostors l from `starts[i]` on.
+    Row i has the targets j in `targets[i]`, and the impostors l from `starts[i]` on. μ is `push`,
+    and `pulls[i]` stands for 1 - μ.
     """
     loss, gradient = 0.0, np.zeros(Z.shape)
     margins, slopes = np.empty(targets.shape[1]), np.empty(targets.shape[1])
@@ -64,8 +65,8 @@ def margin_loss(
         count, widest = 0, 0.0
         while count < targets.shape[1] and targets[i, count] >= 0:
             square = _squared(Z, i, targets[i, count])
-            loss += (1 - push) * square
-            margins[count], slopes[count], widest = 1 + square, 1 - push, max(widest, 1 + square)
+            loss += pulls[i] * square
+            margins[count], slopes[count], widest = 1 + square, pulls[i], max(widest, 1 + square)
             count += 1
         for place in range(starts[i], starts[i + 1]):
             square, slope = _squared(Z, i, impostors[place]), 0.0

@@ -123,7 +123,7 @@ def on_pairs(loss):
 OWN = as_rows([[j for j in range(18) if j != i and Y[j] == Y[i]] for i in range(18)], 5)
 RIVALS = as_rows([np.flatnonzero(Y[i] != Y) for i in range(18)], 12)
 LOSSES = {
-    "LMNN": lambda Z: losses.margin_loss(Z, OWN, np.arange(19) * 12, RIVALS.ravel(), 0.3),
+    "LMNN": lambda Z: losses.margin_loss(Z, OWN, np.arange(19) * 12, RIVALS.ravel(), Y / 3, 0.3),
     "NCA": lambda Z: losses.softmax_loss(Z, np.hstack([OWN, RIVALS]), 5, 0.05),
     "MCML": lambda Z: mcml._collapse(Z, Partition(np.r_[Y[:-1], 9])),
     "MMC": on_pairs(lambda squares: mmc._loss(squares, 40)),
