@@ -58,6 +58,8 @@ def generator(random_state: Any) -> np.random.Generator:
 
 
 def table(estimator: Any, X: Any, *, reset: bool) -> Floats:
+    if frames.is_frame(X) and not hasattr(X, "sparse"):  # This names a column that is not numbers.
+        frames.read_columns(X[:1], range(len(X.columns)))
     with _as_input_errors():
         rows: Floats = validate_data(
             estimator, X, reset=reset, dtype=np.float64, order="C", ensure_all_finite=False
@@ -101,13 +103,20 @@ def classes(evidence: Evidence) -> None:
     if not len(found) or evidence.size > len(found.rows):
         return
     if len(found) == 1:
-        raise InputError("the labels hold only one class, and a metric needs two or more")
+        raise InputError("there is only one class or group, and a metric needs two or more")
     if found.sizes.max() == 1:
-        raise InputError("every class has just one row, so no two rows are known to be alike")
+        raise InputError(
+            "every class or group has just one row, so no two rows are known to be alike"
+        )
 
 
 def tuples(estimator: Any, *tables: Any) -> tuple[Floats, Rows]:
     """Return the rows of all tables as one, and the row numbers of each pair or triplet."""
+    if len({shape[1:] for shape in map(_shape, tables)}) > 1:
+        shapes = [_shape(part) for part in tables]
+        raise InputError(
+            f"the tables must have equally many columns, but their shapes are {shapes}"
+        )
     parts = [table(estimator, part, reset=not place) for place, part in enumerate(tables)]
     if len(set(sizes := list(map(len, parts)))) > 1:
         raise InputError(f"the tables must have equally many rows, not {sizes}")
@@ -126,7 +135,9 @@ def pairs(estimator: Any, A: Any, B: Any, similar: Any, distance: Any) -> Eviden
 def chunklets(estimator: Any, X: Any, groups: Any, conflicts: Any = ()) -> Evidence:
     points, known = table(estimator, X, reset=True), dict[Hashable, int]()
     parts = numbered(_column(groups, len(points), "groups"), known)
-    unassigned = [name for name in known if is_missing(name) or name == -1]
+    # NumPy turns a -1 among names into text.
+    nones = (-1, "-1", estimator.unlabeled)
+    unassigned = [name for name in known if is_missing(name) or name in nones]
     parts[np.isin(parts, [known.pop(name) for name in unassigned])] = NONE
     different = []
     for pair in conflicts:
@@ -137,6 +148,11 @@ def chunklets(estimator: Any, X: Any, groups: Any, conflicts: Any = ()) -> Evide
             raise InputError(f"group {brief(names[0])} cannot differ from itself")
         different.append([known[name] for name in names])
     return Evidence(points, chunklets=parts, conflicts=as_rows(different, 2))
+
+
+def _shape(table: Any) -> tuple[int, ...]:
+    with _as_input_errors():
+        return tuple(table.shape if hasattr(table, "shape") else np.shape(table))
 
 
 def _column(values: Any, count: int, name: str) -> list[Hashable]:

@@ -183,9 +183,9 @@ def _checked_bounds(bounds: Any) -> tuple[Any, Any]:
         upper, lower = map(float, bounds)
     except (TypeError, ValueError):
         upper = lower = np.nan
-    if not (0 < upper < np.inf and 0 < lower < np.inf):
+    if not 0 < upper <= lower < np.inf:
         raise InputError(
-            "squared_bounds must be two positive numbers, the most for a similar pair and the "
-            f"least for a dissimilar one, not {brief(bounds)}"
+            "squared_bounds must be two rising positive numbers, as in [1, 5]: the most for a "
+            f"similar pair and the least for a dissimilar one, not {brief(bounds)}"
         )
     return upper, lower

@@ -47,9 +47,10 @@ class PenalizedLDA(IterativeSolver):
             top = np.sqrt(max(values[-1], 0))
             if top <= 1e-7 * size:
                 break
-            has_start = starts and (root @ starts[0]).any()
-            start = starts.pop(0) if has_start else left[:, -1] @ root
-            w = _sparse_direction(root / top, start, penalty, run)
+            # From a poor start the threshold leaves nothing, so the usual one is always tried too.
+            tries = [*starts[len(directions) : len(directions) + 1], left[:, -1] @ root]
+            found = [_sparse_direction(root / top, w, penalty, run) for w in tries if w.any()]
+            w = max(found, key=lambda pair: pair[0])[1]
             if not w.any():
                 break
             directions.append(w)
@@ -66,16 +67,20 @@ class PenalizedLDA(IterativeSolver):
         return False
 
 
-def _sparse_direction(root: Floats, start: Floats, penalty: float, run: Run) -> Floats:
-    """Minorise and maximise: w ← soft(S_b w, λ/2), at length 1. S_b's top eigenvalue is 1 here."""
-    w: Floats = start / np.linalg.norm(start)
-    before = -np.inf
-    while not run.descent.is_spent:
+def _sparse_direction(
+    root: Floats, start: Floats, penalty: float, run: Run
+) -> tuple[float, Floats]:
+    """Minorise and maximise: w ← soft(S_b w, λ/2), at length 1. S_b's top eigenvalue is 1 here.
+
+    Return the objective, and w.
+    """
+    w, before = start / np.linalg.norm(start), -np.inf
+    while w.any():
         pulled = root.T @ (root @ w)
         value = pulled @ w - penalty * np.abs(w).sum()
-        if value - before <= run.descent.tol * abs(value):
-            break
+        if run.descent.is_spent or value - before <= run.descent.tol * abs(value):
+            return value, w
         kept = np.sign(pulled) * np.maximum(np.abs(pulled) - penalty / 2, 0)
         before, w = value, kept / (np.linalg.norm(kept) or 1)
         run.descent.iterations += 1
-    return w
+    return -np.inf, w

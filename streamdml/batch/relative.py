@@ -44,18 +44,20 @@ class RelativeMetric(IterativeSolver, FromTriplets):
     _uses_neighbors = True
 
     def _iterate(self, evidence: Evidence, run: Run) -> Floats:
-        X = evidence.points
+        # So that C means the same in any unit, the features' mean variance is made 1.
+        unit = float(evidence.points.std())
+        X = evidence.points / unit
         local = sampling.local_triplets(evidence, self.n_neighbors, self.max_pairs // 2, run.random)
         triplets = np.vstack([evidence.triplets, local])
         gaps = scatter.differences(X, triplets[:, [0, 2]]) ** 2
         gaps -= scatter.differences(X, triplets[:, [0, 1]]) ** 2
         if not gaps.any():
             raise InputError("in no triplet do the near and the far point differ")
-        w = np.ones(X.shape[1]) if run.init is None else np.square(run.init).sum(axis=0)
+        w = np.ones(X.shape[1]) if run.init is None else np.square(run.init * unit).sum(axis=0)
         for rounding in _ROUNDINGS:
             w = run.descent.run(partial(_loss, gaps, self.C, rounding), w, least=0)
         # The floor leaves a metric even if no feature agrees with the triplets.
-        return np.diag(np.sqrt(w + 1e-12 * (not w.any())))
+        return np.diag(np.sqrt(w + 1e-12 * (not w.any())) / unit)
 
     @property
     def _mixes_features(self) -> bool:

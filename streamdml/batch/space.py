@@ -56,7 +56,7 @@ class Space:
 def components_for(metric: Metric, names: list[str] | None, width: int) -> Floats:
     """Return a metric's `L` with a column for each of these features, by name where both have."""
     if not isinstance(metric, Metric):
-        raise InputError(f"init must be a Metric, not {brief(metric)}")
+        raise InputError(f"init must be a Metric (or a file, given to --init), not {brief(metric)}")
     if metric.normalize:
         raise InputError("a batch solver cannot start from a metric that normalizes its points")
     known = metric.feature_names

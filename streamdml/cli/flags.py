@@ -59,6 +59,7 @@ def gathered(
     file: Path, label: str | None, drop: list[str] | None, user: str, takes: Collection[str]
 ) -> "Gathering":
     """Read a whole file for a batch solver."""
+    from streamdml.batch.catalog import SOLVERS
     from streamdml.stream.files import event_source
     from streamdml.stream.gathering import Gathering
     from streamdml.stream.text import open_text
@@ -68,6 +69,13 @@ def gathered(
         source = event_source(text, label, drop or ())
         with console.progress(text, lambda: str(gathering.counts)):
             gathering.read(source, console.Refusals())
+    if not gathering.kinds <= set(takes):
+        able = [name for name, solver in SOLVERS.items() if gathering.kinds <= set(solver._takes)]
+        console.note(
+            f"note: fit takes all of these kinds with --solver {' or '.join(able)}"
+            if able
+            else "note: no solver takes all of these kinds of event"
+        )
     console.require_mostly_used(text, gathering.counts.events, gathering.counts.rejected)
     return gathering
 

@@ -1,6 +1,7 @@
 """Cross-validating several solvers on the same folds."""
 
 import logging
+import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from streamdml.batch import checks
 from streamdml.batch.base import Solver
-from streamdml.batch.evidence import Evidence
+from streamdml.batch.evidence import Evidence, Partition
 from streamdml.errors import InputError
 from streamdml.neighbors import scoring
 
@@ -29,6 +30,8 @@ def cross_validate(
 ) -> list[Result]:
     """Return the results, best first. A solver that refuses the data is reported and left out."""
     checks.classes(evidence)
+    if (rare := int((Partition(evidence.labels).sizes < folds).sum())) > 0:
+        _log.warning("%d of the classes have fewer rows than the %d folds", rare, folds)
     tests, results = scoring.folds(evidence.labels, folds, seed), []
     for title, standardize in (("Euclidean", False), (STANDARDISED, True)):
         scores = [scoring.euclidean_score(evidence, t, standardize=standardize) for t in tests]
@@ -37,10 +40,13 @@ def cross_validate(
         title = type(solver).__name__
         _compile(solver)
         try:
-            scores = [scoring.solver_score(solver, evidence, names, test) for test in tests]
+            with warnings.catch_warnings(record=True) as caught:
+                scores = [scoring.solver_score(solver, evidence, names, test) for test in tests]
         except InputError as error:
             _log.warning("%s is left out: %s", title, error)
             continue
+        for message in dict.fromkeys(str(warning.message) for warning in caught):
+            _log.warning("%s", message)
         results.append(_result(title, scores))
         if sum(score.seconds for score in scores) > 2:
             _log.info("%s: %.1f%%", title, 100 * results[-1].accuracy)

@@ -23,6 +23,7 @@ class Gathering:
 
     def __init__(self, user: str, takes: Collection[str]) -> None:
         self.counts = Counts()
+        self.kinds: set[str] = set()  # of all events, used or not
         self._user, self._takes = user, takes
         self._features = Features()
         self._rows: list[Floats] = []
@@ -74,6 +75,7 @@ class Gathering:
         """Everything is checked before anything is kept."""
         kind, points, detail = _checked(event)
         weight = said.checked_weight(event.weight)
+        self.kinds.add(kind)
         if kind not in self._takes:
             raise InputError(f"{self._user} cannot use {kind}: only {', '.join(self._takes)}")
         features = self._features.including(points)

@@ -101,6 +101,7 @@ def test_mixed_events_are_used_or_refused_by_name(streamdml, name, refused, capl
     summary, notes = streamdml(f"fit events --solver {name} --out m --json", events)
     assert (summary["events"], summary["rejected"]) == (700 - refused, refused)
     assert ("line 2: KISSME cannot use triplets" in notes) == bool(refused)
+    assert ("with --solver itml" in notes) == bool(refused)
     assert ("take no weights" in caplog.text) != bool(refused)
     metric = Metric.load("m")
     assert metric.feature_names == ["f4", "f5", "late", "f0", "f1", "f2", "f3"]

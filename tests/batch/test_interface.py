@@ -92,6 +92,19 @@ def test_units_and_offsets_change_nothing(solver):
     np.testing.assert_allclose(found, expected, rtol=0.02)
 
 
+@pytest.mark.parametrize("unit", [1e-9, 1e10])
+def test_a_common_unit_changes_nothing_without_standardising(solver, unit):
+    solver.set_params(standardize=False)
+    expected = clone(solver).fit(X, Y).metric_.pairwise(X[:20])
+    found = solver.fit(X * unit, Y).metric_.pairwise(X[:20] * unit)
+    np.testing.assert_allclose(found / found.mean(), expected / expected.mean(), rtol=0.02)
+
+
+@pytest.mark.parametrize("kind", ITERATIVE)
+def test_a_useless_start_does_no_harm(kind):
+    assert_useful(kind(init=Metric(np.eye(12)[::-1][2:]), random_state=0).fit(X, Y))
+
+
 def test_the_same_seed_gives_the_same_bytes_however_labels_are_spelled(solver):
     again = clone(solver).fit(X, [("class", -label) for label in Y])
     assert solver.fit(X, Y).metric_.to_bytes() == again.metric_.to_bytes()
@@ -166,6 +179,7 @@ def test_no_solver_holds_all_pairs_of_rows(solver):
         (X, Y[1:], "299 values for 300 rows"),
         (np.where(X[7, 2] == X, np.nan, X), Y, "row 7: feature 2 is NaN"),
         (X * 1e200, Y, "limit"),
+        (pd.DataFrame(X).assign(day=pd.Timestamp(0)).rename(columns=str), Y, "feature 'day'"),
         (X * 0, Y, "every row is the same"),
     ],
 )
@@ -232,6 +246,8 @@ def test_pairs_among_which_some_points_are_identical(kind):
         kind().fit_pairs(X, X, Y == 0)
     with pytest.raises(InputError, match="equally many rows"):
         kind().fit_pairs(X, X[1:], Y == 0)
+    with pytest.raises(InputError, match="equally many columns"):
+        kind().fit_pairs(X, X[:, 1:], Y == 0)
 
 
 @pytest.mark.parametrize("kind", [MMC, KISSME, LogisticMetric])
@@ -265,7 +281,8 @@ def test_chunklets(kind):
     solver = kind().fit_chunklets(X, groups)
     assert_useful(solver)
     named = kind().fit_chunklets(X, [None if group < 0 else f"g{group}" for group in groups])
-    assert named.metric_ == solver.metric_
+    assert named.metric_ == solver.metric_ == kind().fit_chunklets(X, groups.astype(str)).metric_
+    assert kind(unlabeled=6).fit_chunklets(X, groups + 7).metric_ == solver.metric_
     with pytest.raises(InputError, match=r"one row|two points"):
         kind().fit_chunklets(X, np.arange(300))
 

@@ -105,7 +105,8 @@ def test_logistic_metric():
 
 
 def test_relative_metric():
-    anchors, near, far = X, np.roll(X, 3, axis=0), np.roll(X, 1, axis=0)
+    anchors = X / np.sqrt(X.var(axis=0).mean())  # The unit that C is in.
+    near, far = np.roll(anchors, 3, axis=0), np.roll(anchors, 1, axis=0)
     w = cp.Variable(3, nonneg=True)
     hinges = cp.pos(1 + ((anchors - near) ** 2 - (anchors - far) ** 2) @ w)
     found = batch.RelativeMetric(C=2, **EXACT).fit_triplets(anchors, near, far).metric_.matrix
