@@ -170,7 +170,7 @@ def _unit_of_distances(X: Floats, evidence: Evidence) -> float:
 
 def _root(matrix: Any, width: int) -> Metric:
     M = Metric(matrix).components
-    if M.shape != (width, width) or not np.allclose(M, M.T, atol=0):
+    if M.shape != (width, width) or np.abs(M - M.T).max() > 1e-6 * np.abs(M).max():
         raise InputError(f"the prior must be a symmetric {width} x {width} matrix")
     try:
         return Metric(np.linalg.cholesky(M).T)

@@ -21,7 +21,7 @@ from streamdml.compiled.losses import margin_loss, squared_distances
 from streamdml.errors import InputError
 from streamdml.values import Floats
 
-# That one search may add, spread evenly over the rows. It bounds memory where labels are noise.
+# That one search may add, in equal shares. It bounds memory where labels are noise.
 _MOST_IMPOSTORS = 4_000_000
 # A row's next nearest are kept too, as they are the likeliest to move into its margin.
 _SPARE_IMPOSTORS, _SPARE_REACH = 15, 2.0
@@ -132,17 +132,24 @@ class _Terms:
         if size:
             radii = np.full(len(Z), -np.inf)
             np.maximum.at(radii, self.pulled[:, 0], 1 + squared_distances(Z, self.pulled))
-            most = min(size, _MOST_IMPOSTORS // size + 1)
-            inside, spare = search.rivals_within(
-                Z[:size], self._classes, radii[:size], most, _SPARE_IMPOSTORS, _SPARE_REACH
-            )
-            known = _union(self._active, inside)
-            missing, self._active = len(known) - len(self._active), _union(known, spare)
+            missing, crowded = self._add(Z[:size], radii[:size], size)
+            if crowded and not missing:  # The few rows that filled their share now get all of it.
+                missing, _ = self._add(Z[:size], radii[:size], crowded)
         rows, impostors = np.divmod(self._active, max(size, 1))
         rows = np.concatenate([rows, self._given[:, 0]])
         self._starts = np.searchsorted(rows, np.arange(len(Z) + 1))
         self._impostors = np.concatenate([impostors, self._given[:, 2]]).astype(np.int32)
         return missing
+
+    def _add(self, Z: Floats, radii: Floats, shares: int) -> tuple[int, int]:
+        """Return how many impostors were new, and how many rows had no room for more."""
+        most = min(len(Z), _MOST_IMPOSTORS // shares + 1)
+        inside, spare = search.rivals_within(
+            Z, self._classes, radii, most, _SPARE_IMPOSTORS, _SPARE_REACH
+        )
+        known = _union(self._active, inside)
+        new, self._active = len(known) - len(self._active), _union(known, spare)
+        return new, int((np.bincount(inside // len(Z)) == most).sum())
 
     def loss(self, Z: Floats) -> tuple[float, Floats]:
         return margin_loss(Z, self._targets, self._starts, self._impostors, self._pulls, self._push)

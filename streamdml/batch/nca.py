@@ -19,7 +19,8 @@ from streamdml.values import Floats
 
 # It caps what a row costs, so that a few wrong labels cannot steer the metric.
 _FLOOR = 0.05
-_FIRST_STEPS = 6
+_FIRST_STEPS, _ROUND_STEPS = 6, 20
+_CURVATURE_DIVISOR = 30  # Most rows' softmax is saturated, and adds no curvature.
 # The prior is sized so that a softmax has a few rows to choose from.
 _NEIGHBOR_SQUARE = 3.0
 
@@ -37,7 +38,7 @@ class NCA(IterativeSolver):
     n_candidates
         The softmax is over a row's nearest so many of its class, and so many of the rest.
     regularization
-        The pull toward Euclidean distance. 0 is the paper's problem.
+        The pull toward Euclidean distance. 0 turns it off.
     standardize, init, max_iter, max_seconds, tol, random_state
         As for every `IterativeSolver`.
 
@@ -56,7 +57,7 @@ class NCA(IterativeSolver):
         near = paired(search.nearest_own(X, classes, 3))
         unit, L = sized_start(X, near, self.n_components, run.init, _NEIGHBOR_SQUARE)
         X = X / unit
-        objective = MapObjective(X, self.regularization, pair_scatter(X, near) / 30)
+        objective = MapObjective(X, self.regularization, pair_scatter(X, near) / _CURVATURE_DIVISOR)
 
         # Candidates go stale as the metric moves, so descents and searches take turns.
         loss, steps = self._loss_near(X @ L.T, classes), _FIRST_STEPS
@@ -68,7 +69,9 @@ class NCA(IterativeSolver):
             gain, steps = lowest - value, 2 * steps
             if gain > 0:
                 L, loss, lowest = moved, moved_loss, value
-            run.descent.converged = gain <= 20 * self.tol * lowest and not run.descent.is_spent
+            run.descent.converged = (
+                gain <= _ROUND_STEPS * self.tol * lowest and not run.descent.is_spent
+            )
             if run.descent.converged:
                 break
         return principal_axes(X, L) / unit

@@ -11,10 +11,11 @@ from scipy.spatial.distance import cdist
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from streamdml import batch
-from streamdml.batch import itml, mcml, mmc, relative, search
+from streamdml.batch import itml, lmnn, mcml, mmc, relative, search
 from streamdml.batch.descent import MapObjective
 from streamdml.batch.evidence import Partition, as_rows
 from streamdml.compiled import losses
+from tests.helpers import blobs
 
 RANDOM = np.random.default_rng(0)
 Y = np.arange(18) % 3
@@ -49,6 +50,16 @@ def test_lmnn(push):
     objective = (1 - push) * cp.sum(squares(M, pulled)) + push * cp.sum(hinges)
     solver = batch.LMNN(n_neighbors=2, push=push, retarget=0, regularization=0, **EXACT)
     assert_optimal(objective, M, solver.fit(X, Y).metric_.matrix, within=1e-3)
+
+
+def test_lmnn_finds_every_impostor_of_a_row_that_has_more_than_its_share(monkeypatch):
+    rows, y = blobs(400, noise=1)
+    y[:3] = (y[:3] + 1) % 4
+    options = {"retarget": 0, "tol": 1e-9, "random_state": 0}
+    expected = batch.LMNN(**options).fit(rows, y).metric_.matrix
+    monkeypatch.setattr(lmnn, "_MOST_IMPOSTORS", 6000)
+    found = batch.LMNN(**options).fit(rows, y).metric_.matrix
+    np.testing.assert_allclose(found, expected, atol=0.003 * expected.max())
 
 
 @pytest.mark.parametrize("gamma", [0.1, 5])
