@@ -1,6 +1,5 @@
 """Large-margin nearest neighbours."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -92,13 +91,13 @@ class LMNN(IterativeSolver, FromTriplets):
 
     def _settle(self, objective: MapObjective, terms: "_Terms", L: Floats, run: Run) -> Floats:
         """Descend and search in turn, until a search of all pairs finds no impostor missing."""
-        best, lowest, steps = L, math.inf, _FIRST_STEPS
+        best, steps = L, _FIRST_STEPS
         run.descent.converged = False
         while True:
             missing = terms.search(objective.X @ L.T)
-            value = objective(terms.loss, L)[0]
-            if value < lowest:
-                best, lowest = L, value
+            # Both are measured anew, as the search may have added to either's loss.
+            if L is not best and objective(terms.loss, L)[0] <= objective(terms.loss, best)[0]:
+                best = L
             run.descent.converged &= not missing
             if run.descent.converged or run.descent.is_spent:
                 return best
@@ -132,9 +131,11 @@ class _Terms:
         if size:
             radii = np.full(len(Z), -np.inf)
             np.maximum.at(radii, self.pulled[:, 0], 1 + squared_distances(Z, self.pulled))
-            missing, crowded = self._add(Z[:size], radii[:size], size)
-            if crowded and not missing:  # The few rows that filled their share now get all of it.
-                missing, _ = self._add(Z[:size], radii[:size], crowded)
+            shares, crowded = size + 1, size
+            # Before it says none, the rows that had no room get all of it.
+            while 0 < crowded < shares and not missing:
+                shares = crowded
+                missing, crowded = self._add(Z[:size], radii[:size], shares)
         rows, impostors = np.divmod(self._active, max(size, 1))
         rows = np.concatenate([rows, self._given[:, 0]])
         self._starts = np.searchsorted(rows, np.arange(len(Z) + 1))
