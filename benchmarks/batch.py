@@ -2,7 +2,6 @@
 
 import csv
 import os
-import resource
 import statistics
 import subprocess
 import sys
@@ -15,7 +14,7 @@ from sklearn.preprocessing import MinMaxScaler
 from threadpoolctl import threadpool_limits
 
 from benchmarks import data
-from benchmarks.measures import Table, seconds
+from benchmarks.measures import Table, resident_megabytes, seconds
 from streamdml import Metric, batch
 from streamdml.batch.catalog import make_solver
 
@@ -125,7 +124,7 @@ def _timed(name: str, split: data.Split) -> tuple[float, float]:
 def _peak(name: str, folder: Path) -> float:
     threadpool_limits(1)
     make_solver(name, {}, seed=0).fit(*data.load(folder, "letter")[:2])
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return resident_megabytes(peak=True)
 
 
 def _peer(name: str, split: data.Split) -> tuple[Metric | None, float]:
@@ -137,7 +136,7 @@ def _peer(name: str, split: data.Split) -> tuple[Metric | None, float]:
     with tempfile.TemporaryDirectory() as folder:
         rows, result = Path(folder, "rows.npz"), Path(folder, "result.npz")
         np.savez(rows, X=split.X, y=split.y)
-        command = [python, Path(__file__).with_name("peer.py"), name, rows, result]
+        command = [python, "-W", "ignore", Path(__file__).with_name("peer.py"), name, rows, result]
         with subprocess.Popen(command, stdout=subprocess.PIPE, env=one_thread) as process:
             process.stdout.readline()  # Its imports are done.
             try:

@@ -14,6 +14,7 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def resident_megabytes(process: int | str = "self") -> float:
+def resident_megabytes(process: int | str = "self", *, peak: bool = False) -> float:
+    """getrusage would not do for the peak: a new process inherits its parent's."""
     status = Path(f"/proc/{process}/status").read_text()
-    return int(status.split("VmRSS:")[1].split()[0]) / 1024
+    return int(status.split("VmHWM:" if peak else "VmRSS:")[1].split()[0]) / 1024
