@@ -112,8 +112,8 @@ def classes(evidence: Evidence) -> None:
 
 def tuples(estimator: Any, *tables: Any) -> tuple[Floats, Rows]:
     """Return the rows of all tables as one, and the row numbers of each pair or triplet."""
-    if len({shape[1:] for shape in map(_shape, tables)}) > 1:
-        shapes = [_shape(part) for part in tables]
+    shapes = [_shape(part) for part in tables]
+    if len({shape[1:] for shape in shapes}) > 1:
         raise InputError(
             f"the tables must have equally many columns, but their shapes are {shapes}"
         )

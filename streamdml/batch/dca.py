@@ -66,10 +66,11 @@ class DCA(Solver):
             raise InputError("no chunklet has two points, so no two are known to be alike")
         between = scatter.pair_scatter(chunklets.means(X), conflicts)
         if len(classes):
-            spread = classes.means(X) - classes.means(X).mean(axis=0)
+            spread = classes.means(X)
+            spread -= spread.mean(axis=0)
             between += len(classes) * spread.T @ spread
         residuals = np.vstack([part.residuals(X) for part in parts])
-        sizes = np.concatenate([np.repeat(part.sizes, part.sizes) for part in parts])
+        sizes = np.concatenate([part.row_sizes for part in parts])
         residuals *= np.sqrt(len(sizes) / sizes / sum(map(len, parts)))[:, None]
         within = scatter.estimate(residuals, independent, space.width, self.shrinkage)
         return scatter.discriminants(between / count, within, self.n_components)

@@ -53,6 +53,11 @@ class Partition:
         """For each place in `rows`, where its part starts and ends there."""
         return np.repeat(np.column_stack([self.starts, self.starts + self.sizes]), self.sizes, 0)
 
+    @cached_property
+    def row_sizes(self) -> NDArray[np.int64]:
+        """For each place in `rows`, the size of its part."""
+        return np.repeat(self.sizes, self.sizes)
+
     def slices(self) -> list[slice]:
         return list(map(slice, self.starts, self.starts + self.sizes))
 

@@ -68,7 +68,7 @@ def _collapse(Z: Floats, classes: Partition) -> tuple[float, Floats]:
     The derivative by p_ij is P⁰_ij - P_ij.
     """
     # The terms in P⁰ add up to each class's scatter about its mean.
-    sizes = np.repeat(classes.sizes, classes.sizes)
+    sizes = classes.row_sizes
     others, residuals = np.maximum(sizes - 1, 1), classes.residuals(Z)
     weighted = (2 * sizes / others)[:, None] * residuals
     value = np.vdot(weighted, residuals) - np.log(others).sum()

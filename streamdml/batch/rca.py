@@ -50,7 +50,7 @@ class RCA(FromPairs):
             raise InputError("RCA cannot learn from dissimilar pairs: pass only the similar ones")
         parts = [Partition(evidence.labels), Partition(evidence.chunklets)]
         halves = scatter.differences(X, evidence.similar) / 2
-        residuals = [part.residuals(X)[np.repeat(part.sizes, part.sizes) > 1] for part in parts]
+        residuals = [part.residuals(X)[part.row_sizes > 1] for part in parts]
         independent = len(halves) + sum(len(part.rows) - len(part) for part in parts)
         if not independent:
             raise InputError("no chunklet has two points, so no two are known to be alike")

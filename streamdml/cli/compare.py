@@ -26,7 +26,7 @@ def compare(
     """Cross-validate batch solvers on labelled rows, beside Euclidean distance."""
     from streamdml.neighbors.comparison import STANDARDISED, cross_validate
 
-    solvers = _solvers(solver or _USUAL, flags.parsed(settings), seed)
+    solvers = _solvers(flags.listed(solver or _USUAL), flags.parsed(settings), seed)
     gathered = flags.gathered(file, label, drop, "compare", ["labels"])
     with console.announcing_compilation():
         results = cross_validate(solvers, gathered.evidence(), gathered.names, folds, seed)
@@ -51,8 +51,7 @@ def _solvers(names: list[str], options: dict[str, Any], seed: int) -> list[Any]:
     """Each option goes to those that have it."""
     from streamdml.batch.catalog import SOLVERS, make_solver, solver_class
 
-    listed = [name.strip() for some in names for name in some.split(",")]
-    kinds = dict.fromkeys(SOLVERS.values() if "all" in listed else map(solver_class, listed))
+    kinds = dict.fromkeys(SOLVERS.values() if "all" in names else map(solver_class, names))
     solvers = [make_solver(kind.__name__, {}, seed) for kind in kinds]
     for option, value in options.items():
         takers = [solver for solver in solvers if option in solver.get_params()]

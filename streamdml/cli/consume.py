@@ -60,7 +60,7 @@ def consume(
             summary = kafka.consume(
                 model,
                 brokers=brokers,
-                topics=[each.strip() for listed in topic for each in listed.split(",")],
+                topics=flags.listed(topic),
                 group=group,
                 state=state,
                 publish=publish,

@@ -24,7 +24,7 @@ def fit(
     init: flags.Init = None,
     seed: flags.Seed = 0,
     score: Annotated[
-        bool, Option(help="First fit without a quarter of the labelled rows, and test on those.")
+        bool, Option(help="Also fit without a quarter of the labelled rows, and test on those.")
     ] = True,
     as_json: flags.Json = False,
 ) -> None:

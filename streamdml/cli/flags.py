@@ -80,6 +80,11 @@ def gathered(
     return gathering
 
 
+def listed(values: list[str]) -> list[str]:
+    """Read a flag that may be repeated, or have commas between its values."""
+    return [each.strip() for value in values for each in value.split(",")]
+
+
 def parsed(settings: list[str] | None) -> dict[str, Any]:
     return dict(map(_setting, settings or ()))
 

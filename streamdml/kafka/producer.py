@@ -98,7 +98,6 @@ class EventWriter:
 
     def _connect(self) -> int:
         """Return the size of the largest record that the topic takes."""
-        outage = self._outage
         while True:
             try:
                 self._cluster.ensure_topic(self._topic)
@@ -106,13 +105,13 @@ class EventWriter:
                 with attempting(f"write to topic {self._topic}"):
                     self._cluster.producer.partitions_for(self._topic)
             except Unavailable as error:
-                if outage.seconds > _PATIENCE_SECONDS:
+                if self._outage.seconds > _PATIENCE_SECONDS:
                     raise StreamError(f"{error}; nothing was sent") from error
                 self._cluster.close()
-                outage.report(str(error))
-                outage.pause(threading.Event())
+                self._outage.report(str(error))
+                self._outage.pause(threading.Event())
             else:
-                outage.end()
+                self._outage.end()
                 return int(settings.get("max.message.bytes", 1 << 30))
 
     def _settle(self, bytes_left: int) -> None:
