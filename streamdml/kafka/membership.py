@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import threading
 import time
 from collections.abc import Sequence
@@ -19,6 +20,8 @@ _log = logging.getLogger("streamdml")
 _SESSION_MS = 10_000
 # Also when nothing has moved: only a commit tells a member that it was replaced.
 _COMMIT_SECONDS = 3
+# How long the last commit may wait for a rebalance to end.
+_PARTING_SECONDS = 10
 _REJOINING = (
     errors.CommitFailedError,
     errors.IllegalGenerationError,
@@ -41,6 +44,7 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
         self._session_ms = cluster.options.get("session_timeout_ms", _SESSION_MS)
         self._offsets: dict[Any, int] = {}
         self._joined, self._leaving = threading.Event(), threading.Event()
+        self._leave_by = math.inf
         self._failure: Exception | None = None
         self._turned_away: float | None = None
         self._consumer: Any = None
@@ -61,9 +65,10 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def leave(self, *, reachable: bool) -> None:
         """Commit what is due and free the group, where the brokers can be reached."""
+        self._leave_by = time.monotonic() + (_PARTING_SECONDS if reachable else 0)
         self._leaving.set()
         if self._thread.ident is not None and reachable:
-            self._thread.join(5)
+            self._thread.join(_PARTING_SECONDS)
             if self._joined.is_set() and self._failure is None:
                 with contextlib.suppress(Unavailable, StreamError):
                     self._cluster.remove_member(self._group, self._identity)
@@ -110,8 +115,9 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
             self._consumer.close(timeout_ms=0)
 
     def _poll_and_commit(self, outage: Outage) -> None:
-        committed, due, leaving = None, 0.0, False
-        while not leaving:
+        committed: dict[Any, int] = {}
+        due = 0.0
+        while time.monotonic() < self._leave_by:
             self._consumer.poll(200)
             leaving = self._leaving.is_set()
             offsets = self._offsets
@@ -121,6 +127,8 @@ class Membership(ConsumerRebalanceListener):  # type: ignore[misc]
                     self._consumer.commit(marks, timeout_ms=5_000)
                     committed, due = offsets, time.monotonic() + _COMMIT_SECONDS
                     outage.end()
+            if leaving and offsets == committed:
+                return
 
     def _wait_for_the_other(self) -> None:
         """A member that has crashed keeps its place until its session runs out."""

@@ -8,7 +8,7 @@ import urllib.error
 import urllib.request
 
 import pytest
-from kafka import KafkaConsumer
+from kafka import KafkaConsumer, errors
 from prometheus_client.parser import text_string_to_metric_families
 
 from streamdml import InputError, Metric, OnlineITML, OnlineNCA, StreamError
@@ -144,6 +144,21 @@ def test_a_group_is_free_once_its_consumer_has_stopped(job, caplog):
     job.run()
     assert job.run(state=job.folder / "other")["events"] == 350
     assert "another consumer" not in caplog.text
+
+
+def test_the_last_commit_waits_out_a_rebalance(job, monkeypatch):
+    """A member rejoins when it first learns of a topic, which may be as a short run ends."""
+    commit, refusals = KafkaConsumer.commit, [errors.RebalanceInProgressError() for _ in range(5)]
+
+    def rebalancing(*arguments, **options):
+        if refusals:
+            raise refusals.pop()
+        commit(*arguments, **options)
+
+    monkeypatch.setattr(KafkaConsumer, "commit", rebalancing)
+    job.create(EVENTS)
+    job.run()
+    assert job.broker.committed(job.group) == 350
 
 
 def test_a_copy_of_the_state_takes_over_from_the_original(job):
