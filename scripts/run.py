@@ -17,7 +17,7 @@ CONSTRAINTS = ROOT / "scripts" / "constraints.txt"
 
 TASKS = {
     "demo": (".", ["streamdml", "demo"]),
-    "test": (".[dev]", ["pytest"]),
+    "test": (".[dev]", ["pytest", "--numprocesses=2", "--dist=loadgroup"]),
 }
 
 

@@ -4,10 +4,21 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+if "PYTEST_XDIST_WORKER" in os.environ:  # Each has one core. This must precede NumPy's import.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 from tests.helpers import LEARNERS
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """In a parallel run the Kafka tests go to one process, and so share one broker."""
+    for item in items:
+        if item.path.parent.name == "kafka":
+            item.add_marker(pytest.mark.xdist_group("kafka"))
 
 
 @pytest.fixture(params=LEARNERS)
