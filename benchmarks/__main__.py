@@ -5,7 +5,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from benchmarks import batch, online, streaming
+from benchmarks import batch, local, online, streaming
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -20,6 +20,11 @@ BENCHMARKS = {
         batch.peers,
         batch.solver_memory,
         batch.large_lmnn,
+        local.local,
+        local.online_dann,
+        local.dann_speed,
+        local.few_labels,
+        local.kernel_memory,
         streaming.kafka_rate,
         streaming.kafka_memory,
         streaming.kafka_kills,

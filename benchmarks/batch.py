@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks import data
 from benchmarks.measures import Table, resident_megabytes, seconds
 from streamdml import Metric, batch
-from streamdml.batch.catalog import make_solver
+from streamdml.batch.catalog import SUPERVISED, make_solver
 
 PUBLISHED = ["LDA", "LFDA", "ITML", "NCA", "LMNN", "MMC", "MCML"]
 PEERS = {"LMNN": "mlpack_lmnn", "ITML": "metric_learn_itml", "NCA": "scikit_learn_nca"}
@@ -53,7 +53,7 @@ def solvers(folder: Path) -> Table:
     splits = [data.split(*data.load(folder, name)[:2]) for name in names]
     yield ["", *names]
     yield ["Euclidean", *(f"{split.accuracy():.3f}" for split in splits)]
-    for solver in batch.__all__:
+    for solver in SUPERVISED:
         _fit(solver, splits[0])
         fits = [_timed(solver, split) for split in splits]
         yield [solver, *(f"{accuracy:.3f} in {time:.2g} s" for accuracy, time in fits)]
@@ -77,8 +77,8 @@ def peers(folder: Path) -> Table:
 
 def solver_memory(folder: Path) -> Table:
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
-        peaks = list(pool.map(_peak, batch.__all__, [folder] * len(batch.__all__)))
-    yield ["", *batch.__all__]
+        peaks = list(pool.map(_peak, SUPERVISED, [folder] * len(SUPERVISED)))
+    yield ["", *SUPERVISED]
     yield ["peak resident set (MB)", *(f"{peak:.0f}" for peak in peaks)]
 
 

@@ -10,9 +10,12 @@ from streamdml.errors import FormatError, InputError, StreamError
 
 if TYPE_CHECKING:
     from streamdml.metric import Metric
+    from streamdml.online.dann import OnlineDANN
+    from streamdml.online.fourier import RandomFourierFeatures
     from streamdml.online.itml import OnlineITML
     from streamdml.online.lmnn import OnlineLMNN
     from streamdml.online.nca import OnlineNCA
+    from streamdml.online.pca import OnlinePCA
     from streamdml.online.rca import OnlineRCA
     from streamdml.online.transformer import MetricTransformer
 
@@ -21,10 +24,13 @@ __all__ = [
     "InputError",
     "Metric",
     "MetricTransformer",
+    "OnlineDANN",
     "OnlineITML",
     "OnlineLMNN",
     "OnlineNCA",
+    "OnlinePCA",
     "OnlineRCA",
+    "RandomFourierFeatures",
     "StreamError",
 ]
 
@@ -32,10 +38,13 @@ __all__ = [
 _MODULES = {
     "Metric": "metric",
     "MetricTransformer": "online.transformer",
+    "OnlineDANN": "online.dann",
     "OnlineITML": "online.itml",
     "OnlineLMNN": "online.lmnn",
     "OnlineNCA": "online.nca",
+    "OnlinePCA": "online.pca",
     "OnlineRCA": "online.rca",
+    "RandomFourierFeatures": "online.fourier",
 }
 
 if not TYPE_CHECKING:  # A type checker would take it to allow any misspelt name.

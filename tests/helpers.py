@@ -94,3 +94,12 @@ def taught(events, model=None):
         kind, w = event.pop("type"), event.pop("weight", 1.0)
         getattr(model, "learn_one" if kind == "labeled" else f"learn_{kind}")(**event, w=w)
     return model.metric
+
+
+def rings(rows, noise=8, seed=0):
+    """One ring within another in the first two columns, before `noise` others. All standardised."""
+    random = np.random.default_rng(seed)
+    y, angles = random.integers(2, size=rows), random.uniform(0, 2 * np.pi, rows)
+    radii = 1 + y + 0.2 * random.normal(size=rows)
+    X = np.c_[radii * np.cos(angles), radii * np.sin(angles), random.normal(size=(rows, noise))]
+    return (X - X.mean(axis=0)) / X.std(axis=0), y

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from benchmarks import batch, data
+from benchmarks import batch, data, local
 from streamdml import OnlineITML, OnlineRCA
 from streamdml.stream.race import predict_then_learn
 from tests.helpers import STEPWISE
@@ -49,3 +49,9 @@ def test_batch_solvers_keep_up_with_the_published_table(data_folder):
     gains = np.array(ours, float) - np.array(theirs, float)
     assert gains.min() > -0.01
     assert gains[-1] > 0
+
+
+def test_self_beats_euclidean_distance_and_lfda_with_ten_labels_a_class(data_folder):
+    euclidean, lfda, semisupervised = local.few_label_scores(data_folder, "optdigits").T
+    assert (semisupervised > euclidean + 0.02).all()
+    assert semisupervised.mean() > lfda.mean() + 0.005

@@ -1,21 +1,28 @@
-"""Batch solvers: scikit-learn estimators that end in a `Metric`.
+"""Batch methods, as scikit-learn transformers. The linear ones end in a `Metric`.
 
 The names exported here are the public interface.
 """
 
 from streamdml.batch.dca import DCA
 from streamdml.batch.itml import ITML
+from streamdml.batch.kernel import Kernelized, KernelPCA
 from streamdml.batch.kissme import KISSME
 from streamdml.batch.lda import LDA
 from streamdml.batch.lfda import LFDA
 from streamdml.batch.lmnn import LMNN
 from streamdml.batch.logistic import LogisticMetric
+from streamdml.batch.lpp import LPP
+from streamdml.batch.manifold import LLE, Isomap, LaplacianEigenmaps
 from streamdml.batch.mcml import MCML
+from streamdml.batch.mds import MDS
 from streamdml.batch.mmc import MMC
 from streamdml.batch.nca import NCA
+from streamdml.batch.pca import PCA
 from streamdml.batch.penalized import PenalizedLDA
 from streamdml.batch.rca import RCA
 from streamdml.batch.relative import RelativeMetric
+from streamdml.batch.semisupervised import SELF
+from streamdml.batch.subdann import SubDANN
 
 __all__ = [
     "DCA",
@@ -23,12 +30,22 @@ __all__ = [
     "KISSME",
     "LDA",
     "LFDA",
+    "LLE",
     "LMNN",
+    "LPP",
     "MCML",
+    "MDS",
     "MMC",
     "NCA",
+    "PCA",
     "RCA",
+    "SELF",
+    "Isomap",
+    "KernelPCA",
+    "Kernelized",
+    "LaplacianEigenmaps",
     "LogisticMetric",
     "PenalizedLDA",
     "RelativeMetric",
+    "SubDANN",
 ]

@@ -1,4 +1,4 @@
-"""What every solver has in common: the scikit-learn interface, and ending in a `Metric`."""
+"""The scikit-learn interface of every batch map, and how a solver ends in a `Metric`."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -17,8 +17,54 @@ from streamdml.values import Floats
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Solver(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    """A scikit-learn transformer that learns a `Metric`. A subclass's fields are its options.
+class Map(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """A scikit-learn transformer that learns from `Evidence`. A subclass's fields are options."""
+
+    # Of: labels, similar pairs, dissimilar pairs, distances, triplets, chunklets, unlabeled points.
+    _takes: ClassVar[tuple[str, ...]] = ("labels",)
+    _is_supervised: ClassVar[bool] = True
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Learn from rows and their classes."""
+        points, labels = checks.labeled(self, X, y, getattr(self, "unlabeled", None))
+        return self._fit(Evidence(points, labels=labels))
+
+    def transform(self, X: Any) -> Floats:
+        """Map rows to where Euclidean distance is the learned distance."""
+        check_is_fitted(self)
+        return self._map(checks.table(self, X, reset=False))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = self._is_supervised
+        return tags
+
+    def _fit_named(self, evidence: Evidence, names: list[str] | None) -> Self:
+        """Fit to evidence that has been checked already, of kinds that `_takes` lists."""
+        self.n_features_in_ = evidence.points.shape[1]
+        if names is not None:
+            self.feature_names_in_ = np.array(names, object)
+        return self._fit(evidence if self._is_supervised else Evidence(evidence.points))
+
+    def _fit(self, evidence: Evidence) -> Self:
+        raise NotImplementedError
+
+    def _map(self, points: Floats) -> Floats:
+        raise NotImplementedError
+
+
+class Unsupervised(Map):
+    _takes = ("labels", "unlabeled points")
+    _is_supervised = False
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn from rows alone. `y` is passed over."""
+        return self._fit(Evidence(checks.table(self, X, reset=True)))
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Solver(Map):
+    """A scikit-learn transformer that learns a `Metric`.
 
     Parameters
     ----------
@@ -35,19 +81,7 @@ class Solver(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator): 
 
     standardize: bool = True
 
-    # Of: labels, similar pairs, dissimilar pairs, distances, triplets, chunklets, unlabeled points.
-    _takes: ClassVar[tuple[str, ...]] = ("labels",)
     _uses_neighbors: ClassVar[bool] = False
-
-    def fit(self, X: Any, y: Any) -> Self:
-        """Learn from rows and their classes."""
-        points, labels = checks.labeled(self, X, y, getattr(self, "unlabeled", None))
-        return self._fit(Evidence(points, labels=labels))
-
-    def transform(self, X: Any) -> Floats:
-        """Map rows to where Euclidean distance is the learned distance."""
-        check_is_fitted(self)
-        return self.metric_.transform(checks.table(self, X, reset=False))
 
     @property
     def components_(self) -> Floats:
@@ -58,17 +92,8 @@ class Solver(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator): 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "metric_")
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = True
-        return tags
-
-    def _fit_named(self, evidence: Evidence, names: list[str] | None) -> Self:
-        """Fit to evidence that has been checked already, of kinds that `_takes` lists."""
-        self.n_features_in_ = evidence.points.shape[1]
-        if names is not None:
-            self.feature_names_in_ = np.array(names, object)
-        return self._fit(evidence)
+    def _map(self, points: Floats) -> Floats:
+        return self.metric_.transform(points)
 
     def _fit(self, evidence: Evidence) -> Self:
         if hasattr(self, "metric_"):
@@ -86,7 +111,7 @@ class Solver(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator): 
             self._feature_names,
             feature_scales=space.spreads,
             learner=type(self).__name__,
-            events=evidence.size,
+            events=evidence.size or len(evidence.points),
         )
         return self
 

@@ -1,4 +1,4 @@
-"""Solvers by name, for flags and configuration."""
+"""The methods that end in a `Metric`, by name, for flags and configuration."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,15 +7,18 @@ from streamdml import batch
 from streamdml.batch.base import Solver
 from streamdml.options import chosen, made
 
-SOLVERS: dict[str, type[Solver]] = {name.lower(): getattr(batch, name) for name in batch.__all__}
+
+def plain_name(name: str) -> str:
+    return name.lower().replace("-", "").replace("_", "").removesuffix("metric")
 
 
-def solver_class(name: str) -> type[Solver]:
-    name = name.lower().replace("-", "").replace("_", "")
-    return chosen(SOLVERS, f"{name}metric" if f"{name}metric" in SOLVERS else name, "solver")
+_KINDS = {name: getattr(batch, name) for name in batch.__all__}
+_SOLVERS = {name: kind for name, kind in _KINDS.items() if issubclass(kind, Solver)}
+LINEAR: dict[str, type[Solver]] = {plain_name(name): kind for name, kind in _SOLVERS.items()}
+SUPERVISED = [name for name, kind in _SOLVERS.items() if kind._is_supervised]
 
 
 def make_solver(name: str, options: Mapping[str, Any], seed: int) -> Solver:
-    kind = solver_class(name)
+    kind = chosen(LINEAR, plain_name(name), "solver")
     seeded = {"random_state": seed} if hasattr(kind, "random_state") else {}
     return made(kind, seeded | dict(options))

@@ -2,7 +2,7 @@
 
 import contextlib
 import numbers
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,8 @@ from streamdml.values import LARGEST_VALUE, Floats, is_missing
 
 # An option means the same wherever it appears.
 _LEAST = {"n_components": 1, "n_neighbors": 1, "n_candidates": 1, "max_iter": 1, "max_pairs": 1}
-_LEAST |= {"retarget": 0, "sample_size": 4, "n_prototypes": 1}
+_LEAST |= {"retarget": 0, "sample_size": 4, "n_prototypes": 1, "n_landmarks": 2, "degree": 1}
+_LEAST |= {"neighborhood_size": 2, "n_rounds": 1, "n_parts": 1}
 _RANGES: dict[str, tuple[float, float]] = {
     "regularization": (0, 1e12),
     "tol": (0, 1),
@@ -25,12 +26,15 @@ _RANGES: dict[str, tuple[float, float]] = {
 }
 _RANGES |= {"push": (0, 1), "shrinkage": (0, 1), "penalty": (0, 1e12)}
 _RANGES |= {"gamma": (1e-12, 1e12), "C": (1e-12, 1e12), "bandwidth": (1e-12, 1e12)}
+_RANGES |= {"beta": (0, 1), "coef0": (0, 1e12), "epsilon": (1e-6, 1e12), "keep": (0.01, 0.99)}
+_RANGES |= {"sharpness": (0, 100)}
 _CHOICES: dict[str, tuple[Any, ...]] = {"standardize": (True, False), "diagonal": (True, False)}
-_CHOICES |= {"affinity": ("local", "knn", "gaussian")}
+_CHOICES |= {"affinity": ("local", "knn", "gaussian"), "whiten": (True, False)}
+_CHOICES |= {"method": ("machete", "scythe")}
 
 
-def options(estimator: Any, width: int) -> None:
-    """An option that is None by default may be None."""
+def options(estimator: Any, width: int | None) -> None:
+    """An option that is None by default may be None. `width` is the most for `n_components`."""
     for name, value in estimator.get_params(deep=False).items():
         if value is None and getattr(type(estimator), name, None) is None:
             continue
@@ -40,7 +44,7 @@ def options(estimator: Any, width: int) -> None:
             require_between(name, value, *_RANGES[name])
         elif name in _CHOICES and value not in _CHOICES[name]:
             raise InputError(f"{name} must be one of {_CHOICES[name]}, not {brief(value)}")
-    if (getattr(estimator, "n_components", None) or 0) > width:
+    if width is not None and (getattr(estimator, "n_components", None) or 0) > width:
         raise InputError(
             f"n_components is {estimator.n_components}, but there are {width} features"
         )
@@ -57,10 +61,15 @@ def generator(random_state: Any) -> np.random.Generator:
         ) from None
 
 
+def seed(random_state: Any) -> int:
+    """Return a seed for scikit-learn, which takes no generator."""
+    return int(generator(random_state).integers(2**31))
+
+
 def table(estimator: Any, X: Any, *, reset: bool) -> Floats:
     if frames.is_frame(X) and not hasattr(X, "sparse"):  # This names a column that is not numbers.
         frames.read_columns(X[:1], range(len(X.columns)))
-    with _as_input_errors():
+    with as_input_errors():
         rows: Floats = validate_data(
             estimator, X, reset=reset, dtype=np.float64, order="C", ensure_all_finite=False
         )
@@ -84,17 +93,30 @@ def labeled(estimator: Any, X: Any, y: Any, unlabeled: Hashable) -> tuple[Floats
     points, known = table(estimator, X, reset=True), dict[Hashable, int]()
     labels = numbered(_column(y, len(points), "y"), known)
     for label, number in known.items():
-        if unlabeled is not None and label == unlabeled:
+        if means_none(label, unlabeled):
             labels[labels == number] = NONE
         elif is_missing(label):
-            raise InputError(
-                f"row {np.argmax(labels == number)}: the label is missing (NaN or None)"
-            )
+            raise _missing_label(int(np.argmax(labels == number)))
         elif isinstance(label, float) and not label.is_integer():
             raise InputError(f"y must hold classes, not continuous values such as {label}")
     if (labels == NONE).all():
         raise InputError("every row is unlabeled")
     return points, labels
+
+
+def means_none(label: Hashable, unlabeled: Hashable) -> bool:
+    """Among names, as in a CSV file or a NumPy array of text, a -1 has turned into text too."""
+    return unlabeled is not None and (is_missing(label) or label in (unlabeled, str(unlabeled)))
+
+
+def require_present(labels: Iterable[Any]) -> None:
+    for row, label in enumerate(labels):
+        if is_missing(label):
+            raise _missing_label(row)
+
+
+def _missing_label(row: int) -> InputError:
+    return InputError(f"row {row}: the label is missing (NaN or None)")
 
 
 def classes(evidence: Evidence) -> None:
@@ -103,7 +125,10 @@ def classes(evidence: Evidence) -> None:
     if not len(found) or evidence.size > len(found.rows):
         return
     if len(found) == 1:
-        raise InputError("there is only one class or group, and a metric needs two or more")
+        beside = " beside the unlabeled rows" if len(found.rows) < len(evidence.labels) else ""
+        raise InputError(
+            f"there is only one class or group{beside}, and a metric needs two or more"
+        )
     if found.sizes.max() == 1:
         raise InputError(
             "every class or group has just one row, so no two rows are known to be alike"
@@ -151,7 +176,7 @@ def chunklets(estimator: Any, X: Any, groups: Any, conflicts: Any = ()) -> Evide
 
 
 def _shape(table: Any) -> tuple[int, ...]:
-    with _as_input_errors():
+    with as_input_errors():
         return tuple(table.shape if hasattr(table, "shape") else np.shape(table))
 
 
@@ -171,7 +196,7 @@ def _column(values: Any, count: int, name: str) -> list[Hashable]:
 
 
 @contextlib.contextmanager
-def _as_input_errors() -> Iterator[None]:
+def as_input_errors() -> Iterator[None]:
     try:
         yield
     except ValueError as error:

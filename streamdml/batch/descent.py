@@ -73,11 +73,19 @@ class Descent:
         return best
 
 
+def log_det_divergence(L: Floats) -> tuple[float, Floats]:
+    """Return D_ld(LLᵀ, I) = tr LLᵀ - log det LLᵀ - k, and its gradient."""
+    gram = L @ L.T
+    gram[np.diag_indices(len(L))] += 1e-13 * np.trace(gram) + 1e-300
+    value = np.trace(gram) - np.linalg.slogdet(gram)[1] - len(L)
+    return value, 2 * (L - np.linalg.solve(gram, L))
+
+
 class MapObjective:
     """`loss(X Lᵀ) + strength · D_ld(LLᵀ, I)` as a function of `L`.
 
-    D_ld(M, I) = tr M - log det M - k is the LogDet divergence. It holds a square `L` near Euclidean
-    distance, and a wide one near a projection.
+    The LogDet divergence holds a square `L` near Euclidean distance, and a wide one near a
+    projection.
     """
 
     def __init__(self, X: Floats, strength: float, scatter: Floats) -> None:
@@ -92,10 +100,8 @@ class MapObjective:
         value, by_rows = loss(self.X @ L.T)
         gradient = by_rows.T @ self.X
         if self._strength:
-            gram = L @ L.T
-            gram[np.diag_indices(len(L))] += 1e-13 * np.trace(gram) + 1e-300
-            value += self._strength * (np.trace(gram) - np.linalg.slogdet(gram)[1] - len(L))
-            gradient += 2 * self._strength * (L - np.linalg.solve(gram, L))
+            divergence, pull = log_det_divergence(L)
+            value, gradient = value + self._strength * divergence, gradient + self._strength * pull
         return value, gradient
 
     def minimise(self, loss: Loss, L: Floats, descent: Descent, steps: float = math.inf) -> Floats:

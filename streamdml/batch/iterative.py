@@ -61,15 +61,7 @@ class IterativeSolver(Solver):
         descent = Descent(self.max_iter, self.max_seconds, self.tol)
         init = None if self.init is None else self._inward(self.init, space)
         L = self._iterate(evidence, Run(descent, checks.generator(self.random_state), init, space))
-        self.n_iter_, self.converged_ = descent.iterations, bool(descent.converged)
-        if not descent.converged:
-            limit = "max_iter" if descent.iterations >= self.max_iter else "max_seconds"
-            warnings.warn(
-                f"{type(self).__name__} did not converge within {limit}={getattr(self, limit)}: "
-                "the result is its best so far",
-                ConvergenceWarning,
-                stacklevel=4,
-            )
+        report_convergence(self, descent)
         return L
 
     def _iterate(self, evidence: Evidence, run: Run) -> Floats:
@@ -80,6 +72,18 @@ class IterativeSolver(Solver):
         if not L.any():
             raise InputError("the metric to start from puts every row at the same point")
         return L
+
+
+def report_convergence(estimator: Any, descent: Descent) -> None:
+    estimator.n_iter_, estimator.converged_ = descent.iterations, bool(descent.converged)
+    if not descent.converged:
+        limit = "max_iter" if descent.iterations >= estimator.max_iter else "max_seconds"
+        warnings.warn(
+            f"{type(estimator).__name__} did not converge within {limit}="
+            f"{getattr(estimator, limit)}: the result is its best so far",
+            ConvergenceWarning,
+            stacklevel=5,
+        )
 
 
 def first_map(X: Floats, similar: Rows, rank: int | None, init: Floats | None) -> Floats:

@@ -45,14 +45,18 @@ class LFDA(Solver):
 
     def _solve(self, evidence: Evidence, space: Space) -> Floats:
         """Sugiyama (2006): the top solutions of S_b w = λ S_w w, each weighted by √λ."""
-        X, classes = evidence.points, Partition(evidence.labels)
+        between, within = self._fisher_pair(evidence.points, evidence.labels, space)
+        return scatter.weighted_directions(between, within)[: self.n_components]
+
+    def _fisher_pair(self, X: Floats, labels: Rows, space: Space) -> tuple[Floats, Floats]:
+        """Return the scatter between classes, and the shrunk one within them."""
+        classes = Partition(labels)
         between, within = self._scatters(X[classes.rows], classes)
         amount = self.shrinkage
         if amount is None:
-            independent = len(classes.rows) - len(classes)
+            independent = max(len(classes.rows) - len(classes), 1)
             amount = scatter.automatic_shrinkage(classes.residuals(X), independent, space.width)
-        values, directions = scatter.fisher(between, scatter.shrunk(within, amount, space.width))
-        return (np.sqrt(values)[:, None] * directions)[: self.n_components]
+        return between, scatter.shrunk(within, amount, space.width)
 
     def _scatters(self, X: Floats, classes: Partition) -> tuple[Floats, Floats]:
         """Each is ½ Σ W_ij vvᵀ. For a pair in class c with affinity A, W is A/n_c within and

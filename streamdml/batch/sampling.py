@@ -15,7 +15,7 @@ def local_triplets(evidence: Evidence, count: int, most: int, random: np.random.
     """Return up to `most` of: a labelled row, its j-th nearest of its class, and of the rest."""
     if not evidence.has_labels:
         return as_rows([], 3)
-    classes = Partition(_thinned(evidence.labels, max(most // count, 4), random), random)
+    classes = Partition(thinned(evidence.labels, max(most // count, 4), random), random)
     Z = evidence.points[classes.rows]
     own, rivals = search.nearest_own(Z, classes, count), search.nearest_rivals(Z, classes, count)
     anchors, ranks = np.nonzero((own != NONE) & (rivals != NONE))
@@ -99,7 +99,7 @@ def without_repeats(evidence: Evidence) -> Rows:
     return labels if len(left) > 1 and left.sizes.max() > 1 else evidence.labels
 
 
-def _thinned(labels: Rows, size: int, random: np.random.Generator) -> Rows:
+def thinned(labels: Rows, size: int, random: np.random.Generator) -> Rows:
     kept = np.full_like(labels, NONE)
     rows = max(dealt(labels, size, random), key=len)
     kept[rows] = labels[rows]

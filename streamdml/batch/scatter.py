@@ -73,6 +73,13 @@ def fisher(between: Floats, within: Floats) -> tuple[Floats, Floats]:
     return np.maximum(values[::-1], 0), vectors.T[::-1] @ whiten
 
 
+def weighted_directions(between: Floats, within: Floats) -> Floats:
+    """Return all of Fisher's directions, each times √λ, so that the weak ones count for little."""
+    values, directions = fisher(between, within)
+    result: Floats = np.sqrt(values)[:, None] * directions
+    return result
+
+
 def discriminants(between: Floats, within: Floats, count: int | None) -> Floats:
     """Return Fisher's directions. By default, those along which there is any scatter between."""
     values, directions = fisher(between, within)

@@ -1,5 +1,7 @@
 """The coordinates that solvers work in, and the way back to the user's features."""
 
+import copy
+
 import numpy as np
 
 from streamdml import linalg
@@ -16,6 +18,8 @@ class Space:
     """
 
     def __init__(self, X: Floats, *, standardize: bool, reduce: bool) -> None:
+        if len(X) == 1:
+            raise InputError("there is only one row (1 sample), so there is no distance to learn")
         self.center = X[0] + (X - X[0]).mean(axis=0)  # Exact for a constant column.
         centred = X - self.center
         self.spreads = linalg.lengths(centred) / np.sqrt(len(X))
@@ -36,6 +40,17 @@ class Space:
             left, values, right = linalg.svd(self.points)
             rank = np.count_nonzero(values > 1e-10 * values[0])
             self.points, self._basis = left[:, :rank] * values[:rank], right[:rank]
+
+    def place(self, X: Floats) -> Floats:
+        """Return other rows in the coordinates of `points`."""
+        scaled: Floats = (X - self.center).compress(self._varies, axis=1) / self._scales
+        return scaled if self._basis is None else scaled @ self._basis.T
+
+    def without_points(self) -> "Space":
+        """Return a copy that is small enough to keep."""
+        kept = copy.copy(self)
+        del kept.points
+        return kept
 
     def inward(self, components: Floats) -> Floats:
         """Return the map that does to `points` what `components` does to the raw rows."""

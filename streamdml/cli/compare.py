@@ -23,11 +23,11 @@ def compare(
     seed: flags.Seed = 0,
     as_json: flags.Json = False,
 ) -> None:
-    """Cross-validate batch solvers on labelled rows, beside Euclidean distance."""
+    """Cross-validate batch methods on labelled rows, beside Euclidean distance."""
     from streamdml.neighbors.comparison import STANDARDISED, cross_validate
 
     solvers = _solvers(flags.listed(solver or _USUAL), flags.parsed(settings), seed)
-    gathered = flags.gathered(file, label, drop, "compare", ["labels"])
+    gathered = flags.gathered(file, label, drop, "compare", ["labels", "unlabeled points"])
     with console.announcing_compilation():
         results = cross_validate(solvers, gathered.evidence(), gathered.names, folds, seed)
 
@@ -49,14 +49,14 @@ def compare(
 
 def _solvers(names: list[str], options: dict[str, Any], seed: int) -> list[Any]:
     """Each option goes to those that have it."""
-    from streamdml.batch.catalog import SOLVERS, make_solver, solver_class
+    from streamdml.neighbors.catalog import NAMES, has_option, make_method, title
 
-    kinds = dict.fromkeys(SOLVERS.values() if "all" in names else map(solver_class, names))
-    solvers = [make_solver(kind.__name__, {}, seed) for kind in kinds]
-    for option, value in options.items():
-        takers = [solver for solver in solvers if option in solver.get_params()]
-        if not takers:
+    plain = {name: make_method(name, {}, seed) for name in (NAMES if "all" in names else names)}
+    for option in options:
+        if not any(has_option(method, option) for method in plain.values()):
             raise InputError(f"none of these solvers has the option {brief(option)}")
-        for solver in takers:
-            solver.set_params(**{option: value})
-    return solvers
+    methods = [
+        make_method(name, {key: options[key] for key in options if has_option(method, key)}, seed)
+        for name, method in plain.items()
+    ]
+    return list({title(method): method for method in methods}.values())

@@ -1,6 +1,7 @@
 """What the commands say. Results go to standard output, and all else to standard error."""
 
 import contextlib
+import io
 import json
 import logging
 import signal
@@ -8,7 +9,8 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
 from streamdml.errors import InputError, printable
 
@@ -90,6 +92,22 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
     Console().print(table)
+
+
+@contextlib.contextmanager
+def text_output(path: Path | None) -> Iterator[TextIO]:
+    """Standard output, or a file that is replaced whole or not at all."""
+    from streamdml.storage import replacing
+
+    if path is None:
+        yield sys.stdout
+        return
+    with replacing(path) as file:
+        text = io.TextIOWrapper(file, "utf-8", newline="")
+        try:
+            yield text
+        finally:
+            text.detach()  # `replacing` still has to sync the file.
 
 
 class Refusals:

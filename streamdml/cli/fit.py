@@ -10,13 +10,16 @@ from streamdml.cli import console, flags
 from streamdml.errors import InputError
 
 if TYPE_CHECKING:
-    from streamdml.batch.base import Solver
     from streamdml.batch.evidence import Evidence
+    from streamdml.neighbors.catalog import Method
 
 
 def fit(
     file: flags.InputFile,
-    out: Annotated[Path, Option(metavar="FILE", help="Where to save the metric.")],
+    out: flags.Out = None,
+    mapped: Annotated[
+        Path | None, Option(metavar="FILE", help="Where to write the mapped points, as CSV.")
+    ] = None,
     label: flags.Label = None,
     drop: flags.Drop = None,
     solver: Annotated[str, Option(metavar="NAME", help=flags.SOLVER_NAMES)] = "lmnn",
@@ -28,28 +31,68 @@ def fit(
     ] = True,
     as_json: flags.Json = False,
 ) -> None:
-    """Learn a metric from a whole file at once, with a batch solver."""
-    from streamdml.batch.catalog import make_solver
+    """Learn a metric, or another map, from a whole file at once."""
+    from streamdml.batch.base import Map
     from streamdml.metric import Metric
+    from streamdml.neighbors.catalog import make_method, title
     from streamdml.storage import require_writable
+    from streamdml.stream.mapping import write_mapped
 
     options = {} if init is None else {"init": Metric.load(init)}
-    model = make_solver(solver, options | flags.parsed(settings), seed)
-    require_writable(out, file)
-    gathered = flags.gathered(file, label, drop, type(model).__name__, model._takes)
+    model = make_method(solver, options | flags.parsed(settings), seed)
+    _require_outputs(model, out, mapped)
+    for path in filter(None, [out, mapped]):
+        require_writable(path, file)
+    solved: Any = getattr(model, "solver", model)  # the one inside a kernel form
+    gathered = flags.gathered(
+        *(file, label, drop, title(model), model._takes),
+        needs_labels=getattr(solved, "_is_supervised", True),
+        unlabeled=getattr(solved, "unlabeled", None),
+    )
     evidence, names = gathered.evidence(), gathered.names
-    summary = {"learner": type(model).__name__} | gathered.counts.summary()
+    summary = {"learner": title(model)} | gathered.counts.summary()
     with console.announcing_compilation():
-        model._fit_named(evidence, names).metric_.save(out)
-        if hasattr(model, "converged_"):
-            summary |= {"iterations": model.n_iter_, "converged": model.converged_}
+        if isinstance(model, Map):
+            model._fit_named(evidence, names)
+        else:
+            model.fit(evidence.points, evidence.labels)
+        if out is not None:
+            model.metric_.save(out)
+        if mapped is not None:
+            with console.text_output(mapped) as table:
+                write_mapped(table, model._map(evidence.points), gathered.lines)
+        solved = getattr(model, "solver_", None) or model
+        if hasattr(solved, "converged_"):
+            summary |= {"iterations": solved.n_iter_, "converged": solved.converged_}
         if score and evidence.has_labels:
             summary |= _held_out(model, evidence, names, seed)
     console.print_summary(summary, as_json)
 
 
+def _require_outputs(model: "Method", out: Path | None, mapped: Path | None) -> None:
+    from streamdml.batch.base import Map, Solver
+    from streamdml.neighbors.catalog import title
+
+    if not isinstance(model, Map):
+        if out or mapped:
+            raise InputError(
+                f"{title(model)} is a classifier whose distance differs from place to place, not a "
+                "Metric or a map, so it has no file: without --out and --mapped, fit scores it"
+            )
+    elif out and not isinstance(model, Solver):
+        raise InputError(
+            f"{title(model)} is a non-linear map, not a Metric, so --out cannot save it: "
+            "--mapped FILE writes where it puts these points"
+        )
+    elif out and mapped and out.resolve() == mapped.resolve():
+        raise InputError("--out and --mapped name the same file")
+    elif not (out or mapped):
+        flag = "--out" if isinstance(model, Solver) else "--mapped"
+        console.note(f"note: without {flag} FILE, nothing is saved")
+
+
 def _held_out(
-    model: "Solver", evidence: "Evidence", names: list[str] | None, seed: int
+    model: "Method", evidence: "Evidence", names: list[str] | None, seed: int
 ) -> dict[str, Any]:
     from sklearn.exceptions import ConvergenceWarning
 
@@ -58,7 +101,7 @@ def _held_out(
     test = scoring.folds(evidence.labels, 4, seed)[0]
     try:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            learned = scoring.solver_score(model, evidence, names, test)
+            learned = scoring.method_score(model, evidence, names, test)
     except InputError:
         warnings.warn("there are too few labelled rows to test on some", stacklevel=1)
         return {}

@@ -1,7 +1,7 @@
 """Arguments and flags that several commands take."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -26,7 +26,9 @@ Label = Annotated[
 Drop = Annotated[list[str] | None, Option(metavar="COL", help="A column to leave out. Repeatable.")]
 
 SOLVER_NAMES = (
-    "lmnn, nca, itml, mmc, mcml, lda, penalized-lda, lfda, rca, dca, kissme, logistic or relative."
+    "lmnn, nca, itml, mmc, mcml, lda, penalized-lda, lfda, rca, dca, kissme, logistic, relative, "
+    "sub-dann, self, pca or lpp. With no metric to save: kernel-NAME for any of those, mds, "
+    "isomap, lle, laplacian-eigenmaps, dann, flexible-knn, svm-weighted-knn or multi-metric-lmnn."
 )
 Learner = Annotated[str, Option(metavar="NAME", help="itml, lmnn, nca or rca.")]
 Settings = Annotated[
@@ -56,21 +58,33 @@ def chosen_learner(
 
 
 def gathered(
-    file: Path, label: str | None, drop: list[str] | None, user: str, takes: Collection[str]
+    file: Path,
+    label: str | None,
+    drop: list[str] | None,
+    user: str,
+    takes: Collection[str],
+    *,
+    needs_labels: bool = True,
+    unlabeled: Hashable = None,
 ) -> "Gathering":
     """Read a whole file for a batch solver."""
-    from streamdml.batch.catalog import SOLVERS
-    from streamdml.stream.files import event_source
+    from streamdml.batch.catalog import LINEAR
+    from streamdml.stream.files import Labels, event_source
     from streamdml.stream.gathering import Gathering
     from streamdml.stream.text import open_text
 
-    gathering = Gathering(user, takes)
+    gathering = Gathering(user, takes, unlabeled)
     with open_text(file) as text:
-        source = event_source(text, label, drop or ())
+        labels: Labels = "needed" if "unlabeled points" not in takes else "partial"
+        source = event_source(text, label, drop or (), labels if needs_labels else "optional")
         with console.progress(text, lambda: str(gathering.counts)):
             gathering.read(source, console.Refusals())
     if not gathering.kinds <= set(takes):
-        able = [name for name, solver in SOLVERS.items() if gathering.kinds <= set(solver._takes)]
+        able = [
+            name
+            for name, solver in LINEAR.items()
+            if solver._is_supervised and gathering.kinds <= set(solver._takes)
+        ]
         console.note(
             f"note: fit takes all of these kinds with --solver {' or '.join(able)}"
             if able

@@ -1,11 +1,7 @@
 """`streamdml transform`"""
 
-import contextlib
-import io
-import sys
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, TextIO
+from typing import Annotated
 
 from typer import Option
 
@@ -29,24 +25,9 @@ def transform(
     if out is not None:
         require_writable(out, file, metric)
     loaded = Metric.load(metric)
-    with open_text(file) as text, _output(out) as table:
+    with open_text(file) as text, console.text_output(out) as table:
         mapped = map_file(loaded, text, table, keep or (), console.Refusals())
         table.flush()
         console.require_mostly_used(text, mapped.rows, mapped.rejected)
     if mapped.rejected:
         console.note(f"{mapped.rows:,} rows mapped; {mapped.rejected:,} rejected and left empty")
-
-
-@contextlib.contextmanager
-def _output(path: Path | None) -> Iterator[TextIO]:
-    from streamdml.storage import replacing
-
-    if path is None:
-        yield sys.stdout
-        return
-    with replacing(path) as file:
-        text = io.TextIOWrapper(file, "utf-8", newline="")
-        try:
-            yield text
-        finally:
-            text.detach()  # `replacing` still has to sync the file.

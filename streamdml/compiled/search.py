@@ -1,4 +1,4 @@
-"""Picking near rows out of a tile of distances."""
+"""Picking near rows out of many distances."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,3 +49,38 @@ def sift(
                     slot -= 1
                 beyond[row, slot], beyond_scores[row, slot] = column, score
                 limit = beyond_scores[row, last]
+
+
+@kernel
+def kth_least(values: NDArray[np.float32], k: int) -> np.float32:
+    """Return the k-th least, from 1, of values that are not negative.
+
+    They sort as their bits do, and a count vectorises, so bisection beats a partial sort.
+    """
+    bits, low, high = values.view(np.int32), np.int32(0), np.int32(2**31 - 1)
+    while low < high:
+        middle, count = np.int32(low + (high - low) // 2), np.int32(0)
+        for i in range(len(bits)):
+            count = np.int32(count + (bits[i] <= middle))
+        if count < k:
+            low = np.int32(middle + 1)
+        else:
+            high = middle
+            if count == k:
+                break
+    found = np.zeros(1, np.int32)
+    most = np.int32(0)
+    for i in range(len(bits)):
+        most = max(most, bits[i] if bits[i] <= high else np.int32(0))
+    found[0] = most
+    return found.view(np.float32)[0]  # type: ignore[no-any-return]
+
+
+@kernel
+def at_most(values: NDArray[np.float32], limit: np.float32) -> NDArray[np.int64]:
+    """Return the places of the values that are no more than `limit`."""
+    places, count = np.empty(len(values) + 1, np.int64), 0
+    for i in range(len(values)):
+        places[np.uint64(count)] = i  # Writing each one spares a branch that cannot be predicted.
+        count += values[i] <= limit
+    return places[:count]

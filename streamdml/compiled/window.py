@@ -27,7 +27,12 @@ def locate(arrays: Arrays, x: Floats) -> Singles:
 @kernel
 def scan(arrays: Arrays, z: Singles) -> Singles:
     """Return the squared distance from a mapped point to each row."""
-    mapped, rows = arrays.mapped, stored_rows(arrays)
+    return scan_columns(arrays.mapped, stored_rows(arrays), z)
+
+
+@kernel
+def scan_columns(mapped: Singles, rows: int, z: Singles) -> Singles:
+    """As `scan`, for the first `rows` columns of `mapped`."""
     squared = np.zeros(rows, np.float32)
     r = 0
     while r + 4 <= len(z):

@@ -4,9 +4,14 @@ from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, clone
-from sklearn.utils import _safe_indexing  # Public, despite its name.
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils import (
+    _safe_indexing,  # Public, despite its name.
+    assert_all_finite,
+)
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from streamdml.batch import checks
 from streamdml.errors import InputError, brief
@@ -61,6 +66,18 @@ def _solved(solver: Any, X: Any, y: Any, unlabeled: Hashable) -> Metric:
     if not isinstance(metric, Metric):
         raise InputError(f"{type(solver).__name__} ends in no Metric: put it in a Pipeline instead")
     return metric
+
+
+def checked_classes(classifier: Any, y: Any) -> NDArray[Any]:
+    if y is None:
+        name = type(classifier).__name__
+        raise InputError(f"{name} requires y to be passed, but the target y is None")
+    with checks.as_input_errors():
+        labels: NDArray[Any] = column_or_1d(y, warn=True)
+        checks.require_present(labels)
+        assert_all_finite(labels, input_name="y")
+        check_classification_targets(labels)
+    return labels
 
 
 def means(rows: Floats, parts: Any, count: int) -> Floats:

@@ -1,17 +1,17 @@
-"""Cross-validating several solvers on the same folds."""
+"""Cross-validating several methods on the same folds."""
 
 import logging
 import warnings
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamdml.batch import checks
-from streamdml.batch.base import Solver
-from streamdml.batch.evidence import Evidence, Partition
+from streamdml.batch.evidence import NONE, Evidence, Partition
 from streamdml.errors import InputError
 from streamdml.neighbors import scoring
+from streamdml.neighbors.catalog import Method, title
 
 _log = logging.getLogger("streamdml")
 
@@ -26,41 +26,49 @@ class Result(NamedTuple):
 
 
 def cross_validate(
-    solvers: Sequence[Solver], evidence: Evidence, names: list[str] | None, folds: int, seed: int
+    solvers: Sequence[Method], evidence: Evidence, names: list[str] | None, folds: int, seed: int
 ) -> list[Result]:
     """Return the results, best first. A solver that refuses the data is reported and left out."""
+    if not evidence.has_labels:
+        raise InputError("there is no labelled row to compare methods on")
     checks.classes(evidence)
     if (rare := int((Partition(evidence.labels).sizes < folds).sum())) > 0:
         _log.warning("%d of the classes have fewer rows than the %d folds", rare, folds)
     tests, results = scoring.folds(evidence.labels, folds, seed), []
-    for title, standardize in (("Euclidean", False), (STANDARDISED, True)):
+    for name, standardize in (("Euclidean", False), (STANDARDISED, True)):
         scores = [scoring.euclidean_score(evidence, t, standardize=standardize) for t in tests]
-        results.append(_result(title, scores))
+        results.append(_result(name, scores))
     for solver in solvers:
-        title = type(solver).__name__
+        name = title(solver)
         _compile(solver)
+        unused = (evidence.labels == NONE) & ("unlabeled points" not in solver._takes)
+        used = evidence.without(unused)
         try:
             with warnings.catch_warnings(record=True) as caught:
-                scores = [scoring.solver_score(solver, evidence, names, test) for test in tests]
+                scores = [scoring.method_score(solver, used, names, t[~unused]) for t in tests]
         except InputError as error:
-            _log.warning("%s is left out: %s", title, error)
+            _log.warning("%s is left out: %s", name, error)
             continue
         for message in dict.fromkeys(str(warning.message) for warning in caught):
             _log.warning("%s", message)
-        results.append(_result(title, scores))
+        results.append(_result(name, scores))
         if sum(score.seconds for score in scores) > 2:
-            _log.info("%s: %.1f%%", title, 100 * results[-1].accuracy)
+            _log.info("%s: %.1f%%", name, 100 * results[-1].accuracy)
     if len(results) == 2:
         raise InputError("no solver could be fitted")
     return sorted(results, key=lambda result: -result.accuracy)
 
 
-def _result(title: str, scores: list[scoring.Score]) -> Result:
+def _result(name: str, scores: list[scoring.Score]) -> Result:
     accuracies, seconds = np.array(scores).T
     error = accuracies.std(ddof=1) / np.sqrt(len(scores))
-    return Result(title, float(accuracies.mean()), float(error), float(seconds.mean()))
+    return Result(name, float(accuracies.mean()), float(error), float(seconds.mean()))
 
 
-def _compile(solver: Solver) -> None:
+def _compile(solver: Method) -> None:
     """Loading its loops is no part of a solver's time."""
-    type(solver)().fit(np.random.default_rng(0).normal(size=(20, 2)), np.arange(20) % 2)
+    X, y = np.random.default_rng(0).normal(size=(20, 2)), np.arange(20) % 2
+    kind: Any = type(getattr(solver, "solver", solver))
+    fitted = kind().fit(X, y)
+    if hasattr(fitted, "predict"):
+        fitted.predict(X)

@@ -8,12 +8,9 @@ from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.cluster import KMeans
 from sklearn.neighbors import KNeighborsClassifier
-from sklearn.utils import assert_all_finite
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_consistent_length, column_or_1d
+from sklearn.utils.validation import check_consistent_length
 
-from streamdml.errors import InputError
-from streamdml.neighbors.base import UnderMetric, means
+from streamdml.neighbors.base import UnderMetric, checked_classes, means
 from streamdml.values import Floats
 
 
@@ -59,11 +56,7 @@ class MetricKNN(ClassifierMixin, UnderMetric):  # type: ignore[misc]
     random_state: Any = None
 
     def fit(self, X: Any, y: Any) -> Self:
-        if y is None:
-            raise InputError("MetricKNN requires y to be passed, but the target y is None")
-        y = column_or_1d(y, warn=True)
-        assert_all_finite(y, input_name="y")
-        check_classification_targets(y)
+        y = checked_classes(self, y)
         rows = self._fit_metric(X, y)
         check_consistent_length(rows, y)
         Z, count = self._map(rows), min(self.n_neighbors, len(rows))

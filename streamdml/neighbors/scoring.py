@@ -1,6 +1,5 @@
-"""Held-out 3-NN accuracy of a solver, and of the distances that it has to beat."""
+"""Held-out 3-NN accuracy of a method, and of the distances that it has to beat."""
 
-import dataclasses
 import time
 from typing import NamedTuple
 
@@ -9,11 +8,14 @@ from numpy.typing import NDArray
 from sklearn.base import clone
 from sklearn.neighbors import KNeighborsClassifier
 
-from streamdml.batch.base import Solver
+from streamdml.batch.base import Map
 from streamdml.batch.evidence import NONE, Evidence, Partition, Rows
-from streamdml.metric import Metric
+from streamdml.neighbors.local import LocalKNN
+from streamdml.values import Floats
 
 Mask = NDArray[np.bool_]
+
+VOTERS = 3
 
 
 class Score(NamedTuple):
@@ -29,24 +31,30 @@ def folds(labels: Rows, count: int, seed: int) -> list[Mask]:
     return [fold_of_row == fold for fold in range(min(count, len(rows)))]
 
 
-def solver_score(solver: Solver, evidence: Evidence, names: list[str] | None, test: Mask) -> Score:
-    """Fit a copy of `solver` without the rows of `test`."""
-    rest = evidence.without(test)
+def method_score(
+    method: Map | LocalKNN, evidence: Evidence, names: list[str] | None, test: Mask
+) -> Score:
+    """Fit a copy of `method` without the rows of `test`."""
+    rest, copy, X = evidence.without(test), clone(method), evidence.points
     start = time.perf_counter()
-    metric = clone(solver)._fit_named(rest, names).metric_
+    if isinstance(method, LocalKNN):
+        copy.fit(rest.points, rest.labels)
+        # It does its work as it predicts, so that is timed too.
+        accuracy = float(copy.score(X[test], evidence.labels[test]))
+        return Score(accuracy, time.perf_counter() - start)
+    copy._fit_named(rest, names)
     seconds = time.perf_counter() - start
-    return Score(_accuracy(metric, evidence, test), seconds)
+    return Score(_accuracy(copy._map(X), evidence.labels, test), seconds)
 
 
 def euclidean_score(evidence: Evidence, test: Mask, *, standardize: bool) -> Score:
     spreads = evidence.points[~test].std(axis=0)
     scales = np.where(spreads > 0, spreads, 1) if standardize else 1
     centred = (evidence.points - evidence.points[~test].mean(axis=0)) / scales
-    return Score(_accuracy(None, dataclasses.replace(evidence, points=centred), test), 0.0)
+    return Score(_accuracy(centred, evidence.labels, test), 0.0)
 
 
-def _accuracy(metric: Metric | None, evidence: Evidence, test: Mask) -> float:
-    Z = evidence.points if metric is None else metric.transform(evidence.points)
-    train, labels = ~test & (evidence.labels != NONE), evidence.labels
-    knn = KNeighborsClassifier(min(3, train.sum())).fit(Z[train], labels[train])
+def _accuracy(Z: Floats, labels: Rows, test: Mask) -> float:
+    train = ~test & (labels != NONE)
+    knn = KNeighborsClassifier(min(VOTERS, train.sum())).fit(Z[train], labels[train])
     return float(np.mean(knn.predict(Z[test]) == labels[test]))

@@ -5,17 +5,21 @@ import unicodedata
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from streamdml.errors import InputError, brief
 from streamdml.evidence import checked_label
 from streamdml.stream.dialect import means_missing
-from streamdml.stream.events import Event, Labeled, decode_event, encode_event
+from streamdml.stream.events import Event, Labeled, Unlabeled, decode_event, encode_event
 from streamdml.stream.table import Row, Table
 from streamdml.stream.text import TextFile, original_bytes
 from streamdml.values import to_number
 
 _USUAL_LABELS = ("label", "class", "target")
+
+# With "partial", a row whose label is empty is an unlabeled event. "optional" also allows a table
+# with no label column, and so never takes the last column for one.
+Labels = Literal["needed", "partial", "optional"]
 
 
 class FileSource(Protocol):
@@ -71,7 +75,10 @@ class EventLines:
 class LabeledRows:
     """A labelled event a row. Labels are text, and every other column is a feature."""
 
-    def __init__(self, file: TextFile, label: str | None, drop: Sequence[str]) -> None:
+    def __init__(
+        self, file: TextFile, label: str | None, drop: Sequence[str], labels: Labels
+    ) -> None:
+        self._need = labels
         table = self._table = Table(file, [*drop, *filter(None, [label])])
         self._labels: dict[str, str] = {}
         self._spellings: dict[str, str] = {}
@@ -79,8 +86,8 @@ class LabeledRows:
         for name in drop:
             self._features.pop(table.find(name), None)
         label = self._guess_label() if label is None else table.find(label)
-        self._label = table.columns[label]
-        self._features.pop(label, None)
+        self._label = None if label is None else table.columns[label]
+        self._features.pop(label or "", None)
         self.columns: dict[str, Any] = {"label": label, "features": list(self._features)}
         if not self._features:
             raise InputError(f"{file.name} has no feature column beside the label {brief(label)}")
@@ -93,14 +100,19 @@ class LabeledRows:
     def __iter__(self) -> Iterator[tuple[int, Row]]:
         return iter(self._table)
 
-    def decode(self, record: Row) -> Labeled:
-        label = self._read_label(self._table.cells(record)[self._label])
-        return Labeled(self._table.numbers(record, self._features), label or None)
+    def decode(self, record: Row) -> Labeled | Unlabeled:
+        cells, point = self._table.cells(record), self._table.numbers(record, self._features)
+        label = "" if self._label is None else self._read_label(cells[self._label])
+        if label or self._need == "needed":
+            return Labeled(point, label or None)
+        return Unlabeled(point)
 
     def encode(self, record: Row) -> bytes:
         event = self.decode(record)
         for name, value in event.x.items():
             to_number(value, name)
+        if isinstance(event, Unlabeled):
+            return encode_event({"type": "unlabeled", "x": event.x})
         return encode_event({"type": "labeled", "x": event.x, "y": checked_label(event.y)})
 
     def fingerprint(self, record: Row) -> bytes:
@@ -125,16 +137,22 @@ class LabeledRows:
                 warnings.warn(message, stacklevel=1)
         return label
 
-    def _guess_label(self) -> str:
+    def _guess_label(self) -> str | None:
         names = list(self._features or self._table.columns)
-        label = next((name for name in names if name.lower() in _USUAL_LABELS), names[-1])
+        label = next((name for name in names if name.lower() in _USUAL_LABELS), None)
+        if label is None and self._need == "optional":
+            warnings.warn("every column is a feature; --label sets one aside", stacklevel=1)
+            return None
+        label = label or names[-1]
         warnings.warn(f"the label is column {brief(label)}; --label picks another", stacklevel=1)
         return label
 
 
-def event_source(file: TextFile, label: str | None = None, drop: Sequence[str] = ()) -> FileSource:
+def event_source(
+    file: TextFile, label: str | None = None, drop: Sequence[str] = (), labels: Labels = "needed"
+) -> FileSource:
     if not holds_events(file):
-        return LabeledRows(file, label, drop)
+        return LabeledRows(file, label, drop, labels)
     if drop:
         raise InputError(f"--drop is for tables, and {file.name} holds events")
     if label is not None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamdml import evidence as said
+from streamdml.batch.checks import means_none
 from streamdml.batch.evidence import NONE, Evidence, as_rows
 from streamdml.errors import InputError
 from streamdml.features import Features
@@ -21,10 +22,11 @@ _log = logging.getLogger("streamdml")
 class Gathering:
     """`takes` has the kinds of evidence that `user` can learn from. Any other is refused."""
 
-    def __init__(self, user: str, takes: Collection[str]) -> None:
+    def __init__(self, user: str, takes: Collection[str], unlabeled: Hashable = None) -> None:
         self.counts = Counts()
         self.kinds: set[str] = set()  # of all events, used or not
-        self._user, self._takes = user, takes
+        self.lines: list[int] = []  # that each point came from
+        self._user, self._takes, self._unlabeled = user, takes, unlabeled
         self._features = Features()
         self._rows: list[Floats] = []
         self._labels: list[int] = []
@@ -44,6 +46,7 @@ class Gathering:
         for position, record in source:
             try:
                 self._add(source.decode(record))
+                self.lines += [position] * (len(self._rows) - len(self.lines))
                 self.counts.events += 1
             except InputError as error:
                 self.counts.rejected += 1
@@ -54,6 +57,9 @@ class Gathering:
             raise InputError("there is no event with a feature and a weight above 0 to learn from")
         if self._is_weighted:
             _log.warning("batch solvers take no weights: each above 0 counts as 1")
+        if self._classes and "unlabeled points" in self.kinds.intersection(self._takes):
+            labelled = sum(label != NONE for label in self._labels)
+            _log.info("%s of the %s points have a label", f"{labelled:,}", f"{len(self._rows):,}")
         known = [(one, self._groups[name]) for one, name in self._conflicts if name in self._groups]
         if unknown := len(self._conflicts) - len(known):
             _log.warning(
@@ -74,6 +80,8 @@ class Gathering:
     def _add(self, event: Event) -> None:
         """Everything is checked before anything is kept."""
         kind, points, detail = _checked(event)
+        if kind == "labels" and means_none(detail, self._unlabeled):
+            kind = "unlabeled points"
         weight = said.checked_weight(event.weight)
         self.kinds.add(kind)
         if kind not in self._takes:

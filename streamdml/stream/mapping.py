@@ -10,6 +10,7 @@ from streamdml.stream.events import Labeled, Unlabeled, decode_event
 from streamdml.stream.files import EventLines, holds_events
 from streamdml.stream.table import Row, Table
 from streamdml.stream.text import TextFile
+from streamdml.values import Floats
 
 
 class Mapped(NamedTuple):
@@ -33,8 +34,7 @@ def map_file(
     """Write a row for each record. A refused one has empty cells, so that the rows stay in step."""
     points = _event_points(file, keep) if holds_events(file) else _table_points(metric, file, keep)
     rank = len(metric.components)
-    writer = csv.writer(out, lineterminator="\n")
-    writer.writerow([*(f"z{component}" for component in range(rank)), *keep])
+    writer = _started(out, rank, keep)
     rows = rejected = 0
     for line, record in points.records:
         try:
@@ -46,6 +46,18 @@ def map_file(
             on_reject(line, str(error))
         writer.writerow(mapped + points.kept(record))
     return Mapped(rows, rejected)
+
+
+def write_mapped(out: TextIO, mapped: Floats, lines: Sequence[int]) -> None:
+    """Write points that are mapped already, each with the line that it came from."""
+    writer = _started(out, mapped.shape[1], ["line"])
+    writer.writerows([*row.tolist(), line] for row, line in zip(mapped, lines, strict=True))
+
+
+def _started(out: TextIO, rank: int, others: Sequence[str]) -> Any:
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerow([*(f"z{component}" for component in range(rank)), *others])
+    return writer
 
 
 def _event_points(file: TextFile, keep: Sequence[str]) -> _Points:

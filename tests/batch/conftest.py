@@ -1,9 +1,8 @@
 import pytest
 
-from streamdml import batch
-from streamdml.batch.catalog import make_solver
+from streamdml.batch.catalog import SUPERVISED, make_solver
 
-VARIANTS = {name: (name, {}) for name in batch.__all__} | {
+VARIANTS = {name: (name, {}) for name in SUPERVISED} | {
     "diagonal MMC": ("MMC", {"diagonal": True}),
     "LFDA by k-NN": ("LFDA", {"affinity": "knn"}),
     "Gaussian LFDA": ("LFDA", {"affinity": "gaussian"}),

@@ -9,8 +9,10 @@ import pytest
 from typer.testing import CliRunner
 
 from streamdml import InputError, Metric, batch
+from streamdml.batch.catalog import SUPERVISED
 from streamdml.cli import app
 from streamdml.neighbors import MetricKNN
+from streamdml.neighbors.catalog import NAMES
 from tests.helpers import as_csv, blobs, dicts, mixed_events
 
 pytestmark = pytest.mark.filterwarnings("ignore:the label is column")
@@ -33,13 +35,14 @@ def streamdml(tmp_path, monkeypatch):
     return run
 
 
-@pytest.mark.parametrize("name", batch.__all__)
+@pytest.mark.parametrize("name", SUPERVISED)
 def test_fit_saves_what_the_solver_learns_from_the_same_table(streamdml, name):
     summary, _ = streamdml(f"fit data.csv --solver {name} --seed 3 --out m --json")
     solver = getattr(batch, name)()
     solver.set_params(**{"random_state": 3} if "random_state" in solver.get_params() else {})
     assert Path("m").read_bytes() == solver.fit(FRAME, Y).metric_.to_bytes()
-    assert (summary["learner"], summary["events"], summary["rejected"]) == (name, 240, 0)
+    assert summary["learner"] == type(solver).__name__
+    assert (summary["events"], summary["rejected"]) == (240, 0)
 
 
 def test_the_accuracy_is_of_rows_that_were_held_out(streamdml):
@@ -143,3 +146,65 @@ def test_compare_ranks_methods_beside_euclidean_distance(streamdml, caplog):
     table, _ = streamdml("compare data.csv --solver lda,rca --set n_components=4")
     assert "LDA is left out" in caplog.text
     assert "RCA" in table
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("isomap", "Isomap is a non-linear map, not a Metric"),
+        ("kernel-itml", r"Kernelized\(ITML\) is a non-linear map, not a Metric"),
+        ("dann", "DANN is a classifier"),
+    ],
+)
+def test_what_is_no_metric_is_scored_but_never_saved_in_part(streamdml, name, message):
+    with pytest.raises(InputError, match=message):
+        streamdml(f"fit data.csv --solver {name} --out m")
+    assert not Path("m").exists()
+    summary, _ = streamdml(f"fit data.csv --solver {name} --json")
+    assert min(summary["accuracy"], summary["baseline_accuracy"]) > 0.4
+
+
+def test_fit_writes_where_a_kernel_form_puts_each_line(streamdml):
+    Path("data.csv").write_text(Path("data.csv").read_text().replace("\n", "\nbroken\n", 1))
+    options = "--set n_landmarks=50 --set gamma=0.1 --set solver__gamma=3 --set n_components=2"
+    streamdml(f"fit data.csv --solver kernel-itml {options} --mapped z.csv")
+    solver = batch.ITML(gamma=3, n_components=2, random_state=0)
+    kernel = batch.Kernelized(solver, n_landmarks=50, gamma=0.1, random_state=0)
+    table = pd.read_csv("z.csv")
+    np.testing.assert_allclose(table[["z0", "z1"]], kernel.fit_transform(X, Y), atol=1e-9)
+    assert table["line"].tolist() == list(range(3, 243))
+
+
+def test_an_unsupervised_method_takes_no_column_for_a_label_unless_it_is_one(streamdml):
+    expected = batch.PCA().fit(FRAME).metric_
+    assert "accuracy" in streamdml("fit data.csv --solver pca --out m --json")[0]
+    assert Metric.load("m") == expected
+    FRAME.to_csv("bare.csv", index=False)
+    with pytest.warns(UserWarning, match="every column is a feature"):
+        assert "accuracy" not in streamdml("fit bare.csv --solver pca --out m --json")[0]
+    assert Metric.load("m") == expected
+
+
+@pytest.mark.parametrize("blank", ["", "-1"])
+def test_self_learns_from_rows_that_have_no_label(streamdml, blank):
+    partly = np.where(np.arange(240) < 60, Y, -1)
+    FRAME.assign(label=np.where(partly < 0, blank, partly.astype(str))).to_csv("few", index=False)
+    summary, _ = streamdml("fit few --solver self --out m --json")
+    assert (summary["events"], summary["rejected"]) == (240, 0)
+    assert Metric.load("m") == batch.SELF(random_state=0).fit(FRAME, partly).metric_
+
+
+def test_compare_takes_every_method_and_gives_unlabelled_rows_to_those_that_use_them(streamdml):
+    labels = np.where(np.arange(240) < 120, Y.astype(str), "")
+    FRAME.assign(label=labels).to_csv("few", index=False)
+    FRAME.assign(label=labels)[:120].to_csv("known", index=False)
+    few, known = (
+        {row["method"]: row["accuracy"] for row in streamdml(command)[0]["results"]}
+        for command in (
+            "compare few --solver all --folds 2 --set n_landmarks=40 --json",
+            "compare known --solver lda,dann,pca --folds 2 --json",
+        )
+    )
+    assert len(few) == len(NAMES) + 2
+    assert {"Kernelized(LFDA)", "Isomap", "SemiSupervisedLFDA", "SVMWeightedKNN"} < few.keys()
+    assert (few["LDA"], few["DANN"]) == (known["LDA"], known["DANN"])

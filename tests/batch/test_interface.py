@@ -15,6 +15,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from streamdml import InputError, Metric, batch
 from streamdml.batch import DCA, ITML, KISSME, LDA, LMNN, MMC, RCA, LogisticMetric, RelativeMetric
+from streamdml.batch.catalog import SUPERVISED
 from streamdml.batch.iterative import IterativeSolver
 from streamdml.neighbors import MetricKMeans, MetricKNN
 from tests.helpers import blobs
@@ -29,7 +30,7 @@ def synthetic(rows, seed):
 
 X, Y = synthetic(300, seed=0)
 X_TEST, Y_TEST = synthetic(500, seed=1)
-SOLVERS = [getattr(batch, name) for name in batch.__all__]
+SOLVERS = [getattr(batch, name) for name in SUPERVISED]
 ITERATIVE = [kind for kind in SOLVERS if issubclass(kind, IterativeSolver)]
 
 
@@ -175,7 +176,6 @@ def test_no_solver_holds_all_pairs_of_rows(solver):
         (X, np.zeros(300), "only one class"),
         (X, np.arange(300), "just one row"),
         (X, Y + 0.5, "continuous"),
-        (X, [None, *Y[1:]], "row 0: the label is missing"),
         (X, Y[1:], "299 values for 300 rows"),
         (np.where(X[7, 2] == X, np.nan, X), Y, "row 7: feature 2 is NaN"),
         (X * 1e200, Y, "limit"),
@@ -186,6 +186,14 @@ def test_no_solver_holds_all_pairs_of_rows(solver):
 def test_refusals(solver, rows, labels, message):
     with pytest.raises(InputError, match=message):
         solver.fit(rows, labels)
+
+
+def test_a_missing_label_is_refused_unless_the_solver_expects_unlabelled_rows(solver):
+    if getattr(solver, "unlabeled", None) is None:
+        with pytest.raises(InputError, match="row 0: the label is missing"):
+            solver.fit(X, [None, *Y[1:]])
+    else:
+        assert solver.fit(X, [None, *Y[1:]]).metric_.events == 299
 
 
 def test_sparse_input_is_refused_with_what_to_do(solver):

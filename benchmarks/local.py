@@ -1,0 +1,132 @@
+"""The local, kernel and semi-supervised methods."""
+
+import statistics
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from threadpoolctl import threadpool_limits
+
+from benchmarks import data
+from benchmarks.measures import Table, resident_megabytes, seconds
+from streamdml import OnlineDANN
+from streamdml.batch import LFDA, SELF, Kernelized
+from streamdml.neighbors import DANN, MetricKNN
+from streamdml.neighbors.catalog import make_method, title
+from streamdml.stream.race import predict_then_learn
+
+KERNEL_FORMS = ["kernel-itml", "kernel-rca", "kernel-dca", "kernel-lfda", "kernel-lmnn"]
+
+
+def local(folder: Path) -> Table:
+    names = ["segment", "satimage", "letter", "optdigits"]
+    splits = [data.split(*data.load(folder, name)[:2]) for name in names]
+    methods = [(name, {}) for name in ("multi-metric-lmnn", "dann", "svm-weighted-knn")]
+    methods += [("flexible-knn", {"method": method}) for method in ("machete", "scythe")]
+    yield ["", *names]
+    yield ["Euclidean", *(f"{split.accuracy():.3f}" for split in splits)]
+    for name, options in methods + [(name, {}) for name in KERNEL_FORMS]:
+        method = make_method(name, options, seed=0)
+        is_map = isinstance(method, Kernelized)
+        model = make_pipeline(method, MetricKNN(n_neighbors=3)) if is_map else method
+        _tried(model, splits[0])
+        yield [" ".join([title(method), *options.values()]), *(_tried(model, s) for s in splits)]
+
+
+def _tried(model, split: data.Split) -> str:
+    scores = []
+    time = seconds(lambda: scores.append(model.fit(*split[:2]).score(*split[2:])))
+    return f"{scores[0]:.3f} in {time:.1f} s"
+
+
+def online_dann(folder: Path) -> Table:
+    names = ["letter", "segment", "optdigits", "satimage", "elec2", "weather"]
+    predict_then_learn(OnlineDANN(), data.stream(folder, "segment"))
+    yield ["", *names]
+    runs = [predict_then_learn(OnlineDANN(), data.stream(folder, name)) for name in names]
+    yield ["accuracy", *(f"{run.accuracy:.3f}" for run in runs)]
+
+
+def dann_speed(folder: Path, queries: int = 500) -> Table:
+    yield ["", "µs a query", "NumPy's", "times as fast", "accuracy", "NumPy's", "same answers"]
+    for name in ("segment", "satimage", "letter", "optdigits"):
+        X, y, X_test, y_test = data.split(*data.load(folder, name)[:2])
+        X_test, y_test = X_test[:queries], y_test[:queries]
+        model = DANN(shrinkage=0.1, standardize=False).fit(X, y)
+        ours, theirs = model.predict(X_test), _looped(X, y, X_test)
+        rounds = [
+            (seconds(lambda: model.predict(X_test)), seconds(lambda: _looped(X, y, X_test)))  # noqa: B023
+            for _ in range(3)
+        ]
+        times = [statistics.median(each) / len(X_test) * 1e6 for each in zip(*rounds, strict=True)]
+        yield [
+            *(name, f"{times[0]:.0f}", f"{times[1]:.0f}", f"{times[1] / times[0]:.1f}"),
+            *(f"{np.mean(found == y_test):.3f}" for found in (ours, theirs)),
+            f"{np.mean(ours == theirs):.1%}",
+        ]
+
+
+def _looped(X: np.ndarray, y: np.ndarray, queries: np.ndarray) -> np.ndarray:
+    classes, codes = np.unique(y, return_inverse=True)
+    voters = [codes[plain_dann(X, codes, query, max(len(X) // 5, 50))] for query in queries]
+    return classes[[np.bincount(each, 1 + 1e-9 / 2 ** np.arange(5)).argmax() for each in voters]]
+
+
+def plain_dann(X, y, query, size, shrinkage=0.1, epsilon=1.0, rounds=1, diagonal=False):
+    """Return a query's five nearest rows, by the paper's formulas as they stand."""
+    offsets, identity = X - query, np.eye(X.shape[1])
+    distances = np.linalg.norm(offsets, axis=1)
+    for _ in range(rounds):
+        near = np.argpartition(distances, size - 1)[:size]
+        weights = (1 - (distances[near] / distances[near].max() / 1.001**0.5) ** 3) ** 3
+        weights /= weights.sum()
+        mean, within, between = weights @ X[near], 0, 0
+        for label in np.unique(y[near]):
+            own = y[near] == label
+            rows, shares = X[near[own]], weights[own]
+            center = shares @ rows / shares.sum()
+            within = within + (rows - center).T * shares @ (rows - center)
+            between = between + shares.sum() * np.outer(center - mean, center - mean)
+        within = within * identity if diagonal else within
+        within = (1 - shrinkage) * within + shrinkage * within.diagonal().mean() * identity
+        values, vectors = np.linalg.eigh(within)
+        root = vectors / np.sqrt(values) @ vectors.T
+        metric = root @ (root @ between @ root + epsilon * identity) @ root
+        distances = np.sqrt(np.sum(offsets @ metric * offsets, axis=1))
+    best = np.argpartition(distances, 4)[:5]
+    return best[np.argsort(distances[best])]
+
+
+def few_labels(folder: Path) -> Table:
+    yield ["", "Euclidean", "LFDA", "SELF"]
+    for name in ("optdigits", "satimage", "segment", "letter"):
+        yield [name, *(f"{mean:.3f}" for mean in few_label_scores(folder, name).mean(axis=0))]
+
+
+def few_label_scores(folder: Path, name: str, draws: int = 10) -> np.ndarray:
+    """For each draw of ten labels a class: 3-NN on the rest, by Euclidean, LFDA and SELF."""
+    X, y, _ = data.load(folder, name)
+    X, y, scores = StandardScaler().fit_transform(X), np.unique(y, return_inverse=True)[1], []
+    for random in map(np.random.default_rng, range(draws)):
+        known = np.zeros(len(y), bool)
+        for label in np.unique(y):
+            known[random.choice(np.flatnonzero(y == label), 10, replace=False)] = True
+        split = data.Split(X[known], y[known], X[~known], y[~known])
+        solvers = LFDA().fit(*split[:2]), SELF(random_state=0).fit(X, np.where(known, y, -1))
+        scores.append([split.accuracy(), *(split.accuracy(each.metric_) for each in solvers)])
+    return np.array(scores)
+
+
+def kernel_memory(folder: Path) -> Table:
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        peaks = list(pool.map(_peak, KERNEL_FORMS, [folder] * len(KERNEL_FORMS)))
+    yield ["", *KERNEL_FORMS]
+    yield ["peak resident set (MB)", *(f"{peak:.0f}" for peak in peaks)]
+
+
+def _peak(name: str, folder: Path) -> float:
+    threadpool_limits(1)
+    make_method(name, {}, seed=0).fit(*data.load(folder, "letter")[:2])
+    return resident_megabytes(peak=True)

@@ -1,0 +1,122 @@
+"""Maps that follow the graph of neighbours, and so unroll a curved surface."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.sparse import SparseEfficiencyWarning
+from sklearn import manifold
+
+from streamdml.batch.embedding import Embedding
+from streamdml.batch.graph import Graph, distinct
+from streamdml.errors import InputError
+from streamdml.values import Floats
+
+# scikit-learn links every two parts, one pair at a time.
+_MOST_PARTS = 100
+_FEW_ROWS = 500  # for which a dense eigensolver is as quick, and never fails
+_APART = "the first coordinates only tell those apart"
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class _OnGraph(Embedding):
+    n_neighbors: int = 10
+
+    def _embed(self, points: Floats) -> Any:
+        points = distinct(points)
+        self._require_size(len(points), spare=2)
+        with warnings.catch_warnings():
+            # `warn_if_split` says it, with what to do.
+            warnings.filterwarnings("ignore", "Graph is not fully|The number of connected comp")
+            warnings.simplefilter("ignore", SparseEfficiencyWarning)
+            return self._unroll(points, Graph(points, self.n_neighbors))
+
+    def _unroll(self, points: Floats, graph: Graph) -> Any:
+        raise NotImplementedError
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Isomap(_OnGraph):
+    """scikit-learn's Isomap (Tenenbaum et al. 2000): it keeps distances along the surface.
+
+    It takes up to 10,000 different rows.
+
+    Parameters
+    ----------
+    n_components
+        The number of dimensions to map to.
+    n_neighbors
+        How many of its nearest each row is joined to.
+    standardize
+        Scale each feature first. Off by default.
+
+    """
+
+    def _unroll(self, points: Floats, graph: Graph) -> Any:
+        if (parts := graph.count_parts()) > _MOST_PARTS:
+            raise InputError(f"the rows fall into {parts} unconnected parts: raise n_neighbors")
+        graph.warn_if_split("they are joined at their nearest rows")
+        isomap = manifold.Isomap(n_neighbors=graph.n_neighbors, n_components=self.n_components)
+        try:
+            return isomap.fit(points)
+        except ValueError:
+            raise InputError(
+                f"the graph's distances fit no Euclidean space of {self.n_components} dimensions, "
+                "even roughly: lower n_components"
+            ) from None
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class LLE(_OnGraph):
+    """scikit-learn's locally linear embedding (Roweis and Saul 2000).
+
+    Each row stays the same blend of its neighbours. The options and the limit are `Isomap`'s.
+    """
+
+    def _unroll(self, points: Floats, graph: Graph) -> Any:
+        graph.warn_if_split(_APART)
+        lle = manifold.LocallyLinearEmbedding(
+            n_neighbors=graph.n_neighbors, n_components=self.n_components, random_state=0
+        )
+        if self.n_components > points.shape[1]:
+            raise InputError(
+                f"n_components is {self.n_components}, but only {points.shape[1]} features vary"
+            )
+        try:
+            solver = "arpack" if len(points) > _FEW_ROWS else "dense"
+            return lle.set_params(eigen_solver=solver).fit(points)
+        except ValueError:  # ARPACK factors a matrix that can be exactly singular.
+            return lle.set_params(eigen_solver="dense").fit(points)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class LaplacianEigenmaps(_OnGraph):
+    """scikit-learn's spectral embedding (Belkin and Niyogi 2003), which here places new points.
+
+    It keeps neighbours near. The options and the limit are `Isomap`'s.
+    """
+
+    def _unroll(self, points: Floats, graph: Graph) -> Any:
+        graph.warn_if_split(_APART)
+        found = manifold.spectral_embedding(
+            graph.affinity, n_components=self.n_components, random_state=0
+        )
+        return _Extension(points, graph, found)
+
+
+class _Extension:
+    """Nyström's formula (Bengio et al. 2004). As A y = μ D y, y is its neighbours' mean over μ."""
+
+    def __init__(self, points: Floats, graph: Graph, embedded: Floats) -> None:
+        self._points, self._search, self._embedded = points, graph.search, embedded
+        values = np.sum(embedded * (graph.affinity @ embedded), 0) / (graph.degrees @ embedded**2)
+        # Only a graph of a few rows has one this low, and it would throw new points far out.
+        self._values = np.maximum(values, 0.5)
+
+    def transform(self, points: Floats) -> Floats:
+        neighbors = self._search.kneighbors(points, return_distance=False)
+        is_known = (points == self._points[neighbors[:, 0]]).all(axis=1, keepdims=True)
+        near = self._embedded[neighbors]
+        placed: Floats = np.where(is_known, near[:, 0], near.mean(axis=1) / self._values)
+        return placed

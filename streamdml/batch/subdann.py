@@ -1,0 +1,58 @@
+"""The global form of DANN, which reduces dimension."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streamdml.batch import checks, scatter
+from streamdml.batch.base import Solver
+from streamdml.batch.evidence import Evidence, Partition
+from streamdml.batch.space import Space
+from streamdml.compiled import dann
+from streamdml.values import Floats
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class SubDANN(Solver):
+    """The directions in which class boundaries are crossed (Hastie and Tibshirani 1996).
+
+    Unlike `LDA`, it finds them where the class means coincide, as for one ring within another.
+
+    Parameters
+    ----------
+    n_components
+        The number of dimensions to map to. By default, all.
+    neighborhood_size
+        As for `DANN`.
+    sample_size
+        The most rows whose neighbourhoods are looked at.
+    shrinkage
+        From 0 to 1: how far covariances are drawn toward a sphere. By default the data decide.
+    standardize, random_state
+        As for every `Solver`.
+
+    """
+
+    n_components: int | None = None
+    neighborhood_size: int | None = None
+    sample_size: int = 1000
+    shrinkage: float | None = None
+    random_state: Any = None
+
+    _uses_neighbors = True
+
+    def _solve(self, evidence: Evidence, space: Space) -> Floats:
+        """The top eigenvectors of the mean local B, on sphered rows, each weighted by √λ."""
+        classes, random = Partition(evidence.labels), checks.generator(self.random_state)
+        X = evidence.points[classes.rows]
+        total = scatter.estimate(X - X.mean(axis=0), len(X) - 1, space.width, self.shrinkage)
+        sphere = scatter.inverse_root(total)
+        rows = dann.stored(X @ sphere, evidence.labels[classes.rows])
+        centers = rows.points[random.permutation(len(X))[: self.sample_size]]
+        size = dann.neighborhood_size(len(X), self.neighborhood_size)
+        between = dann.mean_between(rows, centers, size)
+        if not between.any():  # No neighbourhood has two classes, so the boundaries lie farther.
+            between = scatter.second_moment(classes.means(X) @ sphere)
+        L: Floats = scatter.weighted_directions(between, np.eye(len(between))) @ sphere
+        return L[: self.n_components]

@@ -1,0 +1,88 @@
+"""An RBF kernel for streams."""
+
+import functools
+import hashlib
+import secrets
+from collections.abc import Hashable
+
+import numpy as np
+
+from streamdml import options
+from streamdml.features import Features
+from streamdml.online.unsupervised import UnsupervisedMap
+from streamdml.values import Floats
+
+
+class RandomFourierFeatures(UnsupervisedMap):
+    """Map points so that dot products approximate `exp(-gamma ‖a - b‖²)` (Rahimi and Recht 2007).
+
+    A linear learner after it learns a curved distance. The kernel is over all features jointly,
+    where River's `RBFSampler` maps each alone. The outputs are keyed 0, 1, ... Put a scaler in
+    front. A missing feature counts as 0, which is then its mean.
+
+    Parameters
+    ----------
+    n_components
+        The number of outputs. The kernel's error falls with its square root.
+    gamma
+        By default 1 over the number of features in the first point that is learned.
+    seed
+        With the feature's name, it fixes a feature's frequencies.
+
+    Examples
+    --------
+    >>> fourier = RandomFourierFeatures(n_components=4000, gamma=0.5, seed=0)
+    >>> a, b = fourier.transform_one({"x": 0, "y": 1}), fourier.transform_one({"x": 1, "y": 0})
+    >>> round(sum(a[key] * b[key] for key in a), 1)  # exp(-1) is 0.37.
+    0.4
+
+    """
+
+    def __init__(
+        self, n_components: int = 200, gamma: float | None = None, seed: int | None = None
+    ) -> None:
+        options.require_whole("n_components", n_components, 1)
+        options.require_between("n_components", n_components, 1, 100_000)
+        if gamma is not None:
+            options.require_between("gamma", gamma, 1e-300, 1e12)
+        if seed is not None:
+            options.require_whole("seed", seed, 0)
+        super().__init__()
+        self.n_components = int(n_components)
+        self.gamma = gamma
+        self.seed = seed
+        self._gamma, self._seed = gamma, secrets.randbits(48) if seed is None else int(seed)
+        # Each frequency is used twice, a quarter turn apart, which lowers the variance.
+        self._frequencies = np.empty((0, (self.n_components + 1) // 2))
+        phases = np.random.default_rng(self._seed).uniform(0, 2 * np.pi, self._frequencies.shape[1])
+        self._phases = np.column_stack([phases, phases + np.pi / 2])
+
+    def _learn(self, features: Features, rows: Floats) -> None:
+        self._frequencies = self._frequencies_of(features)
+        if self._gamma is None and features.width:
+            self._gamma = 1 / features.width
+
+    def _map(self, features: Features, rows: Floats) -> Floats:
+        """z = √(2/D) cos(ωᵀx + b), with ω ~ N(0, 2γ I)."""
+        gamma = self._gamma or 1 / max(features.width, 1)
+        angles = (
+            np.sqrt(2 * gamma) * np.where(np.isnan(rows), 0, rows) @ self._frequencies_of(features)
+        )
+        waves = np.cos(angles[:, :, None] + self._phases).reshape(len(rows), self._phases.size)
+        mapped: Floats = np.sqrt(2 / self.n_components) * waves[:, : self.n_components]
+        return mapped
+
+    def _frequencies_of(self, features: Features) -> Floats:
+        known, count = self._frequencies.shape
+        new = [_drawn(self._seed, _spelled(name), count) for name in features.columns[known:]]
+        return np.vstack([self._frequencies, *new]) if new else self._frequencies
+
+
+def _spelled(name: Hashable) -> str:
+    return repr(name.item() if isinstance(name, np.generic) else name)
+
+
+@functools.lru_cache(1024)  # for a transformer that is used without ever learning
+def _drawn(seed: int, name: str, count: int) -> Floats:
+    digest = hashlib.sha256(name.encode()).digest()
+    return np.random.default_rng([seed, int.from_bytes(digest[:16])]).standard_normal(count)

@@ -1,0 +1,112 @@
+"""Principal components of a stream."""
+
+from typing import Any
+
+import numpy as np
+
+from streamdml import options
+from streamdml.features import Features
+from streamdml.linalg import svd
+from streamdml.metric import Metric
+from streamdml.online import size
+from streamdml.online.unsupervised import UnsupervisedMap
+from streamdml.values import Floats
+
+# Directions kept beyond those asked for, so that one which matters only later is not lost.
+_SPARE = 64
+_LONGEST_WAIT = 64
+
+
+class OnlinePCA(UnsupervisedMap):
+    """Principal component analysis as a River transformer, by incremental SVD (Ross et al. 2008).
+
+    The outputs are keyed 0, 1, ... Features are centred but not scaled, and a missing one counts as
+    its mean. Rows take effect in blocks of up to 64. With up to `n_components` + 64 features the
+    result is exact, and with more it takes memory and time in proportion to them.
+
+    Parameters
+    ----------
+    n_components
+        The number of outputs.
+    half_life
+        The rows after which a row counts half as much. By default nothing is forgotten.
+
+    Examples
+    --------
+    >>> pca = OnlinePCA(n_components=1)
+    >>> for t in range(100):
+    ...     pca.learn_one({"a": 3 * t, "b": 4 * t})
+    >>> pca.metric.components.round(3)
+    array([[0.6, 0.8]])
+
+    """
+
+    def __init__(self, n_components: int = 2, half_life: float | None = None) -> None:
+        options.require_whole("n_components", n_components, 1)
+        options.require_between("n_components", n_components, 1, size.MOST_COMPONENTS)
+        if half_life is not None:
+            options.require_between("half_life", half_life, 1, 1e18)
+        super().__init__()
+        self.n_components = int(n_components)
+        self.half_life = half_life
+        self._rows, self._weight = 0, 0.0
+        self._waiting: list[Floats] = []
+        self._mean = np.empty(0)  # NaN until a feature has had a value
+        self._root = np.empty((0, 0))  # R, with scatter = RᵀR
+        self._components = np.empty((self.n_components, 0))
+
+    @property
+    def metric(self) -> Metric:
+        """The map so far, as a snapshot."""
+        features = self._features
+        return Metric(
+            self._components[:, features.order],
+            np.nan_to_num(self._mean[features.order]),
+            features.names if features.named else None,
+            learner=type(self).__name__,
+            events=self._rows,
+        )
+
+    def _learn(self, features: Features, rows: Floats) -> None:
+        if added := features.width - len(self._mean):
+            self._mean = np.pad(self._mean, (0, added), constant_values=np.nan)
+            self._root = np.pad(self._root, [(0, 0), (0, added)])
+            self._components = np.pad(self._components, [(0, 0), (0, added)])
+        for row in rows:
+            self._waiting.append(row)
+            if len(self._waiting) > min(self._rows // 8, _LONGEST_WAIT - 1):
+                self._merge()
+
+    def _merge(self) -> None:
+        """Two scatters add, with n₁n₂/(n₁+n₂) · δδᵀ for the gap δ between their means."""
+        block = np.full((len(self._waiting), len(self._mean)), np.nan)
+        for line, row in zip(block, self._waiting, strict=True):
+            line[: len(row)] = row
+        self._rows, self._waiting = self._rows + len(block), []
+        if not block.size:
+            return
+        firsts = block[np.isnan(block).argmin(axis=0), np.arange(block.shape[1])]
+        self._mean = np.where(np.isnan(self._mean), firsts, self._mean)
+        block = np.nan_to_num(block - self._mean)
+        kept = 1.0 if self.half_life is None else 0.5 ** (len(block) / self.half_life)
+        old, gap = kept * self._weight, block.mean(axis=0)
+        self._weight = old + len(block)
+        share = len(block) / self._weight
+        self._mean += share * gap
+        stacked = np.vstack([np.sqrt(kept) * self._root, block - gap, np.sqrt(old * share) * gap])
+        _, spreads, axes = svd(stacked)
+        count = min(np.count_nonzero(spreads > 1e-10 * spreads[0]), self.n_components + _SPARE)
+        self._root = spreads[:count, None] * axes[:count]
+        self._follow(axes[: min(count, self.n_components)])
+
+    def _follow(self, axes: Floats) -> None:
+        """Each output keeps its sign, for the sake of the model that reads it."""
+        agreement = np.sum(axes * self._components[: len(axes)], axis=1)
+        agreement = np.where(agreement == 0, axes.sum(axis=1), agreement)
+        self._components[:] = 0
+        self._components[: len(axes)] = np.where(agreement[:, None] < 0, -axes, axes)
+
+    def _map(self, features: Features, rows: Floats) -> Any:
+        offsets = rows[:, : len(self._mean)] - self._mean
+        offsets[np.isnan(offsets)] = 0
+        return offsets @ self._components.T

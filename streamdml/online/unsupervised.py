@@ -1,0 +1,51 @@
+"""What the River transformers that take no labels have in common."""
+
+import abc
+from typing import Any
+
+from river import base
+
+from streamdml import frames
+from streamdml.features import Features, Point
+from streamdml.online import size
+from streamdml.values import Floats
+
+
+class UnsupervisedMap(base.MiniBatchTransformer):
+    """Points are dicts or vectors. One that is refused leaves the model as it was."""
+
+    def __init__(self) -> None:
+        self._features = Features()
+
+    def learn_one(self, x: Point) -> None:
+        self._keep(*self._read_one(x))
+
+    def learn_many(self, X: Any) -> None:
+        self._keep(*self._read(X))
+
+    def transform_one(self, x: Point) -> dict[Any, float]:
+        return dict(enumerate(self._map(*self._read_one(x))[0].tolist()))
+
+    def transform_many(self, X: Any) -> Any:
+        mapped = self._map(*self._read(X))
+        return frames.table_like(X, mapped, range(mapped.shape[1]))
+
+    @abc.abstractmethod
+    def _learn(self, features: Features, rows: Floats) -> None:
+        """`features` begin with those that are known already."""
+
+    @abc.abstractmethod
+    def _map(self, features: Features, rows: Floats) -> Floats: ...
+
+    def _keep(self, features: Features, rows: Floats) -> None:
+        self._learn(features, rows)
+        self._features = features
+
+    def _read_one(self, x: Point) -> tuple[Features, Floats]:
+        row = self._features.complete_row(x)
+        return self._read([x]) if row is None else (self._features, row[None])
+
+    def _read(self, X: Any) -> tuple[Features, Floats]:
+        features = self._features.including(X)
+        size.require_size(0, features.width)
+        return features, features.rows(X)
