@@ -32,6 +32,13 @@ def test_the_docs_code_runs(path, tmp_path, monkeypatch):
     exec("\n".join(blocks), {})
 
 
+def test_the_docs_pictures_can_be_drawn_again(tmp_path):
+    script = runpy.run_path(str(ROOT / "scripts" / "draw_methods.py"))
+    script["draw_all"](tmp_path)
+    drawn = {path.name for path in tmp_path.iterdir()}
+    assert drawn == set(re.findall(r"\w+\.png", (ROOT / "docs" / "choosing.md").read_text("utf-8")))
+
+
 @pytest.mark.parametrize(
     ("statement", "unwanted"),
     [

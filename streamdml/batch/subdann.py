@@ -28,7 +28,8 @@ class SubDANN(Solver):
     sample_size
         The most rows whose neighbourhoods are looked at.
     shrinkage
-        From 0 to 1: how far covariances are drawn toward a sphere. By default the data decide.
+        From 0, the paper's, to 1: how far the covariance that spheres the rows is drawn toward I.
+        In many dimensions, rows that are fully sphered have neighbours by chance.
     standardize, random_state
         As for every `Solver`.
 
@@ -37,7 +38,7 @@ class SubDANN(Solver):
     n_components: int | None = None
     neighborhood_size: int | None = None
     sample_size: int = 1000
-    shrinkage: float | None = None
+    shrinkage: float = 0.7
     random_state: Any = None
 
     _uses_neighbors = True
@@ -46,8 +47,8 @@ class SubDANN(Solver):
         """The top eigenvectors of the mean local B, on sphered rows, each weighted by √λ."""
         classes, random = Partition(evidence.labels), checks.generator(self.random_state)
         X = evidence.points[classes.rows]
-        total = scatter.estimate(X - X.mean(axis=0), len(X) - 1, space.width, self.shrinkage)
-        sphere = scatter.inverse_root(total)
+        total = scatter.second_moment(X - X.mean(axis=0))
+        sphere = scatter.inverse_root(scatter.shrunk(total, self.shrinkage, space.width))
         rows = dann.stored(X @ sphere, evidence.labels[classes.rows])
         centers = rows.points[random.permutation(len(X))[: self.sample_size]]
         size = dann.neighborhood_size(len(X), self.neighborhood_size)
