@@ -44,7 +44,7 @@ class MDS(Embedding):
             )
         if self._has_distances and self.standardize:
             raise InputError("standardize is for features, not for precomputed distances")
-        if self._has_distances:
+        if self._has_distances and len(evidence.points) > 1:  # One row has its own refusal.
             self._require_size(len(evidence.points))
         return super()._fit(evidence)
 

@@ -12,6 +12,8 @@ from streamdml.batch.space import Space
 from streamdml.compiled import dann
 from streamdml.values import Floats
 
+_LEAST = 0.7  # In many dimensions, rows that are fully sphered have their neighbours by chance.
+
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class SubDANN(Solver):
@@ -29,7 +31,7 @@ class SubDANN(Solver):
         The most rows whose neighbourhoods are looked at.
     shrinkage
         From 0, the paper's, to 1: how far the covariance that spheres the rows is drawn toward I.
-        In many dimensions, rows that are fully sphered have neighbours by chance.
+        By default 0.7, or more if there are few rows.
     standardize, random_state
         As for every `Solver`.
 
@@ -38,7 +40,7 @@ class SubDANN(Solver):
     n_components: int | None = None
     neighborhood_size: int | None = None
     sample_size: int = 1000
-    shrinkage: float = 0.7
+    shrinkage: float | None = None
     random_state: Any = None
 
     _uses_neighbors = True
@@ -47,8 +49,10 @@ class SubDANN(Solver):
         """The top eigenvectors of the mean local B, on sphered rows, each weighted by √λ."""
         classes, random = Partition(evidence.labels), checks.generator(self.random_state)
         X = evidence.points[classes.rows]
-        total = scatter.second_moment(X - X.mean(axis=0))
-        sphere = scatter.inverse_root(scatter.shrunk(total, self.shrinkage, space.width))
+        centred, amount = X - X.mean(axis=0), self.shrinkage
+        if amount is None:
+            amount = max(scatter.automatic_shrinkage(centred, len(X) - 1, space.width), _LEAST)
+        sphere = scatter.inverse_root(scatter.estimate(centred, len(X) - 1, space.width, amount))
         rows = dann.stored(X @ sphere, evidence.labels[classes.rows])
         centers = rows.points[random.permutation(len(X))[: self.sample_size]]
         size = dann.neighborhood_size(len(X), self.neighborhood_size)
