@@ -12,6 +12,7 @@ from streamdml.batch import checks
 from streamdml.batch.evidence import Evidence
 from streamdml.batch.sampling import without_repeats
 from streamdml.batch.space import Space
+from streamdml.errors import InputError
 from streamdml.metric import Metric
 from streamdml.values import Floats
 
@@ -41,6 +42,8 @@ class Map(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
 
     def _fit_named(self, evidence: Evidence, names: list[str] | None) -> Self:
         """Fit to evidence that has been checked already, of kinds that `_takes` lists."""
+        if self._is_supervised and not evidence.size:
+            raise InputError("every row is unlabeled")
         self.n_features_in_ = evidence.points.shape[1]
         if names is not None:
             self.feature_names_in_ = np.array(names, object)

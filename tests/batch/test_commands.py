@@ -194,6 +194,15 @@ def test_self_learns_from_rows_that_have_no_label(streamdml, blank):
     assert Metric.load("m") == batch.SELF(random_state=0).fit(FRAME, partly).metric_
 
 
+@pytest.mark.parametrize(
+    "command", ["fit none --solver self", "fit none --solver rca", "compare none"]
+)
+def test_a_label_column_that_is_empty_is_refused(streamdml, command):
+    FRAME.assign(label="").to_csv("none", index=False)
+    with pytest.raises(InputError, match=r"unlabeled|no labelled row"):
+        streamdml(command)
+
+
 def test_compare_takes_every_method_and_gives_unlabelled_rows_to_those_that_use_them(streamdml):
     labels = np.where(np.arange(240) < 120, Y.astype(str), "")
     FRAME.assign(label=labels).to_csv("few", index=False)
