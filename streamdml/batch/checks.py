@@ -106,7 +106,9 @@ def labeled(estimator: Any, X: Any, y: Any, unlabeled: Hashable) -> tuple[Floats
 
 def means_none(label: Hashable, unlabeled: Hashable) -> bool:
     """Among names, as in a CSV file or a NumPy array of text, a -1 has turned into text too."""
-    return unlabeled is not None and (is_missing(label) or label in (unlabeled, str(unlabeled)))
+    if unlabeled is None:
+        return False
+    return is_missing(label) or label in (unlabeled, str(unlabeled), f"{unlabeled}.0", "")
 
 
 def require_present(labels: Iterable[Any]) -> None:

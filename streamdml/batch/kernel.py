@@ -22,6 +22,7 @@ from streamdml.errors import InputError, brief
 from streamdml.values import Floats
 
 MOST_LANDMARKS = 5_000
+_MOST_SKEW = 3
 _KERNELS = ("rbf", "laplacian", "poly", "linear", "cosine")
 
 
@@ -39,11 +40,15 @@ class _WithKernel(NonlinearMap):
             raise InputError(
                 f"kernel must be a function or one of {_KERNELS}, not {brief(self.kernel)}"
             )
-        sizes = np.abs(points) if self.kernel == "laplacian" else np.square(points)
-        self.gamma_ = self.gamma or float(1 / sizes.sum(axis=1).mean())
+        size = np.abs if self.kernel == "laplacian" else np.square
+        sizes = size(points).sum(axis=1)
+        middle = np.median(points, axis=0) if self._may_center else 0
+        # The median keeps one outlier from widening the kernel until it is flat.
+        robust = _MOST_SKEW * np.median(size(points - middle).sum(axis=1)) or np.inf
+        self.gamma_ = self.gamma or float(1 / min(sizes.mean(), robust))
         options = {"gamma": self.gamma_, "degree": self.degree, "coef0": self.coef0}
         with np.errstate(over="ignore"):
-            longest = points[None, sizes.sum(axis=1).argmax()]
+            longest = points[None, sizes.argmax()]
             largest = pairwise_kernels(longest, metric=self.kernel, filter_params=True, **options)
         if not largest < 1e100:
             raise InputError("the kernel's values overflow: lower gamma or degree, or standardize")
@@ -102,7 +107,7 @@ class Kernelized(_WithKernel):
         "rbf", "laplacian", "poly", "linear", "cosine", or a function of two rows.
     gamma, degree, coef0
         As in scikit-learn. By default `gamma` is 1 over the sum of the features' variances, or
-        the like for other kernels.
+        the like for other kernels, less the part of any outliers.
     n_landmarks
         The rows that the map is built on, up to 5,000. With all rows, the kernel is exact.
     standardize

@@ -31,7 +31,7 @@ class SubDANN(Solver):
         The most rows whose neighbourhoods are looked at.
     shrinkage
         From 0, the paper's, to 1: how far the covariance that spheres the rows is drawn toward I.
-        By default 0.7, or more if there are few rows.
+        By default 0.7, or the features over the rows if that is more.
     standardize, random_state
         As for every `Solver`.
 
@@ -49,10 +49,11 @@ class SubDANN(Solver):
         """The top eigenvectors of the mean local B, on sphered rows, each weighted by √λ."""
         classes, random = Partition(evidence.labels), checks.generator(self.random_state)
         X = evidence.points[classes.rows]
-        centred, amount = X - X.mean(axis=0), self.shrinkage
-        if amount is None:
-            amount = max(scatter.automatic_shrinkage(centred, len(X) - 1, space.width), _LEAST)
-        sphere = scatter.inverse_root(scatter.estimate(centred, len(X) - 1, space.width, amount))
+        amount = (
+            np.clip(space.width / len(X), _LEAST, 1) if self.shrinkage is None else self.shrinkage
+        )
+        total = scatter.estimate(X - X.mean(axis=0), len(X) - 1, space.width, amount)
+        sphere = scatter.inverse_root(total)
         rows = dann.stored(X @ sphere, evidence.labels[classes.rows])
         centers = rows.points[random.permutation(len(X))[: self.sample_size]]
         size = dann.neighborhood_size(len(X), self.neighborhood_size)

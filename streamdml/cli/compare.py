@@ -26,8 +26,13 @@ def compare(
     """Cross-validate batch methods on labelled rows, beside Euclidean distance."""
     from streamdml.neighbors.comparison import STANDARDISED, cross_validate
 
-    solvers = _solvers(flags.listed(solver or _USUAL), flags.parsed(settings), seed)
-    gathered = flags.gathered(file, label, drop, "compare", ["labels", "unlabeled points"])
+    names = flags.listed(solver or _USUAL)
+    solvers = _solvers(names, flags.parsed(settings), seed)
+    # Among all the others, SELF does not get to say that a class of -1 is none.
+    marks = (getattr(getattr(each, "solver", each), "unlabeled", None) for each in solvers)
+    none = next((mark for mark in marks if mark is not None and "all" not in names), None)
+    takes = ["labels", "unlabeled points"]
+    gathered = flags.gathered(file, label, drop, "compare", takes, unlabeled=none)
     with console.announcing_compilation():
         results = cross_validate(solvers, gathered.evidence(), gathered.names, folds, seed)
 
@@ -55,6 +60,7 @@ def _solvers(names: list[str], options: dict[str, Any], seed: int) -> list[Any]:
     for option in options:
         if not any(has_option(method, option) for method in plain.values()):
             raise InputError(f"none of these solvers has the option {brief(option)}")
+    options = {"standardize": True} | options  # Not the default of those that take no labels.
     methods = [
         make_method(name, {key: options[key] for key in options if has_option(method, key)}, seed)
         for name, method in plain.items()

@@ -13,6 +13,7 @@ from sklearn.utils import (
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
+from streamdml import frames
 from streamdml.batch import checks
 from streamdml.errors import InputError, brief
 from streamdml.metric import Metric
@@ -60,12 +61,19 @@ def _solved(solver: Any, X: Any, y: Any, unlabeled: Hashable) -> Metric:
     if unlabeled is not None and "unlabeled" in solver.get_params():
         solver.set_params(unlabeled=unlabeled)
     elif unlabeled is not None:
-        known = np.flatnonzero([label != unlabeled for label in y])
+        known = labelled_rows(y, unlabeled)
         X, y = _safe_indexing(X, known), _safe_indexing(y, known)
     metric = getattr(solver.fit(X, y), "metric_", None)
     if not isinstance(metric, Metric):
         raise InputError(f"{type(solver).__name__} ends in no Metric: put it in a Pipeline instead")
     return metric
+
+
+def labelled_rows(y: Any, unlabeled: Hashable) -> NDArray[np.intp]:
+    known = np.flatnonzero([not checks.means_none(label, unlabeled) for label in frames.to_list(y)])
+    if not len(known):
+        raise InputError("every row is unlabeled")
+    return known
 
 
 def checked_classes(classifier: Any, y: Any) -> NDArray[Any]:

@@ -50,7 +50,7 @@ def cross_validate(
             _log.warning("%s is left out: %s", name, error)
             continue
         for message in dict.fromkeys(str(warning.message) for warning in caught):
-            _log.warning("%s", message)
+            _log.warning("%s", message if message.startswith(name) else f"{name}: {message}")
         results.append(_result(name, scores))
         if sum(score.seconds for score in scores) > 2:
             _log.info("%s: %.1f%%", name, 100 * results[-1].accuracy)

@@ -1,5 +1,6 @@
 """Nearest neighbours, or nearest prototypes, under a metric."""
 
+from collections.abc import Hashable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
@@ -8,9 +9,10 @@ from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.cluster import KMeans
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_consistent_length
 
-from streamdml.neighbors.base import UnderMetric, checked_classes, means
+from streamdml.neighbors.base import UnderMetric, checked_classes, labelled_rows, means
 from streamdml.values import Floats
 
 
@@ -27,6 +29,8 @@ class MetricKNN(ClassifierMixin, UnderMetric):  # type: ignore[misc]
     n_prototypes
         Keep only this many points a class, found by k-means, and answer with the nearest one's
         class. With 1 it is a nearest-class-mean classifier.
+    unlabeled
+        The value in `y` of rows that have no class, and so no vote. By default the solver's.
     random_state
         For that k-means.
 
@@ -53,12 +57,21 @@ class MetricKNN(ClassifierMixin, UnderMetric):  # type: ignore[misc]
     n_neighbors: int = 5
     weights: Any = "uniform"
     n_prototypes: int | None = None
+    unlabeled: Hashable = None
     random_state: Any = None
 
     def fit(self, X: Any, y: Any) -> Self:
+        none = getattr(self.metric, "unlabeled", None) if self.unlabeled is None else self.unlabeled
+        given, known = y, None
+        if none is not None and y is not None:
+            known = labelled_rows(y, none)
+            y = _safe_indexing(y, known)
         y = checked_classes(self, y)
-        rows = self._fit_metric(X, y)
-        check_consistent_length(rows, y)
+        given = y if known is None else given
+        rows = self._fit_metric(X, given, none)
+        check_consistent_length(rows, given)
+        self._positions = np.arange(len(rows)) if known is None else known
+        rows = rows[self._positions]
         Z, count = self._map(rows), min(self.n_neighbors, len(rows))
         if self.n_prototypes is not None:
             Z, y, count = (
@@ -82,7 +95,7 @@ class MetricKNN(ClassifierMixin, UnderMetric):  # type: ignore[misc]
         """Return the distances to the nearest training rows, or prototypes, and their positions."""
         Z = self._mapped(X)
         distances, positions = self._search.kneighbors(Z, n_neighbors)
-        return distances, positions
+        return distances, positions if self.n_prototypes else self._positions[positions]
 
     def _keep_prototypes(self, rows: Floats, Z: Floats, y: NDArray[Any], most: int) -> Floats:
         raw, mapped, labels = [], [], []

@@ -110,7 +110,7 @@ class OnlineDANN(base.Classifier):
         if features.width > MOST_FEATURES:
             raise InputError(
                 f"{features.width:,} features are over OnlineDANN's limit of {MOST_FEATURES}, as a "
-                "query costs their cube: put OnlinePCA in front"
+                "query costs their cube: map them to fewer first"
             )
         return features
 

@@ -186,12 +186,15 @@ def test_an_unsupervised_method_takes_no_column_for_a_label_unless_it_is_one(str
 
 
 @pytest.mark.parametrize("blank", ["", "-1"])
-def test_self_learns_from_rows_that_have_no_label(streamdml, blank):
+def test_self_learns_from_rows_that_have_no_label(streamdml, blank, caplog):
+    caplog.set_level("INFO", "streamdml")
     partly = np.where(np.arange(240) < 60, Y, -1)
     FRAME.assign(label=np.where(partly < 0, blank, partly.astype(str))).to_csv("few", index=False)
     summary, _ = streamdml("fit few --solver self --out m --json")
     assert (summary["events"], summary["rejected"]) == (240, 0)
     assert Metric.load("m") == batch.SELF(random_state=0).fit(FRAME, partly).metric_
+    streamdml("compare few --solver self --folds 2")
+    assert caplog.text.count("60 of the 240 points have a label") == 2
 
 
 @pytest.mark.parametrize(

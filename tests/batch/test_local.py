@@ -55,6 +55,12 @@ def test_sub_dann_finds_the_plane_of_the_rings_where_lda_cannot():
         assert low < np.square(L[:, :2]).sum() / np.square(L).sum() < high
 
 
+def test_sub_dann_does_not_sphere_the_classes_away_in_wide_data():
+    labels = np.arange(200) % 3
+    rows = np.random.default_rng(0).normal(size=(200, 600)) + labels[:, None] / 2
+    assert MetricKNN(SubDANN()).fit(rows[:100], labels[:100]).score(rows[100:], labels[100:]) > 0.95
+
+
 @pytest.mark.parametrize(
     "options",
     [{}, {"epsilon": 0.05}, {"shrinkage": 0.001}, {"diagonal": True}, {"rounds": 3}],

@@ -8,6 +8,7 @@ from scipy.stats import spearmanr
 from sklearn import datasets, decomposition, manifold
 from sklearn.base import clone
 from sklearn.neighbors import kneighbors_graph
+from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
 from streamdml import InputError, Metric
@@ -177,11 +178,31 @@ def test_self_leans_on_labels_or_on_variance_as_the_data_call_for():
     assert ours > theirs + 0.02
 
 
+@pytest.mark.parametrize("none", [-1, None])
+def test_unlabelled_rows_do_not_vote(none):
+    rows, labels = blobs(400)
+    partly = [label if row >= 340 else none for row, label in enumerate(labels.tolist())]
+    knn = MetricKNN(SELF(random_state=0)).fit(rows, partly)
+    assert knn.score(rows, labels) > 0.88
+    assert knn.kneighbors(rows[350:351], 1)[1] == 350
+    pipeline = make_pipeline(SELF(random_state=0), MetricKNN(unlabeled=-1)).fit(rows, partly)
+    np.testing.assert_array_equal(pipeline.predict(rows), knn.predict(rows))
+
+
+def test_one_outlier_does_not_flatten_a_kernel():
+    spoiled = np.r_[OLD, [[1e9, 0, 0]]]
+    assert 1 / 4 < KernelPCA().fit(spoiled).gamma_ / KernelPCA().fit(OLD).gamma_ < 1
+
+
 def test_every_spelling_of_unlabeled():
     rows, labels = blobs(200)
     partly = np.where(np.arange(200) < 60, labels, -1)
     expected = SELF(random_state=0).fit(rows, partly).metric_
-    for spelled in (partly.astype(str), np.where(partly < 0, np.nan, partly)):
+    for spelled in (
+        partly.astype(str),
+        partly.astype(float).astype(str),
+        np.where(partly < 0, np.nan, partly),
+    ):
         assert SELF(random_state=0).fit(rows, spelled).metric_ == expected
     assert SELF(random_state=0, unlabeled=9).fit(rows, partly + 10).metric_ == expected
     with pytest.raises(InputError, match="one class or group beside the unlabeled rows"):
