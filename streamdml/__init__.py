@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from streamdml.errors import FormatError, InputError, StreamError
 
 if TYPE_CHECKING:
+    from streamdml.auto.learner import AutoMetric
     from streamdml.metric import Metric
     from streamdml.online.dann import OnlineDANN
     from streamdml.online.fourier import RandomFourierFeatures
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from streamdml.online.transformer import MetricTransformer
 
 __all__ = [
+    "AutoMetric",
     "FormatError",
     "InputError",
     "Metric",
@@ -36,6 +38,7 @@ __all__ = [
 
 # Imported on first use: a service that only applies a Metric never pays for River and numba.
 _MODULES = {
+    "AutoMetric": "auto.learner",
     "Metric": "metric",
     "MetricTransformer": "online.transformer",
     "OnlineDANN": "online.dann",

@@ -19,6 +19,13 @@ def as_rows(numbers: Any, width: int) -> Rows:
     return np.ascontiguousarray(np.reshape(numbers, (-1, width)), np.int32)
 
 
+def filled(points: Floats) -> Floats:
+    """A missing value counts as its feature's mean, as it does when a metric is applied."""
+    missing = np.isnan(points)
+    means = np.nansum(points, axis=0) / np.maximum((~missing).sum(axis=0), 1)
+    return np.where(missing, means, points)
+
+
 def paired(neighbors: Rows) -> Rows:
     """Pair each row with each of its neighbours, less the padding."""
     rows, places = np.nonzero(neighbors >= 0)

@@ -50,8 +50,8 @@ Verbose = Annotated[bool, Option("--verbose", help="Show kafka-python's own log 
 def chosen_learner(
     name: str, settings: list[str] | None, init: Path | None, seed: int
 ) -> "OnlineLearner":
+    from streamdml.auto.catalog import make_learner
     from streamdml.metric import Metric
-    from streamdml.online.catalog import make_learner
 
     options = {"seed": seed, "init": None if init is None else Metric.load(init)}
     return make_learner(name, options | parsed(settings))

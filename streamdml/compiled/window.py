@@ -129,7 +129,8 @@ def neighbors(arrays: Arrays, x: Floats, wanted: int) -> Slots:
 @entry
 def predict(arrays: Arrays, x: Floats, wanted: int) -> int:
     """Return the label with the most votes: of equals, the one that was seen first."""
-    return _winner(arrays.votes, scan(arrays, locate(arrays, x)), wanted)
+    squared = scan(arrays, locate(arrays, x))
+    return winner(arrays.votes, squared, nearest(squared, wanted))
 
 
 @entry
@@ -137,7 +138,7 @@ def vote_shares(arrays: Arrays, x: Floats, wanted: int, labels: int) -> Floats:
     squared = scan(arrays, locate(arrays, x))
     totals = np.zeros(labels)
     for slot in nearest(squared, wanted):
-        totals[int(arrays.votes[Vote.LABEL, slot])] += _vote(arrays.votes, squared, slot)
+        totals[int(arrays.votes[Vote.LABEL, slot])] += vote(arrays.votes, squared, slot)
     total = 0.0
     for label in range(labels):
         total += totals[label]
@@ -162,25 +163,24 @@ def predict_standardized(arrays: Arrays, x: Floats, wanted: int) -> int:
             delta = (usual if np.isnan(stored) else stored) - query[j]
             total += delta * delta * precision[j]
         squared[i] = min(total, FARTHEST * FARTHEST)
-    return _winner(arrays.votes, squared, wanted)
+    return winner(arrays.votes, squared, nearest(squared, wanted))
 
 
 @kernel
-def _vote(votes: Floats, squared: Singles, slot: int) -> float:
+def vote(votes: Floats, squared: Singles, slot: int) -> float:
     """A row's weight over its distance, as in River's k-NN. A duplicate outvotes all others."""
     distance = math.sqrt(min(squared[slot], 1e38)) + 1e-20
     return float(max(votes[Vote.WEIGHT, slot] / distance, 1e-300))
 
 
 @kernel
-def _winner(votes: Floats, squared: Singles, wanted: int) -> int:
-    slots = nearest(squared, wanted)
+def winner(votes: Floats, squared: Singles, slots: Slots) -> int:
     best, most = 0.0, -1.0
     for candidate in slots:
         label, total = votes[Vote.LABEL, candidate], 0.0
         for slot in slots:
             if votes[Vote.LABEL, slot] == label:
-                total += _vote(votes, squared, slot)
+                total += vote(votes, squared, slot)
         if total > most or (total == most and label < best):
             best, most = label, total
     return int(best)

@@ -10,7 +10,7 @@ from river import base
 from streamdml import evidence, frames, options
 from streamdml.compiled import mapping
 from streamdml.compiled import window as search
-from streamdml.compiled.layout import Floats, Tally, Vote
+from streamdml.compiled.layout import Arrays, Floats, Tally, Vote
 from streamdml.errors import InputError
 from streamdml.features import Point, is_sequence
 from streamdml.linalg import lengths
@@ -195,6 +195,19 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
             self._events += 1
             self._learn_chunklet(rows, w, group, others)
 
+    # For the engine
+
+    def _room(self) -> int | None:
+        """How many more events can be learned without waiting. None if it never waits."""
+        return None
+
+    def _release(self) -> None:
+        """End any process that works for this learner. It can still carry on."""
+
+    def _report(self) -> dict[str, Any]:
+        """What a run's summary says beside its counts."""
+        return {}
+
     # For subclasses
 
     @abc.abstractmethod
@@ -268,8 +281,12 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
         row, labels = self._query(x), self._window.labels
         if not labels:
             return None, None
-        baseline = search.predict_standardized(self._arrays, row, self.n_neighbors)
+        baseline = search.predict_standardized(self._baseline_arrays, row, self.n_neighbors)
         return self._predict(row), labels[baseline]
+
+    @property
+    def _baseline_arrays(self) -> Arrays:
+        return self._arrays
 
     def _shares(self, row: Floats) -> Floats:
         return search.vote_shares(self._arrays, row, self.n_neighbors, len(self._window.labels))

@@ -24,6 +24,9 @@ class OpenChunklets:
             self._rows.move_to_end(name)
         return row
 
+    def peek(self, name: Hashable) -> Floats | None:
+        return self._rows.get(name)
+
     def put(self, name: Hashable, row: Floats) -> None:
         self._rows[name] = row
         self._rows.move_to_end(name)

@@ -153,6 +153,22 @@ class OnlineRCA(OnlineLearner):
         self._pending = np.zeros((len(self._scatters), wait, width))
         pool[Pool.PENDING] = 0
 
+    def _restart(self, components: Floats) -> None:
+        """As with `init`, the map stands until enough new points have come."""
+        super()._restart(components)
+        self._forget(0)
+        self._pool[Pool.STANDING] = 1
+        self._pool[Pool.PRIOR] = max(_INIT_PER_FEATURE * self._features.width, 1)
+
+    def _forget(self, events: int) -> None:
+        if self._pool[Pool.FREEDOM] > events:
+            root = np.sqrt(events / self._pool[Pool.FREEDOM])
+            for part in (self._scatters, self._pending, self._deviations):
+                part *= root
+            self._pool[Pool.FREEDOM] = events
+            # Their old means would add the change itself to the scatter.
+            self._chunklets, self._overall = OpenChunklets(), self._new_chunklet()
+
     def _ridge(self) -> Floats:
         """The root of what the diagonal gets: a ridge, and a prior that data outweighs."""
         columns, width = self._arrays.columns, self._features.width

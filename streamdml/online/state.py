@@ -10,7 +10,7 @@ import numpy as np
 from river import base
 
 from streamdml import options
-from streamdml.compiled.layout import Arrays, Column, Tally, Vote
+from streamdml.compiled.layout import Arrays, Column, Floats, Tally, Vote
 from streamdml.compiled.mapping import stored_rows
 from streamdml.errors import FormatError, InputError, brief
 from streamdml.features import Features
@@ -94,6 +94,15 @@ class LearnerState(base.Estimator):
     def _refresh(self) -> None:
         """Do the work that is too slow for every update, and schedule the next time."""
 
+    def _restart(self, components: Floats) -> None:
+        """Carry on from another map of the same shape. The window stays."""
+        self._arrays.components[:] = components
+        self._arrays.gauges[:] = 0
+        space.remap(self._arrays)
+
+    def _forget(self, events: int) -> None:
+        """Let what was learned weigh no more than so many events, and so give way sooner."""
+
     def _rank(self, width: int) -> int:
         if self.n_components is not None:
             return min(self.n_components, width)
@@ -138,8 +147,12 @@ class LearnerState(base.Estimator):
             size.require_size(self._rank(features.width), features.width)
         return features
 
+    def _settings(self) -> dict[str, Any]:
+        """The options, as values that can be compared and, but for `init`, written as JSON."""
+        return dict(self._get_params())
+
     def _state(self) -> State:
-        settings = self._get_params()
+        settings = self._settings()
         init = settings.pop("init")
         values = {
             "learner": type(self).__name__,

@@ -60,6 +60,14 @@ class StepwiseLearner(OnlineLearner):
         space.remap(arrays)
         space.schedule(arrays, subspace.TILT_EVERY if arrays.tilt.size else interval)
 
+    def _restart(self, components: Floats) -> None:
+        super()._restart(components)
+        self._arrays.tally[[Tally.LEVEL, Tally.SHRINKAGE]] = 0
+
+    def _forget(self, events: int) -> None:
+        tally = self._arrays.tally
+        tally[Tally.STEPS] = min(tally[Tally.STEPS], events)
+
     def _rescale(self) -> None:
         """Keep what was learned on scaled features, as the scales change."""
         arrays, columns = self._arrays, self._arrays.columns

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Protocol, Self
 
 from streamdml import options
+from streamdml.auto.catalog import LEARNERS
 from streamdml.errors import InputError, brief
 from streamdml.online.base import OnlineLearner
-from streamdml.online.catalog import LEARNERS
 from streamdml.storage import Format, State
 from streamdml.stream.counts import Counts
 from streamdml.stream.positions import FilePosition, TopicPosition

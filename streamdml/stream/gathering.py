@@ -8,7 +8,7 @@ import numpy as np
 
 from streamdml import evidence as said
 from streamdml.batch.checks import means_none
-from streamdml.batch.evidence import NONE, Evidence, as_rows
+from streamdml.batch.evidence import NONE, Evidence, as_rows, filled
 from streamdml.errors import InputError
 from streamdml.features import Features
 from streamdml.stream.counts import Counts
@@ -109,13 +109,10 @@ class Gathering:
         self._chunklets += [chunklet] * len(rows)
 
     def _points(self) -> Floats:
-        """A missing value counts as its feature's mean, as it does when a metric is applied."""
         points = np.full((len(self._rows), self._features.width), np.nan)
         for point, row in zip(points, self._rows, strict=True):
             point[: len(row)] = row
-        missing = np.isnan(points)
-        means = np.nansum(points, axis=0) / np.maximum((~missing).sum(axis=0), 1)
-        return np.ascontiguousarray(np.where(missing, means, points)[:, self._features.order])
+        return np.ascontiguousarray(filled(points)[:, self._features.order])
 
 
 def _checked(event: Event) -> tuple[str, list[Any], Any]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from streamdml.auto.learner import AutoMetric
 from streamdml.online.base import OnlineLearner
 from streamdml.online.itml import OnlineITML
 from streamdml.online.lmnn import OnlineLMNN
@@ -11,6 +12,7 @@ from streamdml.online.rca import OnlineRCA
 from streamdml.options import chosen, made
 
 LEARNERS: dict[str, type[OnlineLearner]] = {
+    "auto": AutoMetric,
     "itml": OnlineITML,
     "lmnn": OnlineLMNN,
     "nca": OnlineNCA,

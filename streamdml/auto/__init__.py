@@ -1,0 +1,1 @@
+"""AutoMetric: candidates on one window, their scores, drift, and periodic batch solves."""

@@ -1,0 +1,72 @@
+"""Noticing that the served metric has begun to err more, with any of River's detectors."""
+
+from typing import Any
+
+import numpy as np
+from river import drift
+
+from streamdml.errors import InputError, brief
+from streamdml.options import chosen, made
+
+_REMEMBERED = 4096
+DETECTORS: dict[str, Any] = {
+    kind.__name__.lower(): kind
+    for kind in (
+        *(drift.ADWIN, drift.KSWIN, drift.PageHinkley),
+        *(drift.binary.DDM, drift.binary.EDDM, drift.binary.FHDDM),
+        *(drift.binary.HDDMA, drift.binary.HDDMW),
+    )
+}
+
+
+def made_detector(given: Any) -> Any:
+    """Take a name, a detector, or what `described` says of one."""
+    if isinstance(given, str):
+        given = {"name": given, "options": {}}
+    if isinstance(given, dict) and given.keys() == {"name", "options"}:
+        given = made(chosen(DETECTORS, given["name"], "drift detector"), given["options"])
+    if type(given) not in DETECTORS.values():
+        raise InputError(
+            f"drift_detector must be None, or one of River's: {', '.join(DETECTORS)}; "
+            f"not {brief(given)}"
+        )
+    return given.clone({"seed": 0} if getattr(given, "seed", 0) is None else {})
+
+
+def described(detector: Any) -> dict[str, Any]:
+    return {"name": type(detector).__name__, "options": detector._get_params()}
+
+
+class DriftWatch:
+    """A detector's state is in no form that we can save, so the errors that made it are kept."""
+
+    def __init__(self, detector: Any, errors: bytes = b"") -> None:
+        self.detector = detector
+        self._replay(errors)
+
+    def has_worsened(self, errors: list[bool]) -> bool:
+        worsened = False
+        for error in errors:
+            self.errors.append(error)
+            self._running.update(error)
+            if self._running.drift_detected:
+                worsened |= _rises(np.array(self.errors))  # Some detectors also report a fall.
+                self._replay(b"")
+        if len(self.errors) >= 2 * _REMEMBERED:
+            self._replay(self.errors[-_REMEMBERED:])
+        return worsened
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DriftWatch, (self.detector, bytes(self.errors))
+
+    def _replay(self, errors: bytes | bytearray) -> None:
+        self.errors, self._running = bytearray(errors), self.detector.clone()
+        for error in errors:
+            self._running.update(bool(error))
+
+
+def _rises(errors: Any) -> bool:
+    """Tell whether the errors are higher after the likeliest point of change than before it."""
+    before = np.arange(1, len(errors))
+    excess = np.cumsum(errors.mean() - errors)[:-1] / np.sqrt(before * (len(errors) - before))
+    return bool(excess.max(initial=0) > -excess.min(initial=0))

@@ -1,0 +1,162 @@
+"""The candidates, and the one window of rows that they share."""
+
+from collections.abc import Hashable, Iterator
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from streamdml.auto.fixed import Euclidean, Frozen, Standardized
+from streamdml.compiled.layout import Arrays, Floats, Tally
+from streamdml.features import Features
+from streamdml.metric import Metric
+from streamdml.online import space
+from streamdml.online.base import OnlineLearner
+from streamdml.online.itml import OnlineITML
+from streamdml.online.lmnn import OnlineLMNN
+from streamdml.online.nca import OnlineNCA
+from streamdml.online.rca import OnlineRCA
+from streamdml.online.window import Window
+from streamdml.storage import State
+
+
+class Seat(IntEnum):
+    EUCLIDEAN = 0
+    STANDARDIZED = 1
+    ITML = 2
+    LMNN = 3
+    NCA = 4
+    RCA = 5
+    KEPT = 6  # a copy of what was served when things went well
+    SOLVED = 7  # a batch solver's result
+    CHALLENGER = 8  # a newer one, which has to beat that
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+
+EUCLIDEANS = Seat.EUCLIDEAN, Seat.STANDARDIZED
+LEARNERS = Seat.ITML, Seat.LMNN, Seat.NCA, Seat.RCA
+_SHARED = {"raw", "init", "features", "window"}
+_KINDS: tuple[Any, ...] = (
+    *(Euclidean, Standardized, OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA),
+    *(Frozen, Frozen, Frozen),
+)
+
+
+class Field(dict[Seat, Any]):
+    """Each candidate maps the window for itself. The raw rows, ids and labels are held once."""
+
+    def __init__(self, features: Features, window: Window, options: dict[str, Any]) -> None:
+        """`options` are a learner's. They give the rank even where it follows from `init`."""
+        self._features, self._window, self._options = features, window, options
+        for seat in (*EUCLIDEANS, *LEARNERS):
+            self[seat] = self._made(seat, options["init"] if seat in LEARNERS else None)
+        self.widen(features)
+
+    @property
+    def base(self) -> Arrays:
+        """Those of the candidate that sees all evidence."""
+        arrays: Arrays = self[Seat.ITML]._arrays
+        return arrays
+
+    def active(self) -> Iterator[Seat]:
+        """A learner that has had no evidence of its kinds takes no part."""
+        for seat in sorted(self):
+            if seat not in LEARNERS or self[seat]._arrays.tally[Tally.CLOCK]:
+                yield seat
+
+    def widen(self, features: Features) -> None:
+        for seat, member in list(self.items()):
+            if seat in EUCLIDEANS and member._rank(features.width) < features.width:
+                del self[seat]  # It has no form with so few components.
+            elif member._features.width < features.width:
+                member._adopt(features)
+        self.share(features)
+
+    def make_room(self, rows: int) -> None:
+        rank, width = self.base.components.shape
+        for member in self.values():
+            member._arrays = space.enlarged(member._arrays, rank, width, rows)
+        self.share()
+
+    def share(self, features: Features | None = None, window: Window | None = None) -> None:
+        self._features, self._window = features or self._features, window or self._window
+        raw = self.base.raw
+        for member in self.values():
+            member._features, member._window = self._features, self._window
+            member._arrays = member._arrays._replace(raw=raw)
+
+    def freeze(self, seat: Seat, source: Seat, components: Floats | None = None) -> None:
+        """Seat a copy of `source` that learns no more, or else these `components`."""
+        member, arrays = self._made(seat, None), self[source]._arrays
+        rank, width = arrays.components.shape
+        member._arrays = space.enlarged(arrays, rank, width, len(arrays.raw))
+        self[seat] = member
+        self.share()
+        if components is not None:
+            member._restart(components)
+
+    # Evidence
+
+    def learn_labeled(self, row: Floats, code: int, weight: float) -> None:
+        for member in self.values():
+            if member._learn_labeled(row, code, weight):
+                member._refresh()
+
+    def learn_pair(self, pair: Floats, verdict: float, is_distance: bool, weight: float) -> None:
+        arguments = pair[None], np.array([verdict]), is_distance, np.array([weight])
+        self[Seat.ITML]._learn_pairs(*arguments)
+        is_similar = verdict == 1 and not is_distance
+        if is_similar:
+            self[Seat.RCA]._learn_pairs(*arguments)
+        self.note(pair, int(is_similar), int(not (is_similar or is_distance)))
+
+    def learn_triplet(self, points: Floats, weight: float) -> None:
+        for member in (self[seat] for seat in (Seat.ITML, Seat.LMNN, Seat.NCA)):
+            if member._learn_triplet(points, weight * member.learning_rate):
+                member._refresh()
+        self.note(points, 1, 1)
+
+    def learn_chunklet(
+        self, rows: Floats, weight: float, group: Hashable | None, others: list[Hashable]
+    ) -> None:
+        self[Seat.ITML]._learn_chunklet(rows, weight, group, others)
+        self[Seat.RCA]._learn_chunklet(rows, weight, group, [])
+
+    def note(self, points: Floats, near: int, far: int) -> None:
+        """Show evidence to the candidates that do not learn."""
+        for seat, member in self.items():
+            if seat not in LEARNERS:
+                member.note(points, near, far)
+
+    # State
+
+    def add_to(self, state: State) -> None:
+        members = state.values["candidates"] = {}
+        for seat, member in self.items():
+            values, arrays = member._state()
+            members[str(seat)] = {k: v for k, v in values.items() if k not in _SHARED}
+            state.arrays.update({f"{seat}.{k}": v for k, v in arrays.items() if k not in _SHARED})
+
+    def restore(self, state: State, features: Features, window: Window) -> None:
+        self.clear()
+        for seat in Seat:
+            if (values := state.values["candidates"].get(str(seat))) is not None:
+                shared = ("raw", "init") if seat in LEARNERS else ("raw",)
+                arrays = {
+                    name.removeprefix(f"{seat}."): array
+                    for name, array in state.arrays.items()
+                    if name.startswith(f"{seat}.") or name in shared
+                }
+                self[seat] = _KINDS[seat]._from_state(State(state.values | values, arrays))
+        if not self.keys() >= set(LEARNERS):
+            raise ValueError("a learner is missing")
+        shapes = {(m._arrays.components.shape, m._arrays.tally[Tally.ROWS]) for m in self.values()}
+        if len(shapes) > 1:
+            raise ValueError("the candidates do not match")
+        self.share(features, window)
+
+    def _made(self, seat: Seat, init: Metric | None) -> OnlineLearner:
+        member: OnlineLearner = _KINDS[seat](**self._options | {"init": init})
+        return member

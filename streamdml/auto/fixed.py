@@ -1,0 +1,54 @@
+"""The candidates that learn nothing: Euclidean distances, and metrics that are held as they are."""
+
+import numpy as np
+
+from streamdml.compiled import fixed
+from streamdml.compiled.layout import Column, Floats
+from streamdml.online import space
+from streamdml.online.base import OnlineLearner
+
+_REFRESH_EVERY = 256
+
+
+class Frozen(OnlineLearner):
+    """It keeps a window and statistics like any learner, but evidence does not move its map."""
+
+    def note(self, points: Floats, near: int, far: int) -> None:
+        """Count evidence toward the features' scales, and toward `predict_pair`."""
+        if fixed.note_points(self._arrays, points, near, far):
+            self._refresh()
+
+    def _learn_labeled(self, row: Floats, code: int, weight: float) -> bool:
+        return fixed.keep_labeled(self._arrays, row, code, weight)
+
+    def _refresh(self) -> None:
+        space.update_columns(self._arrays)
+        self._remap()
+        space.schedule(self._arrays, max(_REFRESH_EVERY, len(self._arrays.components)))
+
+    def _remap(self) -> None:
+        space.remap(self._arrays)
+
+
+class Euclidean(Frozen):
+    def _widen(self, width: int) -> None:
+        super()._widen(width)
+        self._remap()
+
+    def _remap(self) -> None:
+        np.fill_diagonal(self._arrays.components, self._weights())
+        super()._remap()
+
+    def _weights(self) -> Floats:
+        return np.ones(len(self._arrays.components))
+
+
+class Standardized(Euclidean):
+    """Euclidean distance on features over their standard deviations."""
+
+    def _weights(self) -> Floats:
+        columns = self._arrays.columns
+        spreads = np.sqrt(columns[Column.VARIANCE])
+        varies = space.varied(self._arrays) & (spreads > 0)
+        weights: Floats = 1 / np.where(varies, spreads, columns[Column.SCALE])
+        return weights

@@ -1,0 +1,75 @@
+"""One batch solve, as the worker process runs it."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from streamdml.auto.sample import KINDS, Note, Points
+from streamdml.auto.worker import Outcome
+from streamdml.batch import checks
+from streamdml.batch.base import Solver
+from streamdml.batch.evidence import NONE, Evidence, Rows, as_rows, filled
+from streamdml.batch.iterative import principal_axes
+from streamdml.errors import InputError
+from streamdml.metric import Metric
+from streamdml.values import Floats
+
+
+def solve(solver: Solver, sample: Points, start: Floats) -> Outcome:
+    """Return a map of the shape of `start`, which an iterative solver also starts from."""
+    evidence = as_evidence(sample)
+    try:
+        if not evidence.size:
+            raise InputError(f"the sample has no {' or '.join(solver._takes)}")
+        if solver._is_supervised:
+            checks.classes(evidence)
+    except InputError as error:
+        return Outcome(None, str(error), is_skipped=True)
+    with warnings.catch_warnings(record=True) as caught:
+        L = _fitted(solver, evidence, start).components_
+    if len(L) > len(start):
+        L = principal_axes(evidence.points - evidence.points.mean(axis=0), L)[: len(start)]
+    said = "; ".join(dict.fromkeys(str(warning.message) for warning in caught))
+    return Outcome(np.pad(L, [(0, len(start) - len(L)), (0, 0)]), said)
+
+
+def _fitted(solver: Solver, evidence: Evidence, start: Floats) -> Solver:
+    unset = {name for name, value in solver.get_params().items() if value is None}
+    options: dict[str, Any] = {"init": Metric(start), "random_state": 0}
+    copy: Solver = clone(solver).set_params(**{n: options[n] for n in options.keys() & unset})
+    if "n_components" in unset and len(start) < start.shape[1]:
+        try:
+            return clone(copy).set_params(n_components=len(start))._fit_named(evidence, None)  # type: ignore[no-any-return]
+        except InputError:
+            pass  # LDA has fewer to give.
+    return copy._fit_named(evidence, None)
+
+
+def as_evidence(sample: Points) -> Evidence:
+    kinds, places, details, rivals = sample.notes.T
+
+    def of(kind: str) -> Any:
+        return kinds == KINDS.index(kind)
+
+    def tuples(kind: str, size: int) -> Rows:
+        """One whose first point the ring has dropped is left out."""
+        firsts = np.flatnonzero(of(kind) & (places == 0))
+        return as_rows(firsts[:, None] + np.arange(size), size)
+
+    groups = np.unique(details[of("chunklets")])
+    in_conflict = of("chunklets") & np.isin(rivals, groups)
+    conflicts = np.searchsorted(groups, sample.notes[in_conflict][:, [Note.DETAIL, Note.RIVAL]])
+    measured = tuples("distances", 2)
+    return Evidence(
+        filled(sample.rows),
+        labels=np.where(of("labels"), details, NONE).astype(np.int32),
+        similar=tuples("similar pairs", 2),
+        dissimilar=tuples("dissimilar pairs", 2),
+        measured=measured,
+        distances=details[measured[:, 0]],
+        triplets=tuples("triplets", 3),
+        chunklets=np.where(of("chunklets"), groups.searchsorted(details), NONE).astype(np.int32),
+        conflicts=as_rows(np.unique(conflicts, axis=0), 2),
+    )

@@ -1,0 +1,65 @@
+"""The rules that say, from the scores, what is served, kept and started afresh."""
+
+from dataclasses import dataclass
+
+from streamdml.auto.field import EUCLIDEANS, LEARNERS, Seat
+from streamdml.auto.scoreboard import BLOCK, LONG, SHORT, Scoreboard
+
+# Leads are in standard errors. A first switch is cheap, as little is known of what is served.
+# Each one raises the bar for the next, which is what ends flapping.
+_BAR, _BAR_A_SWITCH, _SWITCH_HALF_LIFE = 1.0, 0.3, 50_000
+_EUCLIDEAN_BONUS = 0.5
+_SUDDEN = 3.5
+_KEEP, _KEEP_WHEN_WORSE, _WORSE_BY, _OVER_CHANCE = 2.0, 4.0, 0.05, 0.6
+
+
+@dataclass
+class Judge:
+    recent_switches: float = 0.0
+    kept_accuracy: float = 0.0
+
+    def successor(self, board: Scoreboard, served: Seat, active: list[Seat]) -> Seat | None:
+        """Call it once a block. Return the candidate that has earned the served one's place."""
+        self.recent_switches *= 0.5 ** (BLOCK / _SWITCH_HALF_LIFE)
+        long, short, _ = board.leads_over(served).tolist()
+        seats = [seat for seat in active if seat is not Seat.CHALLENGER]
+        memory, winners = SHORT, [seat for seat in seats if short[seat] > _SUDDEN]
+        if not winners:
+            bar = _BAR + _BAR_A_SWITCH * self.recent_switches
+            bar += _EUCLIDEAN_BONUS * (served in EUCLIDEANS)
+            memory = LONG
+            winners = [
+                seat
+                for seat in seats
+                if short[seat] > 0 and long[seat] + _EUCLIDEAN_BONUS * (seat in EUCLIDEANS) > bar
+            ]
+        if not winners:
+            return None
+        self.recent_switches += 1
+        return max(winners, key=lambda seat: board.merits[memory, seat])
+
+    def should_keep(self, board: Scoreboard, served: Seat, has_kept: bool) -> bool:
+        """While scores are low the evidence may be nonsense, and the kept metric the good one."""
+        accuracy = float(board.accuracy(SHORT)[served])
+        lead = board.leads_over(Seat.KEPT)[LONG, served]
+        if has_kept and accuracy < self.kept_accuracy - _WORSE_BY:
+            is_better = lead > _KEEP_WHEN_WORSE and accuracy > _OVER_CHANCE
+        else:
+            is_better = not has_kept or lead > _KEEP
+        if is_better:
+            self.kept_accuracy = accuracy
+        return bool(is_better)
+
+
+def challenger_wins(board: Scoreboard) -> bool:
+    return bool(board.leads_over(Seat.SOLVED)[LONG, Seat.CHALLENGER] > _BAR)
+
+
+def stragglers(board: Scoreboard, active: list[Seat]) -> dict[Seat, Seat]:
+    """Return each learner that is far behind a metric that does not learn, with that metric."""
+    fixed = [seat for seat in (Seat.STANDARDIZED, Seat.KEPT) if seat in active]
+    if not fixed:
+        return {}
+    best = max(fixed, key=lambda seat: board.merits[SHORT, seat])
+    leads = board.leads_over(best)[SHORT]
+    return {seat: best for seat in LEARNERS if seat in active and leads[seat] < -_SUDDEN}

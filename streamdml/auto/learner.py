@@ -1,0 +1,273 @@
+"""The learner that serves whichever distance is winning."""
+
+from collections.abc import Hashable
+from typing import Any, Self
+
+import numpy as np
+
+from streamdml import evidence, options
+from streamdml.auto import drift, solves
+from streamdml.auto.contest import Change, Contest
+from streamdml.auto.field import Field, Seat
+from streamdml.auto.sample import group_number
+from streamdml.auto.scoreboard import LONG
+from streamdml.compiled import trials
+from streamdml.compiled.layout import Arrays, Floats, Tally
+from streamdml.features import Features, Point
+from streamdml.metric import Metric
+from streamdml.online import size
+from streamdml.online.base import OnlineLearner
+from streamdml.storage import State
+
+
+class AutoMetric(OnlineLearner):
+    """Run Euclidean distance and the online learners side by side, and serve the one that wins.
+
+    Each piece of evidence tests every candidate before any learns from it. It takes every kind.
+
+    Parameters
+    ----------
+    n_neighbors, window_size, n_components, init, seed
+        As for `OnlineITML`. With fewer components than features, no candidate is Euclidean.
+    drift_detector
+        One of River's, or its name, or None. It watches the served candidate's errors.
+    solver
+        A batch solver or its name, to run now and then in another process. Its result is served
+        only if it wins on later evidence. By default there is none.
+    solve_every
+        The events from the start of one solve to that of the next.
+    solve_delay
+        The events from a solve's start to when its result is used: by default half of those. If
+        it is not ready by then, learning waits.
+    solve_timeout
+        The seconds after which a solve counts as failed.
+    sample_size
+        How many of the latest points the solver gets.
+
+    Examples
+    --------
+    >>> from river import datasets, evaluate, metrics
+    >>> model = AutoMetric(seed=0)
+    >>> score = evaluate.progressive_val_score(datasets.ImageSegments(), model, metrics.Accuracy())
+    >>> score.get() > 0.92, model.scores[model.leader] > model.scores["standardized"]
+    (True, True)
+
+    """
+
+    _learns_from = "labels, pairs, triplets and chunklets"
+    _takes_chunklets = True
+
+    def __init__(
+        self,
+        n_neighbors: int = 5,
+        *,
+        window_size: int = 1000,
+        n_components: int | None = None,
+        init: Metric | None = None,
+        drift_detector: Any = "adwin",
+        solver: Any = None,
+        solve_every: int = 2000,
+        solve_delay: int | None = None,
+        solve_timeout: float = 600.0,
+        sample_size: int = 5000,
+        seed: int | None = None,
+    ) -> None:
+        options.require_whole("solve_every", solve_every, 1)
+        if solve_delay is not None:
+            options.require_whole("solve_delay", solve_delay, 1)
+            options.require_between("solve_delay", solve_delay, 1, solve_every)
+        options.require_between("solve_timeout", solve_timeout, 0, 1e6)
+        options.require_whole("sample_size", sample_size, 4)
+        self.drift_detector, self.solver = drift_detector, solver
+        self.solve_every, self.sample_size = int(solve_every), int(sample_size)
+        self.solve_delay = None if solve_delay is None else int(solve_delay)
+        self.solve_timeout = float(solve_timeout)
+        super().__init__(n_neighbors, window_size, n_components, init, seed)
+
+        rank = self._rank(size.MOST_FEATURES)
+        shared = {
+            "n_neighbors": self.n_neighbors,
+            "window_size": self.window_size,
+            "n_components": rank if rank < size.MOST_FEATURES else None,
+            "init": init,
+            "seed": int(self._arrays.tally[Tally.SEED]),
+        }
+        self._open_contest(Field(self._features, self._window, shared))
+        if self._features.width:
+            self._contest.field.freeze(Seat.KEPT, Seat.ITML)
+
+    @property
+    def leader(self) -> str:
+        """The name of the candidate that is served."""
+        return str(self._contest.served)
+
+    @property
+    def scores(self) -> dict[str, float]:
+        """Each candidate's share of recent tests that it got right, best first."""
+        contest = self._contest
+        accuracies = contest.board.accuracy(LONG).tolist()
+        seats = contest.field.active() if contest.board.tests[LONG] else ()
+        return {str(s): accuracies[s] for s in sorted(seats, key=lambda s: -accuracies[s])}
+
+    @property
+    def lead(self) -> float:
+        """The leader's score less the next best. It is negative while that is too close to call."""
+        scores = self.scores
+        return scores.pop(self.leader, 0.0) - max(scores.values(), default=0.0)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The switches, drifts, solves, failed solves and skipped solves so far."""
+        return dict(self._contest.counts)
+
+    @property
+    def changes(self) -> list[Change]:
+        """The last hundred of those: when, which kind, and a few words."""
+        return list(self._contest.changes)
+
+    def learn_triplet(self, anchor: Point, near: Point, far: Point, w: float = 1.0) -> None:
+        """Learn that `anchor` is closer to `near` than to `far`."""
+        w = evidence.checked_weight(w)
+        points, contest = self._admit_points([anchor, near, far], w), self._contest
+        if w:
+            contest.before_event()
+            contest.board.next_line()[:] = contest.trials.triplet(contest.field, points)
+            contest.field.learn_triplet(points, w)
+            self._events += 1
+            self._end_event("triplets", points)
+
+    def _keep(self, row: Floats, label: Hashable, weight: float, id: Hashable | None) -> None:
+        contest, window = self._contest, self._window
+        contest.before_event()
+        field, number = contest.field, int(self._arrays.tally[Tally.ROWS])
+        if number < window.size and number == len(self._arrays.raw):
+            field.make_room(min(2 * number + 64, window.size))
+        code = window.add(number, label, id)
+        if number:
+            line = contest.board.next_line()
+            for seat, member in field.items():
+                trials.classify(member._arrays, row, self.n_neighbors, code, line, int(seat))
+        field.learn_labeled(row, code, weight)
+        self._events += 1
+        self._end_event("labels", row[None], code)
+
+    def _check_pairs(self, verdicts: Floats, are_distances: bool) -> None:
+        pass
+
+    def _learn_pairs(
+        self, pairs: Floats, verdicts: Floats, are_distances: bool, weights: Floats
+    ) -> None:
+        for pair, verdict, weight in zip(pairs, verdicts.tolist(), weights.tolist(), strict=True):
+            self._contest.before_event()
+            self._test_pair(pair, verdict, are_distances)
+            self._contest.field.learn_pair(pair, verdict, are_distances, weight)
+            kind = "distances" if are_distances else f"{'' if verdict else 'dis'}similar pairs"
+            self._end_event(kind, pair, verdict)
+
+    def _learn_chunklet(
+        self, rows: Floats, weight: float, group: Hashable | None, others: list[Hashable]
+    ) -> None:
+        """The test is its first point, with one of its group and one of a group that differs."""
+        contest = self._contest
+        contest.before_event()
+        field = contest.field
+        last = field[Seat.ITML]._last_points.peek
+        mates = [row for row in (*rows[1:2], last(group)) if row is not None][:1]
+        rivals = [row for row in map(last, others) if row is not None][:1]
+        points = np.array([rows[0], *mates, *rivals])
+        if mates and rivals:
+            contest.board.next_line()[:] = contest.trials.triplet(field, points)
+        elif mates or rivals:
+            self._test_pair(points, float(len(mates)), False)
+        field.learn_chunklet(rows, weight, group, others)
+        field.note(np.vstack([points, rows[2:]]), len(mates), len(rivals))
+        number = -1 - contest.events if group is None else group_number(group)
+        self._end_event("chunklets", rows, number, [group_number(other) for other in others])
+
+    def _test_pair(self, pair: Floats, verdict: float, is_distance: bool) -> None:
+        contest = self._contest
+        scores = contest.trials.pair(contest.field, pair, verdict, is_distance, contest.events)
+        if scores is not None:
+            contest.board.next_line()[:] = scores
+
+    def _end_event(self, kind: str, rows: Floats, *said: Any) -> None:
+        if self._contest.solves is not None:
+            self._contest.solves.sample.add(kind, rows, *said)
+        self._contest.after_event()
+        self._follow()
+
+    def _follow(self) -> None:
+        """Whatever a learner answers, it answers from these arrays."""
+        self._arrays = self._contest.field[self._contest.served]._arrays
+
+    def _open_contest(self, field: Field) -> None:
+        watch = periodic = None
+        if self.drift_detector is not None:
+            watch = drift.DriftWatch(drift.made_detector(self.drift_detector))
+        if self.solver is not None:
+            delay = self.solve_delay or (self.solve_every + 1) // 2
+            timing = solves.Timing(self.solve_every, delay, self.solve_timeout)
+            solver = solves.made_solver(self.solver)
+            periodic = solves.Solves(solver, timing, self.sample_size, self._features.width)
+        self._contest = Contest(field, self.window_size, watch, periodic)
+        self._follow()
+
+    def _adopt(self, features: Features) -> None:
+        if features is not self._features:
+            self._contest.widen(features)
+            self._features = features
+            self._follow()
+
+    def _restart(self, components: Floats) -> None:
+        self._contest.hold(components)
+        self._follow()
+
+    def _room(self) -> int | None:
+        contest = self._contest
+        return None if contest.solves is None else contest.solves.room(contest.events)
+
+    def _release(self) -> None:
+        if self._contest.solves is not None:
+            self._contest.solves.release()
+
+    def _report(self) -> dict[str, Any]:
+        counts = {name: n for name, n in self.counts.items() if self.solver or "solves" not in name}
+        return {"leader": self.leader, "lead": self.lead, "scores": self.scores} | counts
+
+    @property
+    def _baseline_arrays(self) -> Arrays:
+        return self._contest.field.base
+
+    def _learn_labeled(self, row: Floats, code: int, weight: float) -> bool:
+        raise NotImplementedError  # `_keep` goes to the candidates.
+
+    def _refresh(self) -> None:
+        """Each candidate has its own."""
+
+    def _settings(self) -> dict[str, Any]:
+        settings, contest = super()._settings(), self._contest
+        if self.drift_detector is not None:
+            settings["drift_detector"] = drift.described(drift.made_detector(self.drift_detector))
+        if contest.solves is not None:
+            settings["solver"] = solves.described(contest.solves.solver)
+        return settings
+
+    def __setstate__(self, state: Any) -> None:
+        super().__setstate__(state)
+        self._contest.field.share(self._features, self._window)  # Each part was copied alone.
+        self._follow()
+
+    def _state(self) -> State:
+        state = super()._state()
+        self._contest.add_to(state)
+        return state
+
+    @classmethod
+    def _from_state(cls, state: State) -> Self:
+        learner = super()._from_state(state)
+        field = learner._contest.field
+        field.restore(state, learner._features, learner._window)
+        learner._open_contest(field)
+        learner._contest.restore(state)
+        learner._follow()
+        return learner

@@ -1,0 +1,64 @@
+"""The latest evidence, for a batch solver."""
+
+import hashlib
+from collections.abc import Collection, Hashable
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from streamdml.values import Floats
+
+KINDS = ("labels", "similar pairs", "dissimilar pairs", "distances", "triplets", "chunklets")
+
+
+class Note(IntEnum):
+    """What is kept beside each point."""
+
+    KIND = 0  # its place in KINDS
+    PLACE = 1  # of the point in its event
+    DETAIL = 2  # a label's code, a distance, or a chunklet's number
+    RIVAL = 3  # the number of a chunklet that it differs from, or 0
+
+
+class Points(NamedTuple):
+    rows: Floats  # NaN where a value is missing
+    notes: Floats
+
+
+class Sample:
+    """A ring of up to `size` points, from events of the kinds that the solver `takes`."""
+
+    def __init__(self, size: int, takes: Collection[str], width: int) -> None:
+        self._size, self._takes = size, frozenset(takes)
+        self.ring = Points(np.empty((0, width)), np.empty((0, len(Note))))
+        self.added = 0
+
+    def add(self, kind: str, rows: Floats, detail: float = 0, rivals: Collection[int] = ()) -> None:
+        if kind not in self._takes:
+            return
+        code, others = KINDS.index(kind), list(rivals) or [0]
+        for place, row in enumerate(rows):
+            slot = self.added % self._size
+            if slot == len(self.ring.rows):
+                more = [(0, min(slot + 64, self._size - slot)), (0, 0)]
+                self.ring = Points(*(np.pad(part, more) for part in self.ring))
+            self.ring.rows[slot] = row
+            self.ring.notes[slot] = code, place, detail, others[place % len(others)]
+            self.added += 1
+
+    def oldest_first(self) -> Points:
+        slots = np.arange(max(self.added - self._size, 0), self.added) % self._size
+        return Points(self.ring.rows[slots], self.ring.notes[slots])
+
+    def clear(self) -> None:
+        self.added = 0
+
+    def widen(self, added: int) -> None:
+        rows = np.pad(self.ring.rows, [(0, 0), (0, added)], constant_values=np.nan)
+        self.ring = self.ring._replace(rows=rows)
+
+
+def group_number(name: Hashable) -> int:
+    """A positive number that a float holds exactly, and that every process agrees on."""
+    return 1 + int.from_bytes(hashlib.sha256(repr(name).encode(errors="replace")).digest()[:6])

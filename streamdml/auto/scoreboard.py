@@ -1,0 +1,80 @@
+"""Each candidate's score on evidence that it had not yet learned from."""
+
+import numpy as np
+
+from streamdml.auto.field import Seat
+from streamdml.storage import State, matching
+from streamdml.values import Floats
+
+BLOCK = 16
+# Three memories, by their half-lives in tests: a long one finds small leads, and a short one finds
+# large ones soon.
+LONG, SHORT, EVER = range(3)
+_KEPT = 0.5 ** (BLOCK / np.array([3000, 150, np.inf]))
+HIT, SHARE = range(2)
+_PARTS = ("block", "tests", "hits", "merits", "gaps")
+
+
+class Scoreboard:
+    """A test gives a hit, and the share of the votes that were right. Both are from 0 to 1.
+
+    Hits are what is reported. Decisions go by merit, the mean of the two, which is less noisy.
+    """
+
+    def __init__(self) -> None:
+        seats = len(Seat)
+        self.filled = 0
+        self.block = np.zeros((BLOCK, 2, seats))
+        self.tests = np.zeros(3)
+        self.hits, self.merits = np.zeros((2, 3, seats))
+        self.gaps = np.zeros((3, seats, seats))  # Σ (weight · difference in merit)²
+
+    def next_line(self) -> Floats:
+        """Return where the next test's results go."""
+        self.filled += 1
+        line: Floats = self.block[self.filled - 1]
+        return line
+
+    def close_block(self, served: Seat, active: list[Seat]) -> list[bool]:
+        """Add up a full block, and return the served candidate's errors in it."""
+        block = self.block[:, :, [seat if seat in active else served for seat in Seat]]
+        merits, kept = block.mean(axis=1), _KEPT[:, None]
+        self.tests = _KEPT * self.tests + BLOCK
+        self.hits = kept * self.hits + block[:, HIT].sum(axis=0)
+        self.merits = kept * self.merits + merits.sum(axis=0)
+        gaps = np.square(merits[:, :, None] - merits[:, None]).sum(axis=0)
+        self.gaps = kept[:, None] ** 2 * self.gaps + gaps
+        self.filled = 0
+        errors: list[bool] = (block[:, HIT, served] < 0.5).tolist()
+        return errors
+
+    def accuracy(self, memory: int) -> Floats:
+        accuracies: Floats = self.hits[memory] / max(self.tests[memory], 1)
+        return accuracies
+
+    def leads_over(self, seat: Seat) -> Floats:
+        """Return each candidate's lead in each memory, in standard errors of a paired test."""
+        leads: Floats = self.merits - self.merits[:, seat, None]
+        return leads / np.sqrt(self.gaps[:, seat] + 1)
+
+    def tie(self, seat: Seat, other: Seat) -> None:
+        """Give a newcomer the record of `other`. Its count of all hits is a plot's, and stays."""
+        self.block[:, :, seat] = self.block[:, :, other]
+        self.hits[:EVER, seat] = self.hits[:EVER, other]
+        self.merits[:, seat] = self.merits[:, other]
+        self.gaps[:, seat] = self.gaps[:, other]
+        self.gaps[:, :, seat] = self.gaps[:, :, other]
+
+    def shorten(self) -> None:
+        """Forget all but the recent tests."""
+        for part in (self.tests, self.hits, self.merits, self.gaps):
+            part[LONG] = part[SHORT]
+
+    def add_to(self, state: State) -> None:
+        state.values["block_filled"] = self.filled
+        state.arrays.update({f"board.{name}": getattr(self, name) for name in _PARTS})
+
+    def restore(self, state: State) -> None:
+        self.filled = range(BLOCK)[state.values["block_filled"]]
+        for name in _PARTS:
+            setattr(self, name, matching(state.arrays, f"board.{name}", getattr(self, name)))

@@ -1,0 +1,147 @@
+"""When batch solves start, and when their results take effect. Both are counts of events."""
+
+import json
+from concurrent.futures import Future
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamdml.auto.sample import Note, Points, Sample
+from streamdml.auto.worker import Outcome, Worker
+from streamdml.errors import InputError, brief
+from streamdml.storage import State, matching
+from streamdml.values import Floats
+
+
+def made_solver(given: Any) -> Any:
+    """Take a name, a solver, or what `described` says of one."""
+    from streamdml.batch import checks
+    from streamdml.batch.base import Solver
+    from streamdml.batch.catalog import make_solver
+
+    if isinstance(given, str):
+        given = {"name": given, "options": {}}
+    if isinstance(given, dict) and given.keys() == {"name", "options"}:
+        given = make_solver(given["name"], given["options"], seed=0)
+    if not isinstance(given, Solver):
+        raise InputError(
+            f"solver must be None, or a batch solver that ends in a Metric, not {brief(given)}"
+        )
+    checks.options(given, None)
+    return given
+
+
+def described(solver: Any) -> dict[str, Any]:
+    from streamdml.batch.catalog import LINEAR
+
+    name = next((name for name, kind in LINEAR.items() if kind is type(solver)), None)
+    if name is None:
+        raise InputError(
+            f"cannot save {type(solver).__name__}: it is not one of streamdml's solvers"
+        )
+    try:
+        options = json.dumps(solver.get_params(), allow_nan=False, default=np.generic.item)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"cannot save {brief(solver)}: its options must be numbers, text or lists"
+        ) from None
+    return {"name": name, "options": json.loads(options)}
+
+
+class Timing(NamedTuple):
+    every: int
+    delay: int
+    timeout: float
+
+
+class _Job(NamedTuple):
+    sample: Points
+    start: Floats
+    due: int
+
+
+class Solves:
+    """A job is part of the state, and its process is not: a copy or a resumed run solves anew."""
+
+    def __init__(self, solver: Any, timing: Timing, sample_size: int, width: int) -> None:
+        self.solver, self._timing = solver, timing
+        self.sample = Sample(sample_size, solver._takes, width)
+        self._start_at = timing.every
+        self._job: _Job | None = None
+        self._worker: Worker | None = None
+        self._future: Future[Outcome] | None = None
+
+    def room(self, events: int) -> int:
+        """How many more events can be learned without waiting for a result."""
+        job, delay = self._job, self._timing.delay
+        if job is None:
+            return delay
+        return job.due - events + (delay if self._submitted(job).done() else 0)
+
+    def is_due(self, events: int) -> bool:
+        return self._job is not None and events >= self._job.due
+
+    def take(self) -> Outcome:
+        """Wait for the result. An interruption changes nothing."""
+        assert self._job is not None
+        outcome = self._submitted(self._job).result()
+        self._job = self._future = None
+        return outcome
+
+    def advance(self, events: int, start: Floats) -> None:
+        if self._job is None and events >= self._start_at:
+            self._job = _Job(self.sample.oldest_first(), start.copy(), events + self._timing.delay)
+            self._start_at = events + self._timing.every
+        if self._job is not None:
+            self._submitted(self._job)
+
+    def start_afresh(self, events: int, wait: int) -> None:
+        """Drop the evidence so far, and solve again once there is some that is new."""
+        self.sample.clear()
+        self._start_at = events + min(wait, self._timing.every)
+
+    def cancel(self) -> None:
+        self.release()
+        self._job = None
+
+    def release(self) -> None:
+        """End the process. A job that it had is solved again if learning goes on."""
+        if self._worker is not None:
+            self._worker.close()
+        self._worker = self._future = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_worker": None, "_future": None}
+
+    def add_to(self, state: State) -> None:
+        job, ring = self._job, self.sample.ring
+        state.values["solves"] = {
+            "added": self.sample.added,
+            "start_at": self._start_at,
+            "due": job and job.due,
+        }
+        state.arrays.update(sample_rows=ring.rows, sample_notes=ring.notes)
+        if job is not None:
+            rows, notes = job.sample
+            state.arrays.update(job_rows=rows, job_notes=notes, job_start=job.start)
+
+    def restore(self, state: State) -> None:
+        values, saved = state.values["solves"], state.arrays
+        count, width = len(saved["sample_rows"]), self.sample.ring.rows.shape[1]
+        self.sample.ring = Points(
+            matching(saved, "sample_rows", np.empty((count, width))),
+            matching(saved, "sample_notes", np.empty((count, len(Note)))),
+        )
+        self.sample.added, self._start_at = values["added"], values["start_at"]
+        if values["due"] is not None:
+            sample = Points(saved["job_rows"], saved["job_notes"])
+            self._job = _Job(sample, saved["job_start"], values["due"])
+
+    def _submitted(self, job: _Job) -> Future[Outcome]:
+        if self._future is None:
+            import cloudpickle  # It also takes a solver whose class is in a script or a notebook.
+
+            self._worker = self._worker or Worker()
+            arguments = cloudpickle.dumps((self.solver, job.sample, job.start))
+            self._future = self._worker.submit(arguments, self._timing.timeout)
+        return self._future
