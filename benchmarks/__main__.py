@@ -5,7 +5,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from benchmarks import batch, local, online, streaming
+from benchmarks import auto, batch, local, online, streaming
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -15,6 +15,12 @@ BENCHMARKS = {
         online.constraints,
         online.low_rank,
         online.endurance,
+        auto.auto_accuracy,
+        auto.auto_noise,
+        auto.auto_constraints,
+        auto.auto_drift,
+        auto.periodic_solves,
+        auto.letter_ceiling,
         batch.published,
         batch.solvers,
         batch.peers,

@@ -12,12 +12,16 @@ from streamdml import Metric
 from streamdml.stream.race import Rows
 
 # Sorted by class, or with rows that overlap their neighbours.
-SHUFFLED = {"satimage", "isolet1", "mnist5k", "iris", "wine"}
+SHUFFLED = {"satimage", "isolet1", "mnist5k", "iris", "wine", "banking77"}
 
 
 def load(folder: Path, name: str) -> tuple[NDArray, NDArray, list[str]]:
     with np.load(folder / f"{name}.npz", allow_pickle=False) as file:
-        X, y, names = file["X"].astype(np.float64), file["y"], file["feature_names"].tolist()
+        if "X_train" in file:  # Embeddings, whose columns have no names.
+            X, y = file["X_train"].astype(np.float64), file["y_train"]
+            names = [f"e{column}" for column in range(X.shape[1])]
+        else:
+            X, y, names = file["X"].astype(np.float64), file["y"], file["feature_names"].tolist()
     if name == "elec2":  # Its date steps backwards five times.
         X = np.delete(X, names.index("date"), axis=1)
         names.remove("date")

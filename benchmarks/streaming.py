@@ -82,6 +82,7 @@ def kafka_kills(folder: Path, count: int = 3_000_000, kills: int = 20) -> Table:
         with file.open("w") as lines:
             lines.writelines(json.dumps(event) + "\n" for event in events)
         learn = [sys.executable, "-m", "streamdml", "learn", file, "--out", unbroken]
+        learn += ["--learner", "itml"]
         subprocess.run(learn, check=True, capture_output=True)
         for partitions in (1, 6):
             job, reached = _loaded(broker, events, partitions), [0]

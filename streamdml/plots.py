@@ -1,6 +1,7 @@
-"""Pictures of a metric. These need matplotlib, which the `plot` extra installs."""
+"""Pictures. These need matplotlib, which the `plot` extra installs."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,20 +13,28 @@ from streamdml.storage import replacing
 _MOST_FEATURES = 25
 
 
-def plot_metric(metric: Metric, path: Path) -> None:
-    """Draw the leading features' shares beside their part of the matrix."""
+def new_figure(path: Path, width: float = 1, height: float = 1) -> Any:
+    """Refuse what `save_figure` would."""
     try:
         from matplotlib.figure import Figure
     except ImportError:
         raise InputError("plots need matplotlib: pip install matplotlib") from None
+    if _kind(path) not in ("png", "svg", "pdf", "jpg", "jpeg"):
+        raise InputError(f"cannot plot to a .{_kind(path)} file: use .png, .svg, .pdf or .jpg")
+    return Figure(figsize=(width, height), layout="constrained")
 
+
+def save_figure(figure: Any, path: Path) -> None:
+    with replacing(path) as file:
+        figure.savefig(file, format=_kind(path), dpi=110)
+
+
+def plot_metric(metric: Metric, path: Path) -> None:
+    """Draw the leading features' shares beside their part of the matrix."""
     leading = importances(metric)[:_MOST_FEATURES]
     if not leading:
         raise InputError("this metric has no features to plot")
-    figure = Figure(figsize=(11, 2.5 + 0.22 * len(leading)), layout="constrained")
-    kind = path.suffix[1:].lower() or "png"
-    if kind not in ("png", "svg", "pdf", "jpg", "jpeg"):
-        raise InputError(f"cannot plot to a .{kind} file: use .png, .svg, .pdf or .jpg")
+    figure = new_figure(path, 11, 2.5 + 0.22 * len(leading))
     bars, grid = figure.subplots(1, 2, sharey=True)
     places = range(len(leading))
     names = [printable(feature.name)[:40] for feature in leading]
@@ -42,5 +51,8 @@ def plot_metric(metric: Metric, path: Path) -> None:
     grid.set_xticks(places, names, rotation=90, parse_math=False)
     grid.set(title="M on scaled features, over its largest entry")
     figure.colorbar(image, ax=grid)
-    with replacing(path) as file:
-        figure.savefig(file, format=kind, dpi=110)
+    save_figure(figure, path)
+
+
+def _kind(path: Path) -> str:
+    return path.suffix[1:].lower() or "png"

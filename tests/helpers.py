@@ -7,10 +7,11 @@ import pickle
 import numpy as np
 import pytest
 
-from streamdml import InputError, OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA
+from streamdml import AutoMetric, InputError, OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA
 
 STEPWISE = [OnlineITML, OnlineLMNN, OnlineNCA]
-LEARNERS = [*STEPWISE, OnlineRCA]
+SINGLE = [*STEPWISE, OnlineRCA]
+LEARNERS = [*SINGLE, AutoMetric]
 
 
 def blobs(rows=600, noise=4, seed=0):

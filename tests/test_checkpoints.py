@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from streamdml import FormatError, InputError, OnlineITML, StreamError
+from streamdml import AutoMetric, FormatError, InputError, OnlineITML, StreamError
 from streamdml.cli import app
 from streamdml.storage import Format, State
 from streamdml.stream.checkpoint import Checkpoint
@@ -61,14 +61,14 @@ def test_a_crash_resumes_from_the_last_checkpoint(learn, monkeypatch):
         learn("events", EVENTS, "--checkpoint-every", "0")
     assert StateFolder("state").load().counts.events == 76
     summary, metric = learn("events", EVENTS)
-    assert (summary["events"], metric) == (210, taught(EVENTS).to_bytes())
+    assert (summary["events"], metric) == (210, taught(EVENTS, AutoMetric(seed=0)).to_bytes())
 
 
 def test_files_follow_one_another_and_none_is_learned_twice(learn):
     learn("monday", EVENTS[:100])
     learn("tuesday", EVENTS[100:])
     summary, metric = learn("monday", EVENTS[:100])
-    assert (summary["events"], metric) == (210, taught(EVENTS).to_bytes())
+    assert (summary["events"], metric) == (210, taught(EVENTS, AutoMetric(seed=0)).to_bytes())
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_files_follow_one_another_and_none_is_learned_twice(learn):
         ([TABLE[0], *TABLE[2:]], [], "no longer starts with"),
         ([*TABLE[:9], *TABLE[10:]], [], "no longer starts with"),
         (TABLE, ["--drop", "f0"], "same --label and --drop"),
-        (TABLE, ["--learner", "rca"], "OnlineITML, not OnlineRCA"),
+        (TABLE, ["--learner", "rca"], "AutoMetric, not OnlineRCA"),
         (TABLE, ["--seed", "4"], "seed=0, not 4"),
     ],
 )

@@ -66,7 +66,7 @@ def test_inspect_allows_for_units_and_shows_names_as_text(streamdml, tmp_path):
 
 def test_learn_from_standard_input_and_an_init_carries_on_past_bad_rows(streamdml, tmp_path):
     result = streamdml(
-        "learn - --init small --set learning_rate=0 --out m --json",
+        "learn - --init small --learner itml --set learning_rate=0 --out m --json",
         input="a,b,y\n1,2,p\nx,2,q\n3,4,q\n",
     )
     assert json.loads(result.stdout).items() >= {"events": 2, "rejected": 1}.items()
@@ -96,7 +96,7 @@ def test_transform_keeps_its_rows_in_step(streamdml, tmp_path, content):
     ("command", "message"),
     [
         ("learn none.csv", "none.csv: No such file"),
-        ("learn data.csv --learner svm", "choose from itml"),
+        ("learn data.csv --learner svm", "choose from auto, itml"),
         ("learn data.csv --set depth=3", "no option 'depth'"),
         ("learn data.csv --set n_neighbors=many", "n_neighbors must be"),
         ("learn data.csv --out none/m", "there is no folder none"),

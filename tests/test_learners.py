@@ -9,6 +9,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from streamdml import Metric, OnlineITML, OnlineRCA
 from tests.helpers import (
+    SINGLE,
     STEPWISE,
     accuracy,
     assert_positive_definite,
@@ -201,6 +202,7 @@ def test_a_cosine_init_stays_cosine(learner):
     assert model.kneighbors(7 * X[3], 1).distances == pytest.approx([0], abs=1e-9)
 
 
+@pytest.mark.parametrize("learner", SINGLE)  # AutoMetric may serve one that takes no steps.
 def test_a_weight_scales_the_step_and_the_vote(learner):
     model, x = trained(learner), np.array([3, 0, 0, 0, 2, 2])
     steps, votes = [], []

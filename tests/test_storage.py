@@ -92,7 +92,9 @@ def test_saving_keeps_links_and_permissions(tmp_path):
 
 
 @given(cut=st.integers(0, 150), rank=st.none() | st.integers(1, 7), seed=st.none() | st.just(1))
-@pytest.mark.parametrize("name", ["OnlineITML", "OnlineLMNN", "OnlineNCA", "OnlineRCA"])
+@pytest.mark.parametrize(
+    "name", ["OnlineITML", "OnlineLMNN", "OnlineNCA", "OnlineRCA", "AutoMetric"]
+)
 def test_a_loaded_learner_carries_on_exactly(tmp_path_factory, name, cut, rank, seed):
     import streamdml
 

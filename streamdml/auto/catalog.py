@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from streamdml.auto.learner import AutoMetric
+from streamdml.errors import InputError
 from streamdml.online.base import OnlineLearner
 from streamdml.online.itml import OnlineITML
 from streamdml.online.lmnn import OnlineLMNN
@@ -21,4 +22,13 @@ LEARNERS: dict[str, type[OnlineLearner]] = {
 
 
 def make_learner(name: str, options: Mapping[str, Any]) -> OnlineLearner:
-    return made(chosen(LEARNERS, name, "learner"), options)
+    """`solver__x` and `drift_detector__x` are options of those parts."""
+    kind, own = chosen(LEARNERS, name, "learner"), dict(options)
+    for part, default in (("solver", None), ("drift_detector", "adwin")):
+        names = [option for option in options if option.startswith(f"{part}__")]
+        if names and kind is AutoMetric:
+            if own.get(part, default) is None:
+                raise InputError(f"{names[0]} is set, but there is no {part}")
+            given = {option.removeprefix(f"{part}__"): own.pop(option) for option in names}
+            own[part] = {"name": str(own.get(part, default)), "options": given}
+    return made(kind, own)

@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 from collections import deque
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from streamdml.auto.trials import Trials
 from streamdml.compiled.layout import Column
 from streamdml.features import Features
 from streamdml.linalg import rotation
-from streamdml.storage import State
+from streamdml.storage import State, matching
 from streamdml.values import Floats
 
 _log = logging.getLogger("streamdml")
@@ -45,6 +46,7 @@ class Contest:
         self.served, self.events = Seat.LMNN, 0
         self.counts = dict.fromkeys(COUNTED, 0)
         self.changes: deque[Change] = deque(maxlen=_CHANGES_KEPT)
+        self.on_review: Callable[[Contest, list[Seat]], None] | None = None
         self._judge = judge.Judge()
         self._period = max(window_size, _SHORTEST_PERIOD)
         self._keep_at, self._wary_until = self._period, 0
@@ -118,6 +120,8 @@ class Contest:
             if self._judge.should_keep(self.board, self.served, Seat.KEPT in self.field):
                 self.field.freeze(Seat.KEPT, self.served)
                 self._tie(Seat.KEPT, self.served)
+        if self.on_review is not None:
+            self.on_review(self, active)
 
     def _on_drift(self) -> None:
         self._record("drifts", "drift", f"{self.served} has begun to err more")
@@ -164,6 +168,7 @@ class Contest:
     def add_to(self, state: State) -> None:
         state.values["contest"] = {
             "served": str(self.served),
+            "events": self.events,
             "counts": dict(self.counts),
             "changes": [list(change) for change in self.changes],
             "judge": dataclasses.asdict(self._judge),
@@ -179,7 +184,7 @@ class Contest:
     def restore(self, state: State) -> None:
         """The field must be restored, and all else as wide as it."""
         values = state.values["contest"]
-        self.served, self.events = Seat[values["served"].upper()], state.values["events"]
+        self.served, self.events = Seat[values["served"].upper()], values["events"]
         self.counts.update(values["counts"])
         self.changes.extend(Change(*change) for change in values["changes"])
         self._judge = judge.Judge(**values["judge"])
@@ -188,4 +193,5 @@ class Contest:
             if part is not None:
                 part.restore(state)
         if self._watch is not None:
-            self._watch = DriftWatch(self._watch.detector, state.arrays["errors"].tobytes())
+            errors = matching(state.arrays, "errors", np.empty(len(state.arrays["errors"]), "u1"))
+            self._watch = DriftWatch(self._watch.detector, errors.tobytes())

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 
 from streamdml.auto.field import EUCLIDEANS, LEARNERS, Seat
-from streamdml.auto.scoreboard import BLOCK, LONG, SHORT, Scoreboard
+from streamdml.auto.scoreboard import BLOCK, EVER, LONG, SHORT, Scoreboard
 
 # Leads are in standard errors. A first switch is cheap, as little is known of what is served.
 # Each one raises the bar for the next, which is what ends flapping.
 _BAR, _BAR_A_SWITCH, _SWITCH_HALF_LIFE = 1.0, 0.3, 50_000
-_EUCLIDEAN_BONUS = 0.5
+_EARLY_TESTS = 24  # On a few tests a standard error is itself a guess.
+# A tie goes to Euclidean distance, and against a copy, which unlike a learner will not improve.
+_BONUSES = dict.fromkeys(EUCLIDEANS, 0.5) | {Seat.KEPT: -0.5}
 _SUDDEN = 3.5
 _KEEP, _KEEP_WHEN_WORSE, _WORSE_BY, _OVER_CHANCE = 2.0, 4.0, 0.05, 0.6
 
@@ -25,13 +27,13 @@ class Judge:
         seats = [seat for seat in active if seat is not Seat.CHALLENGER]
         memory, winners = SHORT, [seat for seat in seats if short[seat] > _SUDDEN]
         if not winners:
-            bar = _BAR + _BAR_A_SWITCH * self.recent_switches
-            bar += _EUCLIDEAN_BONUS * (served in EUCLIDEANS)
+            bar = _BAR + _BAR_A_SWITCH * self.recent_switches + _EARLY_TESTS / board.tests[EVER]
+            bar += _BONUSES.get(served, 0)
             memory = LONG
             winners = [
                 seat
                 for seat in seats
-                if short[seat] > 0 and long[seat] + _EUCLIDEAN_BONUS * (seat in EUCLIDEANS) > bar
+                if short[seat] > 0 and long[seat] + _BONUSES.get(seat, 0) > bar
             ]
         if not winners:
             return None

@@ -11,6 +11,7 @@ from streamdml.cli.compare import compare
 from streamdml.cli.consume import consume
 from streamdml.cli.demo import demo
 from streamdml.cli.fit import fit
+from streamdml.cli.history import history, pin, rollback, unpin
 from streamdml.cli.inspect import inspect
 from streamdml.cli.learn import learn
 from streamdml.cli.produce import produce
@@ -25,6 +26,8 @@ app = typer.Typer(
 )
 for command in (demo, learn, fit, compare, transform, inspect, produce, consume):
     app.command()(command)
+for action in (history, pin, unpin, rollback):
+    app.command(rich_help_panel="Published revisions")(action)
 
 
 def main() -> None:

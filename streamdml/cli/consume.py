@@ -14,7 +14,9 @@ def consume(
     topic: Annotated[list[str], Option(metavar="T", help="A topic of events. Repeatable.")],
     group: Annotated[str, Option(metavar="G", help="A consumer group that nobody else uses.")],
     state: Annotated[Path, Option(metavar="DIR", help="The folder for checkpoints.")],
-    learner: flags.Learner = "itml",
+    learner: flags.Learner = "auto",
+    solver: flags.PeriodicSolver = None,
+    solve_every: flags.SolveEvery = None,
     settings: flags.Settings = None,
     init: flags.Init = None,
     seed: flags.Seed = 0,
@@ -55,7 +57,9 @@ def consume(
         console.log_as_a_service(verbose)
         if out is not None and out.parent != state:
             require_writable(out)
-        model = flags.chosen_learner(learner, settings, init, seed)
+        model = flags.chosen_learner(
+            learner, settings, init, seed, solver=solver, solve_every=solve_every
+        )
         with console.announcing_compilation():
             summary = kafka.consume(
                 model,

@@ -30,7 +30,14 @@ SOLVER_NAMES = (
     "sub-dann, self, pca or lpp. With no metric to save: kernel-NAME for any of those, mds, "
     "isomap, lle, laplacian-eigenmaps, dann, flexible-knn, svm-weighted-knn or multi-metric-lmnn."
 )
-Learner = Annotated[str, Option(metavar="NAME", help="itml, lmnn, nca or rca.")]
+Learner = Annotated[str, Option(metavar="NAME", help="auto, itml, lmnn, nca or rca.")]
+PeriodicSolver = Annotated[
+    str | None,
+    Option("--solver", metavar="NAME", help="A batch solver to run now and then, as for fit."),
+]
+SolveEvery = Annotated[
+    int | None, Option(metavar="N", help="The events between solves. By default 2000.")
+]
 Settings = Annotated[
     list[str] | None,
     Option("--set", metavar="NAME=VALUE", help="An option of the method. Repeatable."),
@@ -48,13 +55,19 @@ Verbose = Annotated[bool, Option("--verbose", help="Show kafka-python's own log 
 
 
 def chosen_learner(
-    name: str, settings: list[str] | None, init: Path | None, seed: int
+    name: str, settings: list[str] | None, init: Path | None, seed: int, **solves: Any
 ) -> "OnlineLearner":
     from streamdml.auto.catalog import make_learner
     from streamdml.metric import Metric
 
     options = {"seed": seed, "init": None if init is None else Metric.load(init)}
-    return make_learner(name, options | parsed(settings))
+    options |= {option: value for option, value in solves.items() if value is not None}
+    if solves.keys() & options.keys() and name.lower() != "auto":
+        raise InputError("--solver and --solve-every need --learner auto, which tests each result")
+    options |= parsed(settings)
+    if "solve_every" in options and options.get("solver") is None:
+        raise InputError("--solve-every needs a --solver")
+    return make_learner(name, options)
 
 
 def gathered(

@@ -13,7 +13,9 @@ def learn(
     file: flags.InputFile,
     label: flags.Label = None,
     drop: flags.Drop = None,
-    learner: flags.Learner = "itml",
+    learner: flags.Learner = "auto",
+    solver: flags.PeriodicSolver = None,
+    solve_every: flags.SolveEvery = None,
     settings: flags.Settings = None,
     init: flags.Init = None,
     seed: flags.Seed = 0,
@@ -22,9 +24,13 @@ def learn(
     ] = None,
     checkpoint_every: flags.CheckpointEvery = 5,
     out: flags.Out = None,
+    plot: Annotated[
+        Path | None, Option(metavar="FILE", help="Draw the candidates' rolling accuracy.")
+    ] = None,
     as_json: flags.Json = False,
 ) -> None:
     """Learn a metric from a file, one record at a time."""
+    from streamdml.auto.timeline import Timeline
     from streamdml.storage import require_writable
     from streamdml.stream.checkpoint import Checkpoint, checked_seconds, resume
     from streamdml.stream.engine import Engine
@@ -34,15 +40,20 @@ def learn(
     from streamdml.stream.text import open_text
 
     checked_seconds(checkpoint_every, "checkpoint_every")
-    model = flags.chosen_learner(learner, settings, init, seed)
+    model = flags.chosen_learner(
+        learner, settings, init, seed, solver=solver, solve_every=solve_every
+    )
     with (
         open_text(file) as text,
         StateFolder(state) if state else contextlib.nullcontext() as folder,
         console.announcing_compilation(),
+        contextlib.ExitStack() as stack,
     ):
-        if out is not None:
-            require_writable(out, file)
+        stack.callback(model._release)
+        for path in filter(None, (out, plot)):
+            require_writable(path, file)
         run = resume(folder, model) if folder else Checkpoint(model)
+        timeline = None if plot is None else Timeline(model, plot)
         engine, counts = Engine(model, console.Refusals(), run.counts), run.counts
         source = event_source(text, label, drop or ())
         if source.columns:
@@ -57,5 +68,7 @@ def learn(
 
     if out is not None and counts.events:
         model.metric.save(out)
-    console.print_summary({"learner": type(model).__name__} | counts.summary(), as_json)
+    console.print_summary(run.summary(), as_json)
     console.require_mostly_used(text, counts.events, counts.rejected)
+    if timeline is not None:
+        timeline.plot()

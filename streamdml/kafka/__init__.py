@@ -10,15 +10,21 @@ if TYPE_CHECKING:
     from streamdml.kafka.consumer import consume
     from streamdml.kafka.producer import produce
     from streamdml.kafka.subscriber import MetricSubscriber
+    from streamdml.stream.history import History
 
-__all__ = ["MetricSubscriber", "consume", "produce"]
+__all__ = ["History", "MetricSubscriber", "consume", "produce"]
 
 # Imported on first use: only `consume` needs River and numba.
-_MODULES = {"MetricSubscriber": "subscriber", "consume": "consumer", "produce": "producer"}
+_MODULES = {
+    "History": "stream.history",
+    "MetricSubscriber": "kafka.subscriber",
+    "consume": "kafka.consumer",
+    "produce": "kafka.producer",
+}
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
         if name not in _MODULES:
             raise AttributeError(f"module 'streamdml.kafka' has no attribute {name!r}")
-        return getattr(import_module(f"streamdml.kafka.{_MODULES[name]}"), name)
+        return getattr(import_module(f"streamdml.{_MODULES[name]}"), name)

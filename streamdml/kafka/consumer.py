@@ -17,7 +17,9 @@ from streamdml.online.base import OnlineLearner
 from streamdml.signals import stop_on_signals
 from streamdml.storage import FilePath, require_writable
 from streamdml.stream.checkpoint import checked_seconds, resume
+from streamdml.stream.curator import Curator
 from streamdml.stream.folder import StateFolder
+from streamdml.stream.history import History
 
 
 def consume(
@@ -97,12 +99,14 @@ def consume(
         require_writable(letter_file)
         checkpoint = resume(folder, learner)
         letters = DeadLetters(cluster, dead_letter_topic or letter_file)
+        curator = Curator(History(folder.path), checkpoint)
         publisher = None if publish is None else Publisher(cluster, publish, name)
-        loop = ConsumerLoop(plan, cluster, folder, checkpoint, letters, publisher)
+        stack.callback(learner._release)
+        loop = ConsumerLoop(plan, cluster, folder, checkpoint, letters, publisher, curator)
         if address is not None:
             stack.enter_context(monitoring.serving(loop.status, *address))
         loop.run(stop)
-    summary = {"learner": type(learner).__name__} | checkpoint.counts.summary()
+    summary = checkpoint.summary()
     return summary if publish is None else summary | {"revision": checkpoint.revision}
 
 

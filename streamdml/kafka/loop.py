@@ -18,6 +18,8 @@ from streamdml.kafka.publisher import Publisher
 from streamdml.kafka.reader import TopicReader
 from streamdml.kafka.trouble import Outage, Unavailable
 from streamdml.stream.checkpoint import Checkpoint, StateStore
+from streamdml.stream.counts import in_words
+from streamdml.stream.curator import Curator
 from streamdml.stream.engine import Engine
 from streamdml.stream.events import decode_event
 
@@ -63,10 +65,11 @@ class ConsumerLoop:
         checkpoint: Checkpoint,
         letters: DeadLetters,
         publisher: Publisher | None,
+        curator: Curator,
     ) -> None:
-        self.status = Status(checkpoint.counts)
+        self.status = Status(checkpoint.counts, checkpoint.learner._report())
         self._plan, self._cluster, self._store, self._checkpoint = plan, cluster, store, checkpoint
-        self._letters, self._publisher = letters, publisher
+        self._letters, self._publisher, self._curator = letters, publisher, curator
         self._engine = Engine(checkpoint.learner, letters.add, checkpoint.counts)
         self._reader = TopicReader(
             cluster, plan.topics, checkpoint.topics, self._on_gap, headers=False
@@ -113,11 +116,15 @@ class ConsumerLoop:
             return False
         if time.monotonic() >= self._save_at or self._letters.is_full:
             self._make_checkpoint()
-        records = self._reader.poll()
+        # Learning never waits for a solve here, as nothing is read that would have to.
+        room = self._checkpoint.learner._room()
+        self.status.is_waiting = room == 0
+        records = self._reader.poll(room)
         self._note_status()
         if records:
             self._is_unsaved = True
             self._engine.run(_Polled(records))
+            self.status.report = self._checkpoint.learner._report()
             self._quiet_since = time.monotonic()
         if (records and self.status.lag) or not self._is_idle():
             return False
@@ -148,10 +155,18 @@ class ConsumerLoop:
         """A crash at any point repeats work from the last step 2 on, and loses nothing."""
         if self._publisher is not None and self._publisher.check_topic():
             self._is_unsaved = True
+        with _writing():
+            self._is_unsaved |= self._curator.follow_requests()
         self._save()  # 1 and 2
         if self._publisher is not None:
             self._publisher.send()  # 3. Publish a metric that is known to be saved.
-            self.status.revision = self._publisher.revision
+            self.status.revision, self.status.pinned = (
+                self._publisher.revision,
+                self._curator.pinned,
+            )
+            if (own := self._publisher.own) is not None:
+                with _writing():
+                    self._curator.keep(*own)
         self._group.commit(self._saved_offsets)  # 4. Tell lag monitors.
         self._save_at = time.monotonic() + self._plan.checkpoint_every
 
@@ -162,7 +177,7 @@ class ConsumerLoop:
         with _writing():
             self._letters.deliver()  # 1. Rejects are safe before a checkpoint passes them.
         if self._publisher is not None:
-            metric = checkpoint.learner.metric
+            metric = self._curator.metric()
             checkpoint.revision = self._publisher.stage(metric, checkpoint.revision)
         self._write()  # 2. The model, the counts and the positions, in one write.
         self._is_unsaved, self._saved_offsets = False, offsets
@@ -228,7 +243,8 @@ class ConsumerLoop:
         if time.monotonic() >= self._report_at and self._checkpoint.counts.events:
             self._report_at = time.monotonic() + _PROGRESS_SECONDS
             lag = self._reader.lag()
-            _log.info("%s%s", self._checkpoint.counts, f"; {lag:,} to read" if lag else "")
+            done = in_words(self._checkpoint.summary())
+            _log.info("%s%s", done, f"; {lag:,} to read" if lag else "")
 
 
 @contextlib.contextmanager

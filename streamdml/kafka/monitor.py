@@ -32,6 +32,13 @@ _COUNTERS = {
     "correct": "Labelled events that the metric predicted correctly",
     "baseline_correct": "Labelled events that Euclidean distance predicted correctly",
 }
+_CONTEST_COUNTERS = {
+    "switches": "Times that another candidate came to be served",
+    "drifts": "Times that the served candidate began to err more",
+    "solves": "Batch solves that gave a challenger",
+    "failed_solves": "Batch solves that raised, overran or gave no usable result",
+    "skipped_solves": "Batch solves whose sample could teach nothing",
+}
 
 
 @dataclass(eq=False)  # Prometheus keys its collectors by hash.
@@ -39,9 +46,12 @@ class Status:
     """Written by the consumer's loop, and read by the server's threads."""
 
     counts: Counts
+    report: dict[str, Any]
     problem: str | None = "starting"
     lag: int = 0
     revision: int = 0
+    pinned: int = 0
+    is_waiting: bool = False
     saved_at: float = 0.0
     last_turn: float = field(default_factory=time.monotonic)
 
@@ -58,9 +68,27 @@ class Status:
             ("healthy", "1 while /health answers 200", self.current_problem() is None),
             ("lag_records", "Records not yet read, as of the last fetch", self.lag),
             ("revision", "The last revision published", self.revision),
+            ("pinned_revision", "The revision that is pinned, or 0", self.pinned),
+            ("waiting", "1 while reading is paused for a batch solve", self.is_waiting),
             ("checkpoint_timestamp_seconds", "When this process last saved", self.saved_at),
         ):
             yield GaugeMetricFamily(f"streamdml_{name}", meaning, value)
+        if self.report:
+            yield from _of_contest(self.report)
+
+
+def _of_contest(report: dict[str, Any]) -> Iterator[Any]:
+    for name, meaning in _CONTEST_COUNTERS.items():
+        if name in report:
+            yield CounterMetricFamily(f"streamdml_{name}", meaning, report[name])
+    scores, served = (
+        GaugeMetricFamily(f"streamdml_candidate_{name}", meaning, labels=["candidate"])
+        for name, meaning in (("score", "Its recent accuracy"), ("served", "1 if it is served"))
+    )
+    for candidate, score in report["scores"].items():
+        scores.add_metric([candidate], score)
+        served.add_metric([candidate], candidate == report["leader"])
+    yield from (scores, served)
 
 
 def checked_address(address: int | str) -> tuple[str, int]:

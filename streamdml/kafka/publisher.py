@@ -33,6 +33,7 @@ class Publisher:
         self._cluster, self._topic, self._name = cluster, topic, name
         self._published = Revision(0, b"")
         self._staged: Revision | None = None
+        self._offered = b""
         self._room = LARGEST_RECORD
         self._read: dict[str, TopicPosition] = {}
         self._warned = False
@@ -40,6 +41,11 @@ class Publisher:
     @property
     def revision(self) -> int:
         return self._published.number
+
+    @property
+    def own(self) -> Revision | None:
+        """The topic's newest revision, if it is the metric that was last staged."""
+        return self._published if self._offered == self._published.data != b"" else None
 
     def prepare(self) -> None:
         """Find the highest revision. It is above a checkpoint's if that one is new, or old."""
@@ -81,7 +87,8 @@ class Publisher:
 
     def stage(self, metric: Metric, last_revision: int) -> int:
         """Return the revision that `metric` is, or will be, published as."""
-        data = metric.to_bytes() if metric.components.size else self._published.data
+        self._offered = metric.to_bytes() if metric.components.size else b""
+        data = self._offered or self._published.data
         if data == self._published.data:
             self._staged = None
         elif self._staged is None or data != self._staged.data:

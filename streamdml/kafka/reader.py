@@ -15,6 +15,7 @@ _log = logging.getLogger("streamdml")
 
 # Short ones first: a poll that just misses a fetch sleeps for its whole timeout, up to 100 ms.
 _POLLS_MS = (1, 4, 20, 475)
+_PAUSED_MS = 20
 _ASK_MS = 10_000
 
 
@@ -52,13 +53,19 @@ class TopicReader:
     def offsets(self) -> dict[Any, int]:
         return {part: self._offset(part) for part in _partitions(self._layouts)}
 
-    def poll(self) -> list[Any]:
-        """Return the next records, or none after half a second. The first call only connects."""
+    def poll(self, most: int | None = None) -> list[Any]:
+        """Return the next records, or none after half a second. The first call only connects.
+
+        With `most` at 0 it pauses the partitions for one short poll, which keeps the connections.
+        """
         with attempting(self._action):
             if self._consumer is None:
                 self._open()
                 return []
-            polled = self._fetch()
+            if most == 0:
+                self._idle()
+                return []
+            polled = self._fetch(most)
             # Records are fetched by the topic's name, so they count only if it is still the same.
             if polled is None or self._cluster.layouts(self._topics) != self._layouts:
                 self.close()
@@ -152,10 +159,22 @@ class TopicReader:
         )
         self._move(part, end)
 
-    def _fetch(self) -> dict[Any, list[Any]] | None:
-        """Return None if a position no longer holds. Opening again finds out why."""
+    def _idle(self) -> None:
+        partitions = _partitions(self._layouts)
+        self._consumer.pause(*partitions)
         try:
-            return next(filter(None, map(self._consumer.poll, _POLLS_MS)), {})
+            self._consumer.poll(_PAUSED_MS)
+        except (errors.OffsetOutOfRangeError, errors.LogTruncationError):
+            self.close()  # Opening again finds out why.
+        else:
+            self._consumer.resume(*partitions)
+
+    def _fetch(self, most: int | None) -> dict[Any, list[Any]] | None:
+        """Return None if a position no longer holds. Opening again finds out why."""
+        consumer = self._consumer
+        most = most and min(most, consumer.config["max_poll_records"])
+        try:
+            return next(filter(None, (consumer.poll(ms, most) for ms in _POLLS_MS)), {})
         except errors.OffsetOutOfRangeError:
             return None
         except errors.LogTruncationError as error:

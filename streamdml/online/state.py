@@ -100,6 +100,16 @@ class LearnerState(base.Estimator):
         self._arrays.gauges[:] = 0
         space.remap(self._arrays)
 
+    def _return_to(self, metric: Metric) -> None:
+        """Carry on from one of this learner's earlier metrics. Newer features start at 0."""
+        features, (rank, width) = self._features, metric.components.shape
+        names = tuple(metric.feature_names or range(width))
+        if names != features.names[:width] or rank > len(self._arrays.components):
+            raise InputError("its features or components are not this learner's")
+        components = np.zeros_like(self._arrays.components)
+        components[:rank, features.order[:width]] = metric.components
+        self._restart(components)
+
     def _forget(self, events: int) -> None:
         """Let what was learned weigh no more than so many events, and so give way sooner."""
 

@@ -3,8 +3,9 @@
 import dataclasses
 import logging
 import secrets
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 from streamdml import options
 from streamdml.auto.catalog import LEARNERS
@@ -19,6 +20,13 @@ _log = logging.getLogger("streamdml")
 _FORMAT = Format(kind="checkpoint", version=1, title="checkpoint")
 
 
+class Rollback(NamedTuple):
+    """The last request that was dealt with, and the count of events at which it took effect."""
+
+    token: str = ""
+    events: int | None = None
+
+
 @dataclass
 class Checkpoint:
     """A run as it stands. Its parts change in place, and agree whenever the engine is at rest."""
@@ -29,6 +37,11 @@ class Checkpoint:
     files: list[FilePosition] = field(default_factory=list)
     revision: int = 0
     owner: str = field(default_factory=lambda: secrets.token_hex(8))
+    rollback: Rollback = field(default_factory=Rollback)
+
+    def summary(self) -> dict[str, Any]:
+        learner = self.learner
+        return {"learner": type(learner).__name__} | self.counts.summary() | learner._report()
 
     def to_bytes(self) -> bytes:
         model = self.learner._state()
@@ -39,6 +52,7 @@ class Checkpoint:
             "files": [dataclasses.asdict(file) for file in self.files],
             "revision": self.revision,
             "owner": self.owner,
+            "rollback": list(self.rollback),
         }
         return _FORMAT.pack(State(values, model.arrays))
 
@@ -53,6 +67,7 @@ class Checkpoint:
                 [FilePosition(**file) for file in values["files"]],
                 values["revision"],
                 values["owner"],
+                Rollback(*values.get("rollback", ())),
             )
 
 
@@ -76,6 +91,7 @@ def resume(store: StateStore, learner: OnlineLearner) -> Checkpoint:
     if type(learner) not in LEARNERS.values():
         known = ", ".join(kind.__name__ for kind in LEARNERS.values())
         raise InputError(f"a checkpoint holds one of {known}, not {type(learner).__name__}")
+    given = learner._settings()  # It refuses options that cannot be saved.
     checkpoint = store.load()
     if checkpoint is None:
         return Checkpoint(learner)
@@ -84,7 +100,7 @@ def resume(store: StateStore, learner: OnlineLearner) -> Checkpoint:
             f"{store} was made with {'; '.join(differences)}: "
             "resume it as it was made, or start a new state"
         )
-    vars(learner).update(vars(checkpoint.learner))
+    vars(learner).update(vars(checkpoint.learner) | {n: getattr(learner, n) for n in given})
     checkpoint.learner = learner
     _log.info("resuming %s: %s", store, checkpoint.counts)
     return checkpoint
@@ -93,11 +109,14 @@ def resume(store: StateStore, learner: OnlineLearner) -> Checkpoint:
 def _differences(saved: OnlineLearner, given: OnlineLearner) -> list[str]:
     if type(saved) is not type(given):
         return [f"{type(saved).__name__}, not {type(given).__name__}"]
-    made, asked = saved._get_params(), given._get_params()
-    return [
-        f"{name}={brief(made[name])}, not {brief(asked[name])}"
-        if brief(made[name]) != brief(asked[name])
-        else f"another {name}"
-        for name in made
-        if made[name] != asked[name]
-    ]
+    return list(_unequal(saved._settings(), given._settings()))
+
+
+def _unequal(made: dict[str, Any], asked: dict[str, Any]) -> Iterator[str]:
+    for name, was in made.items():
+        now = asked.get(name)
+        if isinstance(was, dict) and isinstance(now, dict) and was["name"] == now["name"]:
+            yield from (f"{name}__{each}" for each in _unequal(was["options"], now["options"]))
+        elif was != now:
+            said = [brief(each["name"] if isinstance(each, dict) else each) for each in (was, now)]
+            yield f"{name}={said[0]}, not {said[1]}" if said[0] != said[1] else f"another {name}"

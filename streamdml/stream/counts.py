@@ -33,4 +33,6 @@ def in_words(summary: Mapping[str, Any]) -> str:
     if "accuracy" in summary:
         text += f", accuracy {summary['accuracy']:.1%}"
         text += f" (Euclidean {summary['baseline_accuracy']:.1%})"
+    if summary.get("scores"):
+        text += f", serving {summary['leader']}"
     return text

@@ -46,9 +46,10 @@ class Job:
                 stop.set()
                 result.result()
 
-    def start(self, *flags, program=("streamdml",), env=None):
+    def start(self, *flags, learner="itml", program=("streamdml",), env=None):
         command = [sys.executable, "-m", *program, "consume", "--brokers", self.broker.address]
         command += ["--topic", self.topic, "--group", self.group, "--state", self.state, "--json"]
+        command += ["--learner", learner]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         root = Path(__file__).parents[2]
         process = subprocess.Popen([*command, *map(str, flags)], cwd=root, env=env, **pipes)

@@ -1,0 +1,145 @@
+"""AutoMetric, against its own candidates."""
+
+import statistics
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from benchmarks import data
+from benchmarks.measures import Table
+from benchmarks.online import LEARNERS, STREAMS
+from streamdml import AutoMetric, Metric, OnlineITML, batch
+from streamdml.auto.fixed import Euclidean, Frozen, Standardized
+from streamdml.online.base import OnlineLearner
+
+SMALL = ["iris", "wine", "ionosphere", "balance_scale"]
+
+
+def hits(model: OnlineLearner, X: NDArray, y: NDArray) -> NDArray:
+    """Predict, then learn, row by row."""
+    right = []
+    for x, label in zip(X, y.tolist(), strict=True):
+        right.append(model.predict_one(x) == label)
+        model.learn_one(x, label)
+    return np.array(right)
+
+
+def euclideans() -> list[OnlineLearner]:
+    return [kind(5, 1000, None, None, 0) for kind in (Euclidean, Standardized)]
+
+
+def auto_accuracy(folder: Path) -> Table:
+    yield [
+        *("", "raw", "standardised", "best learner", "AutoMetric"),
+        *("over the better Euclidean", "over the best learner", "switches"),
+    ]
+    gains = []
+    for name in [*STREAMS, "banking77", *SMALL]:
+        X, y, _ = data.load(folder, name)
+        raw, standardised = (hits(model, X, y).mean() for model in euclideans())
+        best = max(hits(learner(seed=0), X, y).mean() for learner in LEARNERS)
+        ours = hits(model := AutoMetric(seed=0), X, y).mean()
+        gains.append(100 * (ours - max(raw, standardised)))
+        yield [
+            *(name, *(f"{score:.3f}" for score in (raw, standardised, best, ours))),
+            *(f"{gains[-1]:+.1f}", f"{100 * (ours - best):+.1f}", str(model.counts["switches"])),
+        ]
+    yield ["mean", "", "", "", "", f"{statistics.mean(gains):+.1f}", "", ""]
+
+
+def with_noise(X: NDArray, y: NDArray, share: float, seeds: int = 5) -> tuple[float, float, int]:
+    """Return the gain on the better Euclidean distance, the standard error, and most switches."""
+    scores, switches = [], []
+    for seed in range(seeds):
+        random, model = np.random.default_rng(seed), AutoMetric(seed=seed)
+        noisy = np.where(random.random(len(y)) < share, random.choice(np.unique(y), len(y)), y)
+        scores.append([hits(each, X, noisy).mean() for each in (model, *euclideans())])
+        switches.append(model.counts["switches"])
+    ours, *theirs = np.mean(scores, axis=0)
+    best = max(theirs)
+    return ours - best, np.sqrt(best * (1 - best) / len(y) / seeds), max(switches)
+
+
+def auto_noise(folder: Path) -> Table:
+    yield ["", "30% random", "most switches", "all random", "most switches"]
+    for name in [*STREAMS, *SMALL]:
+        cells = [name]
+        for share in (0.3, 1):
+            gain, error, switches = with_noise(*data.load(folder, name)[:2], share)
+            cells += [f"{100 * gain:+.2f} ± {100 * error:.2f}", str(switches)]
+        yield cells
+
+
+def auto_constraints(folder: Path, count: int = 20_000) -> Table:
+    yield ["", "Euclidean", "from pairs", "from triplets", "from chunklets"]
+    for name in ["letter", "isolet1", "segment", "optdigits", "satimage"]:
+        split = data.split(*data.load(folder, name)[:2])
+        models = [AutoMetric(seed=0) for _ in range(3)]
+        models[0].learn_pairs(*split.pairs(count))
+        for anchor, near, far in zip(*split.triplets(count), strict=True):
+            models[1].learn_triplet(anchor, near, far)
+            models[2].learn_chunklet([anchor, near])
+        cells = (f"{split.accuracy(model.metric):.3f} ({model.leader})" for model in models)
+        yield [name, f"{split.accuracy():.3f}", *cells]
+
+
+def swapping(rows: int, informative: int, noise: int, seed: int) -> tuple[NDArray, NDArray]:
+    """Eight classes. Halfway, the informative features and some of the others change places."""
+    random = np.random.default_rng(seed)
+    y, X = random.integers(8, size=rows), random.normal(size=(rows, informative + noise))
+    X[:, :informative] += 2 * random.normal(size=(8, informative))[y]
+    X[rows // 2 :] = X[rows // 2 :, ::-1]
+    return X / X.std(axis=0), y
+
+
+def auto_drift(folder: Path, seeds: int = 5) -> Table:
+    yield ["features", "", "before", *(f"window {number}" for number in range(1, 5))]
+    for informative, noise in ((4, 4), (4, 28)):
+        models = {
+            "AutoMetric": lambda: AutoMetric(seed=0),
+            "with no detector": lambda: AutoMetric(drift_detector=None, seed=0),
+            "OnlineITML": lambda: OnlineITML(seed=0),
+        }
+        streams = [swapping(20_000, informative, noise, seed) for seed in range(seeds)]
+        for name, make in models.items():
+            windows = np.mean([hits(make(), *s) for s in streams], axis=0).reshape(20, -1).mean(1)
+            scores = [windows[7:10].mean(), *windows[10:14]]
+            yield [f"{informative} of {informative + noise}", name, *(f"{s:.3f}" for s in scores)]
+
+
+def periodic_solves(folder: Path) -> Table:
+    solvers = [None, "itml", "lmnn", "nca"]
+    yield ["", *(solver or "no solver" for solver in solvers)]
+    for name in ["letter", "segment", "optdigits", "satimage", "weather", "isolet1", "mnist5k"]:
+        X, y, _ = data.load(folder, name)
+        models = (AutoMetric(solver=solver, solve_every=500, seed=0) for solver in solvers)
+        yield [name, *(f"{hits(model, X, y).mean():.3f}" for model in models)]
+
+
+def letter_ceiling(folder: Path) -> Table:
+    X, y, _ = data.load(folder, "letter")
+    yield ["fitted to all rows beforehand", "accuracy"]
+    for name, metric in _hindsight(X, y):
+        yield [name, f"{hits(Frozen(5, 1000, None, metric, 0), X, y).mean():.3f}"]
+
+
+def _hindsight(X: NDArray, y: NDArray, steps: int = 3000) -> Iterator[tuple[str, Metric]]:
+    for solver in (batch.ITML, batch.LMNN, batch.NCA):
+        yield solver.__name__, solver(random_state=0).fit(X, y).metric_
+    Z, random = (X - X.mean(axis=0)) / X.std(axis=0), np.random.default_rng(0)
+    L, mean, square = np.eye(X.shape[1]), 0.0, 0.0
+    for step in range(1, steps + 1):  # Adam, on -Σ log(0.3 + NCA's chance of the right class).
+        queries, window = np.split(random.permutation(len(y))[:1500], [500])
+        a, b = Z[queries], Z[window]
+        closeness = 2 * a @ L.T @ L @ b.T - np.square(b @ L.T).sum(axis=1)
+        chances = np.exp(closeness - closeness.max(axis=1, keepdims=True))
+        chances /= chances.sum(axis=1, keepdims=True)
+        same = y[queries, None] == y[window]
+        right = (chances * same).sum(axis=1, keepdims=True)
+        W = chances * (same - right) / (right + 0.3)
+        gradient = L @ ((b.T * W.sum(axis=0)) @ b - a.T @ W @ b - b.T @ W.T @ a)
+        mean, square = 0.9 * mean + 0.1 * gradient, 0.99 * square + 0.01 * gradient**2
+        L -= 0.01 * (1 - step / steps) * mean / (np.sqrt(square / (1 - 0.99**step)) + 1e-9)
+    yield "NCA against random windows of 1,000 rows", Metric(L / X.std(axis=0))

@@ -1,0 +1,77 @@
+"""The course of a contest, in a bounded number of samples, and a picture of it."""
+
+from pathlib import Path
+
+import numpy as np
+
+from streamdml import plots
+from streamdml.auto.contest import Change, Contest
+from streamdml.auto.field import Seat
+from streamdml.auto.learner import AutoMetric
+from streamdml.auto.scoreboard import BLOCK, EVER
+from streamdml.errors import InputError
+from streamdml.values import Floats
+
+_MOST_SAMPLES = 2048
+_MOST_MARKS = 500
+_SERVED = len(Seat)
+
+
+class Timeline:
+    """It follows `learner` from now on, for a picture in `path`."""
+
+    def __init__(self, learner: object, path: Path) -> None:
+        if not isinstance(learner, AutoMetric):
+            raise InputError("--plot shows the candidates of --learner auto")
+        plots.new_figure(path)  # Find out before a long run, not after it.
+        contest, self._path = learner._contest, path
+        self._last_hits = contest.board.hits[EVER].copy()
+        self._served, self._since = contest.served, contest.events
+        self._sums = np.zeros((2, _SERVED + 1))  # each one's hits, and the tests that it sat
+        self._samples = [(contest.events, self._sums.copy())]
+        self._blocks, self._stride = 0, 1
+        self.marks: list[Change] = []
+        contest.on_review = self._note
+
+    def rolling(self) -> tuple[Floats, dict[str, Floats], int]:
+        """Return counts of events, the candidates' accuracies there, and the tests behind each."""
+        events, sums = map(np.array, zip(*self._samples, strict=True))
+        span = max(len(events) // 20, min(200 // (BLOCK * self._stride), len(events) // 4), 1)
+        hits, tests = (sums[span:] - sums[:-span]).transpose(1, 2, 0)
+        shares = np.where(tests > tests[_SERVED] / 2, hits / np.maximum(tests, 1), np.nan)
+        named = zip([*map(str, Seat), "served"], shares, strict=True)
+        lines = {name: line for name, line in named if np.isfinite(line).any()}
+        return events[span:], lines, span * self._stride * BLOCK
+
+    def plot(self) -> None:
+        events, lines, tests = self.rolling()
+        if len(events) < 2:
+            raise InputError(f"there is nothing to plot: this run made under {2 * BLOCK} tests")
+        figure = plots.new_figure(self._path, 11, 5)
+        axes = figure.subplots()
+        for name, line in lines.items():
+            color, width = ("black", 2) if name == "served" else (f"C{Seat[name.upper()]:d}", 1)
+            axes.plot(events, 100 * line, label=name, color=color, linewidth=width)
+        for kind, color, dashes in (("switch", "gray", ":"), ("drift", "red", "--")):
+            for number, mark in enumerate(m for m in self.marks if m.kind == kind):
+                label = None if number else kind
+                axes.axvline(mark.events, color=color, linestyle=dashes, linewidth=1, label=label)
+        axes.set(xlabel="events", ylabel=f"accuracy over the last {tests:,} tests (%)")
+        figure.legend(loc="outside right upper")
+        plots.save_figure(figure, self._path)
+
+    def _note(self, contest: Contest, active: list[Seat]) -> None:
+        hits = contest.board.hits[EVER] - self._last_hits
+        self._last_hits = contest.board.hits[EVER].copy()
+        self._sums[0, [*active, _SERVED]] += hits[[*active, self._served]]
+        self._sums[1, [*active, _SERVED]] += BLOCK
+        self._served, self._blocks = contest.served, self._blocks + 1
+        if contest.changes and contest.changes[-1].events > self._since:
+            new = (change for change in contest.changes if change.events > self._since)
+            self.marks += [change for change in new if change.kind in ("switch", "drift")]
+            del self.marks[:-_MOST_MARKS]
+        self._since = contest.events
+        if self._blocks % self._stride == 0:
+            self._samples.append((contest.events, self._sums.copy()))
+        if len(self._samples) > _MOST_SAMPLES:
+            self._samples, self._stride = self._samples[::2], 2 * self._stride

@@ -1,0 +1,84 @@
+"""`streamdml history`, `pin`, `unpin` and `rollback`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from streamdml.cli import console, flags
+from streamdml.errors import InputError
+
+if TYPE_CHECKING:
+    from streamdml.stream.history import Entry, History
+
+State = Annotated[Path, Argument(metavar="STATE", help="A consumer's state folder.")]
+Revision = Annotated[int, Argument(metavar="REVISION", help="One that `history` lists.")]
+
+_WHEN = "The consumer acts at its next checkpoint, or its next start."
+
+
+def history(
+    state: State,
+    revision: Annotated[
+        int | None, Option(metavar="N", help="The revision that --out saves.")
+    ] = None,
+    out: flags.Out = None,
+    as_json: flags.Json = False,
+) -> None:
+    """List the revisions that a consumer has published, with their scores."""
+    kept = _opened(state)
+    if (revision is None) != (out is None):
+        raise InputError("--revision and --out go together")
+    if revision is not None and out is not None:
+        kept.metric(revision).save(out)
+    entries, pinned = kept.entries(), kept.pinned
+    if as_json:
+        console.print_json({"pinned": pinned, "revisions": list(map(_as_json, entries))})
+    elif not entries:
+        print(f"No revision was published from {state}.")
+    elif out is None:
+        header = ["revision", "time (UTC)", "events", "serving", "score", "Euclidean"]
+        console.print_table(header, [_as_row(entry, pinned) for entry in entries])
+
+
+def pin(state: State, revision: Revision) -> None:
+    """Publish an earlier revision's metric, and no other until `unpin`. Learning carries on."""
+    _opened(state).pin(revision)
+    print(f"Revision {revision} is pinned. {_WHEN}")
+
+
+def unpin(state: State) -> None:
+    """Publish the learner's own metric again."""
+    _opened(state).unpin()
+    print(f"Nothing is pinned. {_WHEN}")
+
+
+def rollback(state: State, revision: Revision) -> None:
+    """Publish an earlier revision's metric, and learn on from it."""
+    _opened(state).roll_back(revision)
+    print(f"A rollback to revision {revision} is asked for. {_WHEN}")
+
+
+def _opened(state: Path) -> "History":
+    from streamdml.stream.history import History
+
+    return History(state)
+
+
+def _as_json(entry: "Entry") -> dict[str, Any]:
+    return entry._asdict() | {"time": entry.time.isoformat()}
+
+
+def _as_row(entry: "Entry", pinned: int | None) -> list[str]:
+    summary = entry.scores
+    serving = summary.get("leader", summary["learner"])
+    shares = summary.get("accuracy"), summary.get("baseline_accuracy")
+    if summary.get("scores"):
+        shares = summary["scores"].get(serving), summary["scores"].get("standardized")
+    if entry.restores is not None:  # The scores are the learner's, not this metric's.
+        serving, shares = f"as {entry.restores}", (None, None)
+    return [
+        f"{entry.revision}{' pinned' * (entry.revision == pinned)}",
+        *(f"{entry.time:%Y-%m-%d %H:%M:%S}", f"{summary['events']:,}", serving),
+        *("" if share is None else f"{share:.1%}" for share in shares),
+    ]

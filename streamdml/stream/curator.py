@@ -1,0 +1,60 @@
+"""Which metric a consumer publishes: the learner's, unless a user has asked for an older one."""
+
+import logging
+
+from streamdml.errors import FormatError, InputError, StreamError
+from streamdml.metric import Metric
+from streamdml.stream.checkpoint import Checkpoint, Rollback
+from streamdml.stream.history import History, Request
+
+_log = logging.getLogger("streamdml")
+
+
+class Curator:
+    def __init__(self, history: History, checkpoint: Checkpoint) -> None:
+        self._history, self._checkpoint = history, checkpoint
+        self._pin: Request | None = None
+        self._rollback: Request | None = None
+
+    @property
+    def pinned(self) -> int:
+        return 0 if self._pin is None else self._pin.revision
+
+    def follow_requests(self) -> bool:
+        """Tell whether there is news. The checkpoint records a rollback, so it is done once."""
+        try:
+            pin, rollback = map(self._history._request, ("pinned", "rollback"))
+        except FormatError as error:
+            raise StreamError(f"{error}: ask for it again, or delete that file") from None
+        is_news = (pin and pin.token) != (self._pin and self._pin.token)
+        if is_news:
+            _log.info(f"revision {pin.revision} is pinned" if pin else "the pin has ended")
+        self._pin, self._rollback = pin, rollback
+        if rollback is not None and rollback.token != self._checkpoint.rollback.token:
+            self._roll_back(rollback)
+            return True
+        return is_news
+
+    def metric(self) -> Metric:
+        request = self._in_force()
+        return self._checkpoint.learner.metric if request is None else request.metric
+
+    def keep(self, revision: int, metric: bytes) -> None:
+        request = self._in_force()
+        self._history._keep(
+            revision, metric, self._checkpoint.summary(), request and request.revision
+        )
+
+    def _in_force(self) -> Request | None:
+        is_fresh = self._checkpoint.rollback.events == self._checkpoint.counts.events
+        return self._pin or (self._rollback if is_fresh else None)
+
+    def _roll_back(self, request: Request) -> None:
+        events: int | None = self._checkpoint.counts.events
+        try:
+            self._checkpoint.learner._return_to(request.metric)
+            _log.info("rolled back to revision %d", request.revision)
+        except InputError as error:
+            _log.warning("cannot roll back to revision %d: %s", request.revision, error)
+            events = None
+        self._checkpoint.rollback = Rollback(request.token, events)
