@@ -85,16 +85,20 @@ def auto_constraints(folder: Path, count: int = 20_000) -> Table:
         yield [name, f"{split.accuracy():.3f}", *cells]
 
 
-def swapping(rows: int, informative: int, noise: int, seed: int) -> tuple[NDArray, NDArray]:
+def swapping(
+    rows: int, informative: int, noise: int, seed: int, *, swaps: bool = True
+) -> tuple[NDArray, NDArray]:
     """Eight classes. Halfway, the informative features and some of the others change places."""
     random = np.random.default_rng(seed)
     y, X = random.integers(8, size=rows), random.normal(size=(rows, informative + noise))
     X[:, :informative] += 2 * random.normal(size=(8, informative))[y]
-    X[rows // 2 :] = X[rows // 2 :, ::-1]
-    return X / X.std(axis=0), y
+    X /= X.std(axis=0)
+    if swaps:
+        X[rows // 2 :] = X[rows // 2 :, ::-1]
+    return X, y
 
 
-def auto_drift(folder: Path, seeds: int = 5) -> Table:
+def auto_drift(folder: Path, seeds: int = 10) -> Table:
     yield ["features", "", "before", *(f"window {number}" for number in range(1, 5))]
     for informative, noise in ((4, 4), (4, 28)):
         models = {

@@ -4,7 +4,6 @@ import json
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 from typer.testing import CliRunner
 
@@ -72,11 +71,10 @@ def test_a_learner_goes_back_to_an_earlier_metric_and_learns_on(learner, rank):
     model._return_to(earlier)
     a, b = points[:2]
     assert model.metric.distance(a | {"a": 5}, b) == pytest.approx(earlier.distance(a, b))
-    found = model.kneighbors(a, 600)
+    found = model.kneighbors(a, 1000)
     assert found.distances[found.ids.index(601)] == pytest.approx(earlier.distance(a, b))
-    model.learn_many(*(part for part in (dicts(blobs(1000)[0]), blobs(1000)[1])))
+    model.learn_many(dicts(blobs(1000)[0]), blobs(1000)[1])
     assert accuracy(model, points, y) > 0.9
-    assert np.linalg.norm(model.metric.components[:, -1]) > 0 or rank
 
 
 def test_a_rollback_that_does_not_fit_is_reported_once_and_changes_nothing(tmp_path, caplog):

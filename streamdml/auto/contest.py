@@ -84,11 +84,16 @@ class Contest:
         if self.served not in self.field:
             self.served = Seat.ITML
 
+    def keep_given(self, components: Floats | None = None) -> None:
+        """A user's own metric gives way only to one that is clearly better."""
+        self.field.freeze(Seat.KEPT, Seat.ITML, components)
+        self._judge.kept_accuracy = 1.0
+
     def hold(self, components: Floats) -> None:
         """Serve this map, and start everything else from it."""
         for seat in (Seat.SOLVED, Seat.CHALLENGER):
             self.field.pop(seat, None)
-        self.field.freeze(Seat.KEPT, Seat.ITML, components)
+        self.keep_given(components)
         for seat in Seat:
             if seat in LEARNERS:
                 self.field[seat]._restart(components)
@@ -111,6 +116,8 @@ class Contest:
             self.field[Seat.SOLVED] = self.field.pop(Seat.CHALLENGER)
             self._tie(Seat.SOLVED, Seat.CHALLENGER)
         if self.events < self._wary_until:
+            # Or a learner that has caught up would long be blamed for its time behind.
+            self.board.fade(LONG, 0.25 ** (BLOCK / self._period))
             for seat, source in judge.stragglers(self.board, active).items():
                 self.field[seat]._restart(self.field[source]._arrays.components)
                 self.field[seat]._forget(0 if source is Seat.STANDARDIZED else self._period)

@@ -30,11 +30,14 @@ def made_detector(given: Any) -> Any:
             f"drift_detector must be None, or one of River's: {', '.join(DETECTORS)}; "
             f"not {brief(given)}"
         )
-    return given.clone({"seed": 0} if getattr(given, "seed", 0) is None else {})
+    seeded = {"seed": 0} if getattr(given, "seed", 0) is None else {}
+    return type(given)(**described(given)["options"] | seeded)
 
 
 def described(detector: Any) -> dict[str, Any]:
-    return {"name": type(detector).__name__, "options": detector._get_params()}
+    options = detector._get_params()
+    options.pop("window", None)  # KSWIN's is its state.
+    return {"name": type(detector).__name__, "options": options}
 
 
 class DriftWatch:
@@ -42,15 +45,19 @@ class DriftWatch:
 
     def __init__(self, detector: Any, errors: bytes = b"") -> None:
         self.detector = detector
+        # Whatever its docs say, River's FHDDM reports a fall in the share of ones.
+        self._error = not isinstance(detector, drift.binary.FHDDM)
+        is_binary = type(detector).__module__.startswith(drift.binary.__name__)
+        self._reports_falls = not is_binary or getattr(detector, "two_sided_test", False)
         self._replay(errors)
 
     def has_worsened(self, errors: list[bool]) -> bool:
         worsened = False
         for error in errors:
             self.errors.append(error)
-            self._running.update(error)
+            self._running.update(error == self._error)
             if self._running.drift_detected:
-                worsened |= _rises(np.array(self.errors))  # Some detectors also report a fall.
+                worsened |= not self._reports_falls or _rises(np.array(self.errors))
                 self._replay(b"")
         if len(self.errors) >= 2 * _REMEMBERED:
             self._replay(self.errors[-_REMEMBERED:])
@@ -62,7 +69,7 @@ class DriftWatch:
     def _replay(self, errors: bytes | bytearray) -> None:
         self.errors, self._running = bytearray(errors), self.detector.clone()
         for error in errors:
-            self._running.update(bool(error))
+            self._running.update(error == self._error)
 
 
 def _rises(errors: Any) -> bool:

@@ -94,7 +94,7 @@ class AutoMetric(OnlineLearner):
         }
         self._open_contest(Field(self._features, self._window, shared))
         if self._features.width:
-            self._contest.field.freeze(Seat.KEPT, Seat.ITML)
+            self._contest.keep_given()
 
     @property
     def leader(self) -> str:

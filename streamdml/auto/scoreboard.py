@@ -66,9 +66,15 @@ class Scoreboard:
         self.gaps[:, :, seat] = self.gaps[:, :, other]
 
     def shorten(self) -> None:
-        """Forget all but the recent tests."""
+        """Forget all but the recent tests, and let those count for little beside the next."""
+        self.fade(SHORT, 0.25)
         for part in (self.tests, self.hits, self.merits, self.gaps):
             part[LONG] = part[SHORT]
+
+    def fade(self, memory: int, kept: float) -> None:
+        for part in (self.tests, self.hits, self.merits):
+            part[memory] *= kept
+        self.gaps[memory] *= kept**2
 
     def add_to(self, state: State) -> None:
         state.values["block_filled"] = self.filled

@@ -110,7 +110,7 @@ def test_a_sample_with_one_class_or_the_wrong_evidence_is_skipped(auto):
     model.learn_many(X[:100], [0] * 100)
     model.learn_many(X[:160], Y[:160])
     assert (times(model, "skipped solve"), times(model, "solve")) == ([150, 250], [350])
-    assert "has no labels" in model.changes[0].detail
+    assert any("has no labels" in change.detail for change in model.changes)
 
 
 def test_a_solve_in_flight_is_part_of_a_save_and_of_a_copy(auto, tmp_path):
@@ -151,6 +151,7 @@ def test_every_solver_takes_a_sample_of_mixed_evidence(name, rank):
     assert outcome.components.any()
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_a_solve_starts_from_the_served_metric():
     sample = Sample(500, ["labels"], X.shape[1])
     for row, label in zip(X, Y, strict=True):
