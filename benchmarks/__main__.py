@@ -32,6 +32,7 @@ BENCHMARKS = {
         local.few_labels,
         local.kernel_memory,
         streaming.kafka_rate,
+        streaming.kafka_solving,
         streaming.kafka_memory,
         streaming.kafka_kills,
     )

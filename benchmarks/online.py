@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import data
 from benchmarks.measures import Table, resident_megabytes
-from streamdml import OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA
+from streamdml import AutoMetric, OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA
 from streamdml.stream.engine import Engine
 from streamdml.stream.events import Labeled
 from streamdml.stream.race import predict_then_learn, river_knn
@@ -34,7 +34,7 @@ def accuracy(folder: Path) -> Table:
 def speed(folder: Path, rounds: int = 5) -> Table:
     rows = data.stream(folder, "letter")
     makers = {"River's k-NN": lambda: river_knn(scaled=False)}
-    makers |= {learner.__name__: learner for learner in LEARNERS}
+    makers |= {learner.__name__: learner for learner in [*LEARNERS, AutoMetric]}
     for make in makers.values():
         predict_then_learn(make(), rows[:1000])
     # In turn, so that a busy spell of the machine falls on all alike.

@@ -17,7 +17,7 @@ from kafka import KafkaConsumer, TopicPartition
 
 from benchmarks import data
 from benchmarks.measures import Table, resident_megabytes, seconds
-from streamdml import OnlineITML
+from streamdml import AutoMetric, OnlineITML, batch
 from streamdml.kafka import produce
 from tests.kafka.broker import Broker, eventually
 from tests.kafka.runs import Job, finished
@@ -27,29 +27,50 @@ def kafka_rate(folder: Path, rounds: int = 3) -> Table:
     narrow = data.split(*data.load(folder, "letter")[:2]).pairs(1_000_000)
     X, y, _ = data.load(folder, "isolet1")
     wide = data.split(X[:, :384].astype(np.float32), y).pairs(100_000)
-    yield ["pairs", "a second", "compared with", "a second", "share", "range of that"]
+    yield ["pairs", "learner", "a second", "compared with", "a second", "share", "range of that"]
     with _broker() as broker:
         for title, pairs in (("16 features, as arrays", narrow), ("384 features, as `$f32`", wide)):
-            count, job = len(pairs[0]), _loaded(broker, _pair_events(*pairs))
-            OnlineITML().learn_pairs(*(part[:1000] for part in pairs))
-            laps = []
-            for lap in range(rounds):
-                job.state = job.folder / str(lap)
-                ours = seconds(lambda: job.run(publish=job.published))  # noqa: B023
-                assert job.model.metric.events == count
-                if pairs is narrow:
-                    laps.append((ours, seconds(lambda: _poll(job, count))))  # noqa: B023
-                else:
-                    laps.append((ours, seconds(lambda: OnlineITML().learn_pairs(*wide))))
-            shares = sorted(theirs / ours for ours, theirs in laps)
-            rates = [
-                f"{count / statistics.median(times):,.0f}" for times in zip(*laps, strict=True)
-            ]
-            yield [
-                *(title, rates[0], "a bare poll loop" if pairs is narrow else "`learn_pairs`"),
-                *(rates[1], f"{statistics.median(shares):.0%}"),
-                f"{shares[0]:.0%} to {shares[-1]:.0%}",
-            ]
+            job = _loaded(broker, _pair_events(*pairs))
+            for learner in (OnlineITML, AutoMetric):
+                yield [title, *_rates(job, learner, pairs, rounds, against_polls=pairs is narrow)]
+
+
+def _rates(job: Job, learner: type, pairs: tuple, rounds: int, *, against_polls: bool) -> list[str]:
+    learner().learn_pairs(*(part[:1000] for part in pairs))
+    count, laps = len(pairs[0]), []
+    rival = (lambda: _poll(job, count)) if against_polls else lambda: learner().learn_pairs(*pairs)
+    for _ in range(rounds):
+        job.state = Path(tempfile.mkdtemp(dir=job.folder))
+        ours = seconds(lambda: job.run(learner(seed=0), publish=job.published))
+        assert job.model.metric.events == count
+        laps.append((ours, seconds(rival)))
+    shares = sorted(theirs / ours for ours, theirs in laps)
+    rates = [f"{count / statistics.median(times):,.0f}" for times in zip(*laps, strict=True)]
+    return [
+        *(learner.__name__, rates[0], "a bare poll loop" if against_polls else "`learn_pairs`"),
+        *(rates[1], f"{statistics.median(shares):.0%}", f"{shares[0]:.0%} to {shares[-1]:.0%}"),
+    ]
+
+
+def kafka_solving(folder: Path, every: int = 40_000) -> Table:
+    X, y, _ = data.load(folder, "letter")
+    rows = itertools.islice(itertools.cycle(zip(X, y.tolist(), strict=True)), 2 * every + 1)
+    solver = batch.NCA(n_candidates=200, tol=0, max_iter=10**6, max_seconds=30)
+    model = AutoMetric(solver=solver, solve_every=every, solve_delay=every, sample_size=20_000)
+    limits, times = {"max_poll_interval_ms": 6000, "session_timeout_ms": 6000}, []
+    with _broker() as broker:
+        job = _loaded(broker, ({"type": "labeled", "x": x, "y": label} for x, label in rows))
+        with job.running(model=model, checkpoint_every=5, kafka_options=limits):
+            for mark in (every // 4, every, 2 * every, 2 * every + 1):
+                eventually(lambda: model._events >= mark, 600)  # noqa: B023
+                times.append(time.monotonic())
+    before, during, paused = np.diff(times)
+    yield ["events a second before", "during the solve", "share", "seconds paused", "solves"]
+    rates = 0.75 * every / before, every / during
+    yield [
+        *(f"{rate:,.0f}" for rate in rates),
+        *(f"{rates[1] / rates[0]:.0%}", f"{paused:.0f}", str(model.counts["solves"])),
+    ]
 
 
 def kafka_memory(folder: Path, count: int = 5_000_000) -> Table:

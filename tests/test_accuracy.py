@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from benchmarks import batch, data, local
-from streamdml import OnlineITML, OnlineRCA
+from benchmarks import auto, batch, data, local
+from streamdml import AutoMetric, OnlineITML, OnlineRCA
 from streamdml.stream.race import predict_then_learn
-from tests.helpers import STEPWISE
+from tests.helpers import SINGLE, STEPWISE
 
 FLOORS = {
     "letter": 0.82,
@@ -25,6 +25,17 @@ FLOORS = {
 )
 def test_stream_accuracy(data_folder, learner, name, floor):
     assert predict_then_learn(learner(), data.stream(data_folder, name)).accuracy >= floor
+
+
+@pytest.mark.parametrize("name", [*FLOORS, "outdoor", *auto.SMALL])
+def test_auto_keeps_up_with_its_best_candidate(data_folder, name):
+    X, y, _ = data.load(data_folder, name)
+    ours = auto.hits(AutoMetric(seed=0), X, y).sum()
+    euclidean = max(auto.hits(model, X, y).sum() for model in auto.euclideans())
+    assert ours >= euclidean - max(0.003 * len(y), 10)
+    if len(y) >= 2000:
+        best = max(auto.hits(learner(seed=0), X, y).sum() for learner in SINGLE)
+        assert ours >= best - 0.005 * len(y)
 
 
 @pytest.mark.parametrize("name", ["letter", "isolet1"])

@@ -13,7 +13,7 @@ from streamdml.auto.drift import DriftWatch
 from streamdml.auto.field import LEARNERS, Field, Seat
 from streamdml.auto.scoreboard import BLOCK, LONG, Scoreboard
 from streamdml.auto.solves import Solves
-from streamdml.auto.trials import Trials
+from streamdml.auto.trials import PairTrials
 from streamdml.compiled.layout import Column
 from streamdml.features import Features
 from streamdml.linalg import rotation
@@ -25,6 +25,7 @@ _log = logging.getLogger("streamdml")
 COUNTED = ("switches", "drifts", "solves", "failed_solves", "skipped_solves")
 _CHANGES_KEPT = 100
 _SHORTEST_PERIOD = 250
+_MOST_PAIRS = 250  # between two reviews
 
 
 class Change(NamedTuple):
@@ -42,13 +43,16 @@ class Contest:
         self, field: Field, window_size: int, watch: DriftWatch | None, solves: Solves | None
     ) -> None:
         self.field, self.solves, self._watch = field, solves, watch
-        self.board, self.trials = Scoreboard(), Trials(field.base.components.shape[1])
+        self._period = max(window_size, _SHORTEST_PERIOD)
+        self.board = Scoreboard()
+        self.trials = PairTrials(
+            field.base.components.shape[1], min(self._period // 4, _MOST_PAIRS)
+        )
         self.served, self.events = Seat.LMNN, 0
         self.counts = dict.fromkeys(COUNTED, 0)
         self.changes: deque[Change] = deque(maxlen=_CHANGES_KEPT)
         self.on_review: Callable[[Contest, list[Seat]], None] | None = None
         self._judge = judge.Judge()
-        self._period = max(window_size, _SHORTEST_PERIOD)
         self._keep_at, self._wary_until = self._period, 0
 
     def before_event(self) -> None:
@@ -66,11 +70,16 @@ class Contest:
                 level = logging.INFO if message else logging.DEBUG
                 self._record("solves", "solve", message or name, level)
 
-    def after_event(self) -> None:
-        self.events += 1
-        if self.served is Seat.LMNN and self.events == 1 and Seat.LMNN not in self.field.active():
+    def room_for_pairs(self) -> int:
+        """How many may be learned at once, with the outcome that they would have one by one."""
+        room = self.trials.room
+        return room if self.solves is None else min(room, self.solves.calm_for(self.events))
+
+    def after_events(self, count: int) -> None:
+        if not self.events and Seat.LMNN not in self.field.active() and self.served is Seat.LMNN:
             self.served = Seat.ITML
-        if self.board.filled == BLOCK:
+        self.events += count
+        if self.board.filled == BLOCK or not self.trials.room:
             self._review()
         if self.solves is not None:
             self.solves.advance(self.events, self.field[self.served]._arrays.components)
@@ -78,7 +87,7 @@ class Contest:
     def widen(self, features: Features) -> None:
         added = features.width - self.field.base.components.shape[1]
         self.field.widen(features)
-        self.trials.widen(added)
+        self.trials.widen(len(self.field.base.components), added)
         if self.solves is not None:
             self.solves.sample.widen(added)
         if self.served not in self.field:
@@ -93,6 +102,7 @@ class Contest:
         """Serve this map, and start everything else from it."""
         for seat in (Seat.SOLVED, Seat.CHALLENGER):
             self.field.pop(seat, None)
+        self.trials.waiting = 0  # They would test metrics that are gone.
         self.keep_given(components)
         for seat in Seat:
             if seat in LEARNERS:
@@ -106,10 +116,13 @@ class Contest:
 
     def _review(self) -> None:
         active = list(self.field.active())
-        errors = self.board.close_block(self.served, active)
+        of_pairs = self.trials.score(self.field) if self.trials.waiting else None
+        if not (errors := self.board.close_block(self.served, active, of_pairs)):
+            return
         if self._watch is not None and self._watch.has_worsened(errors):
             self._on_drift()
-        if (successor := self._judge.successor(self.board, self.served, active)) is not None:
+        successor = self._judge.successor(self.board, self.served, active, len(errors))
+        if successor is not None:
             self._record("switches", "switch", f"from {self.served} to {successor}")
             self.served = successor
         if Seat.CHALLENGER in self.field and judge.challenger_wins(self.board):
@@ -117,7 +130,7 @@ class Contest:
             self._tie(Seat.SOLVED, Seat.CHALLENGER)
         if self.events < self._wary_until:
             # Or a learner that has caught up would long be blamed for its time behind.
-            self.board.fade(LONG, 0.25 ** (BLOCK / self._period))
+            self.board.fade(LONG, 0.25 ** (len(errors) / self._period))
             for seat, source in judge.stragglers(self.board, active).items():
                 self.field[seat]._restart(self.field[source]._arrays.components)
                 self.field[seat]._forget(0 if source is Seat.STANDARDIZED else self._period)

@@ -4,8 +4,6 @@ from collections.abc import Hashable, Iterator
 from enum import IntEnum
 from typing import Any
 
-import numpy as np
-
 from streamdml.auto.fixed import Euclidean, Frozen, Standardized
 from streamdml.compiled.layout import Arrays, Floats, Tally
 from streamdml.features import Features
@@ -104,13 +102,15 @@ class Field(dict[Seat, Any]):
             if member._learn_labeled(row, code, weight):
                 member._refresh()
 
-    def learn_pair(self, pair: Floats, verdict: float, is_distance: bool, weight: float) -> None:
-        arguments = pair[None], np.array([verdict]), is_distance, np.array([weight])
-        self[Seat.ITML]._learn_pairs(*arguments)
-        is_similar = verdict == 1 and not is_distance
-        if is_similar:
-            self[Seat.RCA]._learn_pairs(*arguments)
-        self.note(pair, int(is_similar), int(not (is_similar or is_distance)))
+    def learn_pairs(
+        self, pairs: Floats, verdicts: Floats, are_distances: bool, weights: Floats
+    ) -> None:
+        for seat, member in self.items():
+            if seat is Seat.ITML or seat not in LEARNERS:
+                member._learn_pairs(pairs, verdicts, are_distances, weights)
+        if not are_distances and verdicts.any():
+            similar = verdicts == 1
+            self[Seat.RCA]._learn_members(pairs[similar], weights[similar], None)
 
     def learn_triplet(self, points: Floats, weight: float) -> None:
         for member in (self[seat] for seat in (Seat.ITML, Seat.LMNN, Seat.NCA)):

@@ -7,7 +7,7 @@ from streamdml.compiled.layout import Column, Floats
 from streamdml.online import space
 from streamdml.online.base import OnlineLearner
 
-_REFRESH_EVERY = 256
+_REFRESH_EVERY = 512
 
 
 class Frozen(OnlineLearner):
@@ -17,6 +17,15 @@ class Frozen(OnlineLearner):
         """Count evidence toward the features' scales, and toward `predict_pair`."""
         if fixed.note_points(self._arrays, points, near, far):
             self._refresh()
+
+    def _learn_pairs(
+        self, pairs: Floats, verdicts: Floats, are_distances: bool, weights: Floats
+    ) -> None:
+        while len(pairs):
+            done, due = fixed.note_pairs(self._arrays, pairs, verdicts, are_distances)
+            pairs, verdicts = pairs[done:], verdicts[done:]
+            if due:
+                self._refresh()
 
     def _learn_labeled(self, row: Floats, code: int, weight: float) -> bool:
         return fixed.keep_labeled(self._arrays, row, code, weight)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from streamdml.auto.field import EUCLIDEANS, LEARNERS, Seat
-from streamdml.auto.scoreboard import BLOCK, EVER, LONG, SHORT, Scoreboard
+from streamdml.auto.scoreboard import EVER, LONG, SHORT, Scoreboard
 
 # Leads are in standard errors. A first switch is cheap, as little is known of what is served.
 # Each one raises the bar for the next, which is what ends flapping.
@@ -20,9 +20,11 @@ class Judge:
     recent_switches: float = 0.0
     kept_accuracy: float = 0.0
 
-    def successor(self, board: Scoreboard, served: Seat, active: list[Seat]) -> Seat | None:
-        """Call it once a block. Return the candidate that has earned the served one's place."""
-        self.recent_switches *= 0.5 ** (BLOCK / _SWITCH_HALF_LIFE)
+    def successor(
+        self, board: Scoreboard, served: Seat, active: list[Seat], tests: int
+    ) -> Seat | None:
+        """Return the candidate that has earned the served one's place, after more `tests`."""
+        self.recent_switches *= 0.5 ** (tests / _SWITCH_HALF_LIFE)
         long, short, _ = board.leads_over(served).tolist()
         seats = [seat for seat in active if seat is not Seat.CHALLENGER]
         memory, winners = SHORT, [seat for seat in seats if short[seat] > _SUDDEN]

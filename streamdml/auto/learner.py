@@ -11,6 +11,7 @@ from streamdml.auto.contest import Change, Contest
 from streamdml.auto.field import Field, Seat
 from streamdml.auto.sample import group_number
 from streamdml.auto.scoreboard import LONG
+from streamdml.auto.trials import score_triplet
 from streamdml.compiled import trials
 from streamdml.compiled.layout import Arrays, Floats, Tally
 from streamdml.features import Features, Point
@@ -131,7 +132,7 @@ class AutoMetric(OnlineLearner):
         points, contest = self._admit_points([anchor, near, far], w), self._contest
         if w:
             contest.before_event()
-            contest.board.next_line()[:] = contest.trials.triplet(contest.field, points)
+            contest.board.next_line()[:] = score_triplet(contest.field, points)
             contest.field.learn_triplet(points, w)
             self._events += 1
             self._end_event("triplets", points)
@@ -157,12 +158,18 @@ class AutoMetric(OnlineLearner):
     def _learn_pairs(
         self, pairs: Floats, verdicts: Floats, are_distances: bool, weights: Floats
     ) -> None:
-        for pair, verdict, weight in zip(pairs, verdicts.tolist(), weights.tolist(), strict=True):
-            self._contest.before_event()
-            self._test_pair(pair, verdict, are_distances)
-            self._contest.field.learn_pair(pair, verdict, are_distances, weight)
-            kind = "distances" if are_distances else f"{'' if verdict else 'dis'}similar pairs"
-            self._end_event(kind, pair, verdict)
+        contest, start = self._contest, 0
+        while start < len(pairs):
+            contest.before_event()
+            count = min(contest.room_for_pairs(), len(pairs) - start)
+            part, start = slice(start, start + count), start + count
+            said = pairs[part], verdicts[part], are_distances
+            contest.trials.add(contest.field, *said, contest.events)
+            contest.field.learn_pairs(*said, weights[part])
+            if contest.solves is not None:
+                contest.solves.sample.add_pairs(*said)
+            contest.after_events(count)
+            self._follow()
 
     def _learn_chunklet(
         self, rows: Floats, weight: float, group: Hashable | None, others: list[Hashable]
@@ -176,24 +183,18 @@ class AutoMetric(OnlineLearner):
         rivals = [row for row in map(last, others) if row is not None][:1]
         points = np.array([rows[0], *mates, *rivals])
         if mates and rivals:
-            contest.board.next_line()[:] = contest.trials.triplet(field, points)
+            contest.board.next_line()[:] = score_triplet(field, points)
         elif mates or rivals:
-            self._test_pair(points, float(len(mates)), False)
+            contest.trials.add(field, points[None], np.array([len(mates)]), False, contest.events)
         field.learn_chunklet(rows, weight, group, others)
         field.note(np.vstack([points, rows[2:]]), len(mates), len(rivals))
         number = -1 - contest.events if group is None else group_number(group)
         self._end_event("chunklets", rows, number, [group_number(other) for other in others])
 
-    def _test_pair(self, pair: Floats, verdict: float, is_distance: bool) -> None:
-        contest = self._contest
-        scores = contest.trials.pair(contest.field, pair, verdict, is_distance, contest.events)
-        if scores is not None:
-            contest.board.next_line()[:] = scores
-
     def _end_event(self, kind: str, rows: Floats, *said: Any) -> None:
         if self._contest.solves is not None:
             self._contest.solves.sample.add(kind, rows, *said)
-        self._contest.after_event()
+        self._contest.after_events(1)
         self._follow()
 
     def _follow(self) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from streamdml.values import Floats
 
 KINDS = ("labels", "similar pairs", "dissimilar pairs", "distances", "triplets", "chunklets")
+_DISSIMILAR = KINDS.index("dissimilar pairs")
 
 
 class Note(IntEnum):
@@ -30,22 +31,24 @@ class Sample:
     """A ring of up to `size` points, from events of the kinds that the solver `takes`."""
 
     def __init__(self, size: int, takes: Collection[str], width: int) -> None:
-        self._size, self._takes = size, frozenset(takes)
+        self._size, self._is_taken = size, np.array([kind in takes for kind in KINDS])
         self.ring = Points(np.empty((0, width)), np.empty((0, len(Note))))
         self.added = 0
 
     def add(self, kind: str, rows: Floats, detail: float = 0, rivals: Collection[int] = ()) -> None:
-        if kind not in self._takes:
-            return
         code, others = KINDS.index(kind), list(rivals) or [0]
-        for place, row in enumerate(rows):
-            slot = self.added % self._size
-            if slot == len(self.ring.rows):
-                more = [(0, min(slot + 64, self._size - slot)), (0, 0)]
-                self.ring = Points(*(np.pad(part, more) for part in self.ring))
-            self.ring.rows[slot] = row
-            self.ring.notes[slot] = code, place, detail, others[place % len(others)]
-            self.added += 1
+        if not self._is_taken[code]:
+            return
+        notes = [(code, place, detail, others[place % len(others)]) for place in range(len(rows))]
+        self._append(rows, np.array(notes, np.float64))
+
+    def add_pairs(self, pairs: Floats, verdicts: Floats, are_distances: bool) -> None:
+        notes = np.zeros((len(pairs), 2, len(Note)))
+        kinds = KINDS.index("distances") if are_distances else _DISSIMILAR - verdicts[:, None]
+        notes[..., Note.KIND], notes[..., Note.DETAIL] = kinds, verdicts[:, None]
+        notes[:, 1, Note.PLACE] = 1
+        taken = self._is_taken[notes[..., Note.KIND].astype(int)]
+        self._append(pairs[taken], notes[taken])
 
     def oldest_first(self) -> Points:
         slots = np.arange(max(self.added - self._size, 0), self.added) % self._size
@@ -53,6 +56,17 @@ class Sample:
 
     def clear(self) -> None:
         self.added = 0
+
+    def _append(self, rows: Floats, notes: Floats) -> None:
+        while len(rows):
+            slot = self.added % self._size
+            if slot == len(self.ring.rows):
+                more = [(0, min(slot + 64, self._size - slot)), (0, 0)]
+                self.ring = Points(*(np.pad(part, more) for part in self.ring))
+            count = min(len(rows), len(self.ring.rows) - slot)
+            self.ring.rows[slot : slot + count], rows = rows[:count], rows[count:]
+            self.ring.notes[slot : slot + count], notes = notes[:count], notes[count:]
+            self.added += count
 
     def widen(self, added: int) -> None:
         rows = np.pad(self.ring.rows, [(0, 0), (0, added)], constant_values=np.nan)

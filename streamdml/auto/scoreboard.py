@@ -10,7 +10,7 @@ BLOCK = 16
 # Three memories, by their half-lives in tests: a long one finds small leads, and a short one finds
 # large ones soon.
 LONG, SHORT, EVER = range(3)
-_KEPT = 0.5 ** (BLOCK / np.array([3000, 150, np.inf]))
+_HALF_LIVES = np.array([3000, 150, np.inf])
 HIT, SHARE = range(2)
 _PARTS = ("block", "tests", "hits", "merits", "gaps")
 
@@ -35,17 +35,24 @@ class Scoreboard:
         line: Floats = self.block[self.filled - 1]
         return line
 
-    def close_block(self, served: Seat, active: list[Seat]) -> list[bool]:
-        """Add up a full block, and return the served candidate's errors in it."""
-        block = self.block[:, :, [seat if seat in active else served for seat in Seat]]
-        merits, kept = block.mean(axis=1), _KEPT[:, None]
-        self.tests = _KEPT * self.tests + BLOCK
-        self.hits = kept * self.hits + block[:, HIT].sum(axis=0)
+    def close_block(self, served: Seat, active: list[Seat], more: Floats | None) -> list[bool]:
+        """Add up the block and `more` scores, and return the served candidate's errors in them."""
+        hits, merits = self.block[: self.filled, HIT], self.block[: self.filled].sum(axis=1) / 2
+        if more is not None:
+            hits, merits = np.concatenate([hits, more]), np.concatenate([merits, more])
+        columns = np.full(len(Seat), served)
+        columns[active] = active
+        hits, merits = hits[:, columns], merits[:, columns]
+        kept = 0.5 ** (len(hits) / _HALF_LIVES[:, None])
+        self.tests = kept[:, 0] * self.tests + len(hits)
+        self.hits = kept * self.hits + hits.sum(axis=0)
         self.merits = kept * self.merits + merits.sum(axis=0)
-        gaps = np.square(merits[:, :, None] - merits[:, None]).sum(axis=0)
+        products = merits.T @ merits
+        squares = products.diagonal()
+        gaps = np.maximum(squares[:, None] + squares - 2 * products, 0)
         self.gaps = kept[:, None] ** 2 * self.gaps + gaps
         self.filled = 0
-        errors: list[bool] = (block[:, HIT, served] < 0.5).tolist()
+        errors: list[bool] = (hits[:, served] < 0.5).tolist()
         return errors
 
     def accuracy(self, memory: int) -> Floats:

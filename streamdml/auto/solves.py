@@ -78,6 +78,10 @@ class Solves:
             return delay
         return job.due - events + (delay if self._submitted(job).done() else 0)
 
+    def calm_for(self, events: int) -> int:
+        """How many events may pass before a solve starts or is due."""
+        return max((self._start_at if self._job is None else self._job.due) - events, 1)
+
     def is_due(self, events: int) -> bool:
         return self._job is not None and events >= self._job.due
 

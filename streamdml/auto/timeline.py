@@ -25,7 +25,7 @@ class Timeline:
             raise InputError("--plot shows the candidates of --learner auto")
         plots.new_figure(path)  # Find out before a long run, not after it.
         contest, self._path = learner._contest, path
-        self._last_hits = contest.board.hits[EVER].copy()
+        self._last = _totals(contest)
         self._served, self._since = contest.served, contest.events
         self._sums = np.zeros((2, _SERVED + 1))  # each one's hits, and the tests that it sat
         self._samples = [(contest.events, self._sums.copy())]
@@ -41,12 +41,12 @@ class Timeline:
         shares = np.where(tests > tests[_SERVED] / 2, hits / np.maximum(tests, 1), np.nan)
         named = zip([*map(str, Seat), "served"], shares, strict=True)
         lines = {name: line for name, line in named if np.isfinite(line).any()}
-        return events[span:], lines, span * self._stride * BLOCK
+        return events[span:], lines, round(tests[_SERVED].mean()) if tests.size else 0
 
     def plot(self) -> None:
         events, lines, tests = self.rolling()
         if len(events) < 2:
-            raise InputError(f"there is nothing to plot: this run made under {2 * BLOCK} tests")
+            raise InputError("there is nothing to plot: this run was too short")
         figure = plots.new_figure(self._path, 11, 5)
         axes = figure.subplots()
         for name, line in lines.items():
@@ -61,10 +61,9 @@ class Timeline:
         plots.save_figure(figure, self._path)
 
     def _note(self, contest: Contest, active: list[Seat]) -> None:
-        hits = contest.board.hits[EVER] - self._last_hits
-        self._last_hits = contest.board.hits[EVER].copy()
-        self._sums[0, [*active, _SERVED]] += hits[[*active, self._served]]
-        self._sums[1, [*active, _SERVED]] += BLOCK
+        totals = _totals(contest)
+        added, self._last = totals - self._last, totals
+        self._sums[:, [*active, _SERVED]] += added[:, [*active, self._served]]
         self._served, self._blocks = contest.served, self._blocks + 1
         if contest.changes and contest.changes[-1].events > self._since:
             new = (change for change in contest.changes if change.events > self._since)
@@ -75,3 +74,8 @@ class Timeline:
             self._samples.append((contest.events, self._sums.copy()))
         if len(self._samples) > _MOST_SAMPLES:
             self._samples, self._stride = self._samples[::2], 2 * self._stride
+
+
+def _totals(contest: Contest) -> Floats:
+    board = contest.board
+    return np.array([board.hits[EVER], np.full(len(Seat), board.tests[EVER])])

@@ -1,92 +1,123 @@
-"""Testing the candidates on a piece of evidence, in ways that no metric's unit can sway."""
+"""Testing the candidates on triplets and pairs, in ways that no metric's unit can sway."""
 
 import numpy as np
 
-from streamdml.auto.field import Field, Seat
+from streamdml.auto.field import LEARNERS, Field, Seat
 from streamdml.compiled import trials
+from streamdml.compiled.trials import Kind, Remark
 from streamdml.online import space
 from streamdml.storage import State, matching
 from streamdml.values import Floats
 
-_REMEMBERED, _STALE_AFTER = 16, 256
-_SIMILAR, _DISSIMILAR, _MEASURED = range(3)
-_PARTS = ("counts", "differences", "squares", "levels", "times", "strangers")
+_REMEMBERED = 16
+_PARTS = ("counts", "differences", "squares", "remarks", "points", "said")
 
 
-class Trials:
+def score_triplet(field: Field, points: Floats) -> Floats:
+    """Return each candidate's score."""
+    squares = np.zeros((2, len(Seat)))
+    centred = space.centered(field.base, points)
+    differences = centred[1:] - centred[0]
+    for seat, member in field.items():
+        trials.measure(member._arrays.components, differences, squares, int(seat))
+    scores: Floats = (1 + np.sign(squares[1] - squares[0])) / 2
+    return scores
+
+
+class PairTrials:
     """A pair is right if it is in order with the last pairs of the other kind.
 
-    Those were measured before they were learned from too, or a learner would seem to know them.
-    Where there are none, a point of an earlier event stands in for one that is unlike it.
+    Where there are none, a point of an earlier event stands in for one that is unlike it. Pairs are
+    scored a block at a time, for speed, under the metrics that the learners had before that block.
     """
 
-    def __init__(self, width: int) -> None:
-        self.counts = np.zeros(4, np.int64)  # of each kind of pair, and of strangers
-        self.differences = np.zeros((3, _REMEMBERED, width))
-        self.squares = np.zeros((3, _REMEMBERED, len(Seat)))
-        self.levels = np.zeros((3, _REMEMBERED))  # 0 if similar, 1 if not, or the distance
-        self.times = np.full((3, _REMEMBERED), -np.inf)
-        self.strangers = np.zeros((_REMEMBERED, width))
+    def __init__(self, width: int, most: int) -> None:
+        self.waiting = self._scored = 0
+        # The waiting pairs come after some that are kept to be strangers.
+        self.points = np.zeros((_REMEMBERED + most, 2, width))
+        self.said = np.zeros((most, len(Remark)))
+        self._maps: dict[Seat, Floats] = {}
+        # The last pairs of each kind.
+        self.counts = np.zeros(len(Kind), np.int64)
+        self.differences = np.zeros((len(Kind), _REMEMBERED, width))
+        self.squares = np.zeros((len(Kind), _REMEMBERED, len(Seat)))
+        self.remarks = np.full((len(Kind), _REMEMBERED, len(Remark)), -np.inf)
 
-    def triplet(self, field: Field, points: Floats) -> Floats:
-        """Return each candidate's score."""
-        near, far = _measured(field, _differences(field, points))
-        scores: Floats = (1 + np.sign(far - near)) / 2
-        return scores
+    @property
+    def room(self) -> int:
+        """Blocks are short at first, while the learners change fast."""
+        return min(max(self._scored // 16, _REMEMBERED), len(self.said)) - self.waiting
 
-    def pair(
-        self, field: Field, pair: Floats, verdict: float, is_distance: bool, time: int
-    ) -> Floats | None:
-        """As `triplet`, or None if there is nothing to compare with."""
-        kind = _MEASURED if is_distance else _SIMILAR if verdict else _DISSIMILAR
-        level, others = (verdict, kind) if is_distance else (kind, 1 - kind)
-        difference = _differences(field, pair)
-        (squares,) = _measured(field, difference)
-        scores = np.empty(len(Seat))
-        is_fresh = self.times[others] > time - _STALE_AFTER
-        compared = trials.rank(
-            self.squares[others], self.levels[others], is_fresh, squares, level, scores
-        )
-        slot = self._next_slot(kind)
-        self.differences[kind, slot], self.squares[kind, slot] = difference[0], squares
-        self.levels[kind, slot], self.times[kind, slot] = level, time
+    def add(
+        self, field: Field, pairs: Floats, verdicts: Floats, are_distances: bool, time: int
+    ) -> None:
+        """Call it before they are learned from. They must fit in the block."""
+        if not self.waiting:
+            self._maps = {seat: field[seat]._arrays.components.copy() for seat in LEARNERS}
+        start, self.waiting = self.waiting, self.waiting + len(pairs)
+        self.points[_REMEMBERED + start : _REMEMBERED + self.waiting] = pairs
+        said = self.said[start : self.waiting].T
+        said[Remark.KIND] = Kind.MEASURED if are_distances else 1 - verdicts
+        said[Remark.LEVEL] = verdicts if are_distances else 1 - verdicts
+        said[Remark.TIME] = np.arange(time, time + len(pairs))
 
-        slot = self._next_slot(-1)
-        if not (compared or is_distance) and self.counts[-1] > _REMEMBERED:
-            scores = self.triplet(field, np.vstack([pair, self.strangers[slot]]))
-            scores, compared = scores if verdict else 1 - scores, True
-        self.strangers[slot] = pair[1]
-        return scores if compared else None
+    def score(self, field: Field) -> Floats:
+        """Return the candidates' scores for each waiting pair that can be compared with any."""
+        count, self.waiting = self.waiting, 0
+        points = space.centered(field.base, self.points[: _REMEMBERED + count])
+        firsts, said = points[_REMEMBERED:, 0], self.said[:count]
+        differences = firsts - points[_REMEMBERED:, 1]
+        squares, scores = self._measured(field, differences), np.empty((count, len(Seat)))
+        has_stranger = self._scored + np.arange(count) >= _REMEMBERED
+        memory = self.counts, self.differences, self.squares, self.remarks
+        compared = trials.rank(*memory, differences, squares, said, scores)
+        lone = ~compared & has_stranger & (said[:, Remark.KIND] != Kind.MEASURED)
+        if lone.any():
+            strange = self._measured(field, firsts[lone] - points[:count][lone, 1])
+            signs = 1 - 2 * said[lone, Remark.LEVEL, None]
+            scores[lone] = (1 + signs * np.sign(strange - squares[lone])) / 2
+        self.points[:_REMEMBERED] = self.points[count : _REMEMBERED + count]
+        self._maps, self._scored = {}, self._scored + count
+        known: Floats = scores[compared | lone]
+        return known
 
     def measure_again(self, field: Field, seat: Seat) -> None:
         """For a candidate that has been replaced."""
-        mapped = self.differences @ field[seat]._arrays.components.T
-        self.squares[:, :, seat] = np.einsum("kij,kij->ki", mapped, mapped).clip(max=1e300)
+        if self._scored:
+            self.squares[:, :, seat] = _squares(self.differences, field[seat]._arrays.components)
 
-    def widen(self, added: int) -> None:
-        self.differences = np.pad(self.differences, [(0, 0), (0, 0), (0, added)])
-        self.strangers = np.pad(self.strangers, [(0, 0), (0, added)], constant_values=np.nan)
+    def widen(self, rank: int, added: int) -> None:
+        wider = [(0, 0), (0, 0), (0, added)]
+        self.differences = np.pad(self.differences, wider)
+        self.points = np.pad(self.points, wider, constant_values=np.nan)
+        self._maps = {s: np.pad(L, [(0, rank - len(L)), (0, added)]) for s, L in self._maps.items()}
 
     def add_to(self, state: State) -> None:
+        state.values["waiting_pairs"] = self.waiting
         state.arrays.update({f"trials.{name}": getattr(self, name) for name in _PARTS})
+        if self.waiting:
+            state.arrays.update({f"trials.{seat}": L for seat, L in self._maps.items()})
 
     def restore(self, state: State) -> None:
+        self.waiting, saved = range(len(self.said))[state.values["waiting_pairs"]], state.arrays
         for name in _PARTS:
-            setattr(self, name, matching(state.arrays, f"trials.{name}", getattr(self, name)))
+            setattr(self, name, matching(saved, f"trials.{name}", getattr(self, name)))
+        self._scored = int(self.counts.sum())
+        if self.room < 1 or not np.isin(self.said[:, Remark.KIND], list(Kind)).all():
+            raise ValueError("the waiting pairs make no sense")
+        if self.waiting:
+            self._maps = {s: matching(saved, f"trials.{s}", saved["components"]) for s in LEARNERS}
 
-    def _next_slot(self, kind: int) -> int:
-        self.counts[kind] += 1
-        return int(self.counts[kind]) % _REMEMBERED
+    def _measured(self, field: Field, differences: Floats) -> Floats:
+        squares = np.zeros((len(differences), len(Seat)))
+        for seat, member in field.items():
+            squares[:, seat] = _squares(
+                differences, self._maps.get(seat, member._arrays.components)
+            )
+        return squares
 
 
-def _differences(field: Field, points: Floats) -> Floats:
-    centred = space.centered(field.base, points)
-    differences: Floats = centred[1:] - centred[0]
-    return differences
-
-
-def _measured(field: Field, differences: Floats) -> Floats:
-    squares = np.zeros((len(differences), len(Seat)))
-    for seat, member in field.items():
-        trials.measure(member._arrays.components, differences, squares, int(seat))
+def _squares(differences: Floats, components: Floats) -> Floats:
+    mapped = differences @ components.T
+    squares: Floats = np.fmin(np.einsum("...j,...j->...", mapped, mapped), 1e300)
     return squares

@@ -46,22 +46,35 @@ def learn_labeled(
 
 
 @entry
-def learn_member(
+def learn_members(
     arrays: Arrays,
-    x: Floats,
-    weight: float,
+    points: Floats,
+    weights: Floats,
+    start: int,
+    size: int,
     chunklet: Floats,
     overall: Floats,
     pending: Floats,
     pool: Floats,
-) -> bool:
-    if chunklet[WEIGHT] == 0:
-        measure_stranger(arrays, x)
-    observe(arrays, x)
-    # On average two members are twice as far apart, squared, as one is from their mean.
-    spread = _pool(arrays, x, weight, chunklet, overall, pending, pool)
-    measure(arrays, whole(Gauge.SIMILAR), 2 * spread / weight)
-    return tick(arrays)
+) -> tuple[int, bool]:
+    """Learn from `points[start:]` until a refresh is due. Return where to go on, and whether it is.
+
+    Each run of `size` points is a chunklet with a weight. The first of them extends `chunklet`.
+    """
+    for i in range(start, len(points)):
+        x, weight = points[i], weights[i // size]
+        if i and i % size == 0:
+            for j in range(len(chunklet)):
+                chunklet[j] = 0 if j < HEADER else np.nan
+        if chunklet[WEIGHT] == 0:
+            measure_stranger(arrays, x)
+        observe(arrays, x)
+        # On average two members are twice as far apart, squared, as one is from their mean.
+        spread = _pool(arrays, x, weight, chunklet, overall, pending, pool)
+        measure(arrays, whole(Gauge.SIMILAR), 2 * spread / weight)
+        if tick(arrays):
+            return i + 1, True
+    return len(points), False
 
 
 @kernel

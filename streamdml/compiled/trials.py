@@ -1,5 +1,7 @@
 """Scoring one candidate among several on a piece of evidence."""
 
+from enum import IntEnum
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,6 +9,22 @@ from streamdml.compiled.jit import entry
 from streamdml.compiled.layout import Arrays, Floats, Vote
 from streamdml.compiled.mapping import dot, multiply
 from streamdml.compiled.window import locate, nearest, scan, vote, winner
+
+_STALE_AFTER = 256  # events
+
+
+class Kind(IntEnum):
+    SIMILAR = 0
+    DISSIMILAR = 1
+    MEASURED = 2
+
+
+class Remark(IntEnum):
+    """What is kept beside a pair."""
+
+    KIND = 0
+    LEVEL = 1  # 0 if similar, 1 if not, or the distance
+    TIME = 2
 
 
 @entry
@@ -33,22 +51,42 @@ def measure(components: Floats, differences: Floats, out: Floats, seat: int) -> 
 
 @entry
 def rank(
-    known: Floats,
-    levels: Floats,
-    usable: NDArray[np.bool_],
+    counts: NDArray[np.int64],
+    known_differences: Floats,
+    known_squares: Floats,
+    known_remarks: Floats,
+    differences: Floats,
     squares: Floats,
-    level: float,
+    remarks: Floats,
     out: Floats,
-) -> bool:
-    """Write the share of `known` pairs that a new one is in order with. Tell if any differ."""
-    count = 0
-    out[:] = 0
-    for t in range(len(known)):
-        if usable[t] and levels[t] != level:
-            count += 1
-            for seat in range(len(out)):
-                is_right = (known[t, seat] > squares[seat]) == (levels[t] > level)
-                out[seat] += 0.5 if known[t, seat] == squares[seat] else is_right
-    for seat in range(len(out)):
-        out[seat] /= max(count, 1)
-    return count > 0
+) -> NDArray[np.bool_]:
+    """Write the share of known pairs that each new one is in order with, and make it known.
+
+    Tell which had any to compare with.
+    """
+    remembered, seats = known_squares.shape[1], squares.shape[1]
+    compared = np.zeros(len(squares), np.bool_)
+    for i in range(len(squares)):
+        kind, level = int(remarks[i, Remark.KIND]), remarks[i, Remark.LEVEL]
+        other, count = kind if kind == Kind.MEASURED.value else 1 - kind, 0
+        for seat in range(seats):
+            out[i, seat] = 0
+        for t in range(remembered):
+            is_fresh = known_remarks[other, t, Remark.TIME] > remarks[i, Remark.TIME] - _STALE_AFTER
+            if is_fresh and known_remarks[other, t, Remark.LEVEL] != level:
+                count += 1
+                sign = 1.0 if known_remarks[other, t, Remark.LEVEL] > level else -1.0
+                for seat in range(seats):
+                    gap = sign * (known_squares[other, t, seat] - squares[i, seat])
+                    out[i, seat] += 0.5 * (gap > 0) + 0.5 * (gap >= 0)
+        compared[i] = count > 0
+        counts[kind] += 1
+        slot = counts[kind] % remembered
+        for seat in range(seats):
+            out[i, seat] /= max(count, 1)
+            known_squares[kind, slot, seat] = squares[i, seat]
+        for j in range(differences.shape[1]):
+            known_differences[kind, slot, j] = differences[i, j]
+        for j in range(remarks.shape[1]):
+            known_remarks[kind, slot, j] = remarks[i, j]
+    return compared

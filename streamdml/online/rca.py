@@ -90,7 +90,8 @@ class OnlineRCA(OnlineLearner):
     def _learn_chunklet(
         self, rows: Floats, weight: float, group: Hashable | None, others: list[Hashable]
     ) -> None:
-        self._learn_members(rows, weight, None if group is None else ("group", group))
+        name = None if group is None else ("group", group)
+        self._learn_members(rows[None], np.array([weight], np.float64), name)
         if others:
             warnings.warn(
                 "OnlineRCA learns a chunklet's points, not its differs_from", stacklevel=3
@@ -109,15 +110,19 @@ class OnlineRCA(OnlineLearner):
     def _learn_pairs(
         self, pairs: Floats, verdicts: Floats, are_distances: bool, weights: Floats
     ) -> None:
-        for pair, weight in zip(pairs, weights.tolist(), strict=True):
-            self._learn_members(pair, weight, None)
+        self._learn_members(pairs, weights, None)
 
-    def _learn_members(self, rows: Floats, weight: float, name: Hashable | None) -> None:
+    def _learn_members(self, chunklets: Floats, weights: Floats, name: Hashable | None) -> None:
+        """Learn from (n, size, d) `chunklets`. Only a single one may have a name."""
         chunklet = self._new_chunklet() if name is None else self._chunklet(name)
-        for row in rows:
-            if rca.learn_member(
-                self._arrays, row, weight, chunklet, self._overall, self._pending, self._pool
-            ):
+        count, size, width = chunklets.shape
+        rows, done = np.require(chunklets.reshape(count * size, width), None, ["C", "W"]), 0
+        while done < len(rows):
+            scatters = self._overall, self._pending, self._pool
+            done, due = rca.learn_members(
+                self._arrays, rows, weights, done, size, chunklet, *scatters
+            )
+            if due:
                 self._refresh()
 
     def _chunklet(self, name: Hashable) -> Floats:

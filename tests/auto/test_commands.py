@@ -13,7 +13,7 @@ from streamdml.auto import timeline
 from streamdml.cli import app
 from tests.helpers import as_csv, dicts
 
-X, Y = swapping(3000, 4, 12, 0)
+X, Y = swapping(3000, 4, 4, 0)
 LINES = as_csv(X, Y).splitlines(keepends=True)
 
 

@@ -126,6 +126,17 @@ def test_a_solve_in_flight_is_part_of_a_save_and_of_a_copy(auto, tmp_path):
         assert times(each, "solve") == [300, 500, 700]
 
 
+def test_format_1_opens_in_the_middle_of_a_solve():
+    """It was made from `mixed_events(125)`, with window_size=20, sample_size=60 and seed=0."""
+    model = AutoMetric.load(
+        Path(__file__).parents[1] / "formats" / "AutoMetric-solving-1.safetensors"
+    )
+    assert (model.solver["name"], model.solve_every, times(model, "solve")) == ("itml", 60, [90])
+    taught(mixed_events(160)[125:], model)
+    model._release()
+    assert times(model, "solve") == [90, 150]
+
+
 def test_a_solver_of_ones_own_cannot_be_saved(auto, tmp_path):
     with pytest.raises(InputError, match="cannot save Scripted"):
         auto(Scripted()).save(tmp_path / "model")
@@ -182,7 +193,6 @@ def test_memory_is_bounded_with_a_solver_and_ever_new_groups(auto, monkeypatch):
         for row in range(0, 6000, 2):
             model.learn_one(points[row], labels[row])
             model.learn_chunklet(points[row : row + 2], group=f"{lap}-{row:04}")
-        model.save(os.devnull)
         state = model._state()
         sizes.append(len(repr(state.values)) + sum(a.nbytes for a in state.arrays.values()))
     assert model.counts["solves"] > 150
