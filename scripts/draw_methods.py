@@ -7,7 +7,8 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from sklearn.datasets import make_s_curve
 
-from streamdml import batch, neighbors
+from streamdml import AutoMetric, batch, neighbors
+from streamdml.auto.timeline import Timeline
 from streamdml.batch import LFDA, Kernelized
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
@@ -79,8 +80,19 @@ def draw_embeddings(folder: Path) -> None:
     save(folder / "embeddings.png", panels, "viridis")
 
 
+def draw_course(folder: Path) -> None:
+    random = np.random.default_rng(0)
+    y, X = random.integers(8, size=12_000), random.normal(size=(12_000, 24))
+    X[:, :4] += 2 * random.normal(size=(8, 4))[y]
+    X /= X.std(axis=0)
+    X[6000:] = X[6000:, ::-1]
+    timeline = Timeline(model := AutoMetric(seed=0), folder / "course.png")
+    model.learn_many(X, y)
+    timeline.plot()
+
+
 def draw_all(folder: Path) -> None:
-    for draw in (draw_maps, draw_classifiers, draw_embeddings):
+    for draw in (draw_maps, draw_classifiers, draw_embeddings, draw_course):
         draw(folder)
 
 

@@ -36,7 +36,8 @@ def test_the_docs_pictures_can_be_drawn_again(tmp_path):
     script = runpy.run_path(str(ROOT / "scripts" / "draw_methods.py"))
     script["draw_all"](tmp_path)
     drawn = {path.name for path in tmp_path.iterdir()}
-    assert drawn == set(re.findall(r"\w+\.png", (ROOT / "docs" / "choosing.md").read_text("utf-8")))
+    pages = ((ROOT / "docs" / name).read_text("utf-8") for name in ("auto.md", "choosing.md"))
+    assert drawn == set(re.findall(r"\w+\.png", "".join(pages)))
 
 
 @pytest.mark.parametrize(
