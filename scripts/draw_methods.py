@@ -1,4 +1,4 @@
-"""Draw the pictures of docs/choosing.md, from synthetic data."""
+"""Draw the pictures of docs/choosing.md and docs/auto.md, from synthetic data."""
 
 from pathlib import Path
 

@@ -18,6 +18,7 @@ SUMMARY = {"learner": "OnlineNCA", "events": 9, "accuracy": 0.75, "baseline_accu
 
 
 def keep(folder, *revisions):
+    (folder / "lock").touch()
     history = History(folder)
     for revision in revisions:
         history._keep(revision, Metric([[revision]]).to_bytes(), SUMMARY, None)
@@ -40,6 +41,9 @@ def test_old_revisions_are_thinned_and_a_pin_outlives_that(tmp_path):
 
 
 def test_the_commands(tmp_path):
+    with pytest.raises(InputError, match="no state folder"):
+        streamdml("history", tmp_path)
+    keep(tmp_path)
     assert "No revision" in streamdml("history", tmp_path)
     history = keep(tmp_path, 1, 2)
     streamdml("pin", tmp_path, 1)
@@ -89,8 +93,18 @@ def test_a_rollback_that_does_not_fit_is_reported_once_and_changes_nothing(tmp_p
 def test_a_damaged_pin_is_never_taken_for_none(tmp_path):
     keep(tmp_path, 1).pin(1)
     (tmp_path / "history" / "pinned.safetensors").write_bytes(b"")
-    with pytest.raises(StreamError, match="ask for it again"):
+    with pytest.raises(StreamError, match="pin again"):
         Curator(History(tmp_path), Checkpoint(OnlineITML())).follow_requests()
+
+
+def test_other_damaged_files_are_reported_and_passed_over(tmp_path, caplog):
+    keep(tmp_path, 1, 2).roll_back(1)
+    for name in ("revision-000000001", "rollback"):
+        (tmp_path / "history" / f"{name}.safetensors").write_bytes(b"")
+    with pytest.warns(UserWarning, match="left out"):
+        assert [entry.revision for entry in History(tmp_path).entries()] == [2]
+    assert not Curator(History(tmp_path), Checkpoint(OnlineITML())).follow_requests()
+    assert "ask for it again" in caplog.text
 
 
 def test_revision_format_1_opens(tmp_path):

@@ -6,7 +6,7 @@ import numpy as np
 from river import drift
 
 from streamdml.errors import InputError, brief
-from streamdml.options import chosen, made
+from streamdml.options import chosen, made, require_between, require_whole
 
 _REMEMBERED = 4096
 DETECTORS: dict[str, Any] = {
@@ -24,7 +24,7 @@ def made_detector(given: Any) -> Any:
     if isinstance(given, str):
         given = {"name": given, "options": {}}
     if isinstance(given, dict) and given.keys() == {"name", "options"}:
-        given = made(chosen(DETECTORS, given["name"], "drift detector"), given["options"])
+        given = _named(given["name"], given["options"])
     if type(given) not in DETECTORS.values():
         raise InputError(
             f"drift_detector must be None, or one of River's: {', '.join(DETECTORS)}; "
@@ -32,6 +32,21 @@ def made_detector(given: Any) -> Any:
         )
     seeded = {"seed": 0} if getattr(given, "seed", 0) is None else {}
     return type(given)(**described(given)["options"] | seeded)
+
+
+def _named(name: str, options: dict[str, Any]) -> Any:
+    """River checks few options, and some bad ones would crash it later."""
+    kind = chosen(DETECTORS, name, "drift detector")
+    for option, usual in described(kind())["options"].items():
+        value = options.get(option, usual)
+        if type(usual) is int and type(value) is not float:
+            require_whole(f"drift_detector__{option}", value, min(usual, 1))
+        elif type(usual) in (int, float):
+            require_between(f"drift_detector__{option}", value, 1e-300, 1e300)
+    try:
+        return made(kind, options)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"{name}: {error}") from None
 
 
 def described(detector: Any) -> dict[str, Any]:

@@ -3,11 +3,12 @@
 import numpy as np
 
 from streamdml.compiled import fixed
-from streamdml.compiled.layout import Column, Floats
+from streamdml.compiled.layout import Column, Floats, Gauge, Tally
 from streamdml.online import space
 from streamdml.online.base import OnlineLearner
 
 _REFRESH_EVERY = 512
+_DISTANCES_A_UNIT = 8
 
 
 class Frozen(OnlineLearner):
@@ -40,12 +41,20 @@ class Frozen(OnlineLearner):
 
 
 class Euclidean(Frozen):
+    """It takes on the unit of any distances that it is given, and holds that as its LEVEL."""
+
     def _widen(self, width: int) -> None:
         super()._widen(width)
         self._remap()
 
     def _remap(self) -> None:
-        np.fill_diagonal(self._arrays.components, self._weights())
+        arrays = self._arrays
+        level, (count, mean, _) = arrays.tally[Tally.LEVEL] or 1.0, arrays.gauges[Gauge.SHORTFALL]
+        if count >= _DISTANCES_A_UNIT:
+            arrays.gauges[Gauge.SHORTFALL] = 0
+            space.resize(arrays, np.exp(mean / 2))
+            level = arrays.tally[Tally.LEVEL] = level * np.exp(mean / 2)
+        np.fill_diagonal(arrays.components, level * self._weights())
         super()._remap()
 
     def _weights(self) -> Floats:

@@ -46,12 +46,14 @@ class Timeline:
     def plot(self) -> None:
         events, lines, tests = self.rolling()
         if len(events) < 2:
-            raise InputError("there is nothing to plot: this run was too short")
+            raise InputError("there is nothing to plot: this run learned too few new records")
         figure = plots.new_figure(self._path, 11, 5)
         axes = figure.subplots()
         for name, line in lines.items():
-            color, width = ("black", 2) if name == "served" else (f"C{Seat[name.upper()]:d}", 1)
-            axes.plot(events, 100 * line, label=name, color=color, linewidth=width)
+            if name == "served":
+                axes.plot(events, 100 * line, "silver", label=name, linewidth=5, zorder=1)
+            else:
+                axes.plot(events, 100 * line, f"C{Seat[name.upper()]:d}", label=name, linewidth=1)
         for kind, color, dashes in (("switch", "gray", ":"), ("drift", "red", "--")):
             for number, mark in enumerate(m for m in self.marks if m.kind == kind):
                 label = None if number else kind

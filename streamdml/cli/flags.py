@@ -125,4 +125,6 @@ def _setting(text: str) -> tuple[str, Any]:
             return name.strip(), parse(value)
         except ValueError:
             continue
-    return name.strip(), {"None": None, "True": True, "False": False}.get(value, value)
+    return name.strip(), {"None": None, "none": None, "True": True, "False": False}.get(
+        value, value
+    )

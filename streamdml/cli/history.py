@@ -35,9 +35,9 @@ def history(
     if as_json:
         console.print_json({"pinned": pinned, "revisions": list(map(_as_json, entries))})
     elif not entries:
-        print(f"No revision was published from {state}.")
+        print(f"No revision was published from {state}")
     elif out is None:
-        header = ["revision", "time (UTC)", "events", "serving", "score", "Euclidean"]
+        header = ["revision", "time (UTC)", "events", "serving", "score", "standardized"]
         console.print_table(header, [_as_row(entry, pinned) for entry in entries])
 
 
@@ -49,8 +49,10 @@ def pin(state: State, revision: Revision) -> None:
 
 def unpin(state: State) -> None:
     """Publish the learner's own metric again."""
-    _opened(state).unpin()
-    print(f"Nothing is pinned. {_WHEN}")
+    kept = _opened(state)
+    was_pinned = kept._path("pinned").exists()
+    kept.unpin()
+    print(f"The pin has ended. {_WHEN}" if was_pinned else "Nothing was pinned.")
 
 
 def rollback(state: State, revision: Revision) -> None:

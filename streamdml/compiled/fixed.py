@@ -6,7 +6,7 @@ from streamdml.compiled import contrast as contrasts
 from streamdml.compiled.jit import entry, whole
 from streamdml.compiled.layout import Arrays, Floats, Gauge, Tally
 from streamdml.compiled.mapping import dot, multiply, subtract
-from streamdml.compiled.tracking import measure_pair, measure_stranger, observe, tick
+from streamdml.compiled.tracking import measure, measure_pair, measure_stranger, observe, tick
 from streamdml.compiled.window import locate, measure_random_pair, store
 
 
@@ -46,9 +46,11 @@ def note_pairs(
         for side in range(2):
             if observe(arrays, pairs[i, side]):
                 arrays.tally[Tally.REFRESH_AT] = 0
-        if not are_distances:
-            subtract(arrays.columns, pairs[i, 0], pairs[i, 1], v)
-            multiply(arrays.components, v, u)
+        subtract(arrays.columns, pairs[i, 0], pairs[i, 1], v)
+        multiply(arrays.components, v, u)
+        if are_distances:
+            measure(arrays, whole(Gauge.SHORTFALL), verdicts[i] * verdicts[i] / dot(u, u))
+        else:
             measure_pair(arrays, verdicts[i] == 1, dot(u, u))
         if tick(arrays):
             return i + 1, True

@@ -32,7 +32,10 @@ def in_words(summary: Mapping[str, Any]) -> str:
     text = ", ".join(f"{summary[name]:,} {name}" for name in counted)
     if "accuracy" in summary:
         text += f", accuracy {summary['accuracy']:.1%}"
-        text += f" (Euclidean {summary['baseline_accuracy']:.1%})"
+        text += f" (standardised Euclidean {summary['baseline_accuracy']:.1%})"
     if summary.get("scores"):
         text += f", serving {summary['leader']}"
+    if "solves" in summary:
+        text += f"; {summary['solves']:,} solves, {summary['failed_solves']:,} failed"
+        text += f", {summary['skipped_solves']:,} skipped"
     return text

@@ -23,9 +23,15 @@ class Curator:
     def follow_requests(self) -> bool:
         """Tell whether there is news. The checkpoint records a rollback, so it is done once."""
         try:
-            pin, rollback = map(self._history._request, ("pinned", "rollback"))
-        except FormatError as error:
-            raise StreamError(f"{error}: ask for it again, or delete that file") from None
+            pin = self._history._request("pinned")
+        except FormatError as error:  # To publish anything else would defy it.
+            raise StreamError(f"{error}: pin again, or unpin") from None
+        try:
+            rollback = self._history._request("rollback")
+        except FormatError as error:  # Most likely it was done long ago.
+            _log.warning("%s; if that rollback has not happened yet, ask for it again", error)
+            self._history._path("rollback").unlink(missing_ok=True)
+            rollback = None
         is_news = (pin and pin.token) != (self._pin and self._pin.token)
         if is_news:
             _log.info(f"revision {pin.revision} is pinned" if pin else "the pin has ended")

@@ -3,14 +3,16 @@
 import contextlib
 import re
 import secrets
+import warnings
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamdml.errors import InputError, brief
+from streamdml.errors import DamageError, InputError, brief
 from streamdml.metric import Metric
+from streamdml.options import require_whole
 from streamdml.storage import FilePath, Format, State, sync_folder, write_file
 
 _FORMAT = Format(kind="revision", version=1, title="kept revision")
@@ -47,15 +49,19 @@ class History:
 
     def __init__(self, state: FilePath) -> None:
         self._state, self._folder = Path(state), Path(state) / "history"
-        if not self._state.is_dir():
-            raise InputError(f"there is no state folder {state}")
+        if not any(any(self._state.glob(sign)) for sign in ("lock", "checkpoint-*", "history")):
+            raise InputError(f"there is no state folder at {state}")
 
     def entries(self) -> list[Entry]:
         """Return the kept revisions, oldest first."""
         entries = []
         for _, path in self._numbered():
-            with contextlib.suppress(FileNotFoundError):  # The consumer may just have thinned it.
+            try:
                 entries.append(_read(path)[0])
+            except FileNotFoundError:
+                pass  # The consumer has just thinned it.
+            except DamageError as error:
+                warnings.warn(f"{error}; it is left out", stacklevel=2)
         return entries
 
     def metric(self, revision: int) -> Metric:
@@ -115,6 +121,7 @@ class History:
         write_file(self._path(name), _FORMAT.pack(request))
 
     def _kept(self, revision: int) -> Path:
+        require_whole("revision", revision, 0)
         kept = dict(self._numbered())
         if not kept:
             raise InputError(f"no revision was published from {self._state}")

@@ -66,6 +66,10 @@ def test_a_run_that_stops_during_a_solve_resumes_to_the_same_metric(learn):
         ("--solver isomap", "no solver 'isomap'"),
         ("--set solver__max_iter=1", "there is no solver"),
         ("--solver nca --set solver__max_iter=-1", "max_iter"),
+        ("--set drift_detector__delta=abc", "drift_detector__delta must be a number"),
+        ("--set drift_detector__clock=0", "drift_detector__clock must be a whole"),
+        ("--set drift_detector__clock=1.5", "adwin: "),
+        ("--set drift_detector=kswin --set drift_detector__alpha=5", "between 0 and 1"),
         ("--set drift_detector__speed=1", "no option 'speed'"),
     ],
 )

@@ -78,6 +78,14 @@ def test_each_kind_of_evidence_alone_finds_a_better_metric(data, evidence):
     assert data.accuracy(model.metric) > data.accuracy() + 0.05
 
 
+def test_euclidean_distance_takes_the_unit_of_given_distances():
+    model, (A, B) = AutoMetric(seed=0), np.random.default_rng(0).normal(size=(2, 3000, 4))
+    distances = 100 * np.linalg.norm(A - B, axis=1)
+    model.learn_pairs(A, B, distance=distances)
+    assert model.leader == "euclidean"
+    np.testing.assert_allclose(model.metric.distance(A, B), distances)
+
+
 def test_random_verdicts_score_no_better_than_chance(data):
     """They would, if a learner were tested on pairs that it had learned from."""
     model, random = AutoMetric(seed=0), np.random.default_rng(0)
