@@ -20,6 +20,9 @@ def consume(
     settings: flags.Settings = None,
     init: flags.Init = None,
     seed: flags.Seed = 0,
+    items: Annotated[
+        str | None, Option(metavar="TOPIC", help="A compacted topic of items, for feedback.")
+    ] = None,
     publish: Annotated[
         str | None, Option(metavar="TOPIC", help="A topic for each new metric.")
     ] = None,
@@ -67,6 +70,7 @@ def consume(
                 topics=flags.listed(topic),
                 group=group,
                 state=state,
+                items=items,
                 publish=publish,
                 name=name,
                 dead_letter_topic=dead_letter_topic,

@@ -11,7 +11,7 @@ from streamdml.cli import console
 from streamdml.errors import InputError, brief
 
 if TYPE_CHECKING:
-    from streamdml.online.base import OnlineLearner
+    from streamdml.stream import catalog
     from streamdml.stream.gathering import Gathering
 
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
@@ -30,7 +30,9 @@ SOLVER_NAMES = (
     "sub-dann, self, pca or lpp. With no metric to save: kernel-NAME for any of those, mds, "
     "isomap, lle, laplacian-eigenmaps, dann, flexible-knn, svm-weighted-knn or multi-metric-lmnn."
 )
-Learner = Annotated[str, Option(metavar="NAME", help="auto, itml, lmnn, nca or rca.")]
+Learner = Annotated[
+    str, Option(metavar="NAME", help="auto, itml, lmnn, nca, rca, or feedback for search events.")
+]
 PeriodicSolver = Annotated[
     str | None,
     Option("--solver", metavar="NAME", help="A batch solver to run now and then, as for fit."),
@@ -56,9 +58,9 @@ Verbose = Annotated[bool, Option("--verbose", help="Show kafka-python's own log 
 
 def chosen_learner(
     name: str, settings: list[str] | None, init: Path | None, seed: int, **solves: Any
-) -> "OnlineLearner":
-    from streamdml.auto.catalog import make_learner
+) -> "catalog.Learner":
     from streamdml.metric import Metric
+    from streamdml.stream.catalog import make_learner
 
     options = {"seed": seed, "init": None if init is None else Metric.load(init)}
     options |= {option: value for option, value in solves.items() if value is not None}

@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from streamdml.cli import console, flags
+from streamdml.errors import InputError
 
 
 def learn(
@@ -23,6 +24,9 @@ def learn(
         Path | None, Option(metavar="DIR", help="A folder for checkpoints, to resume from.")
     ] = None,
     checkpoint_every: flags.CheckpointEvery = 5,
+    flush: Annotated[
+        bool, Option("--flush", help="At the end, learn the impressions that wait for clicks.")
+    ] = False,
     out: flags.Out = None,
     plot: Annotated[
         Path | None, Option(metavar="FILE", help="Draw the candidates' rolling accuracy.")
@@ -31,9 +35,11 @@ def learn(
 ) -> None:
     """Learn a metric from a file, one record at a time."""
     from streamdml.auto.timeline import Timeline
+    from streamdml.search import FeedbackRanker
     from streamdml.storage import require_writable
+    from streamdml.stream.catalog import make_engine
     from streamdml.stream.checkpoint import Checkpoint, checked_seconds, resume
-    from streamdml.stream.engine import Engine
+    from streamdml.stream.feedback import FeedbackEngine
     from streamdml.stream.files import event_source
     from streamdml.stream.folder import StateFolder
     from streamdml.stream.resumable import ResumableFile
@@ -54,9 +60,14 @@ def learn(
             require_writable(path, file)
         run = resume(folder, model) if folder else Checkpoint(model)
         timeline = None if plot is None else Timeline(model, plot)
-        engine, counts = Engine(model, console.Refusals(), run.counts), run.counts
+        engine, counts = make_engine(model, console.Refusals(), run.counts), run.counts
         source = event_source(text, label, drop or ())
-        if source.columns:
+        if isinstance(model, FeedbackRanker):
+            if source.columns:
+                raise InputError(f"{text.name} is a table, and --learner feedback reads events")
+        elif flush:
+            raise InputError("--flush is for --learner feedback")
+        elif source.columns:
             # What is wrong with the columns themselves is said once, not for every row.
             model.predict_one(dict.fromkeys(source.columns["features"]))
         with console.progress(text, lambda: str(counts)):
@@ -65,10 +76,16 @@ def learn(
                 rest.learn(engine, lambda: folder.save(run), checkpoint_every)
             else:
                 engine.run(source)
+        if isinstance(engine, FeedbackEngine) and (flush or not folder):
+            engine.finish(flush)
+            if folder:
+                folder.save(run)
 
     if out is not None and counts.events:
         model.metric.save(out)
-    console.print_summary(run.summary(), as_json)
+    console.print_summary(summary := run.summary(), as_json)
+    if summary.get("waiting_impressions") and not state:
+        console.note("note: the impressions that wait were not learned; --flush learns them too")
     console.require_mostly_used(text, counts.events, counts.rejected)
     if timeline is not None:
         timeline.plot()

@@ -13,9 +13,10 @@ from streamdml.kafka.letters import DeadLetters
 from streamdml.kafka.loop import ConsumerLoop, Plan
 from streamdml.kafka.publisher import Publisher
 from streamdml.kafka.settings import Brokers, Options, checked_name, checked_topic
-from streamdml.online.base import OnlineLearner
+from streamdml.search import FeedbackRanker
 from streamdml.signals import stop_on_signals
 from streamdml.storage import FilePath, require_writable
+from streamdml.stream.catalog import Learner
 from streamdml.stream.checkpoint import checked_seconds, resume
 from streamdml.stream.curator import Curator
 from streamdml.stream.folder import StateFolder
@@ -23,12 +24,13 @@ from streamdml.stream.history import History
 
 
 def consume(
-    learner: OnlineLearner,
+    learner: Learner,
     *,
     brokers: Brokers,
     topics: str | Sequence[str],
     group: str,
     state: FilePath,
+    items: str | None = None,
     publish: str | None = None,
     name: str = "default",
     dead_letter_topic: str | None = None,
@@ -58,6 +60,8 @@ def consume(
         The consumer group. No other consumer may use it.
     state
         The folder for checkpoints.
+    items
+        For a `FeedbackRanker`: a compacted topic of items, which is always read before the others.
     publish, name
         A topic for each new metric, and the key that it goes under.
     dead_letter_topic, dead_letter_file
@@ -78,12 +82,15 @@ def consume(
 
     """
     plan = Plan(
-        _checked_topics(topics, publish, dead_letter_topic),
+        _checked_topics(topics, items, publish, dead_letter_topic),
         checked_name(group, "group"),
         checked_seconds(checkpoint_every, "checkpoint_every"),
         None if until_idle is None else checked_seconds(until_idle, "until_idle"),
         skip_lost,
+        items,
     )
+    if items is not None and not isinstance(learner, FeedbackRanker):
+        raise InputError("a topic of items is for --learner feedback")
     checked_name(name, "model's name")
     if publish is None and name != "default":
         raise InputError("a name is the key of published metrics, but there is no topic to publish")
@@ -118,5 +125,7 @@ def _checked_topics(inputs: str | Sequence[str], *outputs: str | None) -> list[s
         raise InputError("there must be at least one topic to read")
     written = [checked_topic(topic) for topic in outputs if topic is not None]
     if len({*topics, *written}) < len(topics) + len(written):
-        raise InputError("events, published metrics and dead letters each need their own topic")
+        raise InputError(
+            "events, items, published metrics and dead letters each need their own topic"
+        )
     return topics

@@ -17,10 +17,10 @@ from streamdml.kafka.monitor import Status
 from streamdml.kafka.publisher import Publisher
 from streamdml.kafka.reader import TopicReader
 from streamdml.kafka.trouble import Outage, Unavailable
+from streamdml.stream.catalog import make_engine
 from streamdml.stream.checkpoint import Checkpoint, StateStore
 from streamdml.stream.counts import in_words
 from streamdml.stream.curator import Curator
-from streamdml.stream.engine import Engine
 from streamdml.stream.events import decode_event
 
 _log = logging.getLogger("streamdml")
@@ -36,6 +36,7 @@ class Plan:
     checkpoint_every: float
     until_idle: float | None
     skip_lost: bool
+    items: str | None
 
 
 class _Polled:
@@ -70,9 +71,13 @@ class ConsumerLoop:
         self.status = Status(checkpoint.counts, checkpoint.learner._report())
         self._plan, self._cluster, self._store, self._checkpoint = plan, cluster, store, checkpoint
         self._letters, self._publisher, self._curator = letters, publisher, curator
-        self._engine = Engine(checkpoint.learner, letters.add, checkpoint.counts)
+        self._engine = make_engine(checkpoint.learner, letters.add, checkpoint.counts)
         self._reader = TopicReader(
             cluster, plan.topics, checkpoint.topics, self._on_gap, headers=False
+        )
+        # Compaction makes gaps in a topic of items, and loses nothing by that.
+        self._items = TopicReader(
+            cluster, [plan.items] if plan.items else [], checkpoint.topics, lambda *_: None
         )
         self._group = Membership(cluster, plan.group, plan.topics, checkpoint.owner)
         self._outage = Outage()
@@ -119,7 +124,7 @@ class ConsumerLoop:
         # Learning never waits for a solve here, as nothing is read that would have to.
         room = self._checkpoint.learner._room()
         self.status.is_waiting = room == 0
-        records = self._reader.poll(room)
+        records = self._reader.poll(room, self._read_items if self._plan.items else None)
         self._note_status()
         if records:
             self._is_unsaved = True
@@ -130,6 +135,16 @@ class ConsumerLoop:
             return False
         self._make_checkpoint()
         return True
+
+    def _read_items(self) -> None:
+        """Whatever was fetched may name any item that is in the topic by now."""
+        ends = None
+        while not self._items.has_reached(ends := ends or self._items.ends()):
+            if records := self._items.poll():
+                self._is_unsaved = True
+                self._engine.run(_Polled(records))
+            if self._items.missing:
+                raise Unavailable(_absent(self._items.missing))
 
     def _is_ready(self) -> bool:
         if not self._has_reached_kafka:
@@ -210,6 +225,7 @@ class ConsumerLoop:
         """New clients start from the given addresses, and so find brokers that have moved."""
         self._is_prepared = False
         self._reader.close()
+        self._items.close()
         self._cluster.close()
 
     def _is_idle(self) -> bool:

@@ -32,12 +32,19 @@ _COUNTERS = {
     "correct": "Labelled events that the metric predicted correctly",
     "baseline_correct": "Labelled events that Euclidean distance predicted correctly",
 }
-_CONTEST_COUNTERS = {
+_LEARNER_COUNTERS = {
     "switches": "Times that another candidate came to be served",
     "drifts": "Times that the served candidate began to err more",
     "solves": "Batch solves that gave a challenger",
     "failed_solves": "Batch solves that raised, overran or gave no usable result",
     "skipped_solves": "Batch solves whose sample could teach nothing",
+    "learned": "Clicked impressions and ratings that have been in a step",
+    "duplicates": "Impressions and clicks that came again",
+}
+_FEEDBACK_GAUGES = {
+    "items": "Items that can be named by id",
+    "waiting_impressions": "Impressions that may still get clicks",
+    "waiting_clicks": "Clicks that came before their impression",
 }
 
 
@@ -74,18 +81,21 @@ class Status:
         ):
             yield GaugeMetricFamily(f"streamdml_{name}", meaning, value)
         if self.report:
-            yield from _of_contest(self.report)
+            yield from _of_learner(self.report)
 
 
-def _of_contest(report: dict[str, Any]) -> Iterator[Any]:
-    for name, meaning in _CONTEST_COUNTERS.items():
+def _of_learner(report: dict[str, Any]) -> Iterator[Any]:
+    for name, meaning in _LEARNER_COUNTERS.items():
         if name in report:
             yield CounterMetricFamily(f"streamdml_{name}", meaning, report[name])
+    for name, meaning in _FEEDBACK_GAUGES.items():
+        if name in report:
+            yield GaugeMetricFamily(f"streamdml_{name}", meaning, report[name])
     scores, served = (
         GaugeMetricFamily(f"streamdml_candidate_{name}", meaning, labels=["candidate"])
         for name, meaning in (("score", "Its recent accuracy"), ("served", "1 if it is served"))
     )
-    for candidate, score in report["scores"].items():
+    for candidate, score in report.get("scores", {}).items():
         scores.add_metric([candidate], score)
         served.add_metric([candidate], candidate == report["leader"])
     yield from (scores, served)

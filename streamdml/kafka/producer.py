@@ -14,7 +14,7 @@ from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.delivery import Outgoing, send
 from streamdml.kafka.settings import Brokers, Options, checked_topic
 from streamdml.kafka.trouble import Outage, Unavailable, attempting
-from streamdml.stream.events import Chunklet, decode_event, encode_event
+from streamdml.stream.events import decode_event, encode_event, partition_key
 
 _PATIENCE_SECONDS = 60
 _NOTICE_SECONDS = 5
@@ -81,9 +81,7 @@ class EventWriter:
                 f"{len(data):,} bytes are more than topic {self._topic} takes "
                 f"(its max.message.bytes is {self._room:,})"
             )
-        # The parts of a group must keep their order, so they share a partition.
-        group = event.group if isinstance(event, Chunklet) else None
-        record = Outgoing(data, None if group is None else ascii(group)[:200].encode())
+        record = Outgoing(data, partition_key(event))
         try:
             with attempting(f"write to topic {self._topic}"):
                 self._unsent.append((send(self._cluster, self._topic, record), size))

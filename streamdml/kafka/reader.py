@@ -53,10 +53,11 @@ class TopicReader:
     def offsets(self) -> dict[Any, int]:
         return {part: self._offset(part) for part in _partitions(self._layouts)}
 
-    def poll(self, most: int | None = None) -> list[Any]:
+    def poll(self, most: int | None = None, first: Callable[[], None] | None = None) -> list[Any]:
         """Return the next records, or none after half a second. The first call only connects.
 
         With `most` at 0 it pauses the partitions for one short poll, which keeps the connections.
+        `first` is called after the fetch. If it raises, no position moves.
         """
         with attempting(self._action):
             if self._consumer is None:
@@ -72,6 +73,8 @@ class TopicReader:
                 return []
             if not polled:
                 self._pass_markers()
+        if first is not None:
+            first()
         for part, records in polled.items():
             self._move(part, records[-1].offset + 1)
         return [record for records in polled.values() for record in records]

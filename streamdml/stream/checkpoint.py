@@ -8,10 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, Self
 
 from streamdml import options
-from streamdml.auto.catalog import LEARNERS
 from streamdml.errors import InputError, brief
-from streamdml.online.base import OnlineLearner
 from streamdml.storage import Format, State
+from streamdml.stream.catalog import LEARNERS, Learner
 from streamdml.stream.counts import Counts
 from streamdml.stream.positions import FilePosition, TopicPosition
 
@@ -31,7 +30,7 @@ class Rollback(NamedTuple):
 class Checkpoint:
     """A run as it stands. Its parts change in place, and agree whenever the engine is at rest."""
 
-    learner: OnlineLearner
+    learner: Learner
     counts: Counts = field(default_factory=Counts)
     topics: dict[str, TopicPosition] = field(default_factory=dict)
     files: list[FilePosition] = field(default_factory=list)
@@ -86,7 +85,7 @@ def checked_seconds(seconds: float, name: str) -> float:
     return float(seconds)
 
 
-def resume(store: StateStore, learner: OnlineLearner) -> Checkpoint:
+def resume(store: StateStore, learner: Learner) -> Checkpoint:
     """Put `learner` in the state that `store` holds, if it holds one."""
     if type(learner) not in LEARNERS.values():
         known = ", ".join(kind.__name__ for kind in LEARNERS.values())
@@ -106,7 +105,7 @@ def resume(store: StateStore, learner: OnlineLearner) -> Checkpoint:
     return checkpoint
 
 
-def _differences(saved: OnlineLearner, given: OnlineLearner) -> list[str]:
+def _differences(saved: Learner, given: Learner) -> list[str]:
     if type(saved) is not type(given):
         return [f"{type(saved).__name__}, not {type(given).__name__}"]
     return list(_unequal(saved._settings(), given._settings()))

@@ -35,6 +35,10 @@ def in_words(summary: Mapping[str, Any]) -> str:
         text += f" (standardised Euclidean {summary['baseline_accuracy']:.1%})"
     if summary.get("scores"):
         text += f", serving {summary['leader']}"
+    if "learned" in summary:
+        text += f"; {summary['learned']:,} learned from"
+        text += f", {summary['waiting_impressions']:,} waiting for clicks"
+        text += f", {summary['switches']:,} new metrics served"
     if "solves" in summary:
         text += f"; {summary['solves']:,} solves, {summary['failed_solves']:,} failed"
         text += f", {summary['skipped_solves']:,} skipped"

@@ -7,7 +7,7 @@ from streamdml.errors import InputError
 from streamdml.online.base import OnlineLearner
 from streamdml.online.pairs import PairQueue
 from streamdml.stream.counts import Counts
-from streamdml.stream.events import Chunklet, Event, Labeled, Pair, Triplet, Unlabeled
+from streamdml.stream.events import Chunklet, Event, Labeled, Pair, Triplet, Unlabeled, kind_of
 
 
 class Source(Protocol):
@@ -67,6 +67,8 @@ class Engine:
                 learner.learn_chunklet(event.points, w, group=event.group, differs_from=others)
             case Unlabeled():
                 raise InputError(f"{type(learner).__name__} cannot learn from unlabeled points")
+            case _:
+                raise InputError(f"{kind_of(event)} events are for --learner feedback")
         self.counts.events += 1
 
     def _test_then_learn(self, event: Labeled) -> None:

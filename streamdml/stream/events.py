@@ -49,7 +49,30 @@ class Chunklet(_Event):
     differs_from: list[Any] | None = None
 
 
-Event = Labeled | Unlabeled | Pair | Triplet | Chunklet
+class Item(_Event):
+    x: Any  # None deletes it.
+
+
+class Impression(_Event):
+    query: Any
+    results: list[Any]
+    clicked: list[Any] | None = None
+    time: Any = None
+
+
+class Click(_Event):
+    impression: Any
+    position: Any
+    time: Any = None
+
+
+class Rating(_Event):
+    query: Any
+    item: Any
+    liked: Any
+
+
+Event = Labeled | Unlabeled | Pair | Triplet | Chunklet | Item | Impression | Click | Rating
 
 LARGEST_EVENT = 8 << 20
 
@@ -81,7 +104,32 @@ def decode_event(data: bytes | None) -> Event:
         case Chunklet():
             event.points, event.group = list(map(_point, event.points)), _key(event.group)
             event.differs_from = list(map(_key, event.differs_from or ()))
+        case Impression():
+            event.query, *event.results = map(_point_or_id, [event.query, *event.results])
+            event.id = _key(event.id)
+        case Click():
+            event.impression = _key(event.impression)
+        case Rating():
+            event.query, event.item = _point_or_id(event.query), _point_or_id(event.item)
+        case Item():
+            event.x = None if event.x is None else _point(event.x)
     return event
+
+
+def kind_of(event: Event) -> str:
+    return str(event.__struct_config__.tag)
+
+
+def partition_key(event: Event) -> bytes | None:
+    """Events that must keep their order have the same one."""
+    match event:
+        case Chunklet() if event.group is not None:
+            return ascii(event.group)[:200].encode()
+        case Item() | Impression() if event.id is not None:
+            return str(event.id).encode(errors="replace")
+        case Click():
+            return str(event.impression).encode(errors="replace")
+    return None
 
 
 def encode_event(event: Mapping[str, Any]) -> bytes:
@@ -158,6 +206,10 @@ def _point(point: Any) -> Any:
         return np.frombuffer(msgspec.convert(point["$f32"], bytes), "<f4")
     except (msgspec.ValidationError, ValueError):
         raise InputError('"$f32" must be the base64 of little-endian 4-byte floats') from None
+
+
+def _point_or_id(point: Any) -> Any:
+    return point if type(point) in (str, int) else _point(point)
 
 
 def _key(value: Any) -> Any:

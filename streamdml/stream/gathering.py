@@ -12,7 +12,7 @@ from streamdml.batch.evidence import NONE, Evidence, as_rows, filled
 from streamdml.errors import InputError
 from streamdml.features import Features
 from streamdml.stream.counts import Counts
-from streamdml.stream.events import Chunklet, Event, Labeled, Pair, Triplet, Unlabeled
+from streamdml.stream.events import Chunklet, Event, Labeled, Pair, Triplet, Unlabeled, kind_of
 from streamdml.stream.files import FileSource
 from streamdml.values import Floats
 
@@ -130,3 +130,4 @@ def _checked(event: Event) -> tuple[str, list[Any], Any]:
             (verdict,), is_distance = said.verdicts(event.similar, event.distance, None)
             kind = "distances" if is_distance else f"{'' if verdict else 'dis'}similar pairs"
             return kind, [event.a, event.b], verdict
+    raise InputError(f"{kind_of(event)} events are for `streamdml learn --learner feedback`")

@@ -1,0 +1,63 @@
+"""Whether feedback favours a new metric over an old one, given where each result was shown."""
+
+import numpy as np
+
+from streamdml.search.lessons import BUCKETS, Batch, Mapped
+from streamdml.values import Floats
+
+_POSITIONS = 100  # Any below count as the last of these.
+_CURVE_KEPT, _EVIDENCE_KEPT = 0.99999, 0.9999  # for each lesson
+# A click's odds are taken to follow a change in distance this strongly. Higher asks for more.
+_SENSITIVITY = 0.3
+
+
+class Guard:
+    def __init__(self) -> None:
+        self.curve = np.zeros((2, _POSITIONS))  # results shown, and clicked
+        self.evidence = np.zeros(BUCKETS)
+
+    @property
+    def lead(self) -> float:
+        """The new metric's, in standard errors. A query is one test, however often it came."""
+        return float(self.evidence.sum() / (np.linalg.norm(self.evidence) or 1.0))
+
+    def count(self, batch: Batch) -> None:
+        listed = ~batch.are_ratings[batch.owners]
+        positions = np.minimum(batch.positions[listed], _POSITIONS - 1)
+        self.curve *= _CURVE_KEPT ** len(batch.queries)
+        self.curve[0] += np.bincount(positions, minlength=_POSITIONS)
+        self.curve[1] += np.bincount(positions, batch.clicks[listed], _POSITIONS)
+
+    def looks(self, batch: Batch) -> Floats:
+        """Each result's chance of being seen: its position's share of clicks, over the highest."""
+        rates = (self.curve[1] + 0.1) / (self.curve[0] + 1)
+        looks = rates[np.minimum(batch.positions, _POSITIONS - 1)] / rates.max()
+        return np.where(batch.are_ratings[batch.owners], 1.0, looks)
+
+    def weigh(self, batch: Batch, new: Mapped, old: Mapped) -> None:
+        """Add the log-likelihood ratio of two accounts of the clicks. In one they follow position
+        alone. In the other their odds also grow by `exp(Δ)`, where Δ is how much nearer a result is
+        under the new metric. So if clicks follow position alone, in any way, its mean is negative.
+        """
+        change = np.clip(_SENSITIVITY * (old.squares - new.squares), -3, 3)
+        looks = self.looks(batch)
+        expected = np.log(batch.summed(looks * np.exp(change)) / batch.summed(looks))
+        ratios = batch.summed(change * batch.clicks) - batch.summed(batch.clicks) * expected
+        if batch.are_ratings.any():
+            ratios[batch.are_ratings] = _of_ratings(batch, new, old)
+        self.evidence *= _EVIDENCE_KEPT ** len(ratios)
+        self.evidence += np.bincount(batch.buckets, batch.weights * ratios, BUCKETS)
+
+
+def _of_ratings(batch: Batch, new: Mapped, old: Mapped) -> Floats:
+    """A rating has no list, so its distance is taken beside those of the random items."""
+    rated = batch.are_ratings
+    after, before = (
+        np.log(each.squares[batch.starts[rated]] + 0.01)
+        - np.log(each.stranger_squares[rated].mean(axis=1) + 0.01)
+        for each in (new, old)
+    )
+    change, liked = _SENSITIVITY * (before - after), batch.clicks[batch.starts[rated]]
+    usual = liked.mean() if 0 < liked.mean() < 1 else 0.5
+    ratios: Floats = liked * change - np.log1p(usual * np.expm1(change))
+    return ratios

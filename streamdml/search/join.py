@@ -1,0 +1,219 @@
+"""Joining clicks to their impressions, by event time, within a bounded window."""
+
+import hashlib
+import heapq
+import math
+from collections import OrderedDict
+from collections.abc import Hashable
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streamdml.errors import InputError, brief
+from streamdml.search.lessons import Lesson
+from streamdml.search.vectors import Shelf
+from streamdml.storage import State, key_from_json, key_to_json
+
+_REMEMBERED = 100_000
+_MOST_UNTIMED = 1000
+_LATEST_SECONDS = 1e11  # The year 5138, so anything larger is in milliseconds.
+
+
+class Click(NamedTuple):
+    """`origin` is where it was read, for a refusal that comes later."""
+
+    impression: Hashable
+    position: int
+    time: float | None
+    origin: Any = None
+
+
+class _Open(NamedTuple):
+    lesson: Lesson
+    time: float | None
+
+
+class Join:
+    """Each lane, such as a partition, keeps its own time: one may be read far ahead of another.
+
+    There is no clock that only moves on, or one event with a wrong date would end all joins.
+    Lessons that are whole gather in `closed`, and clicks that never found a place in `refused`.
+    """
+
+    def __init__(self, seconds: float, most: int) -> None:
+        self._seconds, self._most = seconds, most
+        self._open: OrderedDict[Hashable, _Open] = OrderedDict()
+        self._untimed: OrderedDict[Hashable, None] = OrderedDict()
+        self._early: OrderedDict[Hashable, dict[int, Click]] = OrderedDict()
+        self._deadlines: dict[str, list[tuple[float, int, bool, Hashable]]] = {}
+        self._done: OrderedDict[int, None] = OrderedDict()
+        self._arrivals = self.waiting_clicks = self.duplicates = 0
+        self.closed: list[Lesson] = []
+        self.refused: list[tuple[Click, str]] = []
+
+    @property
+    def waiting(self) -> int:
+        return len(self._open)
+
+    def add_impression(self, id: Hashable, lesson: Lesson, time: float | None, lane: str) -> int:
+        """Return how many events now count: it, and the clicks that were waiting for it."""
+        if id in self._open or _digest(id) in self._done:
+            self.duplicates += 1
+            return 0
+        self._open[id], counted = _Open(lesson, time), 1
+        for click in self._take_early(id):
+            try:
+                counted += self._attach(click)
+            except InputError as error:
+                self.refused.append((click, str(error)))
+        if time is not None:
+            self._pass(lane, time, False, id)
+        elif lesson.clicked:  # It has its clicks, and no time to wait by.
+            self._close(id)
+        else:
+            self._untimed[id] = None
+        while len(self._open) > self._most or len(self._untimed) > _MOST_UNTIMED:
+            self._close(next(iter(self._untimed or self._open)))
+        return counted
+
+    def add_click(self, click: Click, lane: str) -> int:
+        """Return 1 if it counts, and 0 if it is a repeat or must wait."""
+        id = click.impression
+        if id in self._open:
+            return self._attach(click)
+        if _digest(id) in self._done:
+            raise InputError(f"impression {brief(id)} has expired: it takes no more clicks")
+        if click.time is None:
+            raise InputError(
+                f"impression {brief(id)} is unknown, and the click has no time to wait by"
+            )
+        early = self._early.setdefault(id, {})
+        if click.position in early:
+            self.duplicates += 1
+            return 0
+        early[click.position], self.waiting_clicks = click, self.waiting_clicks + 1
+        self._pass(lane, click.time, True, id)
+        while self.waiting_clicks > self._most:
+            self._give_up(next(iter(self._early)))
+        return 0
+
+    def close_impressions(self) -> None:
+        for id in list(self._open):
+            self._close(id)
+
+    def refuse_clicks(self) -> None:
+        for id in list(self._early):
+            self._give_up(id)
+
+    def _attach(self, click: Click) -> int:
+        lesson, time = self._open[click.impression]
+        checked_position(click.position, len(lesson.results))
+        if click.position in lesson.clicked:
+            self.duplicates += 1
+            return 0
+        if time is not None and click.time is not None and click.time > time + self._seconds:
+            raise InputError(
+                f"impression {brief(click.impression)} has expired: the click came "
+                f"{click.time - time:,.0f} s after it, and join_window is {self._seconds:g}"
+            )
+        clicked = tuple(sorted([*lesson.clicked, click.position]))
+        self._open[click.impression] = _Open(lesson._replace(clicked=clicked), time)
+        return 1
+
+    def _pass(self, lane: str, now: float, is_click: bool, id: Hashable) -> None:
+        """Give a newcomer its deadline, and deal with those that have passed."""
+        deadlines = self._deadlines.setdefault(lane, [])
+        self._arrivals += 1
+        heapq.heappush(deadlines, (now + self._seconds, self._arrivals, is_click, id))
+        while deadlines[0][0] < now:
+            _, _, was_click, due = heapq.heappop(deadlines)
+            (self._give_up if was_click else self._close)(due)
+        if len(deadlines) > 4 * self._most + 16:  # Most are of what has left for want of room.
+            live = {(d[2], d[3]): d for d in sorted(deadlines, reverse=True)}.values()
+            deadlines[:] = sorted(d for d in live if d[3] in (self._early if d[2] else self._open))
+
+    def _close(self, id: Hashable) -> None:
+        if id in self._open:
+            self.closed.append(self._open.pop(id).lesson)
+            self._untimed.pop(id, None)
+            self._done[_digest(id)] = None
+            if len(self._done) > _REMEMBERED:
+                self._done.popitem(last=False)
+
+    def _take_early(self, id: Hashable) -> list[Click]:
+        clicks = list(self._early.pop(id, {}).values())
+        self.waiting_clicks -= len(clicks)
+        return clicks
+
+    def _give_up(self, id: Hashable) -> None:
+        reason = f"impression {brief(id)} is unknown: it did not come while the click waited"
+        self.refused += [(click, reason) for click in self._take_early(id)]
+
+    def add_to(self, state: State, shelf: Shelf) -> None:
+        state.arrays["done"] = np.fromiter(self._done, np.int64, len(self._done))
+        state.values["join"] = {
+            "open": [
+                [key_to_json(id), lesson.to_json(shelf), time]
+                for id, (lesson, time) in self._open.items()
+            ],
+            "early": [
+                [key_to_json(id), *click[1:]]
+                for id, clicks in self._early.items()
+                for click in clicks.values()
+            ],
+            "deadlines": {
+                lane: [[*deadline[:3], key_to_json(deadline[3])] for deadline in deadlines]
+                for lane, deadlines in self._deadlines.items()
+            },
+            "counts": [self._arrivals, self.duplicates],
+        }
+
+    def restore(self, state: State, shelf: Shelf) -> None:
+        saved = state.values["join"]
+        self._done = OrderedDict.fromkeys(state.arrays["done"].tolist())
+        for id, lesson, time in saved["open"]:
+            self._open[key_from_json(id)] = _Open(Lesson.from_json(lesson, shelf), time)
+        self._untimed.update((id, None) for id, each in self._open.items() if each.time is None)
+        for id, *rest in saved["early"]:
+            click = Click(key_from_json(id), *rest)
+            self._early.setdefault(click.impression, {})[click.position] = click
+        for lane, deadlines in saved["deadlines"].items():
+            self._deadlines[lane] = [(a, b, c, key_from_json(id)) for a, b, c, id in deadlines]
+        self.waiting_clicks, (self._arrivals, self.duplicates) = (
+            len(saved["early"]),
+            saved["counts"],
+        )
+
+
+def checked_position(position: Any, results: int | None = None) -> int:
+    if isinstance(position, bool) or not isinstance(position, int | np.integer) or position < 0:
+        raise InputError(f"a position is a whole number, from 0, not {brief(position)}")
+    if results is not None and position >= results:
+        raise InputError(
+            f"position {brief(position)} is outside a list of {results}, counted from 0"
+        )
+    return int(position)
+
+
+def checked_time(time: Any) -> float | None:
+    """Return seconds since 1970. A date with no zone is in UTC."""
+    if time is None:
+        return None
+    try:
+        moment = datetime.fromisoformat(time) if isinstance(time, str) else time
+        if isinstance(moment, datetime):
+            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        seconds = math.ldexp(moment, 0)
+        if abs(seconds) < 1000 * _LATEST_SECONDS and not isinstance(moment, bool):
+            return seconds if abs(seconds) < _LATEST_SECONDS else seconds / 1000
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise InputError(
+        f"a time is seconds or milliseconds since 1970, or ISO 8601, not {brief(time)}"
+    )
+
+
+def _digest(id: Hashable) -> int:
+    text = repr(id).encode(errors="replace")
+    return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), signed=True)

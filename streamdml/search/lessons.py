@@ -1,0 +1,126 @@
+"""Feedback as it waits for the next step, and as flat arrays for that step."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdml.search.vectors import Shelf, Vector, stacked
+from streamdml.values import Floats
+
+Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+
+BUCKETS = 4096
+
+
+class Lesson(NamedTuple):
+    """An impression, or a rating as a list of one."""
+
+    query: Vector
+    results: Sequence[Vector]
+    clicked: tuple[int, ...]
+    weight: float
+    is_rating: bool = False
+
+    def to_json(self, shelf: Shelf) -> list[Any]:
+        return [shelf.put([self.query, *self.results]), self.clicked, self.weight, self.is_rating]
+
+    @classmethod
+    def from_json(cls, saved: list[Any], shelf: Shelf) -> "Lesson":
+        query, *results = shelf.get(saved[0])
+        return cls(query, results, tuple(range(len(results))[p] for p in saved[1]), *saved[2:])
+
+
+class Batch(NamedTuple):
+    """The results of n lessons, end to end, and some random items."""
+
+    queries: Vector  # (n, d)
+    weights: Floats  # (n,)
+    are_ratings: Mask  # (n,)
+    buckets: Indices  # (n,): the same for the same query
+    starts: Indices  # (n,): of each lesson's results
+    results: Vector  # (N, d)
+    owners: Indices  # (N,): each result's lesson
+    positions: Indices  # (N,)
+    clicks: Mask  # (N,)
+    strangers: Vector  # (m, d)
+
+    def summed(self, values: NDArray[Any]) -> Floats:
+        """Add up a value of each result, by lesson."""
+        sums: Floats = np.add.reduceat(values, self.starts, dtype=np.float64)
+        return sums
+
+
+class Mapped(NamedTuple):
+    """A batch under some L."""
+
+    queries: Vector
+    differences: Vector  # of each result from its query
+    strangers: Vector
+    squares: Floats  # (N,), over their mean
+    stranger_squares: Floats  # (n, m), in the same unit
+
+
+def in_folds(
+    lessons: Sequence[Lesson], strangers: Sequence[Vector], cosine: bool
+) -> dict[int, Batch]:
+    """Split lessons in two by query. Points are centred and scaled, for single precision."""
+    queries = stacked([lesson.query for lesson in lessons], cosine)
+    center, buckets = np.median(queries, axis=0), np.array(list(map(_bucket, queries)))
+    others = stacked(strangers, cosine) - center
+    unit = np.median(np.abs(others).max(axis=1)) or 1.0
+
+    def singles(offsets: Floats) -> Vector:
+        offsets /= unit
+        return np.clip(offsets, -1e4, 1e4, out=offsets).astype(np.float32)
+
+    batches, random_items = {}, singles(others)
+    for fold in np.unique(buckets % 2).tolist():
+        places = np.flatnonzero(buckets % 2 == fold)
+        own = [lessons[place] for place in places.tolist()]
+        sizes = np.array([len(lesson.results) for lesson in own])
+        starts, owners = np.cumsum(sizes) - sizes, np.repeat(np.arange(len(own)), sizes)
+        clicks = np.zeros(len(owners), bool)
+        clicks[[at + p for at, one in zip(starts, own, strict=True) for p in one.clicked]] = True
+        results = stacked([result for lesson in own for result in lesson.results], cosine)
+        results -= center
+        batches[fold] = Batch(
+            singles(queries[places] - center),
+            np.array([lesson.weight for lesson in own]),
+            np.array([lesson.is_rating for lesson in own]),
+            buckets[places],
+            starts,
+            singles(results),
+            owners,
+            np.arange(len(owners)) - starts[owners],
+            clicks,
+            random_items,
+        )
+    return batches
+
+
+def mapped(batch: Batch, L: Vector | None) -> Mapped:
+    """None is the identity."""
+    parts = batch.queries, batch.results - batch.queries[batch.owners], batch.strangers
+    queries, differences, strangers = parts if L is None else (part @ L.T for part in parts)
+    squares = _squares(differences)
+    far = _squares(queries)[:, None] + _squares(strangers) - 2.0 * (queries @ strangers.T)
+    # An outlier must not set the unit.
+    unit = np.minimum(squares, 20 * np.median(squares) or np.inf).mean() or 1.0
+    return Mapped(queries, differences, strangers, squares / unit, np.maximum(far, 0) / unit)
+
+
+def _squares(rows: Vector) -> Floats:
+    squares: Floats = np.einsum("ij,ij->i", rows, rows).astype(np.float64)
+    return squares
+
+
+def _bucket(query: Floats) -> int:
+    """Hash the leading digits of the largest values, which a text keeps when embedded again."""
+    largest = np.argsort(-np.abs(query), kind="stable")[:8]
+    fractions, exponents = np.frexp(query[largest])
+    coarse = np.concatenate([largest, exponents, np.rint(64 * fractions)]).astype("<i4")
+    return int.from_bytes(hashlib.blake2b(coarse.tobytes(), digest_size=4).digest()) % BUCKETS

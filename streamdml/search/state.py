@@ -1,0 +1,249 @@
+"""The state of a ranker: what it serves, how feedback moves that, and how it is saved."""
+
+import logging
+import secrets
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from streamdml import options
+from streamdml.errors import FormatError, InputError, brief
+from streamdml.features import Features
+from streamdml.metric import Metric
+from streamdml.online import size
+from streamdml.search.items import Items
+from streamdml.search.join import Join
+from streamdml.search.lessons import Lesson, in_folds
+from streamdml.search.twins import Twins
+from streamdml.search.vectors import Shelf, stacked
+from streamdml.storage import FilePath, Format, State, write_file
+from streamdml.values import Floats
+
+_log = logging.getLogger("streamdml")
+
+_FORMAT = Format(kind="ranker", version=1, title="saved ranker")
+_STRANGERS, _AXES_SAMPLE = 128, 4096
+_OPTIONS = (
+    *("distance", "n_components", "init", "guard", "batch_size", "learning_rate"),
+    *("join_window", "max_waiting", "seed"),
+)
+
+
+class RankerState:
+    def __init__(
+        self,
+        *,
+        distance: str | None = None,
+        n_components: int | None = None,
+        init: Metric | None = None,
+        guard: bool = True,
+        batch_size: int = 100,
+        learning_rate: float = 0.25,
+        join_window: float = 1800.0,
+        max_waiting: int = 10_000,
+        seed: int | None = None,
+    ) -> None:
+        if distance not in (None, "euclidean", "cosine"):
+            raise InputError(f"distance must be 'euclidean' or 'cosine', not {brief(distance)}")
+        if not (init is None or isinstance(init, Metric)):
+            raise InputError(f"init must be a Metric, as from Metric.load, not {brief(init)}")
+        if not isinstance(guard, bool):
+            raise InputError(f"guard must be True or False, not {brief(guard)}")
+        options.require_whole("n_components", 1 if n_components is None else n_components, 1)
+        options.require_whole("seed", 0 if seed is None else seed, 0)
+        options.require_whole("batch_size", batch_size, 1)
+        options.require_whole("max_waiting", max_waiting, 1)
+        options.require_between("learning_rate", learning_rate, 0, 10)
+        options.require_between("join_window", join_window, 0, 1e9)
+        self._cosine = distance == "cosine" if init is None else init.normalize
+        if distance is not None and self._cosine != (distance == "cosine"):
+            raise InputError(f"distance is {distance!r}, but init has normalize={self._cosine}")
+        self.distance, self.init, self.guard = distance, init, guard
+        self.n_components = None if n_components is None else int(n_components)
+        self.seed = None if seed is None else int(seed)
+        self.batch_size, self.max_waiting = int(batch_size), int(max_waiting)
+        self.learning_rate, self.join_window = float(learning_rate), float(join_window)
+
+        self._seed = secrets.randbits(48) if seed is None else int(seed)
+        self._features, self._items = Features(), Items()
+        self._join = Join(self.join_window, self.max_waiting)
+        self._pending: list[Lesson] = []
+        self._twins: Twins | None = None
+        self._served: Floats | None = None  # None is the identity, which may be too wide to hold.
+        self._snapshot: Metric | None = None
+        self._counts = dict.fromkeys(("learned", "served_at", "switches"), 0)
+        if init is not None and init.components.size:
+            names = init.feature_names
+            self._features = Features(names or range(len(init.center)), named=names is not None)
+            self._served = init.components
+
+    @property
+    def metric(self) -> Metric:
+        """The distance that is served. It is the same object until a new one has won."""
+        if self._snapshot is None:
+            features = self._features
+            L = np.eye(features.width) if self._served is None else self._served
+            self._snapshot = Metric(
+                L[:, features.order] if self._served is not None else L,
+                feature_names=features.names if features.named and features.width else None,
+                normalize=self._cosine,
+                learner=type(self).__name__,
+                events=self._counts["served_at"],
+            )
+        return self._snapshot
+
+    @property
+    def lead(self) -> float:
+        """How far feedback favours the candidate over what is served, in standard errors."""
+        return 0.0 if self._twins is None else self._twins.guard.lead
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """What was learned and served so far, and what is held."""
+        return {
+            "learned": self._counts["learned"],
+            "switches": self._counts["switches"],
+            "items": len(self._items),
+            "waiting_impressions": self._join.waiting,
+            "waiting_clicks": self._join.waiting_clicks,
+            "duplicates": self._join.duplicates,
+        }
+
+    def save(self, path: FilePath) -> None:
+        """Write the whole state, items included, to carry on later. See also `metric.save`."""
+        write_file(path, _FORMAT.pack(self._state()))
+
+    @classmethod
+    def load(cls, path: FilePath) -> Self:
+        """Read what `save` wrote. The ranker carries on exactly as the saved one would."""
+        with _FORMAT.unpack(Path(path).read_bytes(), str(path)) as state:
+            if state.values["learner"] != cls.__name__:
+                raise FormatError(f"{path} holds a saved {brief(state.values['learner'])}")
+            return cls._from_state(state)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._features.width} features, {self.counts})"
+
+    # Learning
+
+    def _adopt(self, features: Features) -> None:
+        if features is not self._features:
+            self._features, self._snapshot = features, None
+
+    def _rank(self, width: int) -> int:
+        return min(self.n_components or width, width if self._served is None else len(self._served))
+
+    def _take(self, lesson: Lesson) -> None:
+        if lesson.weight and (lesson.clicked or lesson.is_rating):
+            self._pending.append(lesson)
+            if len(self._pending) >= self.batch_size:
+                self._step()
+
+    def _step(self) -> None:
+        lessons, self._pending = self._pending, []
+        random = np.random.default_rng([self._seed, self._counts["learned"]])
+        self._counts["learned"] += len(lessons)
+        if len(self._items) < _STRANGERS:
+            for_later = (one.results[int(random.integers(len(one.results)))] for one in lessons)
+            self._items.note_shown(list(for_later))
+        twins = self._twins = self._twins or Twins(self._start(lessons, random))
+        batches = in_folds(lessons, self._items.sample(random, _STRANGERS), self._cosine)
+        for batch in batches.values():
+            twins.guard.count(batch)
+        if self.guard:
+            twins.test(batches, self._served)
+            if twins.has_won:
+                _log.info("feedback favours a new metric, by %.1f standard errors", self.lead)
+                self._serve(twins.promote())
+        twins.learn(batches, self.learning_rate)
+        if not self.guard:
+            self._serve(twins.promote())
+
+    def _start(self, lessons: list[Lesson], random: np.random.Generator) -> Floats:
+        """What is served, or at low rank its principal axes."""
+        width, served = self._features.width, self._served
+        rank = self._rank(width)
+        if rank == (width if served is None else len(served)):
+            return np.eye(width) if served is None else served
+        shown = [result for lesson in lessons for result in lesson.results][:_AXES_SAMPLE]
+        points = stacked([*self._items.sample(random, _AXES_SAMPLE), *shown], self._cosine)
+        points = points if served is None else points @ served.T
+        points -= np.median(points, axis=0)
+        # The noise gives directions where the points have too few.
+        axes = random.normal(size=(points.shape[1], rank))
+        for _ in range(8):
+            moved = points.T @ (points @ axes / (np.abs(points).max() or 1.0) ** 2)
+            axes = np.linalg.qr(moved + 1e-9 * axes).Q
+        start: Floats = axes.T if served is None else axes.T @ served
+        return start
+
+    def _serve(self, components: Floats) -> None:
+        self._served, self._snapshot = components, None
+        self._counts["served_at"] = self._counts["learned"]
+        self._counts["switches"] += 1
+
+    # For the engine and the checkpoint
+
+    def _room(self) -> None:
+        return None
+
+    def _release(self) -> None:
+        pass
+
+    def _report(self) -> dict[str, Any]:
+        return self.counts | {"lead": self.lead}
+
+    def _return_to(self, metric: Metric) -> None:
+        features = self._features
+        names = tuple(metric.feature_names or range(len(metric.center)))
+        if names != features.names or metric.normalize != self._cosine:
+            raise InputError("its features are not this ranker's")
+        self._serve(metric.components[:, np.argsort(features.order)])
+        self._twins, self._pending = None, []
+
+    def _settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _OPTIONS}
+
+    def _state(self) -> State:
+        settings, shelf = self._settings(), Shelf()
+        init = settings.pop("init")
+        values = {
+            "learner": type(self).__name__,
+            "options": settings,
+            "seed": self._seed,
+            "counts": dict(self._counts),
+            "features": self._features.to_json(),
+            "items": self._items.to_json(shelf),
+            "pending": [lesson.to_json(shelf) for lesson in self._pending],
+        }
+        state = State(values, {} if self._served is None else {"served": self._served})
+        self._join.add_to(state, shelf)
+        if self._twins is not None:
+            self._twins.add_to(state)
+        if init is not None:
+            state.arrays["init"] = np.frombuffer(init.to_bytes(), np.uint8)
+        state.arrays["vectors"] = shelf.table(self._features.width)
+        return state
+
+    @classmethod
+    def _from_state(cls, state: State) -> Self:
+        values, saved = state
+        init = Metric.from_bytes(saved["init"].tobytes()) if "init" in saved else None
+        ranker, shelf = cls(**values["options"], init=init), Shelf(saved["vectors"])
+        ranker._seed, ranker._counts = values["seed"], values["counts"]
+        ranker._features, ranker._served = (
+            Features.from_json(values["features"]),
+            saved.get("served"),
+        )
+        tables = (saved[name] for name in ("vectors", "served", "prior") if name in saved)
+        if any(table.shape[1:] != (ranker._features.width,) for table in tables):
+            raise ValueError("its arrays do not fit its features")
+        ranker._items.restore(values["items"], shelf)
+        ranker._pending = [Lesson.from_json(lesson, shelf) for lesson in values["pending"]]
+        ranker._join.restore(state, shelf)
+        ranker._twins = Twins.from_state(state) if "twins" in values else None
+        return ranker
+
+    def _require_size(self, width: int) -> None:
+        size.require_size(self._rank(width), width)

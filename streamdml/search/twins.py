@@ -1,0 +1,69 @@
+"""Two learners that share out the queries, so that each is tested on queries it has never met."""
+
+import numpy as np
+
+from streamdml.search.guard import Guard
+from streamdml.search.lessons import Batch, mapped
+from streamdml.search.step import stepped
+from streamdml.search.vectors import Vector
+from streamdml.storage import State, matching
+from streamdml.values import Floats
+
+# In standard errors. To leave the user's own distance takes more than to improve on a proven one.
+_FIRST_BAR, _BAR = 2.5, 1.5
+_EARLY_STEPS, _LEAST_RATE = 15, 0.2
+
+
+class Twins:
+    """Their mean is the candidate. `rivals` are what they were when it was last served."""
+
+    def __init__(self, start: Floats) -> None:
+        self.scale = float(np.abs(start).max()) or 1.0
+        self.prior = (start / self.scale).astype(np.float32)
+        self.maps = np.array([self.prior, self.prior])
+        self.rivals: Vector | None = None
+        self.guard, self.steps = Guard(), 0
+
+    @property
+    def candidate(self) -> Floats:
+        mean: Floats = self.maps.mean(axis=0, dtype=np.float64) * self.scale
+        return mean
+
+    @property
+    def has_won(self) -> bool:
+        return self.guard.lead > (_FIRST_BAR if self.rivals is None else _BAR)
+
+    def test(self, batches: dict[int, Batch], served: Floats | None) -> None:
+        for fold, batch in batches.items():
+            rival = self.rivals[1 - fold] if self.rivals is not None else served
+            if rival is not None and rival is served:
+                rival = (served / (np.abs(served).max() or 1.0)).astype(np.float32)
+            self.guard.weigh(batch, mapped(batch, self.maps[1 - fold]), mapped(batch, rival))
+
+    def learn(self, batches: dict[int, Batch], rate: float) -> None:
+        self.steps += 1
+        rate *= max((1 + self.steps / _EARLY_STEPS) ** -0.5, _LEAST_RATE)
+        for fold, batch in batches.items():
+            looks = self.guard.looks(batch)
+            self.maps[fold] = stepped(self.maps[fold], self.prior, batch, looks, rate)
+
+    def promote(self) -> Floats:
+        self.rivals, self.guard.evidence[:] = self.maps.copy(), 0
+        return self.candidate
+
+    def add_to(self, state: State) -> None:
+        state.values["twins"] = {"scale": self.scale, "steps": self.steps}
+        state.arrays.update(prior=self.prior, maps=self.maps, **vars(self.guard))
+        if self.rivals is not None:
+            state.arrays["rivals"] = self.rivals
+
+    @classmethod
+    def from_state(cls, state: State) -> "Twins":
+        values, saved = state.values["twins"], state.arrays
+        twins = cls(saved["prior"])
+        twins.scale, twins.steps, twins.prior = values["scale"], values["steps"], saved["prior"]
+        twins.maps = matching(saved, "maps", twins.maps)
+        twins.rivals = matching(saved, "rivals", twins.maps) if "rivals" in saved else None
+        for name, like in list(vars(twins.guard).items()):
+            setattr(twins.guard, name, matching(saved, name, like))
+        return twins
