@@ -5,7 +5,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from benchmarks import auto, batch, local, online, streaming
+from benchmarks import auto, batch, local, online, search, streaming
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -31,6 +31,9 @@ BENCHMARKS = {
         local.dann_speed,
         local.few_labels,
         local.kernel_memory,
+        search.search_quality,
+        search.search_harm,
+        search.search_speed,
         streaming.kafka_rate,
         streaming.kafka_solving,
         streaming.kafka_memory,

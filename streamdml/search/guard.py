@@ -8,7 +8,7 @@ from streamdml.values import Floats
 _POSITIONS = 100  # Any below count as the last of these.
 _CURVE_KEPT, _EVIDENCE_KEPT = 0.99999, 0.9999  # for each lesson
 # A click's odds are taken to follow a change in distance this strongly. Higher asks for more.
-_SENSITIVITY = 0.3
+_SENSITIVITY = 0.2
 
 
 class Guard:
@@ -46,7 +46,9 @@ class Guard:
         if batch.are_ratings.any():
             ratios[batch.are_ratings] = _of_ratings(batch, new, old)
         self.evidence *= _EVIDENCE_KEPT ** len(ratios)
-        self.evidence += np.bincount(batch.buckets, batch.weights * ratios, BUCKETS)
+        self.evidence += np.bincount(
+            batch.buckets, ratios * batch.weights / batch.weights.mean(), BUCKETS
+        )
 
 
 def _of_ratings(batch: Batch, new: Mapped, old: Mapped) -> Floats:

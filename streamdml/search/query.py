@@ -38,7 +38,7 @@ class QueryTransform:
         halves = np.square(rows @ metric.components.T).sum(axis=1) / 2
         rows = rows - rows.mean(axis=0)
         gram = rows.T @ rows
-        gram += (1e-4 * gram.trace() / len(gram) or 1.0) * np.eye(len(gram))
+        gram += np.diag(1e-6 * gram.diagonal() + (1e-9 * np.median(gram.diagonal()) or 1.0))
         self.metric, self._offset = metric, np.linalg.solve(gram, rows.T @ (halves - halves.mean()))
 
     def __call__(self, query: Any) -> Floats:

@@ -179,7 +179,7 @@ class RankerState:
         return start
 
     def _serve(self, components: Floats) -> None:
-        self._served, self._snapshot = components, None
+        self._served, self._snapshot = np.ascontiguousarray(components), None
         self._counts["served_at"] = self._counts["learned"]
         self._counts["switches"] += 1
 

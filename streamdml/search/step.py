@@ -17,12 +17,13 @@ def stepped(L: Vector, prior: Vector, batch: Batch, looks: Floats, rate: float) 
     """Lower `-Σ log(e_clicked / Σ e)`, where `e = exp(-‖u‖² / T)` and `u = L(x - query)`.
 
     The sum is over the results and the random items. A result that was not clicked is in it only by
-    `looks`, its chance of having been seen. With `G = Σ w u uᵀ` the step is `L ← (I - η G/‖G‖) L`.
+    `looks`, its chance of having been seen, and a click weighs one over the root of that.
+    With `G = Σ w u uᵀ` the step is `L ← (I - η G/‖G‖) L`.
     That never changes L's row space, so at low rank it is along the plain gradient, `Σ w u vᵀ`.
     """
     now = mapped(batch, L)
     is_low_rank = len(L) < L.shape[1]
-    G = _weighted_products(batch, now, mapped(batch, None) if is_low_rank else now, looks)
+    G = gradient(batch, now, mapped(batch, None) if is_low_rank else now, looks)
     size = np.linalg.norm(G)
     if not 0 < size < np.inf:
         return L
@@ -37,7 +38,7 @@ def stepped(L: Vector, prior: Vector, batch: Batch, looks: Floats, rate: float) 
     return moved if np.isfinite(moved).all() else L
 
 
-def loss_weights(batch: Batch, now: Mapped, looks: Floats) -> tuple[Floats, Floats]:
+def _loss_weights(batch: Batch, now: Mapped, looks: Floats) -> tuple[Floats, Floats]:
     """Return the loss's derivative by each squared distance, times T: of results, and of strangers.
 
     A rating also has an imagined rival at the usual distance, which is the answer to a dislike.
@@ -51,14 +52,20 @@ def loss_weights(batch: Batch, now: Mapped, looks: Floats) -> tuple[Floats, Floa
     rival = batch.are_ratings * np.exp((least - 1) / _TEMPERATURE)
     totals = np.maximum(batch.summed(shown) + strange.sum(axis=1) + rival, 1e-300)
     weights = batch.weights / batch.weights.max()
-    shares = weights * np.maximum(batch.summed(clicks), 1) / totals
-    return weights[owners] * clicks - shares[owners] * shown, -shares[:, None] * strange
+    answers = clicks / np.sqrt(np.maximum(looks, 0.1))
+    shares = weights * np.maximum(batch.summed(answers), 1) / totals
+    return weights[owners] * answers - shares[owners] * shown, -shares[:, None] * strange
 
 
-def _weighted_products(batch: Batch, left: Mapped, right: Mapped, looks: Floats) -> Floats:
+def gradient(batch: Batch, left: Mapped, right: Mapped, looks: Floats) -> Floats:
     """`Σ w u vᵀ`. Every query meets every stranger, so those terms are multiplied out."""
-    shown, strange = loss_weights(batch, left, looks)
-    shown = (shown * _FARTHEST / np.maximum(left.squares, _FARTHEST)).astype(np.float32)
+    shown, strange = _loss_weights(batch, left, looks)
+    tame = _FARTHEST / np.maximum(left.squares, _FARTHEST)
+    # Where the loss wants all distances longer, T must be seen to grow with them. Or each step
+    # would stretch the widest direction, until it is the only one. The opposite wish only whitens.
+    of_scale = (shown * tame) @ left.squares + np.vdot(strange, left.stranger_squares)
+    shown -= min(of_scale, 0) / (tame @ left.squares or 1.0)
+    shown = (shown * tame).astype(np.float32)
     strange = strange.astype(np.float32)
     of_queries = strange.sum(axis=1)[:, None] * right.queries - strange @ right.strangers
     of_strangers = strange.sum(axis=0)[:, None] * right.strangers - strange.T @ right.queries

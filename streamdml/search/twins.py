@@ -10,7 +10,8 @@ from streamdml.storage import State, matching
 from streamdml.values import Floats
 
 # In standard errors. To leave the user's own distance takes more than to improve on a proven one.
-_FIRST_BAR, _BAR = 2.5, 1.5
+_FIRST_BAR, _BAR = 2.5, 1.25
+_FIRST_LOG_ODDS = 5.0  # Chance reaches it about once in 150 runs, however often we look.
 _EARLY_STEPS, _LEAST_RATE = 15, 0.2
 
 
@@ -19,7 +20,7 @@ class Twins:
 
     def __init__(self, start: Floats) -> None:
         self.scale = float(np.abs(start).max()) or 1.0
-        self.prior = (start / self.scale).astype(np.float32)
+        self.prior = np.ascontiguousarray(start / self.scale, np.float32)
         self.maps = np.array([self.prior, self.prior])
         self.rivals: Vector | None = None
         self.guard, self.steps = Guard(), 0
@@ -31,7 +32,9 @@ class Twins:
 
     @property
     def has_won(self) -> bool:
-        return self.guard.lead > (_FIRST_BAR if self.rivals is None else _BAR)
+        if self.rivals is not None:
+            return self.guard.lead > _BAR
+        return self.guard.lead > _FIRST_BAR and bool(self.guard.evidence.sum() > _FIRST_LOG_ODDS)
 
     def test(self, batches: dict[int, Batch], served: Floats | None) -> None:
         for fold, batch in batches.items():

@@ -1,0 +1,117 @@
+"""FeedbackRanker, on simulated clicks."""
+
+import statistics
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import clicks
+from benchmarks.clicks import Log, Problem
+from benchmarks.measures import Table, seconds
+from streamdml import Metric, batch
+from streamdml.search import FeedbackRanker, QueryTransform
+
+SETS = ["banking77", "letter", "isolet1"]
+
+
+def search_quality(folder: Path) -> Table:
+    columns = [_scores(clicks.load(folder, name)) for name in SETS]
+    yield ["", *SETS]
+    for title in columns[0]:
+        yield [title, *(f"{column[title]:.3f}" for column in columns)]
+
+
+def _scores(problem: Problem) -> dict[str, float]:
+    log = clicks.simulate(problem, ranker := FeedbackRanker(seed=0))
+    clicks.simulate(problem, from_cascade := FeedbackRanker(seed=0), clicks.cascade)
+    rank = min(64, problem.corpus.shape[1] * 3 // 4)
+    clicks.simulate(problem, reduced := FeedbackRanker(n_components=rank, seed=0))
+    corpus, tests, metric = problem.corpus, problem.tests, ranker.metric
+    products = clicks.highest(QueryTransform(metric, corpus)(tests) @ corpus.T, 100)
+    return {
+        "Untrained": problem.ndcg(),
+        "`FeedbackRanker`, re-indexed": problem.ndcg(metric),
+        "The same, reranking the untrained top 100": _reranked(
+            problem, metric, clicks.nearest(corpus, tests, count=100)
+        ),
+        "The same, by `QueryTransform` alone": problem.ndcg_of(products),
+        "The same, reranking the top 100 of that": _reranked(problem, metric, products),
+        "From cascade clicks": problem.ndcg(from_cascade.metric),
+        "With `n_components` 64 (12 on letter)": problem.ndcg(reduced.metric),
+        "Rocchio feedback": _rocchio(problem),
+        "Batch `RelativeMetric`": problem.ndcg(_from_triplets(problem, log)),
+    }
+
+
+def _reranked(problem: Problem, metric: Metric, found: np.ndarray) -> float:
+    corpus, tests = metric.transform(problem.corpus), metric.transform(problem.tests)
+    squares = [np.square(corpus[row] - test).sum(1) for row, test in zip(found, tests, strict=True)]
+    return problem.ndcg_of(np.take_along_axis(found, np.argsort(squares), axis=1))
+
+
+def _rocchio(problem: Problem) -> float:
+    """Show each test query once, and move it to the mean of (1, query) and (0.75, clicked)."""
+    shown = clicks.nearest(problem.corpus, problem.tests)
+    relevant = np.take_along_axis(problem.tests_relevant, shown, axis=1)
+    clicked = clicks.position_biased(relevant, np.random.default_rng(0))
+    weights = 0.75 * clicked / np.maximum(clicked.sum(axis=1, keepdims=True), 1)
+    moved = problem.tests + np.einsum("ij,ijk->ik", weights, problem.corpus[shown])
+    moved /= 1 + weights.sum(axis=1, keepdims=True)
+    return problem.ndcg_of(clicks.nearest(problem.corpus, moved))
+
+
+def _from_triplets(problem: Problem, log: Log, count: int = 30_000) -> Metric:
+    """A click against a result of its list that was not clicked, or, in turn, a random item."""
+    random, (lists, positions) = np.random.default_rng(0), np.nonzero(log.clicks)
+    rivals = random.integers(clicks.SHOWN, size=len(lists))
+    kept = random.permutation(np.flatnonzero(~log.clicks[lists, rivals]))[:count]
+    lists, near, far = lists[kept], positions[kept], log.shown[lists[kept], rivals[kept]]
+    far[::2] = random.integers(len(problem.corpus), size=len(far[::2]))
+    points = problem.queries[log.queries[lists]], problem.corpus[log.shown[lists, near]]
+    solver = batch.RelativeMetric(random_state=0, standardize=False)
+    return solver.fit_triplets(*points, problem.corpus[far]).metric_
+
+
+def search_harm(folder: Path) -> Table:
+    runs = [(name, users) for users in (clicks.meaningless, clicks.position_alone) for name in SETS]
+    yield ["", "clicks", "untrained", "served", "the candidate that was held back"]
+    for name, users in [*runs, ("cranfield", clicks.position_biased)]:
+        problem, ranker = clicks.load(folder, name), FeedbackRanker(seed=0)
+        clicks.simulate(problem, ranker, users)
+        metrics = None, ranker.metric, Metric(ranker._twins.candidate)
+        yield [name, users.__name__.replace("_", " "), *(f"{problem.ndcg(m):.3f}" for m in metrics)]
+
+
+def search_speed(folder: Path, rounds: int = 5, count: int = 1000) -> Table:
+    import faiss
+
+    problem = clicks.load(folder, "banking77")
+    corpus, queries = np.resize(problem.corpus, (20_000, 384)), problem.queries[:count]
+    index = faiss.IndexFlatL2(384)
+    index.add(corpus)
+    found = clicks.nearest(problem.corpus, queries, count=100)
+    yield ["µs a query", "learning", "reranking 100", "both", "FAISS", "share"]
+    for distance in ("euclidean", "cosine"):
+        ranker = FeedbackRanker(distance=distance, seed=0)
+        clicks.simulate(problem, ranker, impressions=10_000)
+        assert ranker.counts["switches"]  # Or reranking would need no product.
+        laps = [_lap(ranker, index, corpus, queries, found) for _ in range(rounds)]
+        learning, reranking, searching = (statistics.median(t) for t in zip(*laps, strict=True))
+        times = learning, reranking, learning + reranking, searching
+        yield [distance, *(f"{1e6 * t / count:.0f}" for t in times), f"{times[2] / searching:.0%}"]
+
+
+def _lap(
+    ranker: FeedbackRanker,
+    index: object,
+    corpus: np.ndarray,
+    queries: np.ndarray,
+    found: np.ndarray,
+) -> tuple[float, ...]:
+    """Every impression has a click, and results are passed as vectors."""
+    asked = list(zip(queries, found, strict=True))
+    return (
+        seconds(lambda: [ranker.learn_impression(q, corpus[f[:10]], [0, 3]) for q, f in asked]),
+        seconds(lambda: [ranker.rerank(q, corpus[f]) for q, f in asked]),
+        seconds(lambda: [index.search(q[None], 100) for q in queries]),
+    )
