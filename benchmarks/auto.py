@@ -64,7 +64,7 @@ def with_noise(X: NDArray, y: NDArray, share: float, seeds: int = 5) -> tuple[fl
 
 def auto_noise(folder: Path) -> Table:
     yield ["", "30% random", "most switches", "all random", "most switches"]
-    for name in [*STREAMS, *SMALL]:
+    for name in [*STREAMS[:-1], *SMALL]:  # Ten runs of mnist5k would take a quarter of an hour.
         cells = [name]
         for share in (0.3, 1):
             gain, error, switches = with_noise(*data.load(folder, name)[:2], share)
@@ -116,7 +116,7 @@ def auto_drift(folder: Path, seeds: int = 10) -> Table:
 def periodic_solves(folder: Path) -> Table:
     solvers = [None, "itml", "lmnn", "nca"]
     yield ["", *(solver or "no solver" for solver in solvers)]
-    for name in ["letter", "segment", "optdigits", "satimage", "weather", "isolet1", "mnist5k"]:
+    for name in ["letter", "segment", "optdigits", "satimage", "weather", "isolet1"]:
         X, y, _ = data.load(folder, name)
         models = (AutoMetric(solver=solver, solve_every=500, seed=0) for solver in solvers)
         yield [name, *(f"{hits(model, X, y).mean():.3f}" for model in models)]
