@@ -34,7 +34,8 @@ def _scores(problem: Problem) -> dict[str, float]:
         "The same, reranking the untrained top 100": _reranked(
             problem, metric, clicks.nearest(corpus, tests, count=100)
         ),
-        "The same, by `QueryTransform` alone": problem.ndcg_of(products),
+        "Untrained, by inner product": problem.ndcg_of(clicks.highest(tests @ corpus.T, 10)),
+        "`FeedbackRanker`, by `QueryTransform` alone": problem.ndcg_of(products),
         "The same, reranking the top 100 of that": _reranked(problem, metric, products),
         "From cascade clicks": problem.ndcg(from_cascade.metric),
         "With `n_components` 64 (12 on letter)": problem.ndcg(reduced.metric),

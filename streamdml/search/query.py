@@ -10,7 +10,7 @@ from streamdml.values import Floats
 
 
 class QueryTransform:
-    """Map a query so that its inner product with an untouched vector ranks about as `metric` does.
+    """Map a query so that an inner-product index of untouched vectors finds `metric`'s candidates.
 
     To rank by distance is to rank by `qᵀMx - ½xᵀMx`. The index cannot hold the second term, so it
     is replaced by its best linear fit `bᵀx`, and the query becomes `Mq - b`. Fetch more than you
@@ -19,7 +19,7 @@ class QueryTransform:
     Parameters
     ----------
     metric
-        Under cosine, the index must hold vectors of length 1.
+        The index should hold vectors of length 1. With others the fit is poor.
     vectors
         The index's vectors, or a sample with several times as many rows as features.
 

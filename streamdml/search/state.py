@@ -24,6 +24,7 @@ _log = logging.getLogger("streamdml")
 
 _FORMAT = Format(kind="ranker", version=1, title="saved ranker")
 _STRANGERS, _AXES_SAMPLE = 128, 4096
+_WIDEST_IDENTITY = 3072  # Its file can still be published.
 _OPTIONS = (
     *("distance", "n_components", "init", "guard", "batch_size", "learning_rate"),
     *("join_window", "max_waiting", "seed"),
@@ -83,6 +84,8 @@ class RankerState:
         """The distance that is served. It is the same object until a new one has won."""
         if self._snapshot is None:
             features = self._features
+            if self._served is None and features.width > _WIDEST_IDENTITY:
+                features = Features()
             L = np.eye(features.width) if self._served is None else self._served
             self._snapshot = Metric(
                 L[:, features.order] if self._served is not None else L,

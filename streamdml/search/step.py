@@ -64,7 +64,7 @@ def gradient(batch: Batch, left: Mapped, right: Mapped, looks: Floats) -> Floats
     # Where the loss wants all distances longer, T must be seen to grow with them. Or each step
     # would stretch the widest direction, until it is the only one. The opposite wish only whitens.
     of_scale = (shown * tame) @ left.squares + np.vdot(strange, left.stranger_squares)
-    shown -= min(of_scale, 0) / (tame @ left.squares or 1.0)
+    shown -= min(float(of_scale), 0) / (float(tame @ left.squares) or 1.0)
     shown = (shown * tame).astype(np.float32)
     strange = strange.astype(np.float32)
     of_queries = strange.sum(axis=1)[:, None] * right.queries - strange @ right.strangers

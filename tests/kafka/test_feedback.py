@@ -29,7 +29,7 @@ def items(job):
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 def test_kills_with_clicks_waiting_end_in_the_metric_of_an_unbroken_run(job, items):
-    stray = {"type": "click", "impression": "never", "position": 0, "time": 1000}
+    stray = {"type": "click", "impression": "never", "position": 0, "time": 700}
     events = [*LOG[:3000], stray, *LOG[3000:]]
     job.create()
     flags = ["--items", items, "--set", "join_window=60", "--publish", job.published]

@@ -103,11 +103,13 @@ def test_the_gradient_matches_finite_differences(rank, wants_longer):
     random = np.random.default_rng(0)
     said = [((0, 2), False, 3), ((1,), False, 3), ((0,), True, 1), ((), True, 1)]
     query = random.normal(size=4)
-    some = [lessons.Lesson(query, random.normal(size=(n, 4)), c, 1.0, r) for c, r, n in said]
+    some = [
+        lessons.Lesson(query, query + random.normal(size=(n, 4)), c, 1.0, r) for c, r, n in said
+    ]
     for lesson in some:  # What is clicked is nearer than the rest, or farther.
         results, clicked = lesson.results, list(lesson.clicked)
-        results[clicked] = query + (results[clicked] - query) * (0.1 if wants_longer else 1.5)
-    (batch,) = lessons.in_folds(some, random.normal(size=(5, 4)), False).values()
+        results[clicked] = query + (results[clicked] - query) * (0.01 if wants_longer else 1.5)
+    (batch,) = lessons.in_folds(some, query + random.normal(size=(5, 4)), False).values()
     looks, L = random.uniform(0.3, 1, 8), random.normal(size=(rank, 4))
     looks[-2:] = 1
 
@@ -243,6 +245,7 @@ def test_very_wide_vectors_need_n_components_and_no_square_matrix():
         FeedbackRanker().learn_impression(wide[0], wide[1:], [0])
     ranker = FeedbackRanker(n_components=4, guard=False, batch_size=2)
     for _ in range(2):
+        assert not ranker.metric.components.size
         ranker.learn_impression(wide[0], wide[1:], [0])
     assert ranker.metric.components.shape == (4, 100_000)
 
