@@ -1,5 +1,6 @@
 """The items that can be named by id, and random ones for feedback to be contrasted with."""
 
+import bisect
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -13,48 +14,57 @@ _MOST_SHOWN = 1024
 
 
 class Items:
+    """Samples do not depend on the order in which items came, which varies between partitions."""
+
     def __init__(self) -> None:
-        self._slots: dict[Hashable, int] = {}
-        self._ids: list[Hashable] = []
-        self._vectors: list[Vector] = []
+        self._items: dict[Hashable, Vector] = {}
+        self._sorted: list[tuple[bool, Any]] = []  # the ids, with the newest out of place
+        self._is_sorted = True
         self._shown: list[Vector] = []  # They stand in for a catalogue where there is none.
 
     def __len__(self) -> int:
-        return len(self._ids)
+        return len(self._items)
 
     def __contains__(self, id: Hashable) -> bool:
-        return id in self._slots
+        return id in self._items
 
     def __getitem__(self, id: Hashable) -> Vector:
-        if id not in self._slots:
+        if id not in self._items:
             raise InputError(f"item {brief(id)} is unknown: it was never added, or was deleted")
-        return self._vectors[self._slots[id]]
+        return self._items[id]
 
     def put(self, id: Hashable, vector: Vector) -> None:
-        slot = self._slots.setdefault(id, len(self._ids))
-        self._ids[slot : slot + 1], self._vectors[slot : slot + 1] = [id], [vector]
+        if id not in self._items:
+            self._sorted.append((isinstance(id, str), id))
+            self._is_sorted = False
+        self._items[id] = vector
 
     def remove(self, id: Hashable) -> None:
-        if (slot := self._slots.pop(id, None)) is not None:
-            last = self._ids.pop(), self._vectors.pop()
-            if slot < len(self._ids):
-                self._ids[slot], self._vectors[slot] = last
-                self._slots[last[0]] = slot
+        if self._items.pop(id, None) is not None:
+            ids = self._in_order()
+            del ids[bisect.bisect_left(ids, (isinstance(id, str), id))]
 
     def note_shown(self, results: Sequence[Vector]) -> None:
         self._shown = [*self._shown, *(result.copy() for result in results)][-_MOST_SHOWN:]
 
     def sample(self, random: np.random.Generator, count: int) -> list[Vector]:
-        pool = self._vectors if len(self._vectors) >= min(len(self._shown), count) else self._shown
-        if len(pool) <= count:
-            return list(pool)
-        return [pool[slot] for slot in random.integers(len(pool), size=count)]
+        is_catalogue = len(self) >= min(len(self._shown), count)
+        pool: list[Any] = self._in_order() if is_catalogue else self._shown
+        if len(pool) > count:
+            pool = [pool[slot] for slot in random.integers(len(pool), size=count)]
+        return [self._items[id] for _, id in pool] if is_catalogue else list(pool)
 
     def to_json(self, shelf: Shelf) -> dict[str, Any]:
-        ids = list(map(key_to_json, self._ids))
-        return {"ids": ids, "vectors": shelf.put(self._vectors), "shown": shelf.put(self._shown)}
+        ids, vectors = list(map(key_to_json, self._items)), shelf.put(self._items.values())
+        return {"ids": ids, "vectors": vectors, "shown": shelf.put(self._shown)}
 
     def restore(self, saved: dict[str, Any], shelf: Shelf) -> None:
         for id, vector in zip(saved["ids"], shelf.get(saved["vectors"]), strict=True):
             self.put(key_from_json(id), vector)
         self._shown = shelf.get(saved["shown"])
+
+    def _in_order(self) -> list[tuple[bool, Any]]:
+        if not self._is_sorted:
+            self._sorted.sort()
+            self._is_sorted = True
+        return self._sorted

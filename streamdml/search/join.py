@@ -187,6 +187,8 @@ class Join:
 
 
 def checked_position(position: Any, results: int | None = None) -> int:
+    if isinstance(position, float) and position.is_integer():  # As a data frame writes it.
+        position = int(position)
     if isinstance(position, bool) or not isinstance(position, int | np.integer) or position < 0:
         raise InputError(f"a position is a whole number, from 0, not {brief(position)}")
     if results is not None and position >= results:

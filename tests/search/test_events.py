@@ -76,11 +76,20 @@ def test_the_window_goes_by_event_time(time):
     assert (ranker.counts["duplicates"], ranker.counts["waiting_impressions"]) == (1, 2)
 
 
+def test_the_order_in_which_items_came_and_went_changes_nothing():
+    items, log = synthetic.item_events(PROBLEM), EVENTS[len(PROBLEM.corpus) :]
+    plain, other = (FeedbackRanker(join_window=60, seed=0) for _ in range(2))
+    other.add_items([7, "sku-5", "gone"], PROBLEM.tests[:3])
+    synthetic.teach(other, items[::-1]).remove_items(["gone", 7])
+    assert synthetic.teach(other, log).metric == synthetic.teach(plain, EVENTS).metric
+    assert plain.counts["switches"] > 0
+
+
 def test_one_wrong_date_does_not_end_all_joins():
     ranker = FeedbackRanker(join_window=60)
     for id, time in (("future", 9e10), ("a", 0), ("b", 30)):
         ranker.learn_impression(*SHOWN, id=id, time=time)
-    ranker.learn_click("a", 1, time=40)
+    ranker.learn_click("a", 1.0, time=40)
     ranker.learn_impression(*SHOWN, id="c", time=100)
     assert lessons(ranker) == [(1,)]
 
