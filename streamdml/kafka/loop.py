@@ -159,12 +159,19 @@ class ConsumerLoop:
         if not self._group.is_held():
             return False
         if not self._is_prepared:
+            self._require_items()
             self._letters.prepare()
             if self._publisher is not None:
                 self._publisher.prepare()
                 self._is_unsaved = True  # A crash may have kept the last metric from the topic.
             self._is_prepared, self._save_at = True, time.monotonic()
         return True
+
+    def _require_items(self) -> None:
+        """Without them, every event that names one would be refused."""
+        items = self._plan.items
+        if items is not None and items not in self._cluster.layouts([items]):
+            raise (Unavailable if self._plan.until_idle is None else StreamError)(_absent([items]))
 
     def _make_checkpoint(self) -> None:
         """A crash at any point repeats work from the last step 2 on, and loses nothing."""

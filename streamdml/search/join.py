@@ -3,6 +3,7 @@
 import hashlib
 import heapq
 import math
+import re
 from collections import OrderedDict
 from collections.abc import Hashable
 from datetime import UTC, datetime
@@ -60,6 +61,7 @@ class Join:
         """Return how many events now count: it, and the clicks that were waiting for it."""
         if id in self._open or _digest(id) in self._done:
             self.duplicates += 1
+            self._merge(id, lesson)
             return 0
         self._open[id], counted = _Open(lesson, time), 1
         for click in self._take_early(id):
@@ -120,6 +122,13 @@ class Join:
         clicked = tuple(sorted([*lesson.clicked, click.position]))
         self._open[click.impression] = _Open(lesson._replace(clicked=clicked), time)
         return 1
+
+    def _merge(self, id: Hashable, again: Lesson) -> None:
+        """Some logs send an impression once more, with its clicks."""
+        if id in self._open and len(again.results) == len(self._open[id].lesson.results):
+            lesson, time = self._open[id]
+            clicked = tuple(sorted({*lesson.clicked, *again.clicked}))
+            self._open[id] = _Open(lesson._replace(clicked=clicked), time)
 
     def _pass(self, lane: str, now: float, is_click: bool, id: Hashable) -> None:
         """Give a newcomer its deadline, and deal with those that have passed."""
@@ -203,7 +212,10 @@ def checked_time(time: Any) -> float | None:
     if time is None:
         return None
     try:
-        moment = datetime.fromisoformat(time) if isinstance(time, str) else time
+        moment = str(time.astype("datetime64[ms]")) if isinstance(time, np.datetime64) else time
+        if isinstance(moment, str):
+            is_number = re.fullmatch(r"\d{9,}(\.\d*)?", moment)
+            moment = float(moment) if is_number else datetime.fromisoformat(moment)
         if isinstance(moment, datetime):
             return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
         seconds = math.ldexp(moment, 0)

@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from streamdml.errors import InputError
+from streamdml.errors import InputError, brief
+from streamdml.features import Features, is_one_point
 from streamdml.metric import Metric
+from streamdml.search.vectors import checked
 from streamdml.values import Floats
 
 
@@ -19,7 +21,7 @@ class QueryTransform:
     Parameters
     ----------
     metric
-        The index should hold vectors of length 1. With others the fit is poor.
+        The index should hold vectors of length 1, and under cosine it must.
     vectors
         The index's vectors, or a sample with several times as many rows as features.
 
@@ -32,17 +34,26 @@ class QueryTransform:
     """
 
     def __init__(self, metric: Metric, vectors: Any) -> None:
-        rows = np.atleast_2d(metric._read(vectors))
+        if not isinstance(metric, Metric):
+            raise InputError(f"metric must be a Metric, such as ranker.metric, not {brief(metric)}")
+        if not metric.components.size:
+            raise InputError("this metric is still empty: its ranker has served none yet")
+        self.metric, features = metric, metric._features
+        rows = checked(Features(features.names, named=features.named).rows(vectors), False)
         if len(rows) < 2:
-            raise InputError("QueryTransform needs a sample of the index's vectors")
+            raise InputError("QueryTransform needs a sample of the index: two vectors at the least")
+        if metric.normalize and not np.allclose(np.linalg.norm(rows, axis=1), 1, atol=0.01):
+            raise InputError("under cosine, an inner-product index must hold vectors of length 1")
         halves = np.square(rows @ metric.components.T).sum(axis=1) / 2
         rows = rows - rows.mean(axis=0)
         gram = rows.T @ rows
         gram += np.diag(1e-6 * gram.diagonal() + (1e-9 * np.median(gram.diagonal()) or 1.0))
-        self.metric, self._offset = metric, np.linalg.solve(gram, rows.T @ (halves - halves.mean()))
+        self._offset = np.linalg.solve(gram, rows.T @ (halves - halves.mean()))
 
     def __call__(self, query: Any) -> Floats:
         """Return shape (d,) for a query, and (n, d) for a table of them."""
-        L = self.metric.components
-        transformed: Floats = self.metric._read(query) @ L.T @ L - self._offset
+        L, features = self.metric.components, self.metric._features
+        rows = features.row(query) if is_one_point(query) else features.rows(query)
+        checked(np.atleast_2d(rows), False)
+        transformed: Floats = rows @ L.T @ L - self._offset
         return transformed

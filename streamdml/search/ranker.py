@@ -60,6 +60,8 @@ class FeedbackRanker(RankerState):
 
     def add_items(self, ids: Iterable[Hashable], vectors: Any) -> None:
         """Add or replace items, which can then be named by id, and serve as random contrasts."""
+        if getattr(vectors, "ndim", 2) == 1:  # A frame's column of embeddings.
+            vectors = list(vectors)
         features = self._features_for(vectors)
         rows = self._rows(features, vectors)
         names = evidence.each(ids, len(rows), _checked_id, "ids")
@@ -172,12 +174,16 @@ class FeedbackRanker(RankerState):
 
     def _read(self, query: Any, results: Any, *, to_keep: bool = True) -> tuple[Features, Any, Any]:
         """Return the features that a query and its results have, and their vectors."""
+        if isinstance(query, np.ndarray) and query.shape[:-1] == (1,):  # As FAISS takes it.
+            query = query[0]
         features = self._features if _is_id(query) else self._features_for([query])
         (point,) = self._vectors(features, [query], to_keep)
         return features, point, self._vectors(features, results, to_keep)
 
     def _vectors(self, features: Features, points: Any, to_keep: bool) -> list[Vector] | Vector:
         if not (frames.is_frame(points) or getattr(points, "ndim", 1) == 2):
+            if isinstance(points, set | frozenset):
+                raise InputError("results must be in an order, which a set does not have")
             points = _listed(points, "results")
             if any(map(_is_id, points)):
                 return [

@@ -59,7 +59,7 @@ class RankerState:
         options.require_between("join_window", join_window, 0, 1e9)
         self._cosine = distance == "cosine" if init is None else init.normalize
         if distance is not None and self._cosine != (distance == "cosine"):
-            raise InputError(f"distance is {distance!r}, but init has normalize={self._cosine}")
+            raise InputError(f"distance is {distance!r}, but init was made for the other")
         self.distance, self.init, self.guard = distance, init, guard
         self.n_components = None if n_components is None else int(n_components)
         self.seed = None if seed is None else int(seed)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdml.errors import InputError
+from streamdml.errors import InputError, in_row
 from streamdml.values import Floats
 
 Vector = NDArray[np.floating[Any]]
@@ -14,10 +14,12 @@ Vector = NDArray[np.floating[Any]]
 
 def checked(rows: Floats, cosine: bool) -> Floats:
     squares = np.einsum("ij,ij->i", rows, rows)
-    if np.isnan(squares).any():
-        raise InputError("a vector has a missing value")
-    if cosine and not squares.all():
-        raise InputError("a vector of length zero has no direction to compare by cosine")
+    is_bad = ~(squares > 0) if cosine else np.isnan(squares)
+    if is_bad.any():
+        row = int(is_bad.argmax())
+        zero = "a zero vector has no direction to compare by cosine"
+        reason = "a vector has a missing value" if np.isnan(squares[row]) else zero
+        raise in_row(InputError(reason), row, len(rows))
     return rows
 
 

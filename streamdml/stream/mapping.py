@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TextIO
 
 from streamdml.errors import InputError, brief
 from streamdml.metric import Metric
-from streamdml.stream.events import Labeled, Unlabeled, decode_event
+from streamdml.stream.events import Item, Labeled, Unlabeled, decode_event
 from streamdml.stream.files import EventLines, holds_events
 from streamdml.stream.table import Row, Table
 from streamdml.stream.text import TextFile
@@ -61,16 +61,23 @@ def _started(out: TextIO, rank: int, others: Sequence[str]) -> Any:
 
 
 def _event_points(file: TextFile, keep: Sequence[str]) -> _Points:
-    if keep:
-        raise InputError(f"--keep is for tables, and {file.name} holds events")
+    if set(keep) - {"id"}:
+        raise InputError(f"{file.name} holds events, of which --keep takes only id")
 
     def point(record: bytes) -> Any:
         event = decode_event(record)
-        if not isinstance(event, Labeled | Unlabeled):
-            raise InputError("only labeled and unlabeled events have one point to map")
+        if not isinstance(event, Labeled | Unlabeled | Item) or event.x is None:
+            raise InputError("only labeled, unlabeled and item events have one point to map")
         return event.x
 
-    return _Points(EventLines(file), point, lambda record: [])
+    def kept(record: bytes) -> list[str]:
+        try:
+            id = decode_event(record).id if keep else None
+        except InputError:
+            id = None
+        return ["" if id is None else str(id)] * len(keep)
+
+    return _Points(EventLines(file), point, kept)
 
 
 def _table_points(metric: Metric, file: TextFile, keep: Sequence[str]) -> _Points:

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from streamdml import Metric
+from streamdml import Metric, StreamError
 from streamdml.kafka import produce
 from streamdml.search import FeedbackRanker
 from tests.kafka.broker import eventually
@@ -58,6 +58,13 @@ def test_partitions_that_are_read_far_apart_lose_no_click(job, items):
     summary = job.run(ranker(), items=items, kafka_options={"max_poll_records": 500})
     assert (summary["events"], summary["rejected"]) == (len(ITEMS) + len(LOG), 0)
     assert PROBLEM.ndcg(job.model.metric) > PROBLEM.ndcg() + 0.05
+
+
+def test_a_missing_topic_of_items_refuses_no_event(job):
+    job.create(synthetic.encoded(LOG[:10]))
+    with pytest.raises(StreamError, match="there is no topic mistyped"):
+        job.run(ranker(), items="mistyped")
+    assert job.saved().counts.rejected == 0
 
 
 def test_new_items_come_first_and_a_tombstone_deletes(job, items):

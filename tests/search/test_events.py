@@ -4,6 +4,7 @@ import json
 from datetime import UTC, datetime
 from pathlib import Path
 
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
@@ -53,6 +54,8 @@ def test_late_early_and_repeated_events_teach_what_whole_impressions_do():
     "time",
     [
         lambda s: 1.8e9 + s,
+        lambda s: str(1_800_000_000 + s),
+        lambda s: np.datetime64(1_800_000_000 + s, "s"),
         lambda s: 1000 * (1_800_000_000 + s),
         lambda s: datetime.fromtimestamp(1.8e9 + s, UTC),
         lambda s: datetime.fromtimestamp(1.8e9 + s, UTC).isoformat().replace("+00:00", "Z"),
@@ -83,6 +86,13 @@ def test_the_order_in_which_items_came_and_went_changes_nothing():
     synthetic.teach(other, items[::-1]).remove_items(["gone", 7])
     assert synthetic.teach(other, log).metric == synthetic.teach(plain, EVENTS).metric
     assert plain.counts["switches"] > 0
+
+
+def test_an_impression_that_comes_again_adds_its_clicks():
+    ranker = FeedbackRanker(join_window=60)
+    for id, clicked, time in (("a", [], 0), ("a", [2], 0), ("b", [], 99)):
+        ranker.learn_impression(*SHOWN, clicked, id=id, time=time)
+    assert lessons(ranker) == [(2,)]
 
 
 def test_one_wrong_date_does_not_end_all_joins():
@@ -153,6 +163,12 @@ def test_each_bad_event_is_counted_with_its_line_and_a_reason(learn):
         *("9: item 'a' is unknown", "10: FeedbackRanker cannot learn from pair", "11: impression"),
     ):
         assert f"line {reason}" in notes
+
+
+def test_transform_maps_a_catalogue_with_its_ids(learn):
+    learn([{"type": "item", "id": "a", "x": [3, 4]}], "--set distance=cosine")
+    mapped = CliRunner().invoke(app, ["transform", "metric", "log.jsonl", "--keep", "id"]).stdout
+    assert mapped == "z0,z1,id\n0.6,0.8,a\n"
 
 
 def test_other_learners_name_the_one_for_search_events(learn):

@@ -208,8 +208,8 @@ def test_format_1_opens():
         ("clicked must be a list", lambda r: r.learn_impression([1, 2], ["a"], 0)),
         ("'gone' is unknown", lambda r: r.learn_impression([1, 2], ["a", "gone"], [0])),
         ("'gone' is unknown", lambda r: r.rerank("gone", ["a"])),
-        ("length zero", lambda r: r.learn_impression([0, 0], ["a"], [0])),
-        ("length zero", lambda r: r.add_items(["b", "c"], [[1, 1], [0, 0]])),
+        ("zero vector", lambda r: r.learn_impression([0, 0], ["a"], [0])),
+        ("zero vector", lambda r: r.add_items(["b", "c"], [[1, 1], [0, 0]])),
         ("length 3", lambda r: r.learn_impression([1, 2], [[1, 2, 3]], [0])),
         ("length 3", lambda r: r.learn_rating([1, 2, 3], "a", True)),
         ("missing value", lambda r: r.learn_rating([1, None], "a", True)),
@@ -256,3 +256,23 @@ def test_a_query_transform_is_exact_where_the_dropped_term_is_linear():
     metric = Metric(np.diag(np.arange(1, 17)))
     found = np.argsort(-corpus @ QueryTransform(metric, corpus)(corpus[0] + 0.01))
     assert set(found[:5]) == set(np.argsort(metric.distance(corpus[0] + 0.01, corpus))[:5])
+
+
+@pytest.mark.parametrize(
+    ("metric", "vectors", "message"),
+    [
+        (FeedbackRanker(), np.eye(2), "such as ranker.metric"),
+        (FeedbackRanker().metric, np.eye(2), "still empty"),
+        (Metric(np.eye(2), normalize=True), 2 * np.eye(2), "length 1"),
+        (Metric(np.eye(2)), [[1, 0], [np.nan, 1]], "row 1.*missing"),
+    ],
+)
+def test_a_query_transform_refuses_what_would_rank_wrongly(metric, vectors, message):
+    with pytest.raises(InputError, match=message):
+        QueryTransform(metric, vectors)
+
+
+def test_the_shapes_that_pandas_and_faiss_have_are_taken():
+    ranker = FeedbackRanker()
+    ranker.add_items(range(100), pd.Series(list(CANDIDATES)))
+    assert ranker.rerank(QUERY[None], range(100)) == ranker.rerank(QUERY, CANDIDATES)
