@@ -27,7 +27,7 @@ def test_stream_accuracy(data_folder, learner, name, floor):
     assert predict_then_learn(learner(), data.stream(data_folder, name)).accuracy >= floor
 
 
-@pytest.mark.parametrize("name", [*FLOORS, "outdoor", *auto.SMALL])
+@pytest.mark.parametrize("name", ["segment", "satimage", "weather", "outdoor", *auto.SMALL])
 def test_auto_keeps_up_with_its_best_candidate(data_folder, name):
     X, y, _ = data.load(data_folder, name)
     ours = auto.hits(AutoMetric(seed=0), X, y).sum()

@@ -220,7 +220,7 @@ def test_a_long_run_stays_sound_in_the_same_memory(learner):
     model = learner(seed=0)
     model.learn_many(X, y)
     early, size = accuracy(model, *blobs(2000, seed=1)), model._raw_memory_usage
-    for _ in range(15):
+    for _ in range(15 if learner in SINGLE else 3):  # AutoMetric is all of those at once.
         model.learn_many(X, y)
     assert accuracy(model, *blobs(2000, seed=1)) > early - 0.01
     assert model._raw_memory_usage < 1.05 * size

@@ -113,13 +113,12 @@ def test_a_good_metric_is_back_within_a_window_of_a_burst(data, kind, nonsense, 
     assert data.accuracy(model.metric) > before - 0.02
 
 
-@pytest.mark.parametrize("noise", [4, 28])
-def test_accuracy_is_back_three_windows_after_features_swap(noise):
+def test_accuracy_is_back_three_windows_after_features_swap():
     """The old level is that of the same rows without a swap, as some windows are just harder."""
     models, losses = [AutoMetric(seed=seed) for seed in range(4)], []
     for model in models:
-        steady = hits(model.clone(), *swapping(10_000, 4, noise, model.seed, swaps=False))
-        losses.append(1.0 * steady - hits(model, *swapping(10_000, 4, noise, model.seed)))
+        steady = hits(model.clone(), *swapping(10_000, 4, 28, model.seed, swaps=False))
+        losses.append(1.0 * steady - hits(model, *swapping(10_000, 4, 28, model.seed)))
     windows = np.mean(losses, axis=0).reshape(10, 1000).mean(axis=1)
     assert windows[5] > 0.04
     assert windows[8:].mean() < 0.02

@@ -87,7 +87,6 @@ def test_a_result_that_only_fits_its_sample_is_never_served(auto):
     ("does", "reason"),
     [
         ("raise", "RuntimeError: no luck"),
-        ("exit", "its process failed"),
         ("hang", "over solve_timeout=1 seconds"),
         ("nan", "not finite"),
         ("zeros", "all zeros"),
@@ -102,6 +101,12 @@ def test_a_failed_solve_is_logged_and_counted_and_changes_nothing(auto, caplog, 
     assert [record.levelname for record in caplog.records if reason in record.message] == [
         "WARNING"
     ] * 2
+
+
+def test_a_solver_whose_process_dies_has_failed(auto):
+    model = auto(Scripted(does="exit"))
+    model.learn_many(X[:160], Y[:160])
+    assert any("its process failed" in change.detail for change in model.changes)
 
 
 def test_a_sample_with_one_class_or_the_wrong_evidence_is_skipped(auto):
