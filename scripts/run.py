@@ -29,7 +29,9 @@ def install(requirement: str) -> None:
         return
     print(f"Installing into {VENV}. This takes a minute or so, once.", file=sys.stderr)
     run([sys.executable, "-m", "venv", VENV])
-    run([PYTHON, "-m", "pip", "install", "--quiet", "-c", CONSTRAINTS, "-e", requirement])
+    # Most modules are never imported, so leave bytecode to Python, where it may write that.
+    flags = ["--quiet"] if sys.dont_write_bytecode else ["--quiet", "--no-compile"]
+    run([PYTHON, "-m", "pip", "install", *flags, "-c", CONSTRAINTS, "-e", requirement])
     done.touch()
 
 

@@ -1,21 +1,26 @@
+import itertools
+
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 from river import checks, datasets, evaluate, linear_model, metrics, preprocessing
 
-from streamdml import InputError, MetricTransformer, OnlineNCA
-from tests.helpers import blobs, dicts, trained
+from streamdml import AutoMetric, InputError, MetricTransformer, OnlineNCA
+from tests.helpers import SINGLE, blobs, dicts, trained
 
 X, Y = blobs(300)
 POINTS = dicts(X)
 FRAMES = [pd.DataFrame, pl.DataFrame]
 
 
-@pytest.mark.parametrize("rank", [None, 3])
-@pytest.mark.parametrize("wrap", [lambda model: model, MetricTransformer], ids=["bare", "step"])
-def test_rivers_checks_pass_with_nothing_waived(learner, wrap, rank):
-    model = wrap(learner(n_components=rank))
+@pytest.mark.parametrize(
+    ("learner", "is_step", "rank"),
+    [*itertools.product(SINGLE, [False, True], [None, 3]), (AutoMetric, False, None)],
+)
+def test_rivers_checks_pass_with_nothing_waived(learner, is_step, rank):
+    model = learner(n_components=rank)
+    model = MetricTransformer(model) if is_step else model
     assert not model._unit_test_skips()
     checks.check_estimator(model)
 

@@ -1,22 +1,23 @@
 """Noticing that the served metric has begun to err more, with any of River's detectors."""
 
+import functools
 from typing import Any
 
 import numpy as np
-from river import drift
 
 from streamdml.errors import InputError, brief
 from streamdml.options import chosen, made, require_between, require_whole
 
 _REMEMBERED = 4096
-DETECTORS: dict[str, Any] = {
-    kind.__name__.lower(): kind
-    for kind in (
-        *(drift.ADWIN, drift.KSWIN, drift.PageHinkley),
-        *(drift.binary.DDM, drift.binary.EDDM, drift.binary.FHDDM),
-        *(drift.binary.HDDMA, drift.binary.HDDMW),
-    )
-}
+
+
+@functools.cache
+def detectors() -> dict[str, Any]:
+    from river import drift  # It takes over a second, which the other learners need not pay.
+
+    binary = drift.binary
+    kinds = drift.ADWIN, drift.KSWIN, drift.PageHinkley, binary.DDM, binary.EDDM, binary.FHDDM
+    return {kind.__name__.lower(): kind for kind in (*kinds, binary.HDDMA, binary.HDDMW)}
 
 
 def made_detector(given: Any) -> Any:
@@ -25,9 +26,9 @@ def made_detector(given: Any) -> Any:
         given = {"name": given, "options": {}}
     if isinstance(given, dict) and given.keys() == {"name", "options"}:
         given = _named(given["name"], given["options"])
-    if type(given) not in DETECTORS.values():
+    if type(given) not in detectors().values():
         raise InputError(
-            f"drift_detector must be None, or one of River's: {', '.join(DETECTORS)}; "
+            f"drift_detector must be None, or one of River's: {', '.join(detectors())}; "
             f"not {brief(given)}"
         )
     seeded = {"seed": 0} if getattr(given, "seed", 0) is None else {}
@@ -36,7 +37,7 @@ def made_detector(given: Any) -> Any:
 
 def _named(name: str, options: dict[str, Any]) -> Any:
     """River checks few options, and some bad ones would crash it later."""
-    kind = chosen(DETECTORS, name, "drift detector")
+    kind = chosen(detectors(), name, "drift detector")
     for option, usual in described(kind())["options"].items():
         value = options.get(option, usual)
         if type(usual) is int and type(value) is not float:
@@ -61,8 +62,8 @@ class DriftWatch:
     def __init__(self, detector: Any, errors: bytes = b"") -> None:
         self.detector = detector
         # Whatever its docs say, River's FHDDM reports a fall in the share of ones.
-        self._error = not isinstance(detector, drift.binary.FHDDM)
-        is_binary = type(detector).__module__.startswith(drift.binary.__name__)
+        self._error = type(detector).__name__ != "FHDDM"
+        is_binary = type(detector).__module__.startswith("river.drift.binary")
         self._reports_falls = not is_binary or getattr(detector, "two_sided_test", False)
         self._replay(errors)
 

@@ -9,7 +9,7 @@ from river import drift
 from benchmarks.auto import euclideans, hits, swapping, with_noise
 from benchmarks.data import split
 from streamdml import AutoMetric, InputError, Metric, OnlineITML, OnlineRCA
-from streamdml.auto.drift import DETECTORS
+from streamdml.auto.drift import detectors
 from tests.helpers import blobs, mixed_events, refused, taught
 
 LEARNED = {"itml", "lmnn", "nca", "rca", "kept"}
@@ -133,11 +133,11 @@ def test_a_detector_speeds_the_recovery():
     assert watched[6000:7000].mean() > blind[6000:7000].mean() + 0.02
 
 
-@pytest.mark.parametrize("name", DETECTORS)
+@pytest.mark.parametrize("name", detectors())
 def test_each_of_rivers_detectors_notices_and_survives_a_save(name, tmp_path):
     X, y = blobs(1400)
     y[1000:] = np.random.default_rng(0).integers(4, size=400)
-    hits(model := AutoMetric(drift_detector=DETECTORS[name](), seed=0), X[:1010], y[:1010])
+    hits(model := AutoMetric(drift_detector=detectors()[name](), seed=0), X[:1010], y[:1010])
     model.save(tmp_path / "model")
     loaded = AutoMetric.load(tmp_path / "model")
     for each in (model, loaded):

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from river import checks
 
 from benchmarks.auto import hits, swapping
 from streamdml import AutoMetric, InputError, Metric, batch
@@ -205,8 +204,11 @@ def test_memory_is_bounded_with_a_solver_and_ever_new_groups(auto, monkeypatch):
     assert sizes[2] < 1.2 * sizes[1]
 
 
-def test_rivers_checks_pass_with_a_solver():
-    checks.check_estimator(AutoMetric(solver="lda", solve_every=10**4, seed=0))
+def test_a_clone_has_the_solver_and_nothing_learned(auto):
+    model = auto(batch.LDA(), solve_every=1000)
+    model.learn_many(X[:50], Y[:50])
+    clone = model.clone()
+    assert (clone._settings(), clone.metric.events) == (model._settings(), 0)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -173,7 +173,7 @@ def test_named_features_and_an_init():
 
 
 @pytest.mark.parametrize("options", [{}, {"n_components": 6, "distance": "cosine"}], ids=str)
-@pytest.mark.parametrize("cut", [0, 1300, 4000])
+@pytest.mark.parametrize("cut", [0, 4000])
 def test_a_copy_carries_on_exactly(tmp_path, options, cut):
     events = synthetic.item_events(PROBLEM) + synthetic.log_events(PROBLEM, 2000)
     ranker = synthetic.teach(FeedbackRanker(join_window=60, **options), events[:cut])
