@@ -5,11 +5,12 @@ import hashlib
 import json
 import math
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Hashable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, ClassVar, NamedTuple, Self
 
 import numpy as np
 import safetensors
@@ -88,6 +89,33 @@ class Format(NamedTuple):
         return values
 
 
+class Savable:
+    """A learner that hands over and takes back its whole state, whose `learner` is its class."""
+
+    _format: ClassVar[Format]
+
+    def save(self, path: FilePath) -> None:
+        """Write the whole state, to carry on learning later. See also `metric.save`."""
+        write_file(path, self._format.pack(self._state()))
+
+    @classmethod
+    def load(cls, path: FilePath) -> Self:
+        """Read what `save` wrote. The learner carries on exactly as the saved one would."""
+        with cls._format.unpack(Path(path).read_bytes(), str(path)) as state:
+            if state.values["learner"] != cls.__name__:
+                raise FormatError(
+                    f"{path} holds a saved {brief(state.values['learner'])}, not {cls.__name__!r}"
+                )
+            return cls._from_state(state)
+
+    def _state(self) -> State:
+        raise NotImplementedError
+
+    @classmethod
+    def _from_state(cls, state: State) -> Self:
+        raise NotImplementedError
+
+
 def _checksum_field(checksum: str) -> bytes:
     """The field as it stands in the file, where our JSON is a string inside safetensors' JSON."""
     return rf"\"checksum\":\"{checksum}\"".encode(errors="replace")
@@ -136,6 +164,13 @@ def require_writable(out: Path, *sources: Path) -> None:
 def write_file(path: FilePath, data: bytes) -> None:
     with replacing(path) as file:
         file.write(data)
+
+
+def numbered_files(folder: Path, stem: str) -> list[tuple[int, Path]]:
+    """Return each `stem-NUMBER.safetensors` in `folder` with its number, lowest first."""
+    pattern = re.compile(rf"{stem}-(\d+)\.safetensors")
+    named = ((pattern.fullmatch(path.name), path) for path in folder.iterdir())
+    return sorted((int(name[1]), path) for name, path in named if name)
 
 
 def sync_folder(folder: Path) -> None:

@@ -3,7 +3,6 @@
 import abc
 import copy
 import secrets
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -12,18 +11,18 @@ from river import base
 from streamdml import options
 from streamdml.compiled.layout import Arrays, Column, Floats, Tally, Vote
 from streamdml.compiled.mapping import stored_rows
-from streamdml.errors import FormatError, InputError, brief
+from streamdml.errors import InputError, brief
 from streamdml.features import Features
 from streamdml.metric import Metric
 from streamdml.online import size, space
 from streamdml.online.window import Window
-from streamdml.storage import FilePath, Format, State, matching, write_file
-
-_FORMAT = Format(kind="learner", version=1, title="saved learner")
+from streamdml.storage import Format, Savable, State, matching
 
 
-class LearnerState(base.Estimator):
+class LearnerState(Savable, base.Estimator):
     """A map over some features, and a window of labelled rows under that map."""
+
+    _format = Format(kind="learner", version=1, title="saved learner")
 
     def __init__(
         self,
@@ -71,20 +70,6 @@ class LearnerState(base.Estimator):
             learner=type(self).__name__,
             events=self._events,
         )
-
-    def save(self, path: FilePath) -> None:
-        """Write the whole state, to carry on learning later. See also `metric.save`."""
-        write_file(path, _FORMAT.pack(self._state()))
-
-    @classmethod
-    def load(cls, path: FilePath) -> Self:
-        """Read what `save` wrote. The learner carries on exactly as the saved one would."""
-        with _FORMAT.unpack(Path(path).read_bytes(), str(path)) as state:
-            if state.values["learner"] != cls.__name__:
-                raise FormatError(
-                    f"{path} holds a saved {brief(state.values['learner'])}, not {cls.__name__!r}"
-                )
-            return cls._from_state(state)
 
     def __setstate__(self, state: Any) -> None:
         # joblib hands workers read-only arrays, and the compiled loops write without asking.

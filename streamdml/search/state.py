@@ -2,13 +2,12 @@
 
 import logging
 import secrets
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from streamdml import options
-from streamdml.errors import FormatError, InputError, brief
+from streamdml.errors import InputError, brief
 from streamdml.features import Features
 from streamdml.metric import Metric
 from streamdml.online import size
@@ -17,12 +16,11 @@ from streamdml.search.join import Join
 from streamdml.search.lessons import Lesson, in_folds
 from streamdml.search.twins import Twins
 from streamdml.search.vectors import Shelf, stacked
-from streamdml.storage import FilePath, Format, State, write_file
+from streamdml.storage import Format, Savable, State
 from streamdml.values import Floats
 
 _log = logging.getLogger("streamdml")
 
-_FORMAT = Format(kind="ranker", version=1, title="saved ranker")
 _STRANGERS, _AXES_SAMPLE = 128, 4096
 _WIDEST_IDENTITY = 3072  # Its file can still be published.
 _OPTIONS = (
@@ -31,7 +29,9 @@ _OPTIONS = (
 )
 
 
-class RankerState:
+class RankerState(Savable):
+    _format = Format(kind="ranker", version=1, title="saved ranker")
+
     def __init__(
         self,
         *,
@@ -113,18 +113,6 @@ class RankerState:
             "duplicates": self._join.duplicates,
         }
 
-    def save(self, path: FilePath) -> None:
-        """Write the whole state, items included, to carry on later. See also `metric.save`."""
-        write_file(path, _FORMAT.pack(self._state()))
-
-    @classmethod
-    def load(cls, path: FilePath) -> Self:
-        """Read what `save` wrote. The ranker carries on exactly as the saved one would."""
-        with _FORMAT.unpack(Path(path).read_bytes(), str(path)) as state:
-            if state.values["learner"] != cls.__name__:
-                raise FormatError(f"{path} holds a saved {brief(state.values['learner'])}")
-            return cls._from_state(state)
-
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._features.width} features, {self.counts})"
 
@@ -175,8 +163,9 @@ class RankerState:
         points -= np.median(points, axis=0)
         # The noise gives directions where the points have too few.
         axes = random.normal(size=(points.shape[1], rank))
+        largest = np.abs(points).max() or 1.0
         for _ in range(8):
-            moved = points.T @ (points @ axes / (np.abs(points).max() or 1.0) ** 2)
+            moved = points.T @ (points @ axes / largest**2)
             axes = np.linalg.qr(moved + 1e-9 * axes).Q
         start: Floats = axes.T if served is None else axes.T @ served
         return start

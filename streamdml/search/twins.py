@@ -37,10 +37,11 @@ class Twins:
         return self.guard.lead > _FIRST_BAR and bool(self.guard.evidence.sum() > _FIRST_LOG_ODDS)
 
     def test(self, batches: dict[int, Batch], served: Floats | None) -> None:
+        own = None
+        if self.rivals is None and served is not None:
+            own = (served / (np.abs(served).max() or 1.0)).astype(np.float32)
         for fold, batch in batches.items():
-            rival = self.rivals[1 - fold] if self.rivals is not None else served
-            if rival is not None and rival is served:
-                rival = (served / (np.abs(served).max() or 1.0)).astype(np.float32)
+            rival = own if self.rivals is None else self.rivals[1 - fold]
             self.guard.weigh(batch, mapped(batch, self.maps[1 - fold]), mapped(batch, rival))
 
     def learn(self, batches: dict[int, Batch], rate: float) -> None:

@@ -2,19 +2,17 @@
 
 import contextlib
 import logging
-import re
 from pathlib import Path
 from typing import Self
 
 import filelock
 
 from streamdml.errors import DamageError, FormatError, InputError, StreamError
-from streamdml.storage import FilePath, sync_folder, write_file
+from streamdml.storage import FilePath, numbered_files, sync_folder, write_file
 from streamdml.stream.checkpoint import Checkpoint
 
 _log = logging.getLogger("streamdml")
 
-_NAME = re.compile(r"checkpoint-(\d+)\.safetensors")
 _KEPT = 2
 
 
@@ -75,5 +73,4 @@ class StateFolder:
             old.unlink(missing_ok=True)
 
     def _numbered(self) -> list[tuple[int, Path]]:
-        named = ((_NAME.fullmatch(path.name), path) for path in self.path.iterdir())
-        return sorted((int(name[1]), path) for name, path in named if name)
+        return numbered_files(self.path, "checkpoint")

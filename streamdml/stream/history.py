@@ -1,7 +1,6 @@
 """The revisions that a consumer has published, and what a user has asked of it, in its folder."""
 
 import contextlib
-import re
 import secrets
 import warnings
 from datetime import UTC, datetime
@@ -13,10 +12,9 @@ import numpy as np
 from streamdml.errors import DamageError, InputError, brief
 from streamdml.metric import Metric
 from streamdml.options import require_whole
-from streamdml.storage import FilePath, Format, State, sync_folder, write_file
+from streamdml.storage import FilePath, Format, State, numbered_files, sync_folder, write_file
 
 _FORMAT = Format(kind="revision", version=1, title="kept revision")
-_NAME = re.compile(r"revision-(\d+)\.safetensors")
 _ALL_KEPT = 16
 
 
@@ -135,8 +133,7 @@ class History:
         return self._folder / f"{name}.safetensors"
 
     def _numbered(self) -> list[tuple[int, Path]]:
-        named = ((_NAME.fullmatch(path.name), path) for path in self._folder.glob("revision-*"))
-        return sorted((int(name[1]), path) for name, path in named if name)
+        return numbered_files(self._folder, "revision") if self._folder.is_dir() else []
 
 
 def _read(path: Path) -> tuple[Entry, Request]:
