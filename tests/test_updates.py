@@ -153,21 +153,23 @@ def test_rca_inverts_the_batch_covariance(evidence):
     else:
         groups = np.arange(300) // 2
         model.learn_pairs(X[::2], X[1::2], True)
-    model._refresh()
     covariance = regularized(within_scatter(X, groups, np.ones(300)), X, 300 - len(set(groups)))
     np.testing.assert_allclose(model.metric.matrix, np.linalg.inv(covariance), rtol=1e-9)
 
 
-def test_rca_steps_between_refreshes_are_exact():
+def test_rca_is_exact_between_refreshes_whatever_the_order():
     X, y = correlated(340)
-    model = OnlineRCA()
-    model.learn_many(X[:300], y[:300])
-    model._refresh()
-    earlier = np.linalg.inv(model.metric.matrix) * (296 + 4)
-    model.learn_many(X[300:], y[300:])
-    added = within_scatter(X, y, np.ones(340)) - within_scatter(X[:300], y[:300], np.ones(300))
-    expected = np.linalg.inv((earlier + added) / (336 + 4))
-    np.testing.assert_allclose(model.metric.matrix, expected, rtol=1e-9)
+    X = np.c_[X, np.zeros((340, 2))]
+    X[[5, 338], -1] = 1, 5  # One feature never varies, and one seldom.
+    one, other = OnlineRCA(), OnlineRCA()
+    one.learn_many(X, y)
+    other.learn_many(X[::-1], y[::-1])
+    moved = [0, 1, 2, 3, 5]
+    covariance = regularized(within_scatter(X, y, np.ones(340)), X, 336)[np.ix_(moved, moved)]
+    matrix = one.metric.matrix
+    np.testing.assert_allclose(matrix[np.ix_(moved, moved)], np.linalg.inv(covariance), rtol=1e-9)
+    np.testing.assert_allclose(matrix, other.metric.matrix, rtol=1e-9, atol=1e-15)
+    np.testing.assert_allclose(list(one.transform_one(X[0]).values()), one.metric.transform(X[0]))
 
 
 def test_rca_weights_and_forgetting_match_a_weighted_covariance():

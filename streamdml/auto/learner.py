@@ -140,9 +140,7 @@ class AutoMetric(OnlineLearner):
     def _keep(self, row: Floats, label: Hashable, weight: float, id: Hashable | None) -> None:
         contest, window = self._contest, self._window
         contest.before_event()
-        field, number = contest.field, int(self._arrays.tally[Tally.ROWS])
-        if number < window.size and number == len(self._arrays.raw):
-            field.make_room(min(2 * number + 64, window.size))
+        field, number = contest.field, self._next_row()
         code = window.add(number, label, id)
         if number:
             line = contest.board.next_line()
@@ -195,6 +193,10 @@ class AutoMetric(OnlineLearner):
         if self._contest.solves is not None:
             self._contest.solves.sample.add(kind, rows, *said)
         self._contest.after_events(1)
+        self._follow()
+
+    def _make_room(self, rows: int) -> None:
+        self._contest.field.make_room(rows)
         self._follow()
 
     def _follow(self) -> None:

@@ -12,8 +12,13 @@ from streamdml.signals import stop_on_signals
 def consume(
     brokers: flags.Brokers,
     topic: Annotated[list[str], Option(metavar="T", help="A topic of events. Repeatable.")],
-    group: Annotated[str, Option(metavar="G", help="A consumer group that nobody else uses.")],
-    state: Annotated[Path, Option(metavar="DIR", help="The folder for checkpoints.")],
+    group: Annotated[str, Option(metavar="G", help="The consumer group.")],
+    state: Annotated[
+        Path | None, Option(metavar="DIR", help="A folder for one consumer's checkpoints.")
+    ] = None,
+    state_topic: Annotated[
+        str | None, Option(metavar="T", help="Or a compacted topic, for any number of workers.")
+    ] = None,
     learner: flags.Learner = "auto",
     solver: flags.PeriodicSolver = None,
     solve_every: flags.SolveEvery = None,
@@ -33,7 +38,7 @@ def consume(
     ] = None,
     dead_letter_file: Annotated[
         Path | None,
-        Option(metavar="FILE", help="Or a file. By default dead-letters.jsonl in the state."),
+        Option(metavar="FILE", help="Or a file. By default they go beside the state."),
     ] = None,
     checkpoint_every: flags.CheckpointEvery = 5,
     until_idle: Annotated[
@@ -70,6 +75,7 @@ def consume(
                 topics=flags.listed(topic),
                 group=group,
                 state=state,
+                state_topic=state_topic,
                 items=items,
                 publish=publish,
                 name=name,

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -17,6 +18,17 @@ _log = logging.getLogger("streamdml")
 
 # Under the 100 MB that brokers and clients take by default in one request.
 LARGEST_RECORD = 90 << 20
+_NO_COORDINATOR_YET = (
+    errors.CoordinatorLoadInProgressError,
+    errors.CoordinatorNotAvailableError,
+    errors.NotCoordinatorError,
+)
+_PRODUCER = {
+    "linger_ms": 20,
+    "batch_size": 256 << 10,
+    "max_block_ms": 10_000,
+    "max_request_size": LARGEST_RECORD,
+}
 
 
 class Layout(NamedTuple):
@@ -41,15 +53,17 @@ class Cluster:
     def __str__(self) -> str:
         return ",".join(self._brokers)
 
-    def new_consumer(self, **defaults: Any) -> Any:
-        return connect(KafkaConsumer, self._brokers, defaults | self.options)
+    def new_consumer(self, fixed: Options | None = None, **defaults: Any) -> Any:
+        """The user's options come before `defaults`, and `fixed` before those."""
+        return connect(KafkaConsumer, self._brokers, defaults | self.options | dict(fixed or {}))
+
+    def new_producer(self, **defaults: Any) -> Any:
+        return connect(KafkaProducer, self._brokers, _PRODUCER | defaults | self.options)
 
     @property
     def producer(self) -> Any:
         if self._producer is None:
-            defaults = {"linger_ms": 20, "batch_size": 256 << 10, "max_block_ms": 10_000}
-            defaults["max_request_size"] = LARGEST_RECORD
-            self._producer = connect(KafkaProducer, self._brokers, defaults | self.options)
+            self._producer = self.new_producer()
         return self._producer
 
     def layouts(self, topics: Sequence[str]) -> dict[str, Layout]:
@@ -99,6 +113,14 @@ class Cluster:
         if result != "OK":
             raise StreamError(f"cannot {action}: {result}")
 
+    def committed(self, group: str) -> dict[Any, Any]:
+        with attempting(f"use group {group}"):
+            for _ in range(20):  # A new cluster makes its topic of offsets only now.
+                with contextlib.suppress(*_NO_COORDINATOR_YET):
+                    return dict(self._admin.list_group_offsets(group)[group])
+                time.sleep(0.25)
+            raise errors.CoordinatorNotAvailableError
+
     def remove_member(self, group: str, instance: str) -> None:
         with attempting(f"leave group {group}"):
             self._admin.remove_group_members(group, [MemberToRemove(group_instance_id=instance)])
@@ -110,11 +132,7 @@ class Cluster:
         if admin is not None:
             admin.close()
         if producer is not None:
-            # `close` alone gives up if a flush times out, and leaves the thread sending.
-            producer._sender.force_close()
-            with contextlib.suppress(errors.KafkaError):
-                producer.close(timeout=2)
-            producer._closed = True
+            drop_producer(producer)
 
     @property
     def _admin(self) -> Any:
@@ -122,3 +140,11 @@ class Cluster:
             options = {"request_timeout_ms": 10_000} | self.options
             self._admin_client = connect(KafkaAdminClient, self._brokers, options)
         return self._admin_client
+
+
+def drop_producer(producer: Any) -> None:
+    # `close` alone gives up if a flush times out, and leaves the thread sending.
+    producer._sender.force_close()
+    with contextlib.suppress(errors.KafkaError):
+        producer.close(timeout=2)
+    producer._closed = True

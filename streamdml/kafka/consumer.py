@@ -3,14 +3,17 @@
 import contextlib
 import threading
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from streamdml.errors import InputError
 from streamdml.kafka import monitor as monitoring
 from streamdml.kafka.cluster import Cluster
+from streamdml.kafka.group.worker import Worker
 from streamdml.kafka.letters import DeadLetters
-from streamdml.kafka.loop import ConsumerLoop, Plan
+from streamdml.kafka.loop import ConsumerLoop
+from streamdml.kafka.plan import Plan
 from streamdml.kafka.publisher import Publisher
 from streamdml.kafka.settings import Brokers, Options, checked_name, checked_topic
 from streamdml.search import FeedbackRanker
@@ -29,7 +32,8 @@ def consume(
     brokers: Brokers,
     topics: str | Sequence[str],
     group: str,
-    state: FilePath,
+    state: FilePath | None = None,
+    state_topic: str | None = None,
     items: str | None = None,
     publish: str | None = None,
     name: str = "default",
@@ -51,21 +55,23 @@ def consume(
     ----------
     learner
         It learns in place. If `state` holds a checkpoint, it first takes on the saved state, and
-        must have the same class and options.
+        must have the same class and options. With a `state_topic` it is the pattern for each
+        partition's learner, and gets the group's metric on return.
     brokers
         `"host:port"`, or several.
     topics
         All of their partitions are read, from the start or from the checkpoint.
     group
-        The consumer group. No other consumer may use it.
-    state
-        The folder for checkpoints.
+        The consumer group. Only workers with the same `state_topic` may share it.
+    state, state_topic
+        Where checkpoints go: a folder for one consumer, or a compacted topic for any number.
     items
         For a `FeedbackRanker`: a compacted topic of items, which is always read before the others.
     publish, name
         A topic for each new metric, and the key that it goes under.
     dead_letter_topic, dead_letter_file
-        Where records that cannot be used go. By default, dead-letters.jsonl in `state`.
+        Where records that cannot be used go. By default, dead-letters.jsonl in `state`, or the
+        topic named as `state_topic` with `-dead-letters` after it.
     checkpoint_every
         Seconds between checkpoints, and so between published metrics.
     until_idle
@@ -81,8 +87,12 @@ def consume(
         main thread.
 
     """
+    if (state is None) == (state_topic is None):
+        raise InputError("the state goes in a folder or in a topic: give --state or --state-topic")
+    if state_topic is not None and dead_letter_topic is None and dead_letter_file is None:
+        dead_letter_topic = f"{checked_topic(state_topic)}-dead-letters"
     plan = Plan(
-        _checked_topics(topics, items, publish, dead_letter_topic),
+        _checked_topics(topics, items, state_topic, publish, dead_letter_topic),
         checked_name(group, "group"),
         checked_seconds(checkpoint_every, "checkpoint_every"),
         None if until_idle is None else checked_seconds(until_idle, "until_idle"),
@@ -98,23 +108,29 @@ def consume(
         raise InputError("dead letters go to a topic or to a file, not to both")
     address = None if monitor is None else monitoring.checked_address(monitor)
     cluster = Cluster(brokers, kafka_options)
+    publisher = None if publish is None else Publisher(cluster, publish, name)
 
     with contextlib.ExitStack() as stack:
         stop = stop or stack.enter_context(stop_on_signals())
-        folder = stack.enter_context(StateFolder(state))
-        letter_file = Path(dead_letter_file or folder.path / "dead-letters.jsonl")
-        require_writable(letter_file)
-        checkpoint = resume(folder, learner)
-        letters = DeadLetters(cluster, dead_letter_topic or letter_file)
-        curator = Curator(History(folder.path), checkpoint)
-        publisher = None if publish is None else Publisher(cluster, publish, name)
-        stack.callback(learner._release)
-        loop = ConsumerLoop(plan, cluster, folder, checkpoint, letters, publisher, curator)
+        folder = None if state is None else stack.enter_context(StateFolder(state))
+        letters: str | Path | None = dead_letter_topic
+        if letters is None:
+            letters = Path(dead_letter_file or Path(state or "") / "dead-letters.jsonl")
+            require_writable(letters)
+        new_letters = partial(DeadLetters, cluster, letters)
+        loop: ConsumerLoop | Worker
+        if folder is None:
+            loop = Worker(plan, cluster, str(state_topic), learner, new_letters, publisher)
+        else:
+            checkpoint = resume(folder, learner)
+            curator = Curator(History(folder.path), checkpoint)
+            stack.callback(learner._release)
+            loop = ConsumerLoop(
+                plan, cluster, folder, checkpoint, new_letters(), publisher, curator
+            )
         if address is not None:
             stack.enter_context(monitoring.serving(loop.status, *address))
-        loop.run(stop)
-    summary = checkpoint.summary()
-    return summary if publish is None else summary | {"revision": checkpoint.revision}
+        return loop.run(stop)
 
 
 def _checked_topics(inputs: str | Sequence[str], *outputs: str | None) -> list[str]:
@@ -126,6 +142,6 @@ def _checked_topics(inputs: str | Sequence[str], *outputs: str | None) -> list[s
     written = [checked_topic(topic) for topic in outputs if topic is not None]
     if len({*topics, *written}) < len(topics) + len(written):
         raise InputError(
-            "events, items, published metrics and dead letters each need their own topic"
+            "events, items, state, published metrics and dead letters each need their own topic"
         )
     return topics

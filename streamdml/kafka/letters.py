@@ -4,11 +4,12 @@ import base64
 import json
 import logging
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from streamdml.kafka.cluster import Cluster
-from streamdml.kafka.delivery import Outgoing, deliver
+from streamdml.kafka.delivery import Deliver, Outgoing, deliver
 from streamdml.storage import sync_folder
 
 _log = logging.getLogger("streamdml")
@@ -32,6 +33,9 @@ class DeadLetters:
     def __str__(self) -> str:
         return f"{'topic ' * isinstance(self._destination, str)}{self._destination}"
 
+    def __len__(self) -> int:
+        return len(self._waiting)
+
     @property
     def is_full(self) -> bool:
         return self._size > _MOST_WAITING_BYTES
@@ -40,20 +44,21 @@ class DeadLetters:
         position = f"{record.topic}/{record.partition}/{record.offset}"
         if len(self._waiting) < _LOGGED_AT_A_TIME:
             _log.warning("rejected %s: %s", position, reason)
-        self._waiting.append(Outgoing(_letter(record, reason), position.encode()))
-        self._size += len(self._waiting[-1].value)
+        letter = _letter(record, reason)
+        self._waiting.append(Outgoing(letter, position.encode()))
+        self._size += len(letter)
 
     def prepare(self) -> None:
         if isinstance(self._destination, str):
             self._cluster.ensure_topic(self._destination)
 
-    def deliver(self) -> None:
+    def deliver(self, through: Deliver | None = None) -> None:
         if not self._waiting:
             return
         if isinstance(self._destination, str):
-            deliver(self._cluster, self._destination, self._waiting)
+            (through or partial(deliver, self._cluster))(self._destination, self._waiting)
         else:
-            _append(self._destination, b"".join(letter.value + b"\n" for letter in self._waiting))
+            _append(self._destination, b"".join(b"%s\n" % each.value for each in self._waiting))
         if len(self._waiting) > _LOGGED_AT_A_TIME:
             _log.warning("%s more were rejected", f"{len(self._waiting) - _LOGGED_AT_A_TIME:,}")
         self._waiting, self._size = [], 0

@@ -2,10 +2,8 @@
 
 import contextlib
 import logging
-import operator
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from threading import Event
 from typing import Any
 
@@ -14,41 +12,20 @@ from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.letters import DeadLetters
 from streamdml.kafka.membership import Membership
 from streamdml.kafka.monitor import Status
+from streamdml.kafka.plan import Plan
 from streamdml.kafka.publisher import Publisher
 from streamdml.kafka.reader import TopicReader
-from streamdml.kafka.trouble import Outage, Unavailable
+from streamdml.kafka.trouble import Outage, Unavailable, absent
 from streamdml.stream.catalog import make_engine
 from streamdml.stream.checkpoint import Checkpoint, StateStore
 from streamdml.stream.counts import in_words
 from streamdml.stream.curator import Curator
-from streamdml.stream.events import decode_event
+from streamdml.stream.engine import Polled
 
 _log = logging.getLogger("streamdml")
 
 _PROGRESS_SECONDS = 30
 _DISK_PATIENCE = 30  # seconds, for a run that is meant to end
-
-
-@dataclass(frozen=True)
-class Plan:
-    topics: Sequence[str]
-    group: str
-    checkpoint_every: float
-    until_idle: float | None
-    skip_lost: bool
-    items: str | None
-
-
-class _Polled:
-    """Records as a source for the engine. Each stands for its own position."""
-
-    decode = staticmethod(decode_event)
-
-    def __init__(self, records: list[Any]) -> None:
-        self._records = records
-
-    def __iter__(self) -> Iterator[tuple[Any, Any]]:
-        return zip(self._records, map(operator.attrgetter("value"), self._records), strict=True)
 
 
 class _CannotWrite(Unavailable):
@@ -76,17 +53,15 @@ class ConsumerLoop:
             cluster, plan.topics, checkpoint.topics, self._on_gap, headers=False
         )
         # Compaction makes gaps in a topic of items, and loses nothing by that.
-        self._items = TopicReader(
-            cluster, [plan.items] if plan.items else [], checkpoint.topics, lambda *_: None
-        )
+        self._items = TopicReader(cluster, plan.item_topics, checkpoint.topics, lambda *_: None)
         self._group = Membership(cluster, plan.group, plan.topics, checkpoint.owner)
         self._outage = Outage()
         self._has_reached_kafka = self._is_prepared = self._is_unsaved = False
         self._saved_offsets: dict[Any, int] = {}
         self._save_at = self._report_at = self._quiet_since = time.monotonic()
 
-    def run(self, stop: Event) -> None:
-        """Return once stopped or idle, with all that was learned in a checkpoint."""
+    def run(self, stop: Event) -> dict[str, Any]:
+        """Return the summary once stopped or idle, with all that was learned in a checkpoint."""
         try:
             while not stop.is_set() and not self._try_turn(stop):
                 self.status.last_turn = time.monotonic()
@@ -97,6 +72,8 @@ class ConsumerLoop:
         finally:
             self._group.leave(reachable=self._is_prepared)
             self._disconnect()
+        published = {} if self._publisher is None else {"revision": self._checkpoint.revision}
+        return self._checkpoint.summary() | published
 
     def _try_turn(self, stop: Event) -> bool:
         try:
@@ -128,7 +105,7 @@ class ConsumerLoop:
         self._note_status()
         if records:
             self._is_unsaved = True
-            self._engine.run(_Polled(records))
+            self._engine.run(Polled(records))
             self.status.report = self._checkpoint.learner._report()
             self._quiet_since = time.monotonic()
         if (records and self.status.lag) or not self._is_idle():
@@ -138,13 +115,9 @@ class ConsumerLoop:
 
     def _read_items(self) -> None:
         """Whatever was fetched may name any item that is in the topic by now."""
-        ends = None
-        while not self._items.has_reached(ends := ends or self._items.ends()):
-            if records := self._items.poll():
-                self._is_unsaved = True
-                self._engine.run(_Polled(records))
-            if self._items.missing:
-                raise Unavailable(_absent(self._items.missing))
+        for records in self._items.to_the_end():
+            self._is_unsaved = True
+            self._engine.run(Polled(records))
 
     def _is_ready(self) -> bool:
         if not self._has_reached_kafka:
@@ -159,19 +132,14 @@ class ConsumerLoop:
         if not self._group.is_held():
             return False
         if not self._is_prepared:
-            self._require_items()
+            # Without them, every event that names an item would be refused.
+            self._plan.require(self._cluster, self._plan.item_topics)
             self._letters.prepare()
             if self._publisher is not None:
                 self._publisher.prepare()
                 self._is_unsaved = True  # A crash may have kept the last metric from the topic.
             self._is_prepared, self._save_at = True, time.monotonic()
         return True
-
-    def _require_items(self) -> None:
-        """Without them, every event that names one would be refused."""
-        items = self._plan.items
-        if items is not None and items not in self._cluster.layouts([items]):
-            raise (Unavailable if self._plan.until_idle is None else StreamError)(_absent([items]))
 
     def _make_checkpoint(self) -> None:
         """A crash at any point repeats work from the last step 2 on, and loses nothing."""
@@ -243,22 +211,20 @@ class ConsumerLoop:
             return False
         if reader.missing:
             self._make_checkpoint()
-            raise StreamError(_absent(reader.missing))
+            raise StreamError(absent(reader.missing))
         return True
 
-    def _on_gap(self, what: str, offsets: int) -> None:
-        if not self._plan.skip_lost:
-            raise StreamError(f"{what}. To carry on regardless, start again with --skip-lost")
-        _log.warning("%s; carrying on from what is left", what)
+    def _on_gap(self, what: str, offsets: int, _: Any) -> None:
+        self._plan.face_gap(what)
         self._checkpoint.counts.lost += offsets
         self._is_unsaved = True
 
     def _note_status(self) -> None:
-        self.status.lag = self._reader.lag()
+        self.status.lag, self.status.partitions = self._reader.lag(), len(self._reader.offsets)
         missing = self._reader.missing
-        self.status.problem = _absent(missing) if missing else None
+        self.status.problem = absent(missing) if missing else None
         if missing:
-            self._outage.report(_absent(missing))
+            self._outage.report(absent(missing))
         else:
             self._outage.end()
 
@@ -280,7 +246,3 @@ def _writing() -> Iterator[None]:
 
 def _unsaved(error: Exception) -> StreamError:
     return StreamError(f"{error}; the last checkpoint stands, and a restart carries on from it")
-
-
-def _absent(topics: list[str]) -> str:
-    return f"there is no topic {' or '.join(topics)}"

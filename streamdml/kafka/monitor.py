@@ -56,6 +56,7 @@ class Status:
     report: dict[str, Any]
     problem: str | None = "starting"
     lag: int = 0
+    partitions: int = 0
     revision: int = 0
     pinned: int = 0
     is_waiting: bool = False
@@ -74,13 +75,14 @@ class Status:
         for name, meaning, value in (
             ("healthy", "1 while /health answers 200", self.current_problem() is None),
             ("lag_records", "Records not yet read, as of the last fetch", self.lag),
+            ("partitions", "Partitions that this process reads", self.partitions),
             ("revision", "The last revision published", self.revision),
             ("pinned_revision", "The revision that is pinned, or 0", self.pinned),
             ("waiting", "1 while reading is paused for a batch solve", self.is_waiting),
             ("checkpoint_timestamp_seconds", "When this process last saved", self.saved_at),
         ):
             yield GaugeMetricFamily(f"streamdml_{name}", meaning, value)
-        if self.report:
+        if self.report.keys() & _LEARNER_COUNTERS:
             yield from _of_learner(self.report)
 
 

@@ -84,7 +84,7 @@ class EventWriter:
         record = Outgoing(data, partition_key(event))
         try:
             with attempting(f"write to topic {self._topic}"):
-                self._unsent.append((send(self._cluster, self._topic, record), size))
+                self._unsent.append((send(self._cluster.producer, self._topic, record), size))
         except (Unavailable, StreamError) as error:
             raise self._failure(error) from error
         self._unsent_bytes += size

@@ -2,10 +2,11 @@
 
 import contextlib
 import logging
+from functools import partial
 
 from streamdml.errors import StreamError
 from streamdml.kafka.cluster import LARGEST_RECORD, Cluster
-from streamdml.kafka.delivery import deliver
+from streamdml.kafka.delivery import Deliver, deliver
 from streamdml.kafka.published import Revision, is_revision, revisions_in
 from streamdml.kafka.reader import TopicReader
 from streamdml.kafka.trouble import Unavailable
@@ -30,7 +31,7 @@ class Publisher:
     """A metric is staged, which numbers it, then checkpointed, and only then sent."""
 
     def __init__(self, cluster: Cluster, topic: str, name: str) -> None:
-        self._cluster, self._topic, self._name = cluster, topic, name
+        self._cluster, self.topic, self.name = cluster, topic, name
         self._published = Revision(0, b"")
         self._staged: Revision | None = None
         self._offered = b""
@@ -49,38 +50,38 @@ class Publisher:
 
     def prepare(self) -> None:
         """Find the highest revision. It is above a checkpoint's if that one is new, or old."""
-        self._cluster.ensure_topic(self._topic, num_partitions=1, configs=_NEW_TOPIC)
+        self._cluster.ensure_topic(self.topic, num_partitions=1, configs=_NEW_TOPIC)
         self._published, self._staged, self._read = Revision(0, b""), None, {}
         self._read_on()
-        settings = self._cluster.topic_settings(self._topic)
+        settings = self._cluster.topic_settings(self.topic)
         self._room = int(settings.get("max.message.bytes", LARGEST_RECORD))
         if settings.get("cleanup.policy", "compact") != "compact" and not self._warned:
             self._warned = True
             _log.warning(
                 "topic %s should have cleanup.policy=compact, or retention can delete the "
                 "newest metric",
-                self._topic,
+                self.topic,
             )
 
     def check_topic(self) -> bool:
         """Notice what others have done to the topic. Tell whether a metric must be staged again."""
         layout, read = (
-            self._cluster.layouts([self._topic]).get(self._topic),
-            self._read[self._topic],
+            self._cluster.layouts([self.topic]).get(self.topic),
+            self._read[self.topic],
         )
         if layout is None or layout.id != read.id:
-            _log.warning("topic %s was deleted; publishing the metric again", self._topic)
+            _log.warning("topic %s was deleted; publishing the metric again", self.topic)
             self.prepare()
             return True
         own = self._published
-        if self._cluster.ends(self._topic, layout) != read.offsets:
+        if self._cluster.ends(self.topic, layout) != read.offsets:
             self._read_on()
         if self._published is own:
             return False
         _log.warning(
             "another consumer published revision %d of %r to topic %s, so subscribers get the two "
             "metrics in turn: give each its own --name",
-            *(self._published.number, self._name, self._topic),
+            *(self._published.number, self.name, self.topic),
         )
         dropped, self._staged = self._staged, None
         return dropped is not None
@@ -95,14 +96,17 @@ class Publisher:
             self._staged = Revision(max(last_revision, self._published.number) + 1, data)
         return max(last_revision, (self._staged or self._published).number)
 
-    def send(self) -> None:
+    def send(self, transaction: Deliver | None = None) -> None:
+        """If the transaction then fails, `prepare` must be called again."""
         if self._staged is None:
             return
         self._make_room(len(self._staged.data) + _FRAMING_BYTES)
-        (place,) = deliver(self._cluster, self._topic, [self._staged.as_record(self._name)])
-        offsets = self._read[self._topic].offsets
+        through = transaction or partial(deliver, self._cluster)
+        (place,) = through(self.topic, [self._staged.as_record(self.name)])
+        offsets = self._read[self.topic].offsets
         if offsets[place.partition : place.partition + 1] == [place.offset]:
-            offsets[place.partition] += 1  # No need to read it back.
+            # No need to read it back, nor the marker that ends a transaction.
+            offsets[place.partition] += 1 if transaction is None else 2
         self._published, self._staged = self._staged, None
 
     def _make_room(self, size: int) -> None:
@@ -112,26 +116,26 @@ class Publisher:
                 f"{LARGEST_RECORD >> 20} MiB): set n_components lower"
             )
         if size > self._room:
-            self._cluster.change_topic(self._topic, {"max.message.bytes": str(LARGEST_RECORD)})
+            self._cluster.change_topic(self.topic, {"max.message.bytes": str(LARGEST_RECORD)})
             # The brokers take a moment to apply it.
             raise Unavailable(
-                f"topic {self._topic} was too small for a metric of {size:,} bytes, so its "
+                f"topic {self.topic} was too small for a metric of {size:,} bytes, so its "
                 "max.message.bytes was raised"
             )
 
     def _read_on(self) -> None:
         ends, is_first = None, not self._read
-        reader = TopicReader(self._cluster, [self._topic], self._read, lambda *_: None)
+        reader = TopicReader(self._cluster, [self.topic], self._read, lambda *_: None)
         with contextlib.closing(reader):
             while not reader.has_reached(ends):
                 records = [record for record in reader.poll() if record.value]
                 if reader.missing:
-                    raise Unavailable(f"topic {self._topic} does not exist")
+                    raise Unavailable(f"topic {self.topic} does not exist")
                 if is_first and records and not any(map(is_revision, records)):
                     raise StreamError(
-                        f"topic {self._topic} holds records that are not metrics: publish to a "
+                        f"topic {self.topic} holds records that are not metrics: publish to a "
                         "topic of its own"
                     )
                 is_first = is_first and not records
-                self._published = max([self._published, *revisions_in(records, self._name)[:1]])
+                self._published = max([self._published, *revisions_in(records, self.name)[:1]])
                 ends = reader.ends() if ends is None else ends

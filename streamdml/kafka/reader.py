@@ -1,13 +1,13 @@
-"""Reading every partition of some topics from known positions, with no gap unnoticed."""
+"""Reading some topics from known positions, with no gap unnoticed."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 from kafka import TopicPartition, errors
 
 from streamdml.kafka.cluster import Cluster, Layout
-from streamdml.kafka.trouble import attempting
+from streamdml.kafka.trouble import Unavailable, absent, attempting
 from streamdml.kafka.unpacking import skip_headers_and_times
 from streamdml.stream.positions import TopicPosition
 
@@ -17,14 +17,15 @@ _log = logging.getLogger("streamdml")
 _POLLS_MS = (1, 4, 20, 475)
 _PAUSED_MS = 20
 _ASK_MS = 10_000
+UNREAD = -1  # As a position: wherever the partition starts.
 
 
 class TopicReader:
-    """It takes no part in a group's assignment, so it never holds only some of the partitions.
+    """It takes no part in a group's assignment, and reads all partitions or `only` some.
 
-    `positions` move as records are returned. `on_gap` is told what is gone and how many offsets
-    that is, if known. If it returns, reading goes on after the gap. After an `Unavailable`, call
-    `close` and then carry on.
+    `positions` move as records are returned. `on_gap` is told what is gone, how many offsets that
+    is, and from which partition, if known. If it returns, reading goes on after the gap. After an
+    `Unavailable`, call `close` and then carry on.
     """
 
     def __init__(
@@ -32,11 +33,12 @@ class TopicReader:
         cluster: Cluster,
         topics: Sequence[str],
         positions: dict[str, TopicPosition],
-        on_gap: Callable[[str, int], None],
+        on_gap: Callable[[str, int, Any], None],
         *,
         headers: bool = True,
+        only: Collection[Any] | None = None,
     ) -> None:
-        self._needs_headers = headers
+        self._needs_headers, self._only = headers, only
         self._cluster = cluster
         self._topics = topics
         self._positions = positions
@@ -51,13 +53,19 @@ class TopicReader:
 
     @property
     def offsets(self) -> dict[Any, int]:
-        return {part: self._offset(part) for part in _partitions(self._layouts)}
+        return {part: self._offset(part) for part in self._partitions(self._layouts)}
 
-    def poll(self, most: int | None = None, first: Callable[[], None] | None = None) -> list[Any]:
+    def poll(
+        self,
+        most: int | None = None,
+        first: Callable[[], None] | None = None,
+        paused: Collection[Any] = (),
+    ) -> list[Any]:
         """Return the next records, or none after half a second. The first call only connects.
 
         With `most` at 0 it pauses the partitions for one short poll, which keeps the connections.
-        `first` is called after the fetch. If it raises, no position moves.
+        `first` is called after the fetch. If it raises, no position moves. While some partitions
+        are `paused` their records are waiting, so the others get less time.
         """
         with attempting(self._action):
             if self._consumer is None:
@@ -66,7 +74,9 @@ class TopicReader:
             if most == 0:
                 self._idle()
                 return []
-            polled = self._fetch(most)
+            self._consumer.resume(*self._consumer.paused().difference(paused))
+            self._consumer.pause(*paused)
+            polled = self._fetch(most, _POLLS_MS[:-1] if paused else _POLLS_MS)
             # Records are fetched by the topic's name, so they count only if it is still the same.
             if polled is None or self._cluster.layouts(self._topics) != self._layouts:
                 self.close()
@@ -79,12 +89,21 @@ class TopicReader:
             self._move(part, records[-1].offset + 1)
         return [record for records in polled.values() for record in records]
 
+    def to_the_end(self) -> Iterator[list[Any]]:
+        """Yield all that the topics hold by now."""
+        ends = None
+        while not self.has_reached(ends := ends or self.ends()):
+            if records := self.poll():
+                yield records
+            if self.missing:
+                raise Unavailable(absent(self.missing))
+
     def ends(self) -> dict[Any, int] | None:
-        """Ask where each partition ends now. None before the first poll of a new layout."""
+        """Ask where all partitions end now. None before the first poll of a new layout."""
         if self._consumer is None:
             return None
         with attempting(self._action):
-            return dict(self._consumer.end_offsets(_partitions(self._layouts), _ASK_MS))
+            return dict(self._consumer.end_offsets(every_partition(self._layouts), _ASK_MS))
 
     def has_reached(self, ends: dict[Any, int] | None) -> bool:
         offsets = self.offsets
@@ -113,29 +132,24 @@ class TopicReader:
         )
         if not self._needs_headers:
             skip_headers_and_times(consumer)
-        partitions = _partitions(layouts)
+        partitions = self._partitions(layouts)
         consumer.assign(partitions)
         starts = consumer.beginning_offsets(partitions, _ASK_MS)
         ends = consumer.end_offsets(partitions, _ASK_MS)
         for topic, layout in layouts.items():
-            own = _partitions({topic: layout})
-            self._reconcile(topic, layout, [starts[part] for part in own])
-            for part in own:
+            self._reconcile(topic, layout)
+            for part in self._partitions({topic: layout}):
                 self._keep_within(part, starts[part], ends[part])
                 consumer.seek(part, self._offset(part))
         self._layouts = layouts
 
-    def _reconcile(self, topic: str, layout: Layout, starts: list[int]) -> None:
+    def _reconcile(self, topic: str, layout: Layout) -> None:
         known = self._positions.get(topic)
         if known and known.id and layout.id and known.id != layout.id:
-            self._on_gap(
-                f"topic {topic} was deleted and made anew: what was unread in the old one is "
-                "gone, and the new one may repeat what was read",
-                0,
-            )
+            self._on_gap(made_anew(topic), 0, None)
             known = None
         if known is None:
-            self._positions[topic] = TopicPosition(layout.id, starts)
+            self._positions[topic] = TopicPosition(layout.id, [UNREAD] * layout.partitions)
             return
         known.id = layout.id or known.id
         if (added := layout.partitions - len(known.offsets)) > 0:
@@ -144,11 +158,14 @@ class TopicReader:
 
     def _keep_within(self, part: Any, start: int, end: int) -> None:
         offset = self._offset(part)
-        if offset < start:
+        if offset == UNREAD:
+            self._move(part, start)
+        elif offset < start:
             self._on_gap(
                 f"{start - offset:,} unread records of {_named(part)} were deleted, as by "
                 f"retention (offsets {offset} to {start - 1})",
                 start - offset,
+                part,
             )
             self._move(part, start)
         elif offset > end:
@@ -159,11 +176,12 @@ class TopicReader:
             f"{_named(part)} was read up to offset {self._offset(part)}, but has been cut back "
             f"to {end}: the brokers lost records, or the topic was made anew",
             0,
+            part,
         )
         self._move(part, end)
 
     def _idle(self) -> None:
-        partitions = _partitions(self._layouts)
+        partitions = self._partitions(self._layouts)
         self._consumer.pause(*partitions)
         try:
             self._consumer.poll(_PAUSED_MS)
@@ -172,12 +190,12 @@ class TopicReader:
         else:
             self._consumer.resume(*partitions)
 
-    def _fetch(self, most: int | None) -> dict[Any, list[Any]] | None:
+    def _fetch(self, most: int | None, waits: Sequence[int]) -> dict[Any, list[Any]] | None:
         """Return None if a position no longer holds. Opening again finds out why."""
         consumer = self._consumer
         most = most and min(most, consumer.config["max_poll_records"])
         try:
-            return next(filter(None, (consumer.poll(ms, most) for ms in _POLLS_MS)), {})
+            return next(filter(None, (consumer.poll(ms, most) for ms in waits)), {})
         except errors.OffsetOutOfRangeError:
             return None
         except errors.LogTruncationError as error:
@@ -189,9 +207,13 @@ class TopicReader:
 
     def _pass_markers(self) -> None:
         """Transactions leave offsets that hold no record, which are not lag."""
-        for part in _partitions(self._layouts):
+        for part in self._partitions(self._layouts):
             position = self._consumer.position(part, timeout_ms=0)
             self._move(part, max(position or 0, self._offset(part)))
+
+    def _partitions(self, layouts: dict[str, Layout]) -> list[Any]:
+        only = self._only
+        return [part for part in every_partition(layouts) if only is None or part in only]
 
     def _offset(self, part: Any) -> int:
         offset: int = self._positions[part.topic].offsets[part.partition]
@@ -201,7 +223,14 @@ class TopicReader:
         self._positions[part.topic].offsets[part.partition] = offset
 
 
-def _partitions(layouts: dict[str, Layout]) -> list[Any]:
+def made_anew(topic: str) -> str:
+    return (
+        f"topic {topic} was deleted and made anew: what was unread in the old one is gone, and "
+        "the new one may repeat what was read"
+    )
+
+
+def every_partition(layouts: dict[str, Layout]) -> list[Any]:
     return [
         TopicPartition(topic, number)
         for topic, layout in layouts.items()

@@ -46,6 +46,10 @@ def describe(error: BaseException) -> str:
     return describe(cause) if isinstance(cause, errors.KafkaError) and error.args else str(cause)
 
 
+def absent(topics: list[str]) -> str:
+    return f"there is no topic {' or '.join(topics)}"
+
+
 class Outage:
     """A spell of trouble. It is logged when it starts, changes and ends, and once a minute."""
 

@@ -111,11 +111,11 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
 
     def transform_one(self, x: Point) -> dict[Any, float]:
         """Return `L(x - center)`, keyed 0, 1, ... Before any learning it is all zeros."""
-        mapped = mapping.project(self._arrays, self._query(x))
+        mapped = self._project(self._query(x))
         return dict(enumerate(mapped.tolist())) or dict.fromkeys(range(self._rank_for([x])), 0.0)
 
     def transform_many(self, X: Any) -> Any:
-        mapped = space.centered(self._arrays, self._queries(X)) @ self._arrays.components.T
+        mapped = self._mapped(space.centered(self._arrays, self._queries(X)).T).T
         if not self._features.width:
             mapped = np.zeros((len(mapped), self._rank_for(X)))
         return frames.table_like(X, mapped, range(mapped.shape[1]))
@@ -249,14 +249,24 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
         return True
 
     def _keep(self, row: Floats, label: Hashable, weight: float, id: Hashable | None) -> None:
-        arrays, window = self._arrays, self._window
-        number = int(arrays.tally.item(_ROWS))
-        if number < window.size and number == len(arrays.raw):
-            rank, width = arrays.components.shape
-            self._arrays = space.enlarged(arrays, rank, width, min(2 * number + 64, window.size))
+        window, number = self._window, self._next_row()
         self._events += 1
         if self._learn_labeled(row, window.add(number, label, id), weight):
             self._refresh()
+
+    def _next_row(self) -> int:
+        """Return the next row's number, with room for it in the window."""
+        number = int(self._arrays.tally.item(_ROWS))
+        if number == len(self._arrays.raw) < self._window.size:
+            self._make_room(min(2 * number + 64, self._window.size))
+        return number
+
+    def _make_room(self, rows: int) -> None:
+        rank, width = self._arrays.components.shape
+        self._arrays = space.enlarged(self._arrays, rank, width, rows)
+
+    def _project(self, row: Floats) -> Floats:
+        return mapping.project(self._arrays, row)
 
     def _rank_for(self, table: Any) -> int:
         return self._rank(self._features_with(table).width)
@@ -294,4 +304,4 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
     def _distances(self, rows: Floats, origin: Floats) -> Floats:
         arrays = self._arrays
         differences = space.centered(arrays, rows) - space.centered(arrays, origin)
-        return lengths(arrays.components @ differences.T)
+        return lengths(self._mapped(differences.T))

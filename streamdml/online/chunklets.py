@@ -33,6 +33,12 @@ class OpenChunklets:
         if len(self._rows) > MOST_OPEN:
             self._rows.popitem(last=False)
 
+    def put_last(self, name: Hashable, row: Floats) -> None:
+        """Add a name that is not there, if there is room, as the first to be closed."""
+        if name not in self._rows and len(self._rows) < MOST_OPEN:
+            self._rows[name] = row
+            self._rows.move_to_end(name, last=False)
+
     def widen(self, added: int) -> None:
         for name, row in list(self._rows.items()):
             self._rows[name] = np.append(row, np.full(added, np.nan))

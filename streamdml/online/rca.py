@@ -15,6 +15,7 @@ from streamdml.metric import Metric
 from streamdml.online import scatter, size, space
 from streamdml.online.base import OnlineLearner
 from streamdml.online.chunklets import OpenChunklets
+from streamdml.online.ridge import UpdatedMap
 from streamdml.storage import State, matching
 
 _REFRESH_EVERY = 512
@@ -86,6 +87,23 @@ class OnlineRCA(OnlineLearner):
         self._pool[Pool.KEEP] = 1 - self.forgetting
         self._pool[Pool.STANDING] = width > 0
         self._pool[Pool.PRIOR] = max(_INIT_PER_FEATURE * width, 1)
+        self._solved_ridge = np.empty(0)  # Empty unless the steps since have been exact.
+
+    @property
+    def _components(self) -> Floats:
+        components = self._arrays.components
+        return self._mapped(np.eye(len(components))) if self._solved_ridge.size else components
+
+    def _project(self, row: Floats) -> Floats:
+        return self._mapped(space.centered(self._arrays, row))
+
+    def _mapped(self, offsets: Floats) -> Floats:
+        """Steps leave the ridge as it was. Without that lag, the order of points has no say."""
+        if not self._solved_ridge.size:
+            return super()._mapped(offsets)
+        root = np.sqrt(self._pool[Pool.FREEDOM] + self._pool[Pool.PRIOR])
+        old, new = self._solved_ridge / root, self._ridge() / root
+        return UpdatedMap(self._arrays.components, old, new)(offsets)
 
     def _learn_chunklet(
         self, rows: Floats, weight: float, group: Hashable | None, others: list[Hashable]
@@ -148,11 +166,11 @@ class OnlineRCA(OnlineLearner):
         space.update_columns(arrays)
         if width:
             ridge = self._ridge()
-            basis, spread = self._fold(ridge)
+            self._scatters, basis, self._deviations = self._folded(ridge)
             if pool[Pool.FREEDOM] >= pool[Pool.PRIOR]:
                 pool[Pool.STANDING] = 0
             if not pool[Pool.STANDING]:
-                self._solve(ridge, basis, spread)
+                self._solve(ridge, basis, np.hypot(self._deviations, ridge))
         space.remap(arrays)
         wait = space.schedule(arrays, max(_REFRESH_EVERY, rank))
         self._pending = np.zeros((len(self._scatters), wait, width))
@@ -162,6 +180,7 @@ class OnlineRCA(OnlineLearner):
         """As with `init`, the map stands until enough new points have come."""
         super()._restart(components)
         self._forget(0)
+        self._solved_ridge = np.empty(0)
         self._pool[Pool.STANDING] = 1
         self._pool[Pool.PRIOR] = max(_INIT_PER_FEATURE * self._features.width, 1)
 
@@ -170,7 +189,7 @@ class OnlineRCA(OnlineLearner):
             root = np.sqrt(events / self._pool[Pool.FREEDOM])
             for part in (self._scatters, self._pending, self._deviations):
                 part *= root
-            self._pool[Pool.FREEDOM] = events
+            self._pool[Pool.FREEDOM], self._solved_ridge = events, np.empty(0)
             # Their old means would add the change itself to the scatter.
             self._chunklets, self._overall = OpenChunklets(), self._new_chunklet()
 
@@ -178,22 +197,20 @@ class OnlineRCA(OnlineLearner):
         """The root of what the diagonal gets: a ridge, and a prior that data outweighs."""
         columns, width = self._arrays.columns, self._features.width
         # The plain variance, which unlike the scale does not depend on the order of the points.
-        varied = space.varied(self._arrays)
-        variance = np.where(varied, columns[Column.VARIANCE], columns[Column.SCALE] ** 2)
+        varied, spread = space.varied(self._arrays), np.sqrt(columns[Column.VARIANCE])
+        idle = space.IDLE_SCALE * spread.max(where=varied, initial=0) or 1.0
         weight = self.ridge * self._pool[Pool.FREEDOM] + _PRIOR_PER_FEATURE * width
-        root: Floats = np.sqrt(variance) * np.sqrt(weight)
+        root: Floats = np.where(varied, spread, idle) * np.sqrt(weight)
         return root
 
-    def _fold(self, ridge: Floats) -> tuple[Floats | None, Floats]:
+    def _folded(self, ridge: Floats) -> tuple[Floats, Floats | None, Floats]:
+        """Return the scatters with the pending rows, their basis if cut, and their diagonal."""
         count = int(self._pool[Pool.PENDING])
         fading = self._pool[Pool.KEEP] ** (np.arange(count, -1, -1) / 2)
         pending = self._pending[:, :count] * fading[1:, None]
-        self._deviations = np.hypot(fading[0] * self._deviations, lengths(pending[0]))
-        spread = np.hypot(self._deviations, ridge)
-        self._scatters, basis = scatter.fold(
-            fading[0] * self._scatters, pending, spread, len(self._arrays.components)
-        )
-        return basis, spread
+        deviations = np.hypot(fading[0] * self._deviations, lengths(pending[0]))
+        spread, rank = np.hypot(deviations, ridge), len(self._arrays.components)
+        return *scatter.fold(fading[0] * self._scatters, pending, spread, rank), deviations
 
     def _solve(self, ridge: Floats, basis: Floats | None, spread: Floats) -> None:
         arrays, pool, scatters = self._arrays, self._pool, self._scatters
@@ -211,11 +228,14 @@ class OnlineRCA(OnlineLearner):
             components = scatter.most_telling(components, scatters[1], rank)
             scale = arrays.columns[Column.SCALE]
             components = rotation(components * scale, arrays.components * scale) @ components
+        elif not self.forgetting:
+            self._solved_ridge = ridge
         arrays.components[:] = components
 
     def _widen(self, width: int) -> None:
         super()._widen(width)
         added = width - self._features.width
+        self._solved_ridge = np.empty(0)
         self._chunklets.widen(added)
         self._overall = np.append(self._overall, np.full(added, np.nan))
         self._deviations = np.pad(self._deviations, (0, added))
@@ -233,6 +253,8 @@ class OnlineRCA(OnlineLearner):
             pending=self._pending,
             pool=self._pool,
         )
+        if self._solved_ridge.size:
+            state.arrays["ridge"] = self._solved_ridge
         return state
 
     @classmethod
@@ -244,6 +266,8 @@ class OnlineRCA(OnlineLearner):
         learner._scatters = matching(saved, "scatters", learner._blank_scatters(width))
         learner._deviations = matching(saved, "deviations", np.zeros(width))
         learner._pool = matching(saved, "pool", learner._pool)
+        if "ridge" in saved:
+            learner._solved_ridge = matching(saved, "ridge", np.empty(width))
         room = learner._pool[Pool.PENDING] + max(tally[Tally.REFRESH_AT] - tally[Tally.CLOCK], 1)
         like = np.empty((len(learner._scatters), int(room), width))
         learner._pending = matching(saved, "pending", like)

@@ -20,7 +20,7 @@ from streamdml.linalg import lengths
 
 # A feature that has not varied gets this many times the widest scale. It then barely counts, yet
 # the metric stays positive definite.
-_IDLE_SCALE = 1e3
+IDLE_SCALE = 1e3
 _REMAP_CELLS = 1 << 20
 
 
@@ -150,4 +150,4 @@ def _aligned_singles(rows: int, columns: int) -> Singles:
 
 def _idle_scale(arrays: Arrays) -> float:
     active = varied(arrays)
-    return _IDLE_SCALE * float(arrays.columns[Column.SCALE, active].max()) if active.any() else 1.0
+    return IDLE_SCALE * float(arrays.columns[Column.SCALE, active].max()) if active.any() else 1.0

@@ -62,7 +62,7 @@ class LearnerState(Savable, base.Estimator):
         if self.init is not None and self.init.feature_scales is not None and not self._events:
             scales = self.init.feature_scales
         return Metric(
-            arrays.components[:, features.order],
+            self._components[:, features.order],
             arrays.columns[Column.CENTER, features.order],
             features.names if features.named else None,
             feature_scales=scales[features.order],
@@ -70,6 +70,14 @@ class LearnerState(Savable, base.Estimator):
             learner=type(self).__name__,
             events=self._events,
         )
+
+    @property
+    def _components(self) -> Floats:
+        return self._arrays.components
+
+    def _mapped(self, offsets: Floats) -> Floats:
+        """Multiply a vector, or columns, by L."""
+        return self._arrays.components @ offsets
 
     def __setstate__(self, state: Any) -> None:
         # joblib hands workers read-only arrays, and the compiled loops write without asking.

@@ -25,13 +25,25 @@ class Window:
         """Note row `number`, and return its label's code. A row with no id gets its number."""
         code = self.codes.get(label)
         if code is None:
-            code = self.codes[label] = len(self.labels)
-            self.labels.append(label)
+            code = self.code(label)
         slot = number % self.size
         if slot == len(self.ids):
             self.ids.append(None)
         self.ids[slot] = number if id is None else id
         return code
+
+    def add_strangers(self, slots: list[int], labels: list[Hashable]) -> list[int]:
+        """Note rows that were not learned from, which alone have no id."""
+        self.ids += [None] * (max(slots) + 1 - len(self.ids))
+        for slot in slots:
+            self.ids[slot] = None
+        return list(map(self.code, labels))
+
+    def code(self, label: Hashable) -> int:
+        if label not in self.codes:
+            self.codes[label] = len(self.labels)
+            self.labels.append(label)
+        return self.codes[label]
 
     def to_json(self) -> dict[str, Any]:
         return {

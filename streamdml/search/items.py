@@ -13,49 +13,71 @@ from streamdml.storage import key_from_json, key_to_json
 _MOST_SHOWN = 1024
 
 
+class Catalogue:
+    def __init__(self) -> None:
+        self.vectors: dict[Hashable, Vector] = {}
+        self._sorted: list[tuple[bool, Any]] = []  # the ids, with the newest out of place
+        self._is_sorted = True
+
+    def put(self, id: Hashable, vector: Vector) -> None:
+        if id not in self.vectors:
+            self._sorted.append((isinstance(id, str), id))
+            self._is_sorted = False
+        self.vectors[id] = vector
+
+    def remove(self, id: Hashable) -> None:
+        if self.vectors.pop(id, None) is not None:
+            ids = self.in_order()
+            del ids[bisect.bisect_left(ids, (isinstance(id, str), id))]
+
+    def in_order(self) -> list[tuple[bool, Any]]:
+        if not self._is_sorted:
+            self._sorted.sort()
+            self._is_sorted = True
+        return self._sorted
+
+
 class Items:
     """Samples do not depend on the order in which items came, which varies between partitions."""
 
     def __init__(self) -> None:
-        self._items: dict[Hashable, Vector] = {}
-        self._sorted: list[tuple[bool, Any]] = []  # the ids, with the newest out of place
-        self._is_sorted = True
+        self.catalogue, self._is_borrowed = Catalogue(), False
         self._shown: list[Vector] = []  # They stand in for a catalogue where there is none.
 
     def __len__(self) -> int:
-        return len(self._items)
+        return len(self.catalogue.vectors)
 
     def __contains__(self, id: Hashable) -> bool:
-        return id in self._items
+        return id in self.catalogue.vectors
 
     def __getitem__(self, id: Hashable) -> Vector:
-        if id not in self._items:
+        if id not in self:
             raise InputError(f"item {brief(id)} is unknown: it was never added, or was deleted")
-        return self._items[id]
+        return self.catalogue.vectors[id]
+
+    def borrow(self, catalogue: Catalogue) -> None:
+        """Use a catalogue that is kept elsewhere, and so is neither changed nor saved here."""
+        self.catalogue, self._is_borrowed = catalogue, True
 
     def put(self, id: Hashable, vector: Vector) -> None:
-        if id not in self._items:
-            self._sorted.append((isinstance(id, str), id))
-            self._is_sorted = False
-        self._items[id] = vector
+        self._own().put(id, vector)
 
     def remove(self, id: Hashable) -> None:
-        if self._items.pop(id, None) is not None:
-            ids = self._in_order()
-            del ids[bisect.bisect_left(ids, (isinstance(id, str), id))]
+        self._own().remove(id)
 
     def note_shown(self, results: Sequence[Vector]) -> None:
         self._shown = [*self._shown, *(result.copy() for result in results)][-_MOST_SHOWN:]
 
     def sample(self, random: np.random.Generator, count: int) -> list[Vector]:
         is_catalogue = len(self) >= min(len(self._shown), count)
-        pool: list[Any] = self._in_order() if is_catalogue else self._shown
+        pool: list[Any] = self.catalogue.in_order() if is_catalogue else self._shown
         if len(pool) > count:
             pool = [pool[slot] for slot in random.integers(len(pool), size=count)]
-        return [self._items[id] for _, id in pool] if is_catalogue else list(pool)
+        return [self.catalogue.vectors[id] for _, id in pool] if is_catalogue else list(pool)
 
     def to_json(self, shelf: Shelf) -> dict[str, Any]:
-        ids, vectors = list(map(key_to_json, self._items)), shelf.put(self._items.values())
+        items = {} if self._is_borrowed else self.catalogue.vectors
+        ids, vectors = list(map(key_to_json, items)), shelf.put(items.values())
         return {"ids": ids, "vectors": vectors, "shown": shelf.put(self._shown)}
 
     def restore(self, saved: dict[str, Any], shelf: Shelf) -> None:
@@ -63,8 +85,7 @@ class Items:
             self.put(key_from_json(id), vector)
         self._shown = shelf.get(saved["shown"])
 
-    def _in_order(self) -> list[tuple[bool, Any]]:
-        if not self._is_sorted:
-            self._sorted.sort()
-            self._is_sorted = True
-        return self._sorted
+    def _own(self) -> Catalogue:
+        if self._is_borrowed:
+            raise InputError("an item belongs in the topic of items, which every worker reads")
+        return self.catalogue

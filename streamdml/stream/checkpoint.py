@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -85,12 +85,22 @@ def checked_seconds(seconds: float, name: str) -> float:
     return float(seconds)
 
 
-def resume(store: StateStore, learner: Learner) -> Checkpoint:
-    """Put `learner` in the state that `store` holds, if it holds one."""
+def checked_settings(learner: Learner) -> dict[str, Any]:
+    """Refuse a learner or an option that cannot be saved."""
     if type(learner) not in LEARNERS.values():
         known = ", ".join(kind.__name__ for kind in LEARNERS.values())
         raise InputError(f"a checkpoint holds one of {known}, not {type(learner).__name__}")
-    given = learner._settings()  # It refuses options that cannot be saved.
+    return learner._settings()
+
+
+def take_on(learner: Learner, other: Learner, options: Iterable[str]) -> None:
+    """Give `learner` the state of `other`. It keeps the objects that it was given as options."""
+    vars(learner).update(vars(other) | {name: getattr(learner, name) for name in options})
+
+
+def resume(store: StateStore, learner: Learner) -> Checkpoint:
+    """Put `learner` in the state that `store` holds, if it holds one."""
+    given = checked_settings(learner)
     checkpoint = store.load()
     if checkpoint is None:
         return Checkpoint(learner)
@@ -99,7 +109,7 @@ def resume(store: StateStore, learner: Learner) -> Checkpoint:
             f"{store} was made with {'; '.join(differences)}: "
             "resume it as it was made, or start a new state"
         )
-    vars(learner).update(vars(checkpoint.learner) | {n: getattr(learner, n) for n in given})
+    take_on(learner, checkpoint.learner, given)
     checkpoint.learner = learner
     _log.info("resuming %s: %s", store, checkpoint.counts)
     return checkpoint
@@ -108,14 +118,14 @@ def resume(store: StateStore, learner: Learner) -> Checkpoint:
 def _differences(saved: Learner, given: Learner) -> list[str]:
     if type(saved) is not type(given):
         return [f"{type(saved).__name__}, not {type(given).__name__}"]
-    return list(_unequal(saved._settings(), given._settings()))
+    return list(unequal(saved._settings(), given._settings()))
 
 
-def _unequal(made: dict[str, Any], asked: dict[str, Any]) -> Iterator[str]:
+def unequal(made: dict[str, Any], asked: dict[str, Any]) -> Iterator[str]:
     for name, was in made.items():
         now = asked.get(name)
         if isinstance(was, dict) and isinstance(now, dict) and was["name"] == now["name"]:
-            yield from (f"{name}__{each}" for each in _unequal(was["options"], now["options"]))
+            yield from (f"{name}__{each}" for each in unequal(was["options"], now["options"]))
         elif was != now:
             said = [brief(each["name"] if isinstance(each, dict) else each) for each in (was, now)]
             yield f"{name}={said[0]}, not {said[1]}" if said[0] != said[1] else f"another {name}"

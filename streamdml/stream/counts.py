@@ -1,7 +1,8 @@
 """What a run has done so far."""
 
+import operator
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
 
@@ -16,6 +17,9 @@ class Counts:
 
     def __str__(self) -> str:
         return in_words(self.summary())
+
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(*map(operator.add, astuple(self), astuple(other)))
 
     def summary(self) -> dict[str, Any]:
         summary: dict[str, Any] = {"events": self.events, "rejected": self.rejected}

@@ -1,5 +1,6 @@
 """The one loop that takes records, wherever they come from, to a learner."""
 
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
@@ -7,7 +8,16 @@ from streamdml.errors import InputError
 from streamdml.online.base import OnlineLearner
 from streamdml.online.pairs import PairQueue
 from streamdml.stream.counts import Counts
-from streamdml.stream.events import Chunklet, Event, Labeled, Pair, Triplet, Unlabeled, kind_of
+from streamdml.stream.events import (
+    Chunklet,
+    Event,
+    Labeled,
+    Pair,
+    Triplet,
+    Unlabeled,
+    decode_event,
+    kind_of,
+)
 
 
 class Source(Protocol):
@@ -16,6 +26,18 @@ class Source(Protocol):
     def __iter__(self) -> Iterator[tuple[Any, Any]]: ...
 
     def decode(self, record: Any) -> Event: ...
+
+
+class Polled:
+    """Kafka's records as a source. Each stands for its own position."""
+
+    decode = staticmethod(decode_event)
+
+    def __init__(self, records: list[Any]) -> None:
+        self._records = records
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        return zip(self._records, map(operator.attrgetter("value"), self._records), strict=True)
 
 
 class Engine:

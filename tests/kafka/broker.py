@@ -93,8 +93,8 @@ class Broker:
             for future in futures:
                 future.get()
 
-    def read(self, topic):
-        consumer = KafkaConsumer(bootstrap_servers=self.address, fetch_max_wait_ms=50)
+    def read(self, topic, **options):
+        consumer = KafkaConsumer(bootstrap_servers=self.address, fetch_max_wait_ms=50, **options)
         with contextlib.closing(consumer):
             parts = [TopicPartition(topic, part) for part in consumer.partitions_for_topic(topic)]
             consumer.assign(parts)

@@ -6,6 +6,7 @@ import trustme
 
 from tests.kafka.broker import Broker, ToolMissing, free_port
 from tests.kafka.runs import PASSWORD, Job
+from tests.kafka.teams import Team
 
 
 def lacking(reason):
@@ -46,6 +47,8 @@ def broker(tmp_path_factory, certificates):
         "listeners": ",".join(f"{name}://{where}" for name, where in broker.listeners.items()),
         "listener.security.protocol.map": "CONTROLLER:PLAINTEXT,"
         + ",".join(f"{name}:{name}" for name in broker.listeners),
+        "transaction.abort.timed.out.transaction.cleanup.interval.ms": 200,
+        "group.min.session.timeout.ms": 1000,
         "ssl.keystore.type": "PEM",
         "ssl.keystore.location": certificates / "broker.pem",
         "ssl.truststore.type": "PEM",
@@ -84,6 +87,14 @@ def job(broker, tmp_path, caplog):
     job = Job(broker, tmp_path)
     yield job
     job.end_processes()
+
+
+@pytest.fixture
+def team(broker, tmp_path, caplog):
+    caplog.set_level("INFO", "streamdml")
+    team = Team(broker, tmp_path)
+    yield team
+    team.end_processes()
 
 
 @pytest.fixture

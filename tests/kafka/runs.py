@@ -33,7 +33,10 @@ class Job:
     def run(self, model=None, **options):
         self.model = OnlineITML(seed=0) if model is None else model
         defaults = {"brokers": self.broker.address, "topics": self.topic, "group": self.group}
-        return consume(self.model, **defaults | {"state": self.state, "until_idle": 0} | options)
+        return consume(self.model, **defaults | self.keeping() | {"until_idle": 0} | options)
+
+    def keeping(self):
+        return {"state": self.state}
 
     @contextlib.contextmanager
     def running(self, **options):
@@ -48,7 +51,8 @@ class Job:
 
     def start(self, *flags, learner="itml", program=("streamdml",), env=None):
         command = [sys.executable, "-m", *program, "consume", "--brokers", self.broker.address]
-        command += ["--topic", self.topic, "--group", self.group, "--state", self.state, "--json"]
+        command += ["--topic", self.topic, "--group", self.group, "--json"]
+        command += [f"--{name.replace('_', '-')}={at}" for name, at in self.keeping().items()]
         command += ["--learner", learner]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         root = Path(__file__).parents[2]

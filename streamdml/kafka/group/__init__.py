@@ -1,0 +1,1 @@
+"""Many workers in one consumer group, with their state in a topic."""

@@ -1,0 +1,44 @@
+"""Which partitions Kafka has given this worker."""
+
+from typing import Any, NamedTuple
+
+from streamdml.kafka.member import Member
+from streamdml.kafka.trouble import Outage
+
+_GOODBYE_MS = 3_000
+
+
+class Assignment(NamedTuple):
+    """Once the group has moved on from `generation`, the brokers refuse what is sent with it."""
+
+    partitions: list[Any]
+    generation: Any
+
+
+class Assignee(Member):
+    _why_alone = "only workers with the same state topic can share it"
+    assignment: Assignment | None = None
+
+    def on_partitions_assigned(self, assigned: Any) -> None:
+        self.assignment = Assignment(sorted(assigned), self._consumer.group_metadata())
+        super().on_partitions_assigned(assigned)
+
+    def on_partitions_revoked(self, revoked: Any) -> None:
+        self._joined.clear()
+        self.assignment = None
+
+    def leave(self, *, reachable: bool) -> None:
+        """Free the partitions at once, where the brokers can be reached."""
+        self._goodbye_ms = _GOODBYE_MS if reachable else 0
+        self._leaving.set()
+        if self._thread.ident is not None and reachable:
+            self._thread.join(2 * _GOODBYE_MS / 1000)
+
+    def _options(self) -> dict[str, Any]:
+        return {"metadata_max_age_ms": 5_000}  # That is how new partitions are noticed.
+
+    def _keep_polling(self, outage: Outage) -> None:
+        while not self._leaving.is_set():
+            self._consumer.poll(200)
+            if self.assignment is not None:
+                outage.end()

@@ -1,0 +1,67 @@
+"""Saving partitions: their state, offsets and dead letters in one transaction."""
+
+import dataclasses
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from streamdml.kafka.group.holdings import Holding
+from streamdml.kafka.group.records import Entry
+from streamdml.kafka.group.state_topic import StateTopic
+from streamdml.kafka.group.transaction import Transactions
+from streamdml.stream.shard import share_of
+
+_TRANSACTION_BYTES = 32 << 20
+
+
+def commit(
+    held: Mapping[Any, Holding], state: StateTopic, transactions: Transactions, generation: Any
+) -> bool:
+    """Tell whether there was anything to save."""
+    waiting = [pair for pair in held.items() if pair[1].is_unsaved]
+    for _, each in waiting:
+        if len(each.letters):
+            each.letters.prepare()
+    batch: dict[Any, tuple[Holding, bytes]] = {}
+    for part, each in waiting:
+        each.shard.checkpoint.revision = each.serial + 1  # This ties it to its entry.
+        batch[part] = each, each.shard.checkpoint.to_bytes()
+        is_large = sum(len(data) for _, data in batch.values()) > _TRANSACTION_BYTES
+        if is_large or each is waiting[-1][1]:
+            _commit_together(batch, state, transactions, generation)
+            batch = {}
+    return bool(waiting)
+
+
+def _commit_together(
+    batch: Mapping[Any, tuple[Holding, bytes]],
+    state: StateTopic,
+    transactions: Transactions,
+    generation: Any,
+) -> None:
+    """Step 2 fails if the partitions have moved. If they move later, their next owner finds the
+    records of step 1, and waits until those are committed or aborted.
+    """
+    shares = {part: share_of(each.shard.learner) for part, (each, _) in batch.items()}
+    entries = {}
+    with transactions.one():
+        for part, (each, data) in batch.items():  # 1. The state
+            entries[part] = Entry(
+                serial=each.serial + 1,
+                time=time.time(),
+                topic_id=each.topic_id,
+                offset=each.offset,
+                counts=dataclasses.replace(each.shard.checkpoint.counts),
+                report=each.shard.learner._report(),
+                checkpoint=state.write_checkpoint(transactions.deliver, part, data),
+                share=shares[part],
+            )
+            state.write_entry(transactions.deliver, part, entries[part])
+        marks = {part: state.mark(entry) for part, entry in entries.items()}
+        transactions.fence(marks, generation)  # 2. The offsets
+        for each, _ in batch.values():
+            each.letters.deliver(transactions.deliver)  # 3. The dead letters
+    state.entries.update(entries)
+    for each, _ in batch.values():
+        each.serial, each.saved = each.serial + 1, (each.topic_id, each.offset)
+        each.shard.start_round()

@@ -1,0 +1,145 @@
+"""The partitions that a worker holds: reading them, and learning from them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from streamdml.features import Features
+from streamdml.kafka.cluster import Cluster, Layout
+from streamdml.kafka.group.catalogue import SharedCatalogue
+from streamdml.kafka.group.outcome import adopt, blank_like
+from streamdml.kafka.group.state_topic import StateTopic
+from streamdml.kafka.letters import DeadLetters
+from streamdml.kafka.plan import Plan
+from streamdml.kafka.reader import UNREAD, TopicReader, made_anew
+from streamdml.kafka.trouble import Unavailable
+from streamdml.stream.catalog import Learner
+from streamdml.stream.checkpoint import Checkpoint
+from streamdml.stream.positions import TopicPosition
+from streamdml.stream.shard import Shard
+
+
+@dataclass
+class Holding:
+    """It has the state of entry `serial`, and what came after that up to `offset`."""
+
+    shard: Shard
+    letters: DeadLetters
+    serial: int = 0
+    topic_id: str | None = None
+    offset: int = UNREAD
+    saved: tuple[str | None, int] = (None, UNREAD)
+
+    @property
+    def is_unsaved(self) -> bool:
+        return self.offset != UNREAD and (self.topic_id, self.offset) != self.saved
+
+
+class Holdings:
+    def __init__(
+        self,
+        plan: Plan,
+        cluster: Cluster,
+        state: StateTopic,
+        template: Learner,
+        new_letters: Callable[[], DeadLetters],
+    ) -> None:
+        self._plan, self._cluster, self._state = plan, cluster, state
+        self._template, self._new_letters = template, new_letters
+        self.held: dict[Any, Holding] = {}
+        self.catalogue = SharedCatalogue(cluster, plan.item_topics)
+        self._reader = self._new_reader({})
+
+    @property
+    def features(self) -> Features | None:
+        """Those of any learner here that has some."""
+        learners = [*self.catalogue.rankers, *(each.shard.learner for each in self.held.values())]
+        return next((each._features for each in learners if each._features.width), None)
+
+    def take_over(self, partitions: list[Any]) -> None:
+        """Restore each partition, unless nobody else has committed it since this worker did."""
+        state, plan = self._state, self._plan
+        state.settle(plan.group)
+        layouts = plan.require(self._cluster, [*plan.topics, *plan.item_topics])
+        self.catalogue.prepare(lambda: blank_like(self._template, state.features))
+        kept = {part: self.held.pop(part) for part in partitions if part in self.held}
+        self.drop()
+        for part in partitions:
+            serial = state.entries[part].serial if part in state.entries else 0
+            is_current = part in kept and kept[part].serial == serial
+            self.held[part] = kept[part] if is_current else self._restored(part)
+            self.held[part].shard.backlog.clear()
+        self._reader = self._new_reader(layouts)
+
+    def learn(self, *, with_labels: bool) -> bool:
+        """Fetch and learn for a moment, and tell whether there was anything to learn from.
+
+        Unless `with_labels`, a learner that has had some stands still.
+        """
+        paused = [part for part, each in self.held.items() if each.shard.backlog]
+        records = self._reader.poll(None, self.catalogue.catch_up, paused)
+        for record in records:
+            self.held[record[:2]].shard.backlog.append(record)
+        has_learned = False
+        for part, offset in self._reader.offsets.items():
+            each = self.held[part]
+            if with_labels or not each.shard.checkpoint.counts.labeled:
+                has_learned |= each.shard.learn()
+            each.offset = each.shard.backlog[0].offset if each.shard.backlog else offset
+            if part.topic == self._plan.items:
+                self.catalogue.empty(each.shard.learner)
+        return has_learned
+
+    def lag(self) -> int:
+        return self._reader.lag() + sum(len(each.shard.backlog) for each in self.held.values())
+
+    def learning(self) -> dict[Any, Shard]:
+        """Those of the topic of items only count."""
+        items = self._plan.items
+        return {part: each.shard for part, each in self.held.items() if part.topic != items}
+
+    def behind(self) -> set[Any] | None:
+        """The whole group's partitions that are not committed to their end. None if unknown."""
+        ends, entries = self._reader.ends(), self._state.entries
+        if ends is None:
+            return None
+        return {p for p, end in ends.items() if end > (entries[p].offset if p in entries else 0)}
+
+    def drop(self) -> None:
+        """Give up all that was learned since the last commit."""
+        self._reader.close()
+        self.catalogue.close()
+        while self.held:
+            self.held.popitem()[1].shard.learner._release()
+
+    def _restored(self, part: Any) -> Holding:
+        state, letters = self._state, self._new_letters()
+        checkpoint = state.load(part) or Checkpoint(blank_like(self._template, None))
+        adopt(checkpoint.learner, state.features)
+        if part.topic != self._plan.items:
+            self.catalogue.lend_to(checkpoint.learner)
+        shard, entry = Shard(checkpoint, letters.add), state.entries.get(part)
+        if entry is None:
+            return Holding(shard, letters)
+        saved = entry.topic_id, entry.offset
+        return Holding(shard, letters, entry.serial, *saved, saved)
+
+    def _new_reader(self, layouts: dict[str, Layout]) -> TopicReader:
+        positions = {t: TopicPosition(id, [UNREAD] * count) for t, (id, count) in layouts.items()}
+        for part, each in self.held.items():
+            position = positions[part.topic]
+            if each.topic_id not in (None, position.id):
+                if part.topic != self._plan.items:
+                    self._plan.face_gap(made_anew(part.topic))
+                each.offset = UNREAD
+            each.topic_id, position.offsets[part.partition] = position.id, each.offset
+        return TopicReader(
+            self._cluster, list(layouts), positions, self._on_gap, headers=False, only=self.held
+        )
+
+    def _on_gap(self, what: str, offsets: int, part: Any) -> None:
+        if part is None:
+            raise Unavailable(what)  # Taking over again deals with it.
+        if part.topic != self._plan.items:
+            self._plan.face_gap(what)
+            self.held[part].shard.checkpoint.counts.lost += offsets

@@ -1,0 +1,233 @@
+"""A group's state, in a compacted topic.
+
+Partition 0 has what every worker follows. Checkpoints, which only their next owner reads, go to the
+other partitions, if there are any.
+"""
+
+import contextlib
+import secrets
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from kafka import OffsetAndMetadata, TopicPartition
+
+from streamdml.errors import FormatError, InputError, StreamError, brief
+from streamdml.features import Features
+from streamdml.kafka.cluster import Cluster, Layout
+from streamdml.kafka.delivery import Deliver, deliver
+from streamdml.kafka.group import blobs
+from streamdml.kafka.group.log import Log
+from streamdml.kafka.group.records import FORMAT, Charter, Entry, Place, Receipt, packed
+from streamdml.kafka.trouble import Unavailable
+from streamdml.stream.checkpoint import Checkpoint
+
+Record = TypeVar("Record")
+
+_PIECE_BYTES, _FRAMING_BYTES = 900_000, 1024
+_MOST_PARTITIONS = 64
+_NEW_TOPIC = {
+    "cleanup.policy": "compact",
+    # Only closed segments are compacted, and a new worker reads all that is left of partition 0.
+    "segment.bytes": str(64 << 20),
+    "segment.ms": str(600_000),
+    "min.cleanable.dirty.ratio": "0.1",
+}
+
+
+class StateTopic:
+    def __init__(self, cluster: Cluster, name: str) -> None:
+        self.name, self._cluster = name, cluster
+        self.entries: dict[Any, Entry] = {}
+        self.receipt = Receipt()
+        self.charter: Charter | None = None
+        self.features: Features | None = None
+        self._layout: Layout | None = None
+        self._tail, self._position = Log(cluster, name), 0
+        self._blobs, self._piece_bytes = blobs.Blobs(), _PIECE_BYTES
+        self._parsed: dict[str, bytes] = {}
+
+    def __str__(self) -> str:
+        return f"the state in topic {self.name}"
+
+    @property
+    def covered(self) -> int:
+        return sum(entry.serial for entry in self.entries.values())
+
+    def prepare(self, inputs: int) -> None:
+        if self._layout is None:
+            partitions = min(1 + inputs, _MOST_PARTITIONS)
+            self._cluster.ensure_topic(self.name, num_partitions=partitions, configs=_NEW_TOPIC)
+        self._current_layout()
+        settings = self._cluster.topic_settings(self.name)
+        if (policy := settings.get("cleanup.policy")) != "compact":
+            found = f"cleanup.policy={policy}" if policy else "settings that may not be seen"
+            raise StreamError(
+                f"topic {self.name} has {found}, but a state topic must have "
+                "cleanup.policy=compact, or retention would delete the state"
+            )
+        room = int(settings["max.message.bytes"]) - _FRAMING_BYTES
+        self._piece_bytes = max(min(room, _PIECE_BYTES), 1)
+
+    def catch_up(self, *, settled: bool = False) -> None:
+        """Read what the others have committed. If `settled`, that includes all they have begun."""
+        layout = self._current_layout()
+        end = self._cluster.ends(self.name, layout)[0] if settled else None
+        for record in self._tail.read(0, self._position, end):
+            self._position = record.offset + 1
+            if not (record.key or b"").startswith(b"checkpoint/"):
+                self._blobs.add(record)
+        self._position = self._tail.position
+        with self._checking(self._blobs, 0):
+            for name, data in self._blobs.whole.items():
+                if data is not self._parsed.get(name):
+                    self._parse(name, data)
+                    self._parsed[name] = data
+
+    def close(self) -> None:
+        self._tail.close()
+
+    # What the first worker settles for all
+
+    def agree_on(self, charter: Charter) -> None:
+        if self.charter is None:
+            is_empty = not any(self._cluster.ends(self.name, self._current_layout()))
+            self.settle(charter.group)
+            if self.charter is None and not is_empty:
+                raise self._damaged("it has records, but none that says what it was made with")
+        if self.charter is None:
+            self._claim("charter", charter._asdict())
+        if self.charter is not None and (differences := self.charter.differences(charter)):
+            raise InputError(
+                f"{self} was made with {'; '.join(differences)}: join the group as it was made, "
+                "or start another group with another state topic"
+            )
+
+    def claim_features(self, features: Features) -> None:
+        self.catch_up()
+        if self.features is None:
+            self._claim("features", features.to_json())
+
+    def _claim(self, kind: str, values: dict[str, Any]) -> None:
+        """The first in the log wins. Each has its own key, so compaction keeps that order."""
+        self._write(self._deliver, f"{kind}/{secrets.token_hex(8)}", packed(values))
+        self.catch_up(settled=True)
+
+    # Partitions
+
+    def mark(self, entry: Entry) -> Any:
+        """The offset to commit. It names the entry, so that the loss of that is noticed."""
+        return OffsetAndMetadata(entry.offset, f"streamdml {self.name} {entry.serial}")
+
+    def settle(self, group: str) -> None:
+        """Read all that was begun so far, which must include all that `group` has committed."""
+        marks = self._cluster.committed(group)
+        self.catch_up(settled=True)
+        for part, mark in marks.items():
+            origin, _, serial = (mark.metadata or "").rpartition(" ")
+            known = self.entries[part].serial if part in self.entries else 0
+            is_gone = origin == f"streamdml {self.name}" and known < int(serial)
+            if is_gone and f"entry/{_name(part)}" not in self._blobs.unfinished:
+                raise self._damaged(f"what group {group} committed for {_name(part)} is gone")
+
+    def load(self, part: Any) -> Checkpoint | None:
+        """Call this after `settle`. None means that there never was a checkpoint."""
+        if f"entry/{_name(part)}" in self._blobs.unfinished:
+            raise self._damaged(f"part of entry/{_name(part)} is missing")
+        if part not in self.entries:
+            return None
+        name, place = f"checkpoint/{_name(part)}", self.entries[part].checkpoint
+        found = blobs.Blobs()
+        end = self._cluster.ends(self.name, self._current_layout())[place.partition]
+        with contextlib.closing(Log(self._cluster, self.name)) as log:
+            for record in log.read(place.partition, place.offset, end):
+                found.add(record)
+                for other in found.whole.keys() - {name}:
+                    del found.whole[other]
+        with self._checking(found, place.partition):
+            if name in found.unfinished or name not in found.whole:
+                raise self._damaged(f"part of {name} is missing")
+            checkpoint = Checkpoint.from_bytes(found.whole[name], name)
+        if checkpoint.revision != self.entries[part].serial:
+            self.catch_up(settled=True)
+            if checkpoint.revision <= self.entries[part].serial:
+                raise Unavailable(f"another worker has taken over {_name(part)}")
+            raise self._damaged(f"{name} does not belong to its entry")
+        return checkpoint
+
+    def write_checkpoint(self, through: Deliver, part: Any, data: bytes) -> Place:
+        if part in self.entries:
+            partition, _, before = self.entries[part].checkpoint
+        else:
+            others = self._current_layout().partitions - 1
+            partition, before = others and 1 + part.partition % others, 0
+        name = f"checkpoint/{_name(part)}"
+        records = blobs.as_records(name, data, self._piece_bytes, partition, before)
+        first = through(self.name, records)[0]
+        return Place(partition, first.offset, sum(record.value is not None for record in records))
+
+    def write_entry(self, through: Deliver, part: Any, entry: Entry) -> None:
+        self._write(through, f"entry/{_name(part)}", entry.to_bytes())
+
+    def write_receipt(self, through: Deliver, receipt: Receipt) -> None:
+        self._write(through, "receipt", packed(receipt._asdict()))
+
+    def _write(self, through: Deliver, name: str, data: bytes) -> None:
+        before = self._blobs.pieces.get(name, 0)
+        through(self.name, blobs.as_records(name, data, self._piece_bytes, 0, before))
+
+    def _deliver(self, topic: str, records: Any) -> list[Any]:
+        return deliver(self._cluster, topic, records)
+
+    def _parse(self, name: str, data: bytes) -> None:
+        kind, _, rest = name.partition("/")
+        if kind == "entry":
+            entry, (topic, _, number) = Entry.from_bytes(data, name), rest.partition("/")
+            if not number.isdecimal():
+                raise FormatError(f"{brief(name)} names no partition")
+            part = TopicPartition(topic, int(number))
+            if part not in self.entries or entry.serial > self.entries[part].serial:
+                self.entries[part] = entry
+        elif kind == "charter":
+            self.charter = self.charter or _unpacked(data, name, lambda v: Charter(**v))
+        elif kind == "features":
+            self.features = self.features or _unpacked(data, name, Features.from_json)
+        else:
+            receipt = _unpacked(data, name, lambda values: Receipt(**values))
+            if receipt[:2] >= self.receipt[:2]:  # Else this worker has written a later one.
+                self.receipt = receipt
+
+    def _current_layout(self) -> Layout:
+        layout = self._cluster.layouts([self.name]).get(self.name)
+        if layout is None and self._layout is None:
+            raise Unavailable(f"topic {self.name} is not there yet")
+        if layout is None or layout.id != (self._layout or layout).id:
+            raise StreamError(f"topic {self.name} was deleted, and the group's state with it")
+        self._layout = layout
+        return layout
+
+    @contextlib.contextmanager
+    def _checking(self, found: blobs.Blobs, partition: int) -> Iterator[None]:
+        for key, offset in found.strangers.items():
+            raise self._damaged(
+                f"the record at partition {partition}, offset {offset}, with key {brief(key)}, "
+                "is not one of streamdml's"
+            )
+        try:
+            yield
+        except FormatError as error:
+            raise self._damaged(str(error)) from error
+
+    def _damaged(self, how: str) -> StreamError:
+        return StreamError(
+            f"{self} is damaged: {how}. Restore the topic, or start another group with another "
+            "state topic and --init from the last published metric"
+        )
+
+
+def _name(part: Any) -> str:
+    return f"{part.topic}/{part.partition}"
+
+
+def _unpacked(data: bytes, name: str, make: Callable[[Any], Record]) -> Record:
+    with FORMAT.unpack(data, brief(name)) as state:
+        return make(state.values["record"])

@@ -1,0 +1,90 @@
+"""Kafka's transactions, which make state and offsets one step."""
+
+import contextlib
+import secrets
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from kafka import errors
+
+from streamdml.errors import StreamError
+from streamdml.kafka.cluster import Cluster, drop_producer
+from streamdml.kafka.delivery import PATIENCE_SECONDS, Outgoing, arrivals, send
+from streamdml.kafka.trouble import Unavailable, describe
+
+# One that a dead worker left open holds up the others for this long.
+_TIMEOUT_MS = 20_000
+_ABORT_SECONDS = 2
+_LASTING = (
+    errors.AuthorizationError,
+    errors.MessageSizeTooLargeError,
+    errors.RecordListTooLargeError,
+    errors.UnsupportedVersionError,
+)
+
+
+class Transactions:
+    """After any failure nobody knows whether it was committed. Only the state topic can tell."""
+
+    def __init__(self, cluster: Cluster, group: str) -> None:
+        self._cluster = cluster
+        self._id = f"streamdml-{group}-{secrets.token_hex(8)}"
+        self._producer: Any = None
+
+    def prepare(self) -> None:
+        """This also ends a transaction that an earlier failure has left open."""
+        if self._producer is None:
+            self._producer = self._cluster.new_producer(
+                transactional_id=self._id, transaction_timeout_ms=_TIMEOUT_MS, linger_ms=0
+            )
+            with self._failing("start transactions"):
+                self._producer.init_transactions()
+
+    @contextlib.contextmanager
+    def one(self) -> Iterator[None]:
+        self.prepare()
+        with self._failing("commit"):
+            self._producer.begin_transaction()
+            try:
+                yield
+            except Exception:
+                with contextlib.suppress(errors.KafkaError):
+                    self._await(self._manager.begin_abort(), _ABORT_SECONDS)
+                raise
+            self._await(self._manager.begin_commit())
+
+    def deliver(self, topic: str, records: Iterable[Outgoing]) -> list[Any]:
+        return arrivals([send(self._producer, topic, record) for record in records])
+
+    def fence(self, offsets: Mapping[Any, Any], generation: Any) -> None:
+        """Add offsets, which fails unless the partitions are still this worker's (KIP-447)."""
+        self._await(self._manager.send_offsets_to_transaction(offsets, generation))
+
+    def close(self) -> None:
+        producer, self._producer = self._producer, None
+        if producer is not None:
+            drop_producer(producer)
+
+    @property
+    def _manager(self) -> Any:
+        """The producer's own methods would wait for ever for a broker that is away."""
+        return self._producer._transaction_manager
+
+    def _await(self, result: Any, seconds: float = PATIENCE_SECONDS) -> None:
+        self._producer._sender.wakeup()
+        if not result.wait(1000 * seconds):
+            raise errors.KafkaTimeoutError
+
+    @contextlib.contextmanager
+    def _failing(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except (errors.CommitFailedError, errors.ProducerFencedError) as error:
+            raise Unavailable(
+                "fenced off: the group has moved on, so what was learned since the last commit "
+                "is dropped, and learned again by each partition's owner"
+            ) from error
+        except errors.KafkaError as error:
+            is_lasting = isinstance(error, _LASTING) or "InvalidTransactionTimeout" in str(error)
+            kind = StreamError if is_lasting else Unavailable
+            raise kind(f"cannot {action}: {describe(error)}") from error

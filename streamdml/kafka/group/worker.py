@@ -1,0 +1,220 @@
+"""A worker's loop, which owns the order of every durable step."""
+
+import logging
+import time
+from collections.abc import Callable
+from threading import Event
+from typing import Any
+
+from kafka import TopicPartition
+
+from streamdml.errors import InputError
+from streamdml.kafka.cluster import Cluster
+from streamdml.kafka.group.announcer import Announcer
+from streamdml.kafka.group.assignment import Assignee, Assignment
+from streamdml.kafka.group.commits import commit
+from streamdml.kafka.group.exchange import Exchange
+from streamdml.kafka.group.holdings import Holdings
+from streamdml.kafka.group.outcome import Outcome, blank_like
+from streamdml.kafka.group.records import Charter, require_features
+from streamdml.kafka.group.state_topic import StateTopic
+from streamdml.kafka.group.transaction import Transactions
+from streamdml.kafka.letters import DeadLetters
+from streamdml.kafka.monitor import Status
+from streamdml.kafka.plan import Plan
+from streamdml.kafka.publisher import Publisher
+from streamdml.kafka.trouble import Outage, Unavailable
+from streamdml.stream.catalog import Learner
+from streamdml.stream.checkpoint import take_on
+from streamdml.stream.counts import Counts, in_words
+
+_log = logging.getLogger("streamdml")
+
+_PROGRESS_SECONDS = 30
+
+
+class Worker:
+    """Learn from the partitions that Kafka assigns, and end each round in a commit."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        cluster: Cluster,
+        state_topic: str,
+        learner: Learner,
+        new_letters: Callable[[], DeadLetters],
+        publisher: Publisher | None,
+    ) -> None:
+        self._plan, self._cluster, self._learner = plan, cluster, learner
+        self._charter, self._publishes = Charter.of(plan, learner), publisher is not None
+        self._blank, self._letters = blank_like(learner, None), new_letters()
+        self._topics = [*plan.topics, *plan.item_topics]
+        state = self._state = StateTopic(cluster, state_topic)
+        self._member = Assignee(cluster, plan.group, self._topics, f"topic-{state_topic}")
+        self._transactions = Transactions(cluster, plan.group)
+        self._holdings = Holdings(plan, cluster, state, self._blank, new_letters)
+        self._exchange = Exchange(state, self._holdings)
+        first = TopicPartition(min(plan.topics), 0)
+        self._announcer = Announcer(first, state, self._transactions, publisher)
+        self._assignment: Assignment | None = None
+        self._outage = Outage()
+        self.status = Status(Counts(), self._blank._report())
+        self._is_prepared = self._has_features = False
+        self._round_at = self._report_at = self._quiet_since = time.monotonic()
+
+    def run(self, stop: Event) -> dict[str, Any]:
+        """Return the group's summary once stopped or idle. The learner gets the group's metric."""
+        try:
+            while not stop.is_set() and not self._try_turn(stop):
+                self.status.last_turn = time.monotonic()
+            self._finish()
+        finally:
+            self._member.leave(reachable=self._is_prepared)
+            self._disconnect()
+        if self._state.entries:
+            take_on(self._learner, self._merged(), self._learner._settings())
+        return self._summary()
+
+    def _try_turn(self, stop: Event) -> bool:
+        try:
+            return self._turn()
+        except Unavailable as error:
+            self._disconnect()
+            self.status.problem = str(error)
+            self._outage.report(str(error))
+            self._outage.pause(stop)
+            self._quiet_since = time.monotonic()
+            return False
+
+    def _turn(self) -> bool:
+        """Do the next thing, and tell whether the whole group has been idle for long enough."""
+        assignment, holdings, status = self._ready(), self._holdings, self.status
+        if assignment is None:
+            status.problem = f"joining group {self._plan.group}"
+            return False
+        has_learned = holdings.learn(with_labels=not self._exchange.is_awaited)
+        if not self._has_features and self._agree_on_features():
+            return False
+        now, held = time.monotonic(), holdings.held.values()
+        status.problem, status.lag = None, holdings.lag()
+        status.is_waiting = any(each.shard.is_waiting for each in held)
+        if has_learned or any(each.shard.backlog for each in held):
+            self._quiet_since = now
+        is_due = now >= self._round_at or self._is_quiet(now)
+        is_stuck = self._exchange.is_awaited or any(each.shard.is_at_round_end for each in held)
+        if is_due or (is_stuck and not has_learned) or any(each.letters.is_full for each in held):
+            self._end_round(assignment, publish=is_due)
+        state = self._state
+        is_published = state.receipt.covered == state.covered
+        return self._is_quiet(now) and is_published and holdings.behind() == set()
+
+    def _ready(self) -> Assignment | None:
+        if not self._is_prepared:
+            self._prepare()
+        assignment = self._member.assignment if self._member.is_held() else None
+        if assignment is not None and assignment is not self._assignment:
+            self._assignment = None
+            self._holdings.take_over(assignment.partitions)
+            self._assignment, self._has_features = assignment, self._state.features is not None
+            self.status.partitions = len(assignment.partitions)
+            if self._has_features:
+                names = ", ".join(f"{topic}/{number}" for topic, number in assignment.partitions)
+                _log.info("holding %s", names or "no partition")
+            self._exchange.start_anew()
+            self._end_round(assignment, publish=False)
+        return assignment
+
+    def _prepare(self) -> None:
+        """A worker that does not fit is refused before it joins, so the others never notice."""
+        state, plan = self._state, self._plan
+        is_first = state.charter is None
+        layouts = plan.require(self._cluster, self._topics)
+        state.prepare(sum(layout.partitions for layout in layouts.values()))
+        state.catch_up()
+        if state.features is not None:
+            require_features(state.features, self._blank._features, str(state))
+        if not state.entries and self._learner._features.width > self._blank._features.width:
+            raise InputError("a group starts from a new learner: pass this one's metric as init")
+        state.agree_on(self._charter)
+        self._transactions.prepare()
+        self._is_prepared = True
+        if is_first:
+            _log.info(
+                "learning from %s at %s, with state in topic %s and dead letters to %s",
+                *(", ".join(plan.topics), self._cluster, state.name, self._letters),
+            )
+
+    def _agree_on_features(self) -> bool:
+        """Tell whether that was done now. Then all begins again: another's claim may have won."""
+        if (features := self._holdings.features) is not None:
+            self._state.claim_features(features)
+        if self._state.features is None:
+            return False
+        self._holdings.drop()
+        self._holdings.catalogue.forget()
+        self._assignment = None
+        return True
+
+    def _end_round(self, assignment: Assignment, *, publish: bool) -> None:
+        self._commit(assignment)
+        outcome = self._outcome()
+        self._exchange.run(outcome)
+        if publish:
+            self._announcer.announce(assignment, lambda: self._merged().metric)
+            self._round_at = time.monotonic() + self._plan.checkpoint_every
+            self._outage.end()
+        self._note_progress(outcome)
+
+    def _commit(self, assignment: Assignment) -> None:
+        if commit(self._holdings.held, self._state, self._transactions, assignment.generation):
+            self.status.saved_at = time.time()
+        before = self._outcome().counts
+        self._state.catch_up()
+        if self._outcome().counts != before:  # The others are not idle.
+            self._quiet_since = time.monotonic()
+
+    def _is_quiet(self, now: float) -> bool:
+        idle = self._plan.until_idle
+        return idle is not None and now - self._quiet_since > idle
+
+    def _finish(self) -> None:
+        assignment = self._assignment
+        if assignment is not None and assignment is self._member.assignment:
+            try:
+                self._commit(assignment)
+                self._announcer.announce(assignment, lambda: self._merged().metric)
+            except Unavailable as error:
+                self._is_prepared = False
+                _log.warning("%s; the last commit stands, and the group carries on from it", error)
+
+    def _disconnect(self) -> None:
+        """New clients start from the given addresses, and so find brokers that have moved."""
+        self._is_prepared, self._assignment = False, None
+        self._holdings.drop()
+        self._announcer.forget()
+        for client in (self._transactions, self._state, self._cluster):
+            client.close()
+
+    def _outcome(self) -> Outcome:
+        return Outcome(self._state.entries, self._plan.items, self._plan.checkpoint_every)
+
+    def _merged(self) -> Learner:
+        return self._outcome().merged(blank_like(self._blank, self._state.features))
+
+    def _summary(self) -> dict[str, Any]:
+        outcome = self._outcome()
+        summary = {"learner": self._charter.learner} | outcome.counts.summary()
+        summary |= outcome.report(self._blank)
+        if self._plan.items is not None:
+            summary["items"] = len(self._holdings.catalogue)
+        if self._publishes:
+            summary["revision"] = self._state.receipt.revision
+        return summary
+
+    def _note_progress(self, outcome: Outcome) -> None:
+        now, summary = time.monotonic(), self._summary()
+        self.status.counts, self.status.report = outcome.counts, summary
+        self.status.revision = self._state.receipt.revision
+        if now >= self._report_at and outcome.counts.events:
+            self._report_at = now + _PROGRESS_SECONDS
+            _log.info("the group has %s", in_words(summary))

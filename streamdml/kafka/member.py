@@ -1,0 +1,109 @@
+"""A place in a consumer group."""
+
+import logging
+import threading
+import time
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from kafka import ConsumerRebalanceListener, errors
+from kafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
+
+from streamdml.errors import StreamError
+from streamdml.kafka.cluster import Cluster
+from streamdml.kafka.trouble import Outage, Unavailable, attempting
+
+_log = logging.getLogger("streamdml")
+
+_SESSION_MS = 10_000
+
+
+class Member(ConsumerRebalanceListener):  # type: ignore[misc]
+    """It reads nothing, and has a thread of its own, so slow learning never costs it its place.
+
+    It joins with an assignor named after its `identity`. A group's members must have an assignor
+    in common, so the broker itself turns everyone else away.
+    """
+
+    _why_alone: ClassVar[str]
+
+    def __init__(self, cluster: Cluster, group: str, topics: Sequence[str], identity: str) -> None:
+        self._cluster, self._group, self._topics = cluster, group, topics
+        self._identity = f"streamdml-{identity}"
+        self._session_ms = cluster.options.get("session_timeout_ms", _SESSION_MS)
+        self._joined, self._leaving = threading.Event(), threading.Event()
+        self._failure: Exception | None = None
+        self._turned_away: float | None = None
+        self._consumer: Any = None
+        self._goodbye_ms = 0
+        self._thread = threading.Thread(target=self._run, name="streamdml-group", daemon=True)
+
+    def is_held(self) -> bool:
+        """Start to join, and tell whether that has worked. Raise if the group is another's."""
+        if self._thread.ident is None:
+            self._thread.start()
+        joined = self._joined.wait(0.2)
+        if self._failure is not None:
+            raise self._failure
+        return joined
+
+    def on_partitions_assigned(self, assigned: Any) -> None:
+        self._consumer.pause(*assigned)
+        self._turned_away = None
+        self._joined.set()
+
+    def on_partitions_revoked(self, revoked: Any) -> None:
+        pass
+
+    def _options(self) -> dict[str, Any]:
+        return {}
+
+    def _keep_polling(self, outage: Outage) -> None:
+        """Return only once leaving."""
+        raise NotImplementedError
+
+    def _run(self) -> None:
+        outage = Outage(f"back in group {self._group}")
+        while not (self._leaving.is_set() or self._failure):
+            try:
+                with attempting(f"use group {self._group}"):
+                    self._stay(outage)
+            except Unavailable as error:
+                outage.report(str(error))
+                outage.pause(self._leaving)
+            except Exception as error:
+                self._failure = error
+
+    def _stay(self, outage: Outage) -> None:
+        assignor = type("Own", (RoundRobinPartitionAssignor,), {"name": self._identity})
+        self._consumer = self._cluster.new_consumer(
+            group_id=self._group,
+            partition_assignment_strategy=[assignor],
+            session_timeout_ms=self._session_ms,
+            heartbeat_interval_ms=min(self._session_ms // 5, 1000),
+            **self._options(),
+        )
+        try:
+            self._consumer.subscribe(self._topics, listener=self)
+            self._keep_polling(outage)
+        except errors.InconsistentGroupProtocolError:
+            self._wait_for_the_other()
+        finally:
+            self._consumer.close(timeout_ms=self._goodbye_ms)
+
+    def _wait_for_the_other(self) -> None:
+        """A member that has crashed keeps its place until its session runs out."""
+        patience = self._session_ms / 1000 + 2
+        self._joined.clear()
+        if self._turned_away is None:
+            self._turned_away = time.monotonic()
+            _log.warning(
+                "group %s has another consumer; waiting %.0f s in case that one has crashed",
+                *(self._group, patience),
+            )
+        if time.monotonic() > self._turned_away + patience:
+            raise StreamError(
+                f"group {self._group} is in use by another consumer, and {self._why_alone}: stop "
+                "that one, or use another group"
+            ) from None
+        self._leaving.wait(1)

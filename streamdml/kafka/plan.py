@@ -1,0 +1,37 @@
+"""What a consumer was asked to do."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from streamdml.errors import StreamError
+from streamdml.kafka.cluster import Cluster, Layout
+from streamdml.kafka.trouble import Unavailable, absent
+
+_log = logging.getLogger("streamdml")
+
+
+@dataclass(frozen=True)
+class Plan:
+    topics: Sequence[str]
+    group: str
+    checkpoint_every: float
+    until_idle: float | None
+    skip_lost: bool
+    items: str | None
+
+    @property
+    def item_topics(self) -> list[str]:
+        return [] if self.items is None else [self.items]
+
+    def require(self, cluster: Cluster, topics: Sequence[str]) -> dict[str, Layout]:
+        """A missing topic is waited for, unless the run is meant to end."""
+        layouts = cluster.layouts(topics) if topics else {}
+        if missing := [topic for topic in topics if topic not in layouts]:
+            raise (Unavailable if self.until_idle is None else StreamError)(absent(missing))
+        return layouts
+
+    def face_gap(self, what: str) -> None:
+        if not self.skip_lost:
+            raise StreamError(f"{what}. To carry on regardless, start again with --skip-lost")
+        _log.warning("%s; carrying on from what is left", what)

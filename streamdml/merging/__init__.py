@@ -1,0 +1,1 @@
+"""One metric from many learners, each of which has seen a part of the stream."""
