@@ -23,6 +23,13 @@ def blobs(rows=600, noise=4, seed=0):
     return X, y
 
 
+def turned_blobs(rows):
+    """With loud noise in every column, so that no scaling of the columns helps."""
+    X, y = blobs(rows, noise=10)
+    X[:, :10] *= 5
+    return X @ np.linalg.qr(np.random.default_rng(0).normal(size=(12, 12))).Q, y
+
+
 def dicts(X):
     return [{f"f{j}": value for j, value in enumerate(row)} for row in X.tolist()]
 

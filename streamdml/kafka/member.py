@@ -53,7 +53,9 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
         self._joined.set()
 
     def on_partitions_revoked(self, revoked: Any) -> None:
-        pass
+        # If new metadata alone has begun this join, and it outlasts one poll, kafka-python forgets
+        # to finish it, and never sends another heartbeat.
+        self._consumer._coordinator.request_rejoin()
 
     def _options(self) -> dict[str, Any]:
         return {}

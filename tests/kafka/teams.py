@@ -3,7 +3,7 @@
 import contextlib
 import json
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 
 import numpy as np
 
@@ -30,9 +30,12 @@ class Team(Job):
         stop = threading.Event()
         with ThreadPoolExecutor(len(models)) as pool:
             results = [pool.submit(self.run, each, stop=stop, **options) for each in models]
-            for result in results:
-                result.add_done_callback(lambda done: done.exception() and stop.set())
-            return [result.result() for result in results]
+            try:
+                wait(results, 180, FIRST_EXCEPTION)
+                assert any(result.done() for result in results), "it never ended"
+                return [result.result(60) for result in results]
+            finally:
+                stop.set()
 
     @contextlib.contextmanager
     def watching(self):
@@ -51,6 +54,22 @@ class Team(Job):
 
         with self.watching() as state:
             eventually(covered, 120)
+
+    def await_published(self, events):
+        def covered():
+            state.catch_up()
+            is_saved = sum(entry.counts.events for entry in state.entries.values()) >= events
+            return is_saved and state.receipt.covered == state.covered
+
+        with self.watching() as state:
+            eventually(covered, 120)
+
+    def members(self):
+        """Nobody, while the group is rebalancing."""
+        with self.broker.admin() as admin:
+            group = admin.describe_groups([self.group])[self.group]
+        is_stable = group["group_state"] == "Stable"
+        return sorted(member["member_id"] for member in group["members"] if is_stable)
 
     def committed(self, topic):
         return self.broker.read(topic, isolation_level="read_committed")

@@ -26,6 +26,7 @@ class Assignee(Member):
     def on_partitions_revoked(self, revoked: Any) -> None:
         self._joined.clear()
         self.assignment = None
+        super().on_partitions_revoked(revoked)
 
     def leave(self, *, reachable: bool) -> None:
         """Free the partitions at once, where the brokers can be reached."""
