@@ -76,7 +76,8 @@ class Format(NamedTuple):
                 f"{source} is not a streamdml {self.title}, or it is cut off or was altered"
             ) from None
         checksum = str(values.get("checksum"))
-        blank = data.replace(_checksum_field(checksum), _checksum_field(_BLANK_CHECKSUM), 1)
+        # The digits alone are looked for, so that another writer may space its JSON as it likes.
+        blank = data.replace(checksum.encode(errors="replace"), _BLANK_CHECKSUM.encode(), 1)
         if hashlib.sha256(blank).hexdigest() != checksum:
             raise DamageError(f"{source} is cut off or was altered: its checksum does not match")
         if kind != self.kind:
@@ -118,7 +119,7 @@ class Savable:
 
 def _checksum_field(checksum: str) -> bytes:
     """The field as it stands in the file, where our JSON is a string inside safetensors' JSON."""
-    return rf"\"checksum\":\"{checksum}\"".encode(errors="replace")
+    return rf"\"checksum\":\"{checksum}\"".encode()
 
 
 @contextlib.contextmanager
