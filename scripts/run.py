@@ -17,7 +17,8 @@ CONSTRAINTS = ROOT / "scripts" / "constraints.txt"
 
 TASKS = {
     "demo": (".", ["streamdml", "demo"]),
-    "test": (".[dev]", ["pytest", "--numprocesses=2", "--dist=loadgroup"]),
+    # Three processes keep two cores busy, as the one with the Kafka tests mostly waits.
+    "test": (".[dev]", ["pytest", "--numprocesses=3", "--dist=loadgroup"]),
 }
 
 
@@ -31,7 +32,9 @@ def install(requirement: str) -> None:
     run([sys.executable, "-m", "venv", VENV])
     # Most modules are never imported, so leave bytecode to Python, where it may write that.
     flags = ["--quiet"] if sys.dont_write_bytecode else ["--quiet", "--no-compile"]
-    run([PYTHON, "-m", "pip", "install", *flags, "-c", CONSTRAINTS, "-e", requirement])
+    pip = [PYTHON, "-m", "pip", "install", *flags, "-c", CONSTRAINTS]
+    run([*pip, "pip"])  # The one that comes with Python 3.11 takes much longer.
+    run([*pip, "-e", requirement])
     done.touch()
 
 

@@ -9,6 +9,8 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # Each has one core. This must precede 
 
 from tests.helpers import LEARNERS
 
+FILLER_NICENESS = 5
+
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 
@@ -19,6 +21,13 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent.name == "kafka":
             item.add_marker(pytest.mark.xdist_group("kafka"))
+
+
+def pytest_runtest_setup(item):
+    """Groups are handed out first, and wait on servers. The other tests take what time is left."""
+    is_filler = "PYTEST_XDIST_WORKER" in os.environ and not item.get_closest_marker("xdist_group")
+    if is_filler and hasattr(os, "nice"):
+        os.nice(max(0, FILLER_NICENESS - os.nice(0)))
 
 
 @pytest.fixture(params=LEARNERS)
