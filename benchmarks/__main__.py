@@ -5,7 +5,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from benchmarks import auto, batch, local, online, search, streaming
+from benchmarks import auto, batch, group, local, online, search, streaming
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -38,6 +38,10 @@ BENCHMARKS = {
         streaming.kafka_solving,
         streaming.kafka_memory,
         streaming.kafka_kills,
+        group.group_quality,
+        group.group_rate,
+        group.group_faults,
+        group.group_sizes,
     )
 }
 

@@ -1,5 +1,6 @@
 """What the benchmarks have in common."""
 
+import os
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -18,3 +19,8 @@ def resident_megabytes(process: int | str = "self", *, peak: bool = False) -> fl
     """getrusage would not do for the peak: a new process inherits its parent's."""
     status = Path(f"/proc/{process}/status").read_text()
     return int(status.split("VmHWM:" if peak else "VmRSS:")[1].split()[0]) / 1024
+
+
+def processor_seconds(process: int) -> float:
+    user, system = Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")

@@ -28,9 +28,9 @@ def kafka_rate(folder: Path, rounds: int = 3) -> Table:
     X, y, _ = data.load(folder, "isolet1")
     wide = data.split(X[:, :384].astype(np.float32), y).pairs(100_000)
     yield ["pairs", "learner", "a second", "compared with", "a second", "share", "range of that"]
-    with _broker() as broker:
+    with running_broker() as broker:
         for title, pairs in (("16 features, as arrays", narrow), ("384 features, as `$f32`", wide)):
-            job = _loaded(broker, _pair_events(*pairs))
+            job = _loaded(broker, pair_events(*pairs))
             for learner in (OnlineITML, AutoMetric):
                 yield [title, *_rates(job, learner, pairs, rounds, against_polls=pairs is narrow)]
 
@@ -58,7 +58,7 @@ def kafka_solving(folder: Path, every: int = 40_000) -> Table:
     solver = batch.NCA(n_candidates=200, tol=0, max_iter=10**6, max_seconds=30)
     model = AutoMetric(solver=solver, solve_every=every, solve_delay=every, sample_size=20_000)
     limits, times = {"max_poll_interval_ms": 6000, "session_timeout_ms": 6000}, []
-    with _broker() as broker:
+    with running_broker() as broker:
         job = _loaded(broker, ({"type": "labeled", "x": x, "y": label} for x, label in rows))
         with job.running(model=model, checkpoint_every=5, kafka_options=limits):
             for mark in (every // 4, every, 2 * every, 2 * every + 1):
@@ -74,7 +74,7 @@ def kafka_solving(folder: Path, every: int = 40_000) -> Table:
 
 
 def kafka_memory(folder: Path, count: int = 5_000_000) -> Table:
-    with _broker() as broker:
+    with running_broker() as broker:
         job = _loaded(broker, itertools.islice(itertools.cycle(_mixed(folder, 100_000)), count), 3)
         process = job.start("--publish", job.published, "--checkpoint-every", 1)
         marks, memory = range(count // 10, count + 1, count // 10), []
@@ -98,7 +98,7 @@ def kafka_kills(folder: Path, count: int = 3_000_000, kills: int = 20) -> Table:
         "counted",
         "same as the file",
     ]
-    with _broker() as broker:
+    with running_broker() as broker:
         file, unbroken = broker.folder / "events.jsonl", broker.folder / "unbroken"
         with file.open("w") as lines:
             lines.writelines(json.dumps(event) + "\n" for event in events)
@@ -124,7 +124,7 @@ def kafka_kills(folder: Path, count: int = 3_000_000, kills: int = 20) -> Table:
 
 
 @contextlib.contextmanager
-def _broker() -> Iterator[Broker]:
+def running_broker() -> Iterator[Broker]:
     with tempfile.TemporaryDirectory() as folder:
         broker = Broker(folder)
         try:
@@ -151,7 +151,7 @@ def _poll(job: Job, count: int) -> None:
             count -= sum(map(len, consumer.poll(500).values()))
 
 
-def _pair_events(A: np.ndarray, B: np.ndarray, similar: np.ndarray) -> Iterator[dict]:
+def pair_events(A: np.ndarray, B: np.ndarray, similar: np.ndarray) -> Iterator[dict]:
     for a, b, verdict in zip(A, B, similar, strict=True):
         yield {"type": "pair", "a": a, "b": b, "similar": verdict}
 

@@ -15,7 +15,15 @@ from streamdml.search import FeedbackRanker
 from streamdml.stream import shard
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.counts import Counts
-from tests.helpers import STEPWISE, assert_positive_definite, blobs, dicts, mixed_events, taught, turned_blobs
+from tests.helpers import (
+    STEPWISE,
+    assert_positive_definite,
+    blobs,
+    dicts,
+    mixed_events,
+    taught,
+    turned_blobs,
+)
 from tests.kafka.teams import difference, labeled
 from tests.search import synthetic
 

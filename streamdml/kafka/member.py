@@ -87,6 +87,8 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
         )
         try:
             self._consumer.subscribe(self._topics, listener=self)
+            # Or the first assignment is made before any partition is known.
+            self._consumer.partitions_for_topic(self._topics[0])
             self._keep_polling(outage)
         except errors.InconsistentGroupProtocolError:
             self._wait_for_the_other()

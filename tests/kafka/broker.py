@@ -59,6 +59,10 @@ class Broker:
         with self.admin() as admin:
             eventually(lambda: admin.describe_cluster()["brokers"])
 
+    @property
+    def pid(self):
+        return self._process.pid
+
     def kill(self):
         if self._process is not None:
             self._process.kill()

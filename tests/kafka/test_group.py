@@ -1,16 +1,24 @@
 """Workers that share a state topic."""
 
+import json
+from base64 import b64decode
+from pathlib import Path
+
 import numpy as np
 import pytest
+from kafka.coordinator.base import BaseCoordinator
 
 from benchmarks import data
 from streamdml import AutoMetric, InputError, Metric, OnlineITML, OnlineLMNN, OnlineRCA
 from streamdml.kafka import MetricSubscriber, produce
 from streamdml.search import FeedbackRanker
+from streamdml.stream.catalog import LEARNERS
 from tests.helpers import blobs, mixed_events, taught, trained, turned_blobs
 from tests.kafka.broker import eventually, unique
 from tests.kafka.teams import difference, labeled
 from tests.search import synthetic
+
+FORMATS = Path(__file__).parents[1] / "formats"
 
 
 def test_workers_end_with_one_metric_that_covers_every_event(team):
@@ -86,7 +94,15 @@ def test_rankers_share_the_topic_of_items(team):
         assert not any(state.load(part).learner.counts["items"] for part in list(state.entries))
 
 
-def test_the_first_vector_fixes_the_width_for_all_and_new_partitions_are_read(team):
+def test_the_first_vector_fixes_the_width_for_all_and_new_partitions_are_read(team, monkeypatch):
+    join = BaseCoordinator._do_join_and_sync_async
+
+    async def outlasting_a_poll(coordinator):
+        assignment = await join(coordinator)
+        await coordinator._net.sleep(0.5)
+        return assignment
+
+    monkeypatch.setattr(BaseCoordinator, "_do_join_and_sync_async", outlasting_a_poll)
     X, y = blobs(400)
     team.create(labeled(X[:200], y[:200]))
     following = MetricSubscriber(brokers=team.broker.address, topic=team.published)
@@ -116,6 +132,30 @@ def test_a_worker_that_does_not_fit_is_refused_by_name_and_changes_nothing(team)
             with pytest.raises(InputError, match=message):
                 team.run(model, **options)
         assert (len(team.broker.read(team.state)), team.members()) == before
+
+
+@pytest.mark.parametrize("name", ["rca", "auto", "feedback"])
+def test_a_state_topic_of_version_1_is_carried_on(team, name):
+    """Each file has the records that 40 events left. The topic of those is another one now."""
+    team.topic = team.group = f"kept-{name}"
+    team.broker.topic(2, team.state, {"cleanup.policy": "compact"})
+    with team.broker.producer() as producer:
+        for line in (FORMATS / f"state-topic-{name}-1.jsonl").read_text().splitlines():
+            key, partition, offset, headers, value = json.loads(line)
+            headers = [(header, text.encode()) for header, text in headers]
+            for _ in range(offset * partition):  # A checkpoint is found by its offset.
+                producer.send(team.state, None, b"filler", partition=partition)
+            producer.send(team.state, b64decode(value), key.encode(), headers, partition).get()
+    points = blobs(10, noise=0)[0].tolist()
+    if name == "feedback":
+        model = FeedbackRanker(guard=False, batch_size=10, seed=0)
+        said = [{"type": "rating", "query": x, "item": [0, 0], "liked": True} for x in points]
+        team.create(synthetic.encoded(said))
+    else:
+        model = LEARNERS[name](window_size=8, seed=0)
+        team.create(labeled(np.array(points), range(10)))
+    assert team.run(model, skip_lost=True)["events"] == model.metric.events == 50
+    assert team.revisions()[0][0] == 2
 
 
 def test_options_that_cannot_work(team):

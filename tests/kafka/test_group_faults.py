@@ -143,7 +143,7 @@ def test_damage_stops_a_worker_rather_than_start_it_from_nothing(team):
 
     for kind in (b"entry", b"checkpoint", b"features"):
         record = good[kind]
-        write(record, record.value[:-1] + b"?")
+        write(record, record.value[:-1] + bytes([record.value[-1] ^ 1]))
         assert_stops("cut off or was altered")
         write(record, record.value)
     write(good[b"entry"], b"hello", key=b"stray", headers=None)
@@ -154,4 +154,5 @@ def test_damage_stops_a_worker_rather_than_start_it_from_nothing(team):
     write(good[b"checkpoint"], None)
     assert_stops("part of checkpoint/.* is missing")
     team.broker.delete(team.state)
+    team.broker.topic(2, team.state, {"cleanup.policy": "compact"})
     assert_stops(f"what group {team.group} committed .* is gone")

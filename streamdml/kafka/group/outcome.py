@@ -42,7 +42,8 @@ class Outcome:
         weights = [share.weight for share in self.shares.values()]
         return pooled_report(self._reports, weights) if weights else blank._report()
 
-    def merged(self, blank: Learner) -> Learner:
+    def merged(self, pattern: Learner, features: Features | None) -> Learner:
+        blank = blank_like(pattern, features if self.shares else None)
         shard.merge(blank, list(self.shares.values()))
         return blank
 

@@ -199,7 +199,7 @@ class Worker:
         return Outcome(self._state.entries, self._plan.items, self._plan.checkpoint_every)
 
     def _merged(self) -> Learner:
-        return self._outcome().merged(blank_like(self._blank, self._state.features))
+        return self._outcome().merged(self._blank, self._state.features)
 
     def _summary(self) -> dict[str, Any]:
         outcome = self._outcome()
