@@ -46,7 +46,7 @@ def together(model, events, partitions, *, exchange=True):
         if exchange:
             shard.take_back([each.learner for each in shards], shares)
         for place, each in enumerate(shards):
-            each.meet(shares[:place] + shares[place + 1 :] if exchange else [])
+            each.meet(shares[:place] + shares[place + 1 :] if exchange else [], shares)
             each.start_round()
     merged = blank_like(model, shards[0].learner._features)
     shard.merge(merged, shares)

@@ -114,7 +114,7 @@ class Field(dict[Seat, Any]):
 
     def learn_triplet(self, points: Floats, weight: float) -> None:
         for member in (self[seat] for seat in (Seat.ITML, Seat.LMNN, Seat.NCA)):
-            if member._learn_triplet(points, weight * member.learning_rate):
+            if member._learn_triplet(points, weight * member.learning_rate * member._haste):
                 member._refresh()
         self.note(points, 1, 1)
 

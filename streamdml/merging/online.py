@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from streamdml.compiled.layout import Column
 from streamdml.merging import guests, rca
 from streamdml.merging.average import mean_map, pooled_columns
@@ -12,6 +14,8 @@ from streamdml.online.rca import OnlineRCA
 from streamdml.online.stepwise import StepwiseLearner
 from streamdml.values import Floats
 
+_MOST_HASTE = 2.5
+
 
 def share_of(learner: OnlineLearner) -> Share:
     share = Share(learner._features, {"events": learner._events}, {})
@@ -20,8 +24,12 @@ def share_of(learner: OnlineLearner) -> Share:
     if isinstance(learner, OnlineRCA):
         rca.add_statistics(learner, share)
     else:
-        for name, member in ({"served": learner} | _stepwise(learner)).items():
+        maps = {"served": learner, **_stepwise(learner)}
+        for name, member in maps.items():
             share.arrays[name] = member._arrays.components.copy()
+        # As in `StepwiseLearner._rescale`, what these have learned holds on scaled features.
+        moving = {id(each._arrays) for each in _stepwise(learner).values() if each.init is None}
+        share.values["scaled"] = [name for name in maps if id(maps[name]._arrays) in moving]
     return share
 
 
@@ -52,7 +60,17 @@ def take_back(learners: Sequence[OnlineLearner], shares: Sequence[Share]) -> Non
             space.remap(member._arrays)
 
 
-def _stepwise(learner: OnlineLearner) -> dict[str, OnlineLearner]:
+def hasten(learner: OnlineLearner, shares: Sequence[Share]) -> None:
+    """Each of P learners takes 1/P of the steps, at a rate that has fallen √P times less. Steps of
+    √P times the length make up for that, and the average takes out their extra noise.
+    """
+    weights = np.array([share.weight for share in shares])
+    learners = weights.sum() ** 2 / np.square(weights).sum()
+    for member in _stepwise(learner).values():
+        member._haste = min(float(np.sqrt(learners)), _MOST_HASTE)
+
+
+def _stepwise(learner: OnlineLearner) -> dict[str, StepwiseLearner]:
     members = guests.members(learner).items()
     return {name: member for name, member in members if isinstance(member, StepwiseLearner)}
 
@@ -67,7 +85,10 @@ def _pool_features(learner: OnlineLearner, shares: Sequence[Share], *, exact: bo
 
 
 def _mean(learner: OnlineLearner, shares: Sequence[Share], name: str) -> Floats:
-    arrays = learner._arrays
-    maps = [share.table(name, learner._features) for share in shares]
+    features, scales = learner._features, learner._arrays.columns[Column.SCALE]
+    maps = [share.table(name, features) for share in shares]
+    for place, share in enumerate(shares):
+        if name in share.values["scaled"]:
+            maps[place] = maps[place] * (share.table("columns", features)[Column.SCALE] / scales)
     weights = [share.weight for share in shares]
-    return mean_map(maps, weights, arrays.columns[Column.SCALE], len(arrays.components))
+    return mean_map(maps, weights, scales, len(learner._arrays.components))

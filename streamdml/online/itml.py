@@ -96,7 +96,7 @@ class OnlineITML(StepwiseLearner):
             self._learn_pairs(np.array(pairs), verdicts, False, np.full(len(pairs), weight))
 
     def _learn_labeled(self, row: Floats, code: int, weight: float) -> bool:
-        return itml.learn_labeled(self._arrays, row, code, weight, self.learning_rate)
+        return itml.learn_labeled(self._arrays, row, code, weight, self.learning_rate * self._haste)
 
     def _learn_triplet(self, points: Floats, rate: float) -> bool:
         return itml.learn_triplet(self._arrays, points, rate)
@@ -107,7 +107,7 @@ class OnlineITML(StepwiseLearner):
     def _learn_pairs(
         self, pairs: Floats, verdicts: Floats, are_distances: bool, weights: Floats
     ) -> None:
-        rates, done = weights * self.learning_rate, 0
+        rates, done = weights * (self.learning_rate * self._haste), 0
         while done < len(pairs):
             learned, due = itml.learn_pairs(
                 self._arrays, pairs[done:], verdicts[done:], are_distances, rates[done:]

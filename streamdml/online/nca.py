@@ -31,7 +31,7 @@ class OnlineNCA(StepwiseLearner):
     _learns_from = "labels and triplets"
 
     def _learn_labeled(self, row: Floats, code: int, weight: float) -> bool:
-        return nca.learn_labeled(self._arrays, row, code, weight, self.learning_rate)
+        return nca.learn_labeled(self._arrays, row, code, weight, self.learning_rate * self._haste)
 
     def _learn_triplet(self, points: Floats, rate: float) -> bool:
         return nca.learn_triplet(self._arrays, points, rate)

@@ -18,6 +18,8 @@ _LARGEST_STRETCH = 1e4  # of one direction over another, on scaled features
 
 
 class StepwiseLearner(OnlineLearner):
+    _haste = 1.0  # A learner whose steps are averaged with others' takes longer ones.
+
     def __init__(
         self,
         n_neighbors: int = 5,
@@ -40,7 +42,7 @@ class StepwiseLearner(OnlineLearner):
         points = self._admit_points([anchor, near, far], w)
         if w:
             self._events += 1
-            if self._learn_triplet(points, w * self.learning_rate):
+            if self._learn_triplet(points, w * self.learning_rate * self._haste):
                 self._refresh()
 
     @abc.abstractmethod

@@ -51,9 +51,10 @@ class Shard:
             del self.backlog[:most]
         return len(self.backlog) < before
 
-    def meet(self, others: Sequence[Share]) -> None:
+    def meet(self, others: Sequence[Share], everyone: Sequence[Share]) -> None:
         learner = self.learner
         if isinstance(learner, OnlineLearner) and others:
+            online.hasten(learner, everyone)
             learner._adopt(all_features(learner._features, others))
             invited = guests.invited(learner, others, learner.window_size * 3 // 4)
             guests.introduce(learner, invited, others)

@@ -34,7 +34,8 @@ class Exchange:
         if news and (len(shares) > 1 or shards.keys() != shares.keys()):
             take_back([shard.learner for shard in shards.values()], news)
             for part, shard in shards.items():
-                shard.meet([share for other, share in shares.items() if other != part])
+                others = [share for other, share in shares.items() if other != part]
+                shard.meet(others, list(shares.values()))
         self._taken = serials
         if self.is_awaited:
             self._wait_until = min(self._wait_until, time.monotonic() + _PATIENCE_SECONDS)
