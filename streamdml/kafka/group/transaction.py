@@ -80,9 +80,10 @@ class Transactions:
         try:
             yield
         except (errors.CommitFailedError, errors.ProducerFencedError) as error:
+            has_moved = isinstance(error, errors.CommitFailedError)
+            why = "the group has moved on" if has_moved else "transaction_timeout_ms has passed"
             raise Unavailable(
-                "fenced off: the group has moved on, so what was learned since the last commit "
-                "is dropped, and learned again by each partition's owner"
+                f"fenced off, as {why}: each partition goes back to its last commit"
             ) from error
         except errors.KafkaError as error:
             is_lasting = isinstance(error, _LASTING) or "InvalidTransactionTimeout" in str(error)
