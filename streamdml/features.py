@@ -10,7 +10,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdml import frames
+from streamdml import frames, limits
+from streamdml.categories import Encoding, plain
 from streamdml.errors import InputError, brief, in_row
 from streamdml.storage import key_from_json, key_to_json
 from streamdml.values import LARGEST_VALUE, Floats, as_array, to_number, to_numbers
@@ -25,6 +26,7 @@ class Features:
     the one that a plain vector is read in. `columns` is the order of the rows that come out,
     which does not depend on the order of a dict's keys, so neither does rounding.
     Features learned from plain vectors have no names: they are numbered from 0, and never grow.
+    A raw column of categories is taken in place of the features that stand for it.
     """
 
     def __init__(
@@ -40,6 +42,7 @@ class Features:
         self.named = named
         self.normalize = normalize
         self.width = len(self.names)
+        self.encoding = Encoding(self.names)
         self._position = {name: position for position, name in enumerate(self.columns)}
         if len(self._position) != self.width:
             raise InputError("feature names must be distinct")
@@ -101,6 +104,8 @@ class Features:
             return row
         if not _is_mapping(point):
             return self._read_vectors(_as_vector(point)[None])[0]  # type: ignore[no-any-return]
+        if self.encoding.columns:
+            point = self.encoding.applied(point)
         row = np.full(self.width, np.nan)
         for name, value in point.items():
             if name in self._position:
@@ -130,40 +135,59 @@ class Features:
     def including(self, points: Any) -> "Features":
         """Return these features and any new ones in `points`, which are as for `rows`."""
         if frames.is_frame(points):
-            return self._with_names(frames.column_names(points))
+            return self._with_names([frames.column_names(points)])
         if not is_sequence(points):
             return self._with_width(_as_table(points).shape[1])
         features = self
         for point in points:
-            if _is_mapping(point):
-                features = features._with_names(point.keys())
-            elif features.width == 0:
+            if features.width or (_is_mapping(point) and len(point)):
+                break
+            if not _is_mapping(point):
                 features = features._with_width(len(_as_vector(point)))
-        return features
+        return features._with_names(point.keys() for point in points if _is_mapping(point))
 
     def to_json(self) -> dict[str, Any]:
-        return {
+        return self.categories_entry() | {
             "names": [key_to_json(name) for name in self.names],
             "order": self.order.tolist(),
             "named": self.named,
             "normalize": self.normalize,
         }
 
+    def categories_entry(self) -> dict[str, Any]:
+        """What a file says of categories: nothing, if there are none."""
+        return {"categories": self.encoding.to_json()} if self.encoding.columns else {}
+
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> Self:
-        names = [key_from_json(name) for name in saved["names"]]
+        encoding = Encoding.from_json(saved.get("categories", {}))
+        names = encoding.marked(map(key_from_json, saved["names"]))
         columns = [names[position] for position in np.argsort(saved["order"])]
         return cls(names, columns=columns, named=saved["named"], normalize=saved["normalize"])
 
-    def _with_names(self, names: Iterable[Hashable]) -> "Features":
-        new = [name for name in names if name not in self._position]
-        if not new or not self.named:
+    def _with_names(self, groups: Iterable[Iterable[Hashable]]) -> "Features":
+        """The new names of each group join in turn."""
+        if not self.named:
             return self
-        columns = (*self.columns, *sorted(new, key=_canonical))
-        return Features((*self.names, *new), columns=columns, normalize=self.normalize)
+        known, raw = self._position, self.encoding.columns
+        added: dict[Hashable, None] = {}
+        columns: list[Hashable] = []
+        for names in groups:
+            new = [name for name in names if not (name in known or name in added or name in raw)]
+            added.update(dict.fromkeys(new))
+            columns += sorted(new, key=_canonical)
+        if not added:
+            return self
+        limits.require_within(self.width + len(added), limits.MOST_FEATURES, "features")
+        return Features(
+            (*self.names, *added), columns=(*self.columns, *columns), normalize=self.normalize
+        )
 
     def _with_width(self, width: int) -> "Features":
-        return self if self.width or not width else Features(range(width), named=False)
+        if self.width or not width:
+            return self
+        limits.require_within(width, limits.MOST_FEATURES, "features")
+        return Features(range(width), named=False)
 
     def _read_vectors(self, table: NDArray[Any]) -> Floats:
         if table.shape[1] != self.width:
@@ -181,11 +205,17 @@ class Features:
         names = frames.column_names(frame)
         if not self.named:
             return self._read_vectors(frames.read_columns(frame, range(len(names))))
-        self._warn_if_strangers(names)
+        encoded = [name for name in self.encoding.columns if name in names]
+        if not encoded:
+            self._warn_if_strangers(names)
         known = [position for position, name in enumerate(names) if name in self._position]
         values = frames.read_columns(frame, known)
         rows = np.full((len(values), self.width), np.nan)
         rows[:, [self._position[names[position]] for position in known]] = values
+        for column in encoded:
+            places = [self._position[name] for name in self.encoding.columns[column].values()]
+            for row, cell in zip(rows, frames.read_cells(frame, column), strict=True):
+                row[places] = list(self.encoding.applied({column: cell}).values())
         return self._finished(rows)
 
     def _warn_if_strangers(self, names: Collection[Hashable]) -> None:
@@ -240,6 +270,5 @@ def _as_table(points: Any) -> NDArray[Any]:
 
 def _canonical(name: Hashable) -> tuple[str, Any]:
     """A sort key for names of any mix of types."""
-    if isinstance(name, np.generic):
-        name = name.item()
+    name = name.item() if isinstance(name, np.generic) else plain(name)
     return type(name).__name__, name if isinstance(name, str | int | float) else repr(name)

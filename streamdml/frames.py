@@ -37,6 +37,10 @@ def read_columns(table: Any, positions: Sequence[int]) -> Floats:
     return to_numbers(cells, frame.columns)
 
 
+def read_cells(table: Any, name: str) -> list[Any]:
+    return list(_wrap(table).get_column(name).to_list())
+
+
 def to_list(column: Any) -> list[Any]:
     """Return a series, an array or any iterable as a list of Python values."""
     for method in ("to_pylist", "to_list", "tolist"):

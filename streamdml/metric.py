@@ -1,19 +1,21 @@
 """The learned distance, and its file."""
 
-from collections.abc import Hashable, Iterable
-from pathlib import Path
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from streamdml import frames
+from streamdml import frames, limits
+from streamdml.categories import Encoding, plain
 from streamdml.errors import InputError, brief
 from streamdml.features import Features, is_one_point
 from streamdml.storage import FilePath, Format, State, key_from_json, key_to_json, write_file
 from streamdml.values import Floats
 
-_FORMAT = Format(kind="mahalanobis", version=1, title="metric file")
+_FORMAT = Format(
+    kind="mahalanobis", version=1, title="metric file", largest_header=limits.LARGEST_METRIC_HEADER
+)
 
 
 class Metric:
@@ -33,6 +35,9 @@ class Metric:
     feature_scales
         Each feature's typical spread. It changes no distance: it lets `streamdml inspect`
         compare features that have different units.
+    categories
+        For each raw column of categories, a list of them. Each has a feature called
+        `column=category`, which is 1 or 0. A category that is not listed makes all of them 0.
     normalize
         Scale each point to unit length first, as cosine distance does.
     learner, events
@@ -55,6 +60,7 @@ class Metric:
         feature_names: Iterable[Hashable] | None = None,
         *,
         feature_scales: ArrayLike | None = None,
+        categories: Mapping[str, Sequence[str]] | None = None,
         normalize: bool = False,
         learner: str | None = None,
         events: int = 0,
@@ -63,17 +69,21 @@ class Metric:
         if self._components.ndim != 2:
             raise InputError(f"components must have 2 dimensions, not {self._components.ndim}")
         width = self._components.shape[1]
+        limits.require_within(width, limits.MOST_FEATURES, "features")
         self._center = _frozen(np.zeros(width) if center is None else center, "center", width)
         self._scales = (
             None if feature_scales is None else _frozen(feature_scales, "feature_scales", width)
         )
+        names = range(width) if feature_names is None else feature_names
         self._features = Features(
-            range(width) if feature_names is None else feature_names,
+            names if categories is None else Encoding.from_json(categories).marked(names),
             named=feature_names is not None,
             normalize=bool(normalize),
         )
         if self._features.width != width:
             raise InputError(f"{self._features.width} feature names for {width} columns")
+        if not isinstance(learner, str | None):
+            raise InputError(f"learner must be a name, not {brief(learner)}")
         self._learner = learner
         self._events = int(events)
 
@@ -93,7 +103,11 @@ class Metric:
 
     @property
     def feature_names(self) -> list[Hashable] | None:
-        return list(self._features.names) if self._features.named else None
+        return list(map(plain, self._features.names)) if self._features.named else None
+
+    @property
+    def categories(self) -> dict[str, list[str]]:
+        return self._features.encoding.to_json()
 
     @property
     def feature_scales(self) -> Floats | None:
@@ -153,7 +167,7 @@ class Metric:
 
     @classmethod
     def load(cls, path: FilePath) -> Self:
-        with _FORMAT.unpack(Path(path).read_bytes(), str(path)) as state:
+        with _FORMAT.unpack(_FORMAT.read(path), str(path)) as state:
             return cls._from_state(state)
 
     def __eq__(self, other: object) -> bool:
@@ -180,7 +194,7 @@ class Metric:
         features = self._features
         if features.named and frames.is_frame(points):
             names = frames.column_names(points)
-            if set(names).isdisjoint(features.names):
+            if set(names).isdisjoint([*features.names, *features.encoding.columns]):
                 raise InputError(
                     f"none of the columns {brief(names)} is a feature of this metric, "
                     f"which has {brief(features.names)}"
@@ -193,12 +207,13 @@ class Metric:
         return (
             *(None if array is None else array.tobytes() for array in arrays),
             (self._features.names, self._features.named, self.normalize),
+            frozenset((column, *known) for column, known in self.categories.items()),
             (self._learner, self._events),
         )
 
     def _state(self) -> State:
         names = self.feature_names
-        values = {
+        values = self._features.categories_entry() | {
             "events": self._events,
             "feature_names": None if names is None else [key_to_json(name) for name in names],
             "feature_scales": None if self._scales is None else self._scales.tolist(),
@@ -215,6 +230,7 @@ class Metric:
             state.arrays["center"],
             None if names is None else map(key_from_json, names),
             feature_scales=values["feature_scales"],
+            categories=values.get("categories"),
             normalize=values["normalize"],
             learner=values["learner"],
             events=values["events"],

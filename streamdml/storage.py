@@ -17,12 +17,16 @@ import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from streamdml import limits
 from streamdml.errors import DamageError, FormatError, InputError, brief
+from streamdml.nesting import require_shallow
 
 FilePath = str | os.PathLike[str]
 
 _ENTRY = "streamdml"
 _BLANK_CHECKSUM = "0" * 64
+_BYTES_AN_ARRAY = 200  # in the header, at most
+_SENSELESS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 class State(NamedTuple):
@@ -38,6 +42,7 @@ class Format(NamedTuple):
     kind: str
     version: int
     title: str
+    largest_header: int = limits.LARGEST_STATE_HEADER
 
     def pack(self, state: State) -> bytes:
         values = state.values | {
@@ -47,10 +52,25 @@ class Format(NamedTuple):
         }
         # One entry, because safetensors writes several in a random order.
         entry = json.dumps(values, sort_keys=True, separators=(",", ":"), allow_nan=False)
+        # Escaped once more, it is what the header holds. What could not be read is not written.
+        size = (
+            len(entry)
+            + entry.count('"')
+            + entry.count("\\")
+            + _BYTES_AN_ARRAY * (len(state.arrays) + 1)
+        )
+        limits.require_within(size, self.largest_header, f"bytes in the header of a {self.title}")
         arrays = {name: np.ascontiguousarray(array) for name, array in state.arrays.items()}
         blank = safetensors.numpy.save(arrays, metadata={_ENTRY: entry})
         checksum = hashlib.sha256(blank).hexdigest()
         return blank.replace(_checksum_field(_BLANK_CHECKSUM), _checksum_field(checksum), 1)
+
+    def read(self, path: FilePath) -> bytes:
+        """A large file of another kind is refused before it is read."""
+        with Path(path).open("rb") as file:
+            start = file.read(9)
+            self._header_size(start, str(path))
+            return start + file.read()
 
     @contextlib.contextmanager
     def unpack(self, data: bytes, source: str = "the data") -> Iterator[State]:
@@ -63,18 +83,37 @@ class Format(NamedTuple):
             yield State(values, {name: array.copy() for name, array in arrays.items()})
         except FormatError:
             raise
-        except (LookupError, TypeError, ValueError, safetensors.SafetensorError) as error:
+        except (*_SENSELESS, safetensors.SafetensorError) as error:
             raise FormatError(f"{source} is not a valid {self.title}: {error}") from error
 
-    def _verified_entry(self, data: bytes, source: str) -> dict[str, Any]:
-        try:
-            header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
-            values: dict[str, Any] = json.loads(header["__metadata__"][_ENTRY])
-            kind, version = values["kind"], values["format_version"]
-        except (KeyError, TypeError, ValueError, RecursionError):
+    def _header_size(self, data: bytes, source: str) -> int:
+        size = int.from_bytes(data[:8], "little")
+        if data[8:9] != b"{" or size >= 1 << 32:
+            raise self._foreign(source)
+        if size > self.largest_header:
             raise DamageError(
-                f"{source} is not a streamdml {self.title}, or it is cut off or was altered"
-            ) from None
+                f"{source} claims a header of {size:,} bytes, over the limit of "
+                f"{self.largest_header:,} for a {self.title}"
+            )
+        return size
+
+    def _foreign(self, source: str) -> DamageError:
+        return DamageError(
+            f"{source} is not a streamdml {self.title}, or it is cut off or was altered"
+        )
+
+    def _verified_entry(self, data: bytes, source: str) -> dict[str, Any]:
+        header = data[8 : 8 + self._header_size(data, source)]
+        try:
+            require_shallow(header)
+            entry = json.loads(header)["__metadata__"][_ENTRY]
+            require_shallow(entry.encode())
+            values: dict[str, Any] = json.loads(entry)
+            kind, version = values["kind"], values["format_version"]
+        except InputError as error:
+            raise DamageError(f"{source} is not a valid {self.title}: {error}") from None
+        except (*_SENSELESS, RecursionError):
+            raise self._foreign(source) from None
         checksum = str(values.get("checksum"))
         blank = data.replace(_checksum_field(checksum), _checksum_field(_BLANK_CHECKSUM), 1)
         if hashlib.sha256(blank).hexdigest() != checksum:
@@ -101,7 +140,7 @@ class Savable:
     @classmethod
     def load(cls, path: FilePath) -> Self:
         """Read what `save` wrote. The learner carries on exactly as the saved one would."""
-        with cls._format.unpack(Path(path).read_bytes(), str(path)) as state:
+        with cls._format.unpack(cls._format.read(path), str(path)) as state:
             if state.values["learner"] != cls.__name__:
                 raise FormatError(
                     f"{path} holds a saved {brief(state.values['learner'])}, not {cls.__name__!r}"

@@ -10,13 +10,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.neighbors import KNeighborsClassifier
+from streamdml.stream.text import open_text
 
 from streamdml import InputError, OnlineITML, OnlineRCA
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.engine import Engine
 from streamdml.stream.events import decode_event
 from streamdml.stream.files import event_source
-from streamdml.stream.text import open_text
 from tests.helpers import accuracy, as_csv, blobs, dicts, mixed_events, taught
 
 X, Y = blobs(120, noise=1)

@@ -1,5 +1,6 @@
 """The `streamdml` command. Each command imports its work when it runs, so that help is quick."""
 
+import io
 import os
 import sys
 import warnings
@@ -31,12 +32,16 @@ for action in (history, pin, unpin, rollback):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may have letters that the locale lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         console.log_as_notes()
         try:
             app(prog_name="streamdml")
         except (InputError, FormatError, StreamError) as error:
             console.fail(str(error))
+        except MemoryError:
+            console.fail("there is not enough memory for this input")
         except OSError as error:
             # Or Python would try again to flush standard output, and complain, as it exits.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -5,15 +5,17 @@ from typing import Annotated, Any
 from typer import Option
 
 from streamdml.cli import console, flags
+from streamdml.cli.reading import with_table_flags
 from streamdml.errors import InputError, brief
+from streamdml.tables.reading import Reading
 
 _USUAL = ["lda", "lfda", "rca", "mmc", "itml", "lmnn", "nca"]
 
 
+@with_table_flags
 def compare(
     file: flags.InputFile,
-    label: flags.Label = None,
-    drop: flags.Drop = None,
+    reading: Reading,
     solver: Annotated[
         list[str] | None,
         Option(metavar="NAME", help=f"Repeatable, or all. By default {', '.join(_USUAL)}."),
@@ -32,7 +34,7 @@ def compare(
     marks = (getattr(getattr(each, "solver", each), "unlabeled", None) for each in solvers)
     none = next((mark for mark in marks if mark is not None and "all" not in names), None)
     takes = ["labels", "unlabeled points"]
-    gathered = flags.gathered(file, label, drop, "compare", takes, unlabeled=none)
+    gathered = flags.gathered(file, reading, "compare", takes, unlabeled=none)
     with console.announcing_compilation():
         results = cross_validate(solvers, gathered.evidence(), gathered.names, folds, seed)
 

@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 from streamdml.errors import InputError, printable
 
 if TYPE_CHECKING:
-    from streamdml.stream.text import TextFile
+    from streamdml.stream.files import FileSource
+    from streamdml.tables.source import InputFile
 
 _log = logging.getLogger("streamdml")
 
@@ -100,6 +101,8 @@ def text_output(path: Path | None) -> Iterator[TextIO]:
     from streamdml.storage import replacing
 
     if path is None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")  # as in a file, whatever the locale
         yield sys.stdout
         return
     with replacing(path) as file:
@@ -124,7 +127,16 @@ class Refusals:
             note("further refused lines are counted, but not shown")
 
 
-def require_mostly_used(file: "TextFile", used: int, refused: int) -> None:
+def note_if_sorted(file: "InputFile", source: "FileSource") -> None:
+    if source.order.is_sorted:
+        _log.warning(
+            "%s is sorted by class, which makes the accuracy of a stream meaningless and its "
+            "metric poor: give --shuffle",
+            file.name,
+        )
+
+
+def require_mostly_used(file: "InputFile", used: int, refused: int) -> None:
     if not used + refused:
         raise InputError(f"{file.name} has no rows")
     if refused > used:
@@ -132,7 +144,7 @@ def require_mostly_used(file: "TextFile", used: int, refused: int) -> None:
 
 
 @contextlib.contextmanager
-def progress(file: "TextFile", status: Callable[[], str]) -> Iterator[None]:
+def progress(file: "InputFile", status: Callable[[], str]) -> Iterator[None]:
     """Show a bar on a terminal. A thread updates it, so that it costs the loop nothing."""
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn

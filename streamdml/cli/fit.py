@@ -7,21 +7,23 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from streamdml.cli import console, flags
+from streamdml.cli.reading import with_table_flags
 from streamdml.errors import InputError
+from streamdml.tables.reading import Reading
 
 if TYPE_CHECKING:
     from streamdml.batch.evidence import Evidence
     from streamdml.neighbors.catalog import Method
 
 
+@with_table_flags
 def fit(
     file: flags.InputFile,
+    reading: Reading,
     out: flags.Out = None,
     mapped: Annotated[
         Path | None, Option(metavar="FILE", help="Where to write the mapped points, as CSV.")
     ] = None,
-    label: flags.Label = None,
-    drop: flags.Drop = None,
     solver: Annotated[str, Option(metavar="NAME", help=flags.SOLVER_NAMES)] = "lmnn",
     settings: flags.Settings = None,
     init: flags.Init = None,
@@ -45,9 +47,10 @@ def fit(
         require_writable(path, file)
     solved: Any = getattr(model, "solver", model)  # the one inside a kernel form
     gathered = flags.gathered(
-        *(file, label, drop, title(model), model._takes),
+        *(file, reading, title(model), model._takes),
         needs_labels=getattr(solved, "_is_supervised", True),
         unlabeled=getattr(solved, "unlabeled", None),
+        init=options.get("init"),
     )
     evidence, names = gathered.evidence(), gathered.names
     summary = {"learner": title(model)} | gathered.counts.summary()

@@ -9,21 +9,21 @@ from typer import Argument, Option
 
 from streamdml.cli import console
 from streamdml.errors import InputError, brief
+from streamdml.tables.reading import Reading
 
 if TYPE_CHECKING:
+    from streamdml.metric import Metric
     from streamdml.stream import catalog
     from streamdml.stream.gathering import Gathering
 
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 MetricFile = Annotated[Path, Argument(metavar="METRIC", help="A metric file.")]
 InputFile = Annotated[
-    Path, Argument(metavar="FILE", help="A CSV table or JSON-lines events; - for stdin.")
+    Path, Argument(metavar="FILE", help="A table or JSON-lines events; - for stdin.")
 ]
-Label = Annotated[
-    str | None,
-    Option(metavar="COL", help="The label column. By default label, class, target or the last."),
+Shuffle = Annotated[
+    bool, Option("--shuffle", help="Take the records in a random order. It holds them in memory.")
 ]
-Drop = Annotated[list[str] | None, Option(metavar="COL", help="A column to leave out. Repeatable.")]
 
 SOLVER_NAMES = (
     "lmnn, nca, itml, mmc, mcml, lda, penalized-lda, lfda, rca, dca, kissme, logistic, relative, "
@@ -74,24 +74,26 @@ def chosen_learner(
 
 def gathered(
     file: Path,
-    label: str | None,
-    drop: list[str] | None,
+    reading: Reading,
     user: str,
     takes: Collection[str],
     *,
     needs_labels: bool = True,
     unlabeled: Hashable = None,
+    init: "Metric | None" = None,
 ) -> "Gathering":
     """Read a whole file for a batch solver."""
     from streamdml.batch.catalog import LINEAR
-    from streamdml.stream.files import Labels, event_source
+    from streamdml.stream.files import event_source
     from streamdml.stream.gathering import Gathering
-    from streamdml.stream.text import open_text
+    from streamdml.stream.rows import Labels
+    from streamdml.tables.source import open_input
 
     gathering = Gathering(user, takes, unlabeled)
-    with open_text(file) as text:
+    with open_input(file, reading.encoding) as text:
         labels: Labels = "needed" if "unlabeled points" not in takes else "partial"
-        source = event_source(text, label, drop or (), labels if needs_labels else "optional")
+        known = None if init is None else init._features
+        source = event_source(text, reading, labels if needs_labels else "optional", known)
         with console.progress(text, lambda: str(gathering.counts)):
             gathering.read(source, console.Refusals())
     if not gathering.kinds <= set(takes):

@@ -7,13 +7,16 @@ from typing import Annotated
 from typer import Option
 
 from streamdml.cli import console, flags
+from streamdml.cli.reading import with_table_flags
 from streamdml.errors import InputError
+from streamdml.tables.reading import Reading
 
 
+@with_table_flags
 def learn(
     file: flags.InputFile,
-    label: flags.Label = None,
-    drop: flags.Drop = None,
+    reading: Reading,
+    shuffle: flags.Shuffle = False,
     learner: flags.Learner = "auto",
     solver: flags.PeriodicSolver = None,
     solve_every: flags.SolveEvery = None,
@@ -40,17 +43,17 @@ def learn(
     from streamdml.stream.catalog import make_engine
     from streamdml.stream.checkpoint import Checkpoint, checked_seconds, resume
     from streamdml.stream.feedback import FeedbackEngine
-    from streamdml.stream.files import event_source
+    from streamdml.stream.files import Shuffled, event_source
     from streamdml.stream.folder import StateFolder
     from streamdml.stream.resumable import ResumableFile
-    from streamdml.stream.text import open_text
+    from streamdml.tables.source import open_input
 
     checked_seconds(checkpoint_every, "checkpoint_every")
     model = flags.chosen_learner(
         learner, settings, init, seed, solver=solver, solve_every=solve_every
     )
     with (
-        open_text(file) as text,
+        open_input(file, reading.encoding) as text,
         StateFolder(state) if state else contextlib.nullcontext() as folder,
         console.announcing_compilation(),
         contextlib.ExitStack() as stack,
@@ -61,7 +64,9 @@ def learn(
         run = resume(folder, model) if folder else Checkpoint(model)
         timeline = None if plot is None else Timeline(model, plot)
         engine, counts = make_engine(model, console.Refusals(), run.counts), run.counts
-        source = event_source(text, label, drop or ())
+        source = event_source(text, reading, known=model._features)
+        source = Shuffled(source, seed) if shuffle else source
+        earlier = counts.events, counts.rejected
         if isinstance(model, FeedbackRanker):
             if source.columns:
                 raise InputError(f"{text.name} is a table, and --learner feedback reads events")
@@ -69,7 +74,7 @@ def learn(
             raise InputError("--flush is for --learner feedback")
         elif source.columns:
             # What is wrong with the columns themselves is said once, not for every row.
-            model.predict_one(dict.fromkeys(source.columns["features"]))
+            model.predict_one(dict.fromkeys(source.features))
         with console.progress(text, lambda: str(counts)):
             if folder:
                 rest = ResumableFile(source, file if text.size else None, run)
@@ -81,11 +86,15 @@ def learn(
             if folder:
                 folder.save(run)
 
-    if out is not None and counts.events:
+    # What a state learned from other files must not hide that this one was refused.
+    now = counts.events - earlier[0], counts.rejected - earlier[1]
+    used, refused = now if any(now) else earlier
+    if out is not None and used and used >= refused:
         model.metric.save(out)
+    console.note_if_sorted(text, source)
     console.print_summary(summary := run.summary(), as_json)
     if summary.get("waiting_impressions") and not state:
         console.note("note: the impressions that wait were not learned; --flush learns them too")
-    console.require_mostly_used(text, counts.events, counts.rejected)
+    console.require_mostly_used(text, used, refused)
     if timeline is not None:
         timeline.plot()

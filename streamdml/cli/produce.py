@@ -5,15 +5,19 @@ from typing import Annotated
 from typer import Option
 
 from streamdml.cli import console, flags
+from streamdml.cli.reading import with_table_flags
 from streamdml.errors import InputError
+from streamdml.tables.reading import Reading
 
 
+@with_table_flags
 def produce(
     file: flags.InputFile,
+    reading: Reading,
     brokers: flags.Brokers,
     topic: Annotated[str, Option(metavar="T", help="The topic. It is made if need be.")],
-    label: flags.Label = None,
-    drop: flags.Drop = None,
+    shuffle: flags.Shuffle = False,
+    seed: flags.Seed = 0,
     compression: Annotated[
         str | None, Option(metavar="CODEC", help="gzip, lz4, snappy or zstd.")
     ] = None,
@@ -24,20 +28,30 @@ def produce(
     """Write a file's rows or events to a Kafka topic."""
     from streamdml.kafka.producer import EventWriter
     from streamdml.kafka.settings import read_options
-    from streamdml.stream.files import event_source
-    from streamdml.stream.text import open_text
+    from streamdml.stream.files import Shuffled, event_source
+    from streamdml.tables.source import open_input
 
     console.show_kafka_log(verbose)
     refusals, options = console.Refusals(), read_options(kafka_config)
-    with open_text(file) as text, EventWriter(brokers, topic, compression, options) as writer:
-        source = event_source(text, label, drop or ())
+    with (
+        open_input(file, reading.encoding) as text,
+        EventWriter(brokers, topic, compression, options) as writer,
+    ):
+        source = event_source(text, reading)
+        source = Shuffled(source, seed) if shuffle else source
         with console.progress(text, lambda: f"{writer.delivered:,} events"):
-            for line, record in source:
-                try:
-                    writer.write(source.encode(record))
-                except InputError as error:
-                    refusals(line, str(error))
+            sent = 0
+            try:
+                for line, record in source:
+                    try:
+                        writer.write(source.encode(record))
+                        sent += 1
+                    except InputError as error:
+                        refusals(line, str(error))
+            except InputError as error:
+                raise InputError(f"{error} ({sent:,} events before it were sent)") from None
 
+    console.note_if_sorted(text, source)
     summary = {"topic": topic, "events": writer.delivered, "rejected": refusals.count}
     console.print_summary(summary, as_json)
     console.require_mostly_used(text, writer.delivered, refusals.count)

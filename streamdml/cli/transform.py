@@ -6,11 +6,15 @@ from typing import Annotated
 from typer import Option
 
 from streamdml.cli import console, flags
+from streamdml.cli.reading import with_layout_flags
+from streamdml.tables.reading import Reading
 
 
+@with_layout_flags
 def transform(
     metric: flags.MetricFile,
     file: flags.InputFile,
+    reading: Reading,
     keep: Annotated[
         list[str] | None, Option(metavar="COL", help="A column to copy across. Repeatable.")
     ] = None,
@@ -20,13 +24,13 @@ def transform(
     from streamdml.metric import Metric
     from streamdml.storage import require_writable
     from streamdml.stream.mapping import map_file
-    from streamdml.stream.text import open_text
+    from streamdml.tables.source import open_input
 
     if out is not None:
         require_writable(out, file, metric)
     loaded = Metric.load(metric)
-    with open_text(file) as text, console.text_output(out) as table:
-        mapped = map_file(loaded, text, table, keep or (), console.Refusals())
+    with open_input(file, reading.encoding) as text, console.text_output(out) as table:
+        mapped = map_file(loaded, text, reading, table, keep or (), console.Refusals())
         table.flush()
         console.require_mostly_used(text, mapped.rows, mapped.rejected)
     if mapped.rejected:

@@ -49,6 +49,8 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
             w = evidence.checked_weight(w)
         if id is not None:
             id = evidence.checked_id(id)
+        if y not in self._window.codes:
+            self._window.require_room([y])
         row = self._features.complete_row(x)
         if row is None:
             row = self._admit_points([x], w)[0]
@@ -63,6 +65,7 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
         labels = evidence.each(y, count, evidence.checked_label, "y")
         weights = evidence.each_or_all(w, count, evidence.checked_weight, "w")
         names = evidence.each_or_all(ids, count, evidence.checked_id, "ids")
+        self._window.require_room(labels)
         if features is not self._features and is_sequence(X):
             # Each dict's new features must join when its turn comes.
             for arguments in zip(X, labels, weights, names, strict=True):

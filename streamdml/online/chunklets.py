@@ -7,9 +7,8 @@ from typing import Self
 import numpy as np
 
 from streamdml.compiled.layout import Floats
+from streamdml.limits import MOST_OPEN_CHUNKLETS as MOST_OPEN
 from streamdml.storage import State, key_from_json, key_to_json
-
-MOST_OPEN = 10_000
 
 
 class OpenChunklets:

@@ -1,16 +1,11 @@
 """The limits on a learner's size."""
 
 from streamdml.errors import InputError
-
-MOST_COMPONENTS = 2_048
-MOST_FEATURES = 262_144
+from streamdml.limits import MOST_COMPONENTS as MOST_COMPONENTS
+from streamdml.limits import MOST_FEATURES as MOST_FEATURES
 
 
 def require_size(rank: int, width: int) -> None:
-    if width > MOST_FEATURES:
-        raise InputError(
-            f"{width:,} features are over the limit of {MOST_FEATURES:,}, even with n_components"
-        )
     if rank > MOST_COMPONENTS:
         raise InputError(
             f"{width:,} features would need a {rank:,} x {width:,} matrix: set n_components to "

@@ -115,7 +115,7 @@ class LearnerState(Savable, base.Estimator):
             outputs = np.linalg.svd(components * scales, full_matrices=False).U
             components = outputs[:, :rank].T @ components
         self._features = Features(
-            range(width) if names is None else names,
+            init._features.names,
             named=names is not None,
             normalize=init.normalize,
         )

@@ -7,7 +7,6 @@ from river import base
 
 from streamdml import frames
 from streamdml.features import Features, Point
-from streamdml.online import size
 from streamdml.values import Floats
 
 
@@ -47,5 +46,4 @@ class UnsupervisedMap(base.MiniBatchTransformer):
 
     def _read(self, X: Any) -> tuple[Features, Floats]:
         features = self._features.including(X)
-        size.require_size(0, features.width)
         return features, features.rows(X)

@@ -1,8 +1,9 @@
 """The labels and ids of a learner's window. Its numbers live in the compiled arrays."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, NamedTuple, Self
 
+from streamdml import limits
 from streamdml.storage import key_from_json, key_to_json
 
 
@@ -20,6 +21,10 @@ class Window:
         self.ids: list[Hashable] = []
         self.labels: list[Hashable] = []
         self.codes: dict[Hashable, int] = {}
+
+    def require_room(self, labels: Iterable[Hashable]) -> None:
+        count = len(self.codes) + len({label for label in labels if label not in self.codes})
+        limits.require_within(count, limits.MOST_CLASSES, "classes")
 
     def add(self, number: int, label: Hashable, id: Hashable | None) -> int:
         """Note row `number`, and return its label's code. A row with no id gets its number."""

@@ -9,7 +9,10 @@ from typing import Any, get_args
 import msgspec
 import numpy as np
 
+from streamdml.categories import Encoding
 from streamdml.errors import InputError, brief
+from streamdml.limits import LARGEST_EVENT, MOST_POINTS, require_within
+from streamdml.nesting import require_shallow
 from streamdml.storage import key_from_json, key_to_json
 from streamdml.values import is_missing
 
@@ -74,7 +77,7 @@ class Rating(_Event):
 
 Event = Labeled | Unlabeled | Pair | Triplet | Chunklet | Item | Impression | Click | Rating
 
-LARGEST_EVENT = 8 << 20
+CATEGORIES = "$categories"
 
 _KINDS = tuple(kind.__struct_config__.tag for kind in get_args(Event))
 _DECODER = msgspec.json.Decoder(Event)
@@ -86,9 +89,10 @@ def decode_event(data: bytes | None) -> Event:
         raise InputError("a tombstone holds no event" if data is None else "the record is empty")
     if len(data) > LARGEST_EVENT:
         raise InputError(f"{len(data):,} bytes are over the limit of {LARGEST_EVENT:,} an event")
+    require_shallow(data)
     try:
         event: Event = _DECODER.decode(data)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+    except (msgspec.DecodeError, UnicodeDecodeError):
         event = _decode_leniently(data)
     if event.weight is None:
         event.weight = 1.0
@@ -102,9 +106,12 @@ def decode_event(data: bytes | None) -> Event:
         case Triplet():
             event.anchor, event.near, event.far = map(_point, (event.anchor, event.near, event.far))
         case Chunklet():
+            require_within(len(event.points), MOST_POINTS, "points in an event")
+            require_within(len(event.differs_from or ()), MOST_POINTS, "groups in an event")
             event.points, event.group = list(map(_point, event.points)), _key(event.group)
             event.differs_from = list(map(_key, event.differs_from or ()))
         case Impression():
+            require_within(len(event.results), MOST_POINTS, "points in an event")
             event.query, *event.results = map(_point_or_id, [event.query, *event.results])
             event.id = _key(event.id)
         case Click():
@@ -178,8 +185,6 @@ def _decode_leniently(data: bytes) -> Event:
         fields = json.loads(data.decode())
     except UnicodeDecodeError:
         raise InputError("not UTF-8 text") from None
-    except RecursionError:
-        raise InputError("JSON nested too deeply") from None
     except json.JSONDecodeError as error:
         raise InputError(f"not valid JSON: {error.msg} (character {error.pos + 1})") from None
     except ValueError:
@@ -200,6 +205,8 @@ def _point(point: Any) -> Any:
         return point
     if not isinstance(point, dict):
         raise InputError(f"a point is an object or an array of numbers, not {brief(point)}")
+    if CATEGORIES in point:
+        return Encoding.from_json(point.pop(CATEGORIES)).applied(point)
     if "$f32" not in point:
         return point
     try:
@@ -219,6 +226,6 @@ def _key(value: Any) -> Any:
     try:
         key = key_from_json(value)
         key_to_json(key)
-    except (InputError, RecursionError):
+    except InputError:
         raise InputError(f"{brief(value)} cannot be a label, an id or a group") from None
     return key

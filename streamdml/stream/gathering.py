@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamdml import evidence as said
+from streamdml import limits
 from streamdml.batch.checks import means_none
 from streamdml.batch.evidence import NONE, Evidence, as_rows, filled
 from streamdml.errors import InputError
@@ -86,6 +87,8 @@ class Gathering:
         self.kinds.add(kind)
         if kind not in self._takes:
             raise InputError(f"{self._user} cannot use {kind}: only {', '.join(self._takes)}")
+        if kind == "labels" and detail not in self._classes:
+            limits.require_within(len(self._classes) + 1, limits.MOST_CLASSES, "classes")
         features = self._features.including(points)
         rows = [features.row(point) for point in points]
         if not (weight and rows):
@@ -112,6 +115,13 @@ class Gathering:
         points = np.full((len(self._rows), self._features.width), np.nan)
         for point, row in zip(points, self._rows, strict=True):
             point[: len(row)] = row
+        places = dict(zip(self._features.names, self._features.order, strict=True))
+        for known in self._features.encoding.columns.values():
+            # A row is not of a category that first came after it.
+            columns = [places[name] for name in known.values()]
+            block = points[:, columns]
+            block[np.isnan(block) & ~np.isnan(block).all(axis=1, keepdims=True)] = 0
+            points[:, columns] = block
         return np.ascontiguousarray(filled(points)[:, self._features.order])
 
 

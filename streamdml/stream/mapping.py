@@ -1,16 +1,29 @@
 """Mapping a file's points through a metric, into a CSV table."""
 
 import csv
+import functools
+import logging
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TextIO
 
-from streamdml.errors import InputError, brief
+from streamdml.categories import Indicator, as_text
+from streamdml.errors import InputError, brief, printable
 from streamdml.metric import Metric
 from streamdml.stream.events import Item, Labeled, Unlabeled, decode_event
-from streamdml.stream.files import EventLines, holds_events
-from streamdml.stream.table import Row, Table
-from streamdml.stream.text import TextFile
+from streamdml.stream.files import EventLines
+from streamdml.tables.cells import looks_numeric
+from streamdml.tables.formats import read_table
+from streamdml.tables.points import PointReader
+from streamdml.tables.reading import Reading
+from streamdml.tables.source import InputFile
+from streamdml.tables.table import Row, Table, listed
 from streamdml.values import Floats
+
+_log = logging.getLogger("streamdml")
+
+_OBEYED = re.compile("[\0-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_FORMULA = re.compile(r"\s*[-+=@＝＋－＠].", re.DOTALL)
 
 
 class Mapped(NamedTuple):
@@ -21,20 +34,23 @@ class Mapped(NamedTuple):
 class _Points(NamedTuple):
     records: Iterable[tuple[int, Any]]
     point: Callable[[Any], Any]
-    kept: Callable[[Any], list[str]]
+    kept_names: Sequence[str]
+    kept: Callable[[Any], list[Any]]
 
 
 def map_file(
     metric: Metric,
-    file: TextFile,
+    file: InputFile,
+    reading: Reading,
     out: TextIO,
     keep: Sequence[str],
     on_reject: Callable[[int, str], None],
 ) -> Mapped:
     """Write a row for each record. A refused one has empty cells, so that the rows stay in step."""
-    points = _event_points(file, keep) if holds_events(file) else _table_points(metric, file, keep)
+    table = read_table(file, reading, [*keep, *map(str, _raw_columns(metric))])
+    points = _event_points(file, keep) if table is None else _table_points(metric, table, keep)
     rank = len(metric.components)
-    writer = _started(out, rank, keep)
+    writer = _started(out, rank, points.kept_names)
     rows = rejected = 0
     for line, record in points.records:
         try:
@@ -44,7 +60,7 @@ def map_file(
             mapped = [""] * rank
             rejected += 1
             on_reject(line, str(error))
-        writer.writerow(mapped + points.kept(record))
+        writer.writerow([*mapped, *map(_inert, points.kept(record))])
     return Mapped(rows, rejected)
 
 
@@ -56,11 +72,18 @@ def write_mapped(out: TextIO, mapped: Floats, lines: Sequence[int]) -> None:
 
 def _started(out: TextIO, rank: int, others: Sequence[str]) -> Any:
     writer = csv.writer(out, lineterminator="\n")
-    writer.writerow([*(f"z{component}" for component in range(rank)), *others])
+    writer.writerow([*(f"z{component}" for component in range(rank)), *map(_inert, others)])
     return writer
 
 
-def _event_points(file: TextFile, keep: Sequence[str]) -> _Points:
+def _inert(cell: Any) -> str:
+    """Write a cell so that neither a spreadsheet nor a terminal acts on it."""
+    text = as_text(cell) if cell is None or isinstance(cell, float) else str(cell).strip()
+    text = _OBEYED.sub(lambda found: printable(found[0]), text.replace("\r\n", "\n"))
+    return f"'{text}" if _FORMULA.match(text) and not looks_numeric(text) else text
+
+
+def _event_points(file: InputFile, keep: Sequence[str]) -> _Points:
     if set(keep) - {"id"}:
         raise InputError(f"{file.name} holds events, of which --keep takes only id")
 
@@ -70,40 +93,62 @@ def _event_points(file: TextFile, keep: Sequence[str]) -> _Points:
             raise InputError("only labeled, unlabeled and item events have one point to map")
         return event.x
 
-    def kept(record: bytes) -> list[str]:
+    def kept(record: bytes) -> list[Any]:
         try:
-            id = decode_event(record).id if keep else None
+            return [decode_event(record).id for _ in keep]
         except InputError:
-            id = None
-        return ["" if id is None else str(id)] * len(keep)
+            return [None] * len(keep)
 
-    return _Points(EventLines(file), point, kept)
+    return _Points(EventLines(file), point, keep, kept)
 
 
-def _table_points(metric: Metric, file: TextFile, keep: Sequence[str]) -> _Points:
-    names = metric.feature_names
-    table = Table(file, [*keep, *map(str, names or ())])
-    kept = [table.columns[table.find(name)] for name in keep]
-    if names is None:
-        columns = {name: place for name, place in table.columns.items() if place not in kept}
-        if len(columns) != len(metric.center):
-            raise InputError(
-                f"the metric takes {len(metric.center)} unnamed features, but {file.name} has "
-                f"{len(columns)} columns: name the others with --keep"
-            )
-    else:
-        missing = [str(name) for name in names if table.lookup(str(name)) is None]
-        if missing:
-            raise InputError(
-                f"{file.name} lacks {len(missing)} of the metric's features: {brief(missing)}"
-            )
-        columns = {str(name): table.columns[table.find(str(name))] for name in names}
+def _table_points(metric: Metric, table: Table, keep: Sequence[str]) -> _Points:
+    kept = table.find_all(keep)
+    places, encoded = _places(metric, table, kept), metric.categories
+    categories = {name: places.pop(name) for name in encoded if name in places}
+    reader = PointReader(table.notation, places, categories)
+    say_once = functools.cache(_log.warning)
 
     def point(row: Row) -> Any:
-        values = table.numbers(row, columns).values()
-        return list(values) if names is None else dict(zip(names, values, strict=True))
+        values = reader.read(row)
+        for name in categories:
+            if values[name] is not None and values[name] not in encoded[name]:
+                say_once("the metric lacks some categories of %s: they count as none", brief(name))
+        return values
 
-    def kept_cells(row: Row) -> list[str]:
-        return ["" if isinstance(row, InputError) else row[place].strip() for place in kept]
+    def kept_cells(row: Row) -> list[Any]:
+        return [None if isinstance(row, InputError) else row[table.columns[name]] for name in kept]
 
-    return _Points(table, point, kept_cells)
+    return _Points(table, point, kept, kept_cells)
+
+
+def _raw_columns(metric: Metric) -> list[Any]:
+    """The columns that a metric reads, with a column of categories once."""
+    names = metric._features.names if metric._features.named else ()
+    return list(dict.fromkeys(n.column if isinstance(n, Indicator) else n for n in names))
+
+
+def _places(metric: Metric, table: Table, kept: list[str]) -> dict[Any, int]:
+    """Return where each of the metric's columns is in the table."""
+    raw = _raw_columns(metric)
+    for names in filter(None, (raw, metric.feature_names)):  # It may be encoded already.
+        found = [table.lookup(str(name)) for name in names]
+        if None not in found and len(set(found)) == len(found):
+            return {name: table.columns[table.find(str(name))] for name in names}
+    # The order of the columns is lost once some are encoded.
+    if raw and (metric.categories or not table.is_numbered):
+        missing = [str(name) for name in raw if str(name) not in table.columns]
+        missing = [name for name in missing if table.lookup(name) is None] or missing
+        raise InputError(
+            f"{table.name} lacks {len(missing)} of the metric's features: {listed(missing)}"
+        )
+    names = raw or list(range(len(metric.center)))
+    others = [place for name, place in table.columns.items() if name not in kept]
+    if len(others) != len(names):
+        raise InputError(
+            f"{table.name if raw else 'the metric'} has no names to match by, and there are "
+            f"{len(others)} columns for {len(names)} features: name any others with --keep"
+        )
+    if raw:
+        _log.warning("%s has no names, so its columns are taken as %s", table.name, listed(raw))
+    return dict(zip(names, others, strict=True))

@@ -74,14 +74,15 @@ class ResumableFile:
         if self._digest.hexdigest() != known.digest:
             raise InputError(
                 f"{self._name} no longer starts with the {known.records:,} records that this state "
-                "has read from it: a file may only grow at its end. Put new records in a file "
-                "with another name, or start a new state"
+                "has read from it: a file may only grow at its end, and with --shuffle not at "
+                "all. Put new records in a file with another name, or start a new state"
             )
         for role, was in (known.columns or {}).items():
             if new.columns and new.columns[role] != was:
                 raise InputError(
                     f"this state read {self._name} with {role} {brief(was)}, not "
-                    f"{brief(new.columns[role])}: give the same --label and --drop"
+                    f"{brief(new.columns[role])}: give the same --label and --drop, and the same "
+                    "--feature and --category"
                 )
         _log.info("passing over the %s records already read", f"{known.records:,}")
         known.path, self._position = new.path, known

@@ -1,6 +1,6 @@
 """One column of texts from a CSV file.
 
-streamdml's own tables choose the delimiter that gives the most numbers, which in prose may be the
+streamdml's own tables choose the delimiter by the rows, which in one column of prose may be the
 space. Here the header alone decides.
 """
 
@@ -8,14 +8,14 @@ import csv
 from pathlib import Path
 
 from streamdml.errors import InputError, brief
-from streamdml.stream.text import open_text, repaired
+from streamdml.tables.source import open_input, repaired
 
 
 def read_texts(path: Path, column: str) -> list[str]:
     """Return the distinct texts in order. Blank ones are passed over."""
     try:
-        with open_text(path) as file:
-            lines = [repaired(line) for _, line in file]
+        with open_input(path) as file:
+            lines = [repaired(line) for _, line in file.lines()]
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     start = next((n for n, line in enumerate(lines) if line.strip(",;| \t\r\n")), None)

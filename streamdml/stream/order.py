@@ -1,0 +1,33 @@
+"""Noticing that a file is sorted by class."""
+
+from collections.abc import Hashable
+
+from streamdml import limits
+
+_SHORTEST_RUN = 5  # on average
+_MOST_RUNS_A_CLASS = 2  # as when a sorted test set follows a sorted training set
+
+
+class ClassOrder:
+    """Counts the runs of rows that share a label."""
+
+    def __init__(self) -> None:
+        self._last: Hashable = None
+        self._rows = self._runs = 0
+        self._classes: set[int] = set()
+
+    def add(self, label: Hashable) -> None:
+        self._rows += 1
+        if label != self._last:
+            self._last = label
+            self._runs += 1
+            if self._runs <= _MOST_RUNS_A_CLASS * limits.MOST_CLASSES:
+                self._classes.add(hash(label))
+
+    @property
+    def is_sorted(self) -> bool:
+        return (
+            len(self._classes) > 1
+            and self._runs <= _MOST_RUNS_A_CLASS * len(self._classes)
+            and self._rows >= _SHORTEST_RUN * self._runs
+        )

@@ -1,0 +1,110 @@
+"""A table as a source of events."""
+
+import functools
+import logging
+from typing import Any, Literal
+
+from streamdml import limits
+from streamdml.categories import Encoding, Indicator
+from streamdml.errors import InputError, brief
+from streamdml.evidence import checked_label
+from streamdml.features import Features
+from streamdml.stream.events import CATEGORIES, Labeled, Unlabeled, encode_event
+from streamdml.stream.order import ClassOrder
+from streamdml.tables.points import LabelReader, PointReader, category_in
+from streamdml.tables.reading import Reading
+from streamdml.tables.roles import assign_roles
+from streamdml.tables.table import Row, Rows, Table
+from streamdml.values import to_number
+
+_log = logging.getLogger("streamdml")
+
+# With "partial", a row whose label is empty is an unlabeled event. "optional" also allows a table
+# with no label column, and so never takes the last column for one.
+Labels = Literal["needed", "partial", "optional"]
+
+
+class LabeledRows:
+    """An event a row. Categories are those `known`, those of the first rows, and any that come."""
+
+    def __init__(self, table: Table, reading: Reading, labels: Labels, known: Features) -> None:
+        self._table, self._needs_label = table, labels == "needed"
+        label, numbers, categories = assign_roles(
+            table, reading, known, needs_label=labels != "optional"
+        )
+        self.columns: dict[str, Any] = {"label": label, "features": numbers + categories}
+        self.order = ClassOrder()
+        self._numbers, self._label = numbers, table.columns.get(label or "")
+        self._labels = LabelReader()
+        self._points = PointReader(
+            table.notation,
+            {name: table.columns[name] for name in numbers},
+            {name: table.columns[name] for name in categories},
+        )
+        self._say_once = functools.cache(_log.warning)
+        self._encoding, self._taken = Encoding(), set(table.columns)
+        for name in categories:
+            self._encoding.columns[name] = dict(known.encoding.columns.get(name, {}))
+            found = set(filter(None, map(category_in, table.cells_at(table.columns[name]))))
+            limits.require_within(
+                len(found), limits.MOST_CATEGORIES, f"categories of {brief(name)}"
+            )
+            for category in sorted(found):
+                self._admit(name, category)
+        limits.require_within(len(self.features), limits.MOST_FEATURES, "features")
+
+    @property
+    def features(self) -> list[str]:
+        return [*self._numbers, *self._encoding.names]
+
+    def __iter__(self) -> Rows:
+        return iter(self._table)
+
+    def decode(self, record: Row) -> Labeled | Unlabeled:
+        point, label = self._read(record)
+        if self._encoding.columns:
+            point = self._encoding.applied(point)
+        return Unlabeled(point) if label is None else Labeled(point, label)
+
+    def encode(self, record: Row) -> bytes:
+        point, label = self._read(record)
+        self._check_numbers(point)
+        if self._encoding.columns:
+            point[CATEGORIES] = self._encoding.to_json()
+        return encode_event({"type": "labeled", "x": point, "y": checked_label(label)})
+
+    def fingerprint(self, record: Row) -> bytes:
+        cells = record if isinstance(record, list) else []
+        return "\x1f".join(map(str, cells)).encode(errors="replace") + b"\n"
+
+    def _read(self, record: Any) -> tuple[dict[str, Any], str | None]:
+        point = self._points.read(record)
+        label = None if self._label is None else self._labels.read(record[self._label])
+        if label is not None:
+            self.order.add(label)
+        elif self._needs_label:
+            raise InputError("the label is missing")
+        for name, known in self._encoding.columns.items():
+            if point[name] is not None and point[name] not in known:
+                self._check_numbers(point)  # A row that is refused must leave no category behind.
+                self._admit(name, point[name])
+        return point, label
+
+    def _check_numbers(self, point: dict[str, Any]) -> None:
+        for name in self._numbers:
+            to_number(point[name], name)
+
+    def _admit(self, column: str, category: str) -> None:
+        known, name = self._encoding.columns[column], Indicator(column, category)
+        if category in known:
+            return
+        if name in self._taken:
+            raise InputError(f"two features would be called {brief(str(name))}: rename a column")
+        if len(known) < limits.MOST_CATEGORIES:
+            self._encoding.add(name)
+            self._taken.add(name)
+        else:
+            self._say_once(
+                f"column {brief(column)} is over the limit of {limits.MOST_CATEGORIES} "
+                "categories: the later ones count as unknown"
+            )

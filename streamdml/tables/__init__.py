@@ -1,0 +1,1 @@
+"""Tables as people save them: from the bytes of a file to rows of cells, and points."""

@@ -1,0 +1,123 @@
+"""What a cell means: a number, as its table writes numbers, or text, or nothing."""
+
+import logging
+import math
+import re
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from typing import Any
+
+from streamdml.errors import InputError, brief
+
+_log = logging.getLogger("streamdml")
+
+_MISSING = frozenset(["", "na", "n/a", "#n/a", "#na", "<na>", "nan", "nat", "null", "?", "\\n"])
+# Each of these may also be the name of a class or a category.
+_NO_NUMBER = frozenset(["none", "missing", "n.a.", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}"])
+_WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(_MISSING | _NO_NUMBER, math.nan)
+
+_GAPS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
+_LONGEST_NUMBER = 400
+
+
+def _grouped(gaps: str, decimal: str) -> str:
+    return rf"[1-9]\d{{0,2}}(?:[{gaps}]\d{{3}})+(?:[{decimal}]\d+)?"
+
+
+_PLAIN = r"(?:\d+(?:[.,]\d+|\.)?|[.,]\d+)(?:[eE][-+]?\d+)?"
+ANY_NUMBER = rf"[-+−]?(?:{_PLAIN}|{_grouped(',' + _GAPS, '.')}|{_grouped('.' + _GAPS, ',')})"
+_ANY_NUMBER = re.compile(ANY_NUMBER)
+_EITHER = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")  # a thousand and more, or one and a bit
+
+
+def means_missing(text: str) -> bool:
+    return text.lower() in _MISSING
+
+
+def is_blank(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, str) and not cell.strip())
+
+
+def looks_numeric(cell: Any) -> bool:
+    """Tell whether a cell is a number in anyone's notation."""
+    if isinstance(cell, str):
+        return len(cell) < _LONGEST_NUMBER and bool(_ANY_NUMBER.fullmatch(cell.strip()))
+    return isinstance(cell, int | float | Decimal)
+
+
+def is_word(cell: Any) -> bool:
+    """Tell whether a cell is text that no notation makes a number, or a missing one."""
+    return isinstance(cell, str) and not looks_numeric(cell) and cell.strip().lower() not in _WORDS
+
+
+class Notation:
+    """A decimal mark. Only if that `is_certain` does the other mark separate thousands."""
+
+    def __init__(self, decimal: str = ".", *, is_certain: bool = False) -> None:
+        self._has_comma = decimal == ","
+        gaps = _GAPS + ("." if self._has_comma else ",") * is_certain
+        self._grouped = re.compile(f"[-+]?{_grouped(gaps, decimal)}")
+        self._without_gaps = str.maketrans("", "", gaps)
+
+    def plain_numbers(self, cells: Sequence[Any]) -> list[float] | None:
+        """The quick way, for cells that are all plain numbers. Else None."""
+        try:
+            if type(cells[0]) is not str:
+                math.fsum(cells)  # Unlike float(), this does not parse text.
+                return list(map(float, cells))
+            text = "\0".join(cells)
+            if "_" in text:  # float() would pass over it.
+                return None
+            if not self._has_comma:
+                return list(map(float, cells))
+            if "." not in text and text.count("\0") < len(cells):
+                return list(map(float, text.replace(",", ".").split("\0")))
+        except (ValueError, TypeError, IndexError, OverflowError):
+            pass
+        return None
+
+    def value(self, cell: Any) -> float | str:
+        """Return a cell's number: NaN if it is missing, and its text if it is no number."""
+        if not isinstance(cell, str):
+            number = self.plain_numbers([math.nan if cell is None else cell])
+            return number[0] if number else str(cell)
+        text = cell.strip()
+        digits = text.replace("\N{MINUS SIGN}", "-")
+        if self._grouped.fullmatch(digits):
+            digits = digits.translate(self._without_gaps)
+        number = self.plain_numbers([digits])
+        return number[0] if number else _WORDS.get(text.lower(), text)
+
+
+def find_notation(cells: Iterable[Any], decimal: str | None) -> Notation:
+    """Go by the cells that can be read only one way. `decimal` is what the user has said."""
+    if decimal is not None:
+        if decimal not in (".", ","):
+            raise InputError(f"--decimal takes . or , and not {brief(decimal)}")
+        return Notation(decimal, is_certain=True)
+    texts = [cell for cell in cells if isinstance(cell, str)]
+    if not any(looks_numeric(text) for text in texts if "," in text):
+        return Notation()
+    clear, unclear = {".": 0, ",": 0}, {".": 0, ",": 0}
+    example = ""
+    for text in filter(looks_numeric, map(str.strip, texts)):
+        marks = re.findall("[.,]", text)
+        if _EITHER.fullmatch(text):
+            unclear[marks[0]] += 1
+            example = text
+        elif marks and marks.count(marks[-1]) == 1:
+            clear[marks[-1]] += 1
+        elif marks:  # No number has two decimal marks.
+            clear["," if marks[-1] == "." else "."] += 1
+    # A stray 1,5 must not make thousands of every 1.234.
+    mark, other = (",", ".") if clear[","] > clear["."] + unclear["."] / 4 else (".", ",")
+    notation = Notation(mark, is_certain=bool(clear[mark]) and not clear[other])
+    if unclear[other] and isinstance(value := notation.value(example), float):
+        _log.warning("%s is read as %g, to suit the other numbers; see --decimal", example, value)
+    return notation
+
+
+def with_advice(text: str) -> str:
+    """Quote a cell that is not a number, for a message."""
+    advice = " (--decimal . or --decimal , says how to read it)" if looks_numeric(text) else ""
+    return f"{brief(text)}, not a number{advice}"

@@ -1,0 +1,60 @@
+"""A worksheet of an xlsx workbook, through openpyxl."""
+
+import itertools
+import logging
+import warnings
+from collections.abc import Sequence
+from typing import IO, Any
+
+from streamdml.errors import InputError, brief
+from streamdml.tables.cells import is_blank
+from streamdml.tables.header import headed_table
+from streamdml.tables.libraries import optional, reporting_damage
+from streamdml.tables.reading import Reading
+from streamdml.tables.table import Rows, Table, listed, take_sample
+
+_log = logging.getLogger("streamdml")
+
+
+def read_excel(name: str, file: IO[bytes], reading: Reading, named: Sequence[str]) -> Table:
+    library = optional("openpyxl", name, "excel")
+    # It warns of the styles and extensions that it would lose in saving.
+    with reporting_damage(name, "xlsx"), warnings.catch_warnings(action="ignore"):
+        book = library.load_workbook(file, read_only=True, data_only=True, keep_links=False)
+    rows = _filled_rows(name, _chosen_sheet(name, book.worksheets, reading.sheet))
+    sample = take_sample(rows)
+    # A worksheet stores no empty cells at the end of a row.
+    width = max((len(row) for _, row in sample if isinstance(row, list)), default=0)
+    padded = (
+        (number, row + [None] * (width - len(row)) if isinstance(row, list) else row)
+        for number, row in itertools.chain(sample, rows)
+    )
+    return headed_table(name, padded, reading, named)
+
+
+def _chosen_sheet(name: str, sheets: list[Any], wanted: str | None) -> Any:
+    if wanted is not None:
+        for sheet in sheets:
+            if sheet.title.casefold() == wanted.casefold():
+                return sheet
+        titles = listed([sheet.title for sheet in sheets])
+        raise InputError(f"{name} has no sheet {brief(wanted)}; it has {titles}")
+    shown = (sheet for sheet in sheets if sheet.sheet_state == "visible")
+    filled = [sheet for sheet in shown if next(_filled_rows(name, sheet), None)]
+    if not filled:
+        raise InputError(f"{name} is empty")
+    if len(filled) > 1:
+        first, *others = (sheet.title for sheet in filled)
+        _log.warning("reading sheet %s, not %s; see --sheet", brief(first), listed(others))
+    return filled[0]
+
+
+def _filled_rows(name: str, sheet: Any) -> Rows:
+    with reporting_damage(name, "xlsx"):
+        sheet.reset_dimensions()  # Some programs state them wrongly.
+        for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
+            cells = list(values)
+            while cells and is_blank(cells[-1]):
+                cells.pop()
+            if cells:
+                yield number, cells

@@ -1,0 +1,89 @@
+"""What a column holds, judged from its name and its first cells."""
+
+import enum
+import itertools
+import math
+import re
+
+from streamdml.errors import InputError, brief
+from streamdml.tables.cells import ANY_NUMBER, looks_numeric, with_advice
+from streamdml.tables.table import Table
+
+_MOST_GUESSED_CATEGORIES, _FEW = 100, 10
+_LONGEST_CATEGORY = 60
+_SHORTEST_COUNT = 20
+
+_ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid|guid)|id[\W_].*|index|idx|row)|.*[a-z](Id|ID)")
+_DATE_NAME = re.compile(r"(?i)(.*[\W_])?(date|datetime|timestamp)")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = re.compile(
+    rf"""(?ix) (\w{{3,9}},?\ )?
+    ( \d{{4}}[-/.]\d\d?[-/.]\d\d? | \d\d?[-/.]\d\d?[-/.]\d\d(\d\d)? | (19|20)\d\d-[01]\d
+    | \d\d?[-\ .]+{_MONTH}[-\ ,]+\d{{2,4}} | {_MONTH}\ \d\d?,?\ \d{{4}} | \d\d?:\d\d(:\d\d)? )
+    ([T\ ,.+].*)?"""
+)
+_DRESSED = re.compile(rf"[-(]?[$€£¥<>~]?\ ?{ANY_NUMBER}(\s?[-%$€£¥)]|\s[^\W\d]{{1,3}}|\s?°[CF]?)?")
+
+
+class Kind(enum.StrEnum):
+    NUMBERS = "numbers"
+    CATEGORIES = "categories"
+    IDENTIFIERS = "identifiers"
+    DATES = "dates"
+    TEXT = "free text"
+
+
+def kind_of(table: Table, column: str, *, is_wanted: bool) -> Kind:
+    """A column that `is_wanted` is not left out for what it looks like."""
+    if column in table.nominal:
+        return Kind.CATEGORIES
+    cells, notation = table.cells_at(table.columns[column]), table.notation
+    values = notation.plain_numbers(cells) or list(map(notation.value, cells))
+    texts = [value for value in values if isinstance(value, str)]
+    numbers = [value for value in values if not (isinstance(value, str) or math.isnan(value))]
+    if _are_slips(texts, numbers):
+        return Kind.NUMBERS if is_wanted else _kind_of_numbers(column, numbers)
+
+    distinct, count = len({*texts, *numbers}), len(texts) + len(numbers)
+    repeats = distinct <= max(count / 2, min(_FEW, count - 1))
+    short = [text for text in texts if len(text) <= _LONGEST_CATEGORY]
+    if 2 * sum(bool(_DATE.fullmatch(text)) for text in short) > len(texts):
+        return Kind.CATEGORIES if is_wanted else Kind.DATES
+    # With so few values as 36 months and 60 months, categories lose nothing.
+    is_number = looks_numeric if repeats and distinct <= _FEW else _DRESSED.fullmatch
+    dressed = list(filter(is_number, short))
+    if 2 * len(dressed) > len(texts):
+        raise InputError(
+            f"column {brief(column)} of {table.name} has {with_advice(dressed[0])}: write plain "
+            "numbers, or name the column with --drop or --category"
+        )
+    if len(set(numbers)) > max(_FEW, 2 * len(set(texts))) and len(set(texts)) <= _FEW:
+        return Kind.NUMBERS  # Its words are refused by line, where a guess would hide them.
+    if is_wanted:
+        return Kind.CATEGORIES
+    if 2 * len(short) < len(texts):
+        return Kind.TEXT
+    if repeats and distinct <= _MOST_GUESSED_CATEGORIES:
+        return Kind.CATEGORIES
+    return Kind.TEXT if 2 * sum(" " in text for text in texts) > count else Kind.IDENTIFIERS
+
+
+def _are_slips(texts: list[str], numbers: list[float]) -> bool:
+    """Tell whether the text is so rare as to be mistakes in a column of numbers."""
+    return len(texts) <= max(len(numbers) / 10, min(2, len(numbers)))
+
+
+def _kind_of_numbers(column: str, numbers: list[float]) -> Kind:
+    if not (numbers and all(number.is_integer() for number in numbers)):
+        return Kind.NUMBERS
+    if _DATE_NAME.fullmatch(column[-_LONGEST_CATEGORY:]):
+        return Kind.DATES
+    counts_rows = len(numbers) >= _SHORTEST_COUNT and all(
+        after == before + 1 for before, after in itertools.pairwise(numbers)
+    )
+    is_id = _is_id_name(column) and len(set(numbers)) > min(_FEW, len(numbers) - 1)
+    return Kind.IDENTIFIERS if counts_rows or is_id else Kind.NUMBERS
+
+
+def _is_id_name(column: str) -> bool:
+    return len(column) <= _LONGEST_CATEGORY and bool(_ID_NAME.fullmatch(column))

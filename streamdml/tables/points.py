@@ -1,0 +1,94 @@
+"""From a row's cells to a point, and to a label."""
+
+import logging
+import operator
+import unicodedata
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+from streamdml import limits
+from streamdml.categories import as_text
+from streamdml.errors import InputError, brief
+from streamdml.tables.cells import Notation, means_missing, with_advice
+from streamdml.tables.table import Row, tidy
+
+_log = logging.getLogger("streamdml")
+
+_LONGEST_REMEMBERED = 200
+_MOST_NOTES = 20
+
+
+class PointReader:
+    """`numbers` and `categories` give each feature's position. Categories stay text."""
+
+    def __init__(
+        self, notation: Notation, numbers: Mapping[Any, int], categories: Mapping[str, int]
+    ) -> None:
+        self._notation, self._names, self._categories = notation, tuple(numbers), categories
+        self._pick = _picker(list(numbers.values()))
+
+    def read(self, row: Row) -> dict[Any, Any]:
+        if isinstance(row, InputError):
+            raise row
+        cells = self._pick(row)
+        values = self._notation.plain_numbers(cells) or map(self._number, self._names, cells)
+        point: dict[Any, Any] = dict(zip(self._names, values))  # noqa: B905 (it costs a tenth)
+        for name, position in self._categories.items():
+            point[name] = category_in(row[position])
+        return point
+
+    def _number(self, name: Hashable, cell: Any) -> float:
+        value = self._notation.value(cell)
+        if isinstance(value, str):
+            raise InputError(f"feature {brief(name)} is {with_advice(value)}")
+        return value
+
+
+class LabelReader:
+    """Labels are text. It says when two differ only as a slip of the hand would make them."""
+
+    def __init__(self) -> None:
+        self._labels: dict[str, str | None] = {}
+        self._spellings: dict[str, str] = {}
+        self._notes = 0
+
+    def read(self, cell: Any) -> str | None:
+        text = cell if type(cell) is str else as_text(cell)
+        try:
+            return self._labels[text]
+        except KeyError:
+            label = tidy(text)
+        # NA is also the name of some real classes.
+        known = None if means_missing(label) and label.lower() != "na" else label
+        if len(self._labels) < limits.MOST_CLASSES and len(text) <= _LONGEST_REMEMBERED:
+            self._labels[text] = known
+            if known is not None:
+                self._remark_on(known)
+        return known
+
+    def _remark_on(self, label: str) -> None:
+        loose = as_text(unicodedata.normalize("NFKC", label)).casefold().rstrip(".")
+        is_new, first = loose not in self._spellings, self._spellings.setdefault(loose, label)
+        if first != label:
+            self._note(f"labels {brief(first)} and {brief(label)} count as different classes")
+        elif is_new and loose in ("na", "none"):
+            self._note(f"label {brief(label)} counts as a class; a missing label is an empty cell")
+        elif is_new and loose in ("total", "totals", "grand total", "sum"):
+            self._note(f"label {brief(label)} counts as a class; remove any row of totals")
+
+    def _note(self, message: str) -> None:
+        self._notes += 1
+        if self._notes <= _MOST_NOTES:
+            _log.warning("%s", message)
+
+
+def category_in(cell: Any) -> str | None:
+    text = as_text(cell)
+    return None if means_missing(text) else text
+
+
+def _picker(positions: list[int]) -> Callable[[list[Any]], Sequence[Any]]:
+    start = positions[0] if positions else 0
+    if positions == list(range(start, start + len(positions))):
+        return operator.itemgetter(slice(start, start + len(positions)))
+    return operator.itemgetter(*positions)

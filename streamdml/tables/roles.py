@@ -1,0 +1,102 @@
+"""Which column is the label, and which are features."""
+
+import logging
+from typing import NamedTuple
+
+from streamdml.errors import InputError, brief
+from streamdml.features import Features
+from streamdml.tables.cells import is_blank, is_word
+from streamdml.tables.header import USUAL_LABELS
+from streamdml.tables.kinds import Kind, kind_of
+from streamdml.tables.reading import Reading
+from streamdml.tables.table import Table, listed
+
+_log = logging.getLogger("streamdml")
+
+_FEWEST_TO_JUDGE = 20
+
+
+class Roles(NamedTuple):
+    label: str | None
+    numbers: list[str]
+    categories: list[str]
+
+
+def assign_roles(table: Table, reading: Reading, known: Features, *, needs_label: bool) -> Roles:
+    """A column that the model has `known` keeps the role that it had."""
+    chosen, forced = table.find_all(reading.feature), table.find_all(reading.category)
+    dropped, wanted = set(table.find_all(reading.drop)), {*chosen, *forced}
+    if reading.label is not None:
+        label: str | None = table.find(reading.label)
+    else:
+        free = [name for name in table.columns if name not in dropped and name not in wanted]
+        label = _guessed_label(table, free, needs_label)
+    for name in wanted & {label, *dropped}:
+        raise InputError(f"{brief(name)} is named as a feature, and also by --label or --drop")
+
+    kinds: dict[Kind, list[str]] = {kind: [] for kind in Kind}
+    numeric = set(known.names)
+    for name in table.columns:
+        if name == label or name in dropped or (chosen and name not in wanted):
+            continue
+        if name in forced or name in known.encoding.columns:
+            kind = Kind.CATEGORIES
+        else:
+            kind = Kind.NUMBERS if name in numeric else kind_of(table, name, is_wanted=bool(chosen))
+        kinds[kind].append(name)
+    numbers, categories = kinds.pop(Kind.NUMBERS), kinds.pop(Kind.CATEGORIES)
+    _announce(table, numbers, categories, kinds)
+    if not (numbers or categories):
+        advice = "; see --separator" if len(table.columns) == 1 else ""
+        raise InputError(
+            f"{table.name} has no feature column beside the label {brief(label)}{advice}"
+        )
+    return Roles(label, numbers, categories)
+
+
+def _announce(
+    table: Table, numbers: list[str], categories: list[str], left_out: dict[Kind, list[str]]
+) -> None:
+    if categories:
+        _log.warning("read as categories, with a feature for each: %s", listed(categories))
+    for kind, names in left_out.items():
+        if names:
+            _log.warning("left out as %s: %s; see --feature and --category", kind, listed(names))
+    empty = [
+        name for name in numbers if all(is_blank(r[table.columns[name]]) for r in table.sample)
+    ]
+    if empty and table.sample:
+        _log.warning("empty in the first rows, and taken for numbers: %s", listed(empty))
+
+
+def _guessed_label(table: Table, names: list[str], is_needed: bool) -> str | None:
+    if table.label in names:
+        return table.label
+    label = next((name for name in names if name.lower() in USUAL_LABELS), None)
+    if label is None and not is_needed:
+        _log.warning("no column is taken for a label; --label sets one aside")
+        return None
+    if label is None:
+        if not names:
+            raise InputError(f"{table.name} has no column left to be the label: give --label")
+        label = names[0] if table.is_numbered and _leads_with_class(table, names) else names[-1]
+        if len(names) > 1 and _is_mostly_distinct(table, label):
+            raise InputError(
+                f"the last column of {table.name}, {brief(label)}, has another value in nearly "
+                "every row, so it holds no classes: name the label column with --label"
+            )
+    _log.warning("the label is column %s; --label picks another", brief(label))
+    return label
+
+
+def _leads_with_class(table: Table, names: list[str]) -> bool:
+    """As some benchmark files do, before their numbers."""
+    first, last = (table.cells_at(table.columns[name]) for name in (names[0], names[-1]))
+    return all(map(is_word, first)) and not (
+        any(map(is_word, last)) or 2 * len(set(first)) > len(first)
+    )
+
+
+def _is_mostly_distinct(table: Table, name: str) -> bool:
+    cells = table.cells_at(table.columns[name])
+    return len(cells) >= _FEWEST_TO_JUDGE and len(set(map(str, cells))) > 0.9 * len(cells)
