@@ -5,7 +5,8 @@ from streamdml.errors import InputError
 LONGEST_LINE = 16 << 20  # in characters; also of a row whose quoted cells span lines
 MOST_LINES_IN_A_ROW = 1_000
 LARGEST_EVENT = 8 << 20
-DEEPEST_NESTING = 64
+DEEPEST_EVENT = 64
+DEEPEST_HEADER = 128  # It has to hold the deepest label of any event.
 MOST_POINTS = 10_000  # in one event
 MOST_FEATURES = 262_144
 MOST_COLUMNS = MOST_FEATURES + 1_024

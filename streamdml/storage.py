@@ -10,8 +10,9 @@ import secrets
 import shutil
 from collections.abc import Hashable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO, ClassVar, NamedTuple, Self
+from typing import Any, BinaryIO, ClassVar, NamedTuple, Self, TypeVar
 
+import msgspec
 import numpy as np
 import safetensors
 import safetensors.numpy
@@ -22,6 +23,7 @@ from streamdml.errors import DamageError, FormatError, InputError, brief
 from streamdml.nesting import require_shallow
 
 FilePath = str | os.PathLike[str]
+T = TypeVar("T")
 
 _ENTRY = "streamdml"
 _BLANK_CHECKSUM = "0" * 64
@@ -52,18 +54,17 @@ class Format(NamedTuple):
         }
         # One entry, because safetensors writes several in a random order.
         entry = json.dumps(values, sort_keys=True, separators=(",", ":"), allow_nan=False)
-        # Escaped once more, it is what the header holds. What could not be read is not written.
-        size = (
-            len(entry)
-            + entry.count('"')
-            + entry.count("\\")
-            + _BYTES_AN_ARRAY * (len(state.arrays) + 1)
-        )
-        limits.require_within(size, self.largest_header, f"bytes in the header of a {self.title}")
+        self._require_readable(entry, len(state.arrays))
         arrays = {name: np.ascontiguousarray(array) for name, array in state.arrays.items()}
         blank = safetensors.numpy.save(arrays, metadata={_ENTRY: entry})
         checksum = hashlib.sha256(blank).hexdigest()
         return blank.replace(_checksum_field(_BLANK_CHECKSUM), _checksum_field(checksum), 1)
+
+    def _require_readable(self, entry: str, arrays: int) -> None:
+        """What could not be read is not written. The header holds `entry` escaped once more."""
+        size = len(entry) + entry.count('"') + entry.count("\\") + _BYTES_AN_ARRAY * (arrays + 1)
+        limits.require_within(size, self.largest_header, f"bytes in the header of a {self.title}")
+        require_shallow(entry.encode(), limits.DEEPEST_HEADER)
 
     def read(self, path: FilePath) -> bytes:
         """A large file of another kind is refused before it is read."""
@@ -105,14 +106,14 @@ class Format(NamedTuple):
     def _verified_entry(self, data: bytes, source: str) -> dict[str, Any]:
         header = data[8 : 8 + self._header_size(data, source)]
         try:
-            require_shallow(header)
+            require_shallow(header, limits.DEEPEST_HEADER)
             entry = json.loads(header)["__metadata__"][_ENTRY]
-            require_shallow(entry.encode())
+            require_shallow(entry.encode(), limits.DEEPEST_HEADER)
             values: dict[str, Any] = json.loads(entry)
             kind, version = values["kind"], values["format_version"]
         except InputError as error:
             raise DamageError(f"{source} is not a valid {self.title}: {error}") from None
-        except (*_SENSELESS, RecursionError):
+        except _SENSELESS:
             raise self._foreign(source) from None
         checksum = str(values.get("checksum"))
         blank = data.replace(_checksum_field(checksum), _checksum_field(_BLANK_CHECKSUM), 1)
@@ -238,6 +239,14 @@ def key_to_json(key: Hashable) -> Any:
 def key_from_json(value: Any) -> Hashable:
     key: Hashable = tuple(map(key_from_json, value)) if isinstance(value, list) else value
     return key
+
+
+def typed(value: Any, kind: type[T]) -> T:
+    """Take a saved value only if it is of this type, or it would fail long after it was read."""
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error)) from None
 
 
 def matching(arrays: Mapping[str, NDArray[Any]], name: str, like: NDArray[Any]) -> NDArray[Any]:

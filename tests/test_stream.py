@@ -1,7 +1,6 @@
-"""Files, events and the engine."""
+"""Events and the engine."""
 
 import base64
-import gzip
 import itertools
 import json
 
@@ -10,19 +9,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.neighbors import KNeighborsClassifier
-from streamdml.stream.text import open_text
 
-from streamdml import InputError, OnlineITML, OnlineRCA
+from streamdml import OnlineITML, OnlineRCA
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.engine import Engine
 from streamdml.stream.events import decode_event
 from streamdml.stream.files import event_source
+from streamdml.tables.reading import Reading
+from streamdml.tables.source import open_input
 from tests.helpers import accuracy, as_csv, blobs, dicts, mixed_events, taught
 
 X, Y = blobs(120, noise=1)
 X = X.round(4)
 CLEAN = as_csv(X, Y)
-HEADER, *ROWS = CLEAN.splitlines()
 
 
 @pytest.fixture
@@ -31,8 +30,8 @@ def learn(tmp_path):
         path, refused = tmp_path / name, {}
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         engine = Engine(OnlineITML(seed=0), refused.__setitem__)
-        with open_text(path) as file:
-            engine.run(event_source(file, **options))
+        with open_input(path) as file:
+            engine.run(event_source(file, Reading(**options)))
         assert engine.counts.rejected == len(refused)
         return engine, refused
 
@@ -70,105 +69,6 @@ def test_the_baseline_is_euclidean_distance_on_standardised_features(learn):
         correct += knn.predict(scaled[row : row + 1])[0] == Y[row]
     engine, _ = learn(as_csv(table, Y), label="kind")
     assert engine.counts.summary()["baseline_accuracy"] == correct / len(Y)
-
-
-@pytest.mark.filterwarnings("ignore:.*left out")
-@pytest.mark.parametrize(
-    "content",
-    [
-        pytest.param(content, id=name)
-        for name, content in {
-            "crlf": CLEAN.replace("\n", "\r\n"),
-            "cr": CLEAN.replace("\n", "\r"),
-            "byte-order mark": CLEAN.encode("utf-8-sig"),
-            "utf-16": CLEAN.encode("utf-16"),
-            "windows-1252": CLEAN.replace("c1", "é").encode("cp1252"),
-            "tabs": CLEAN.replace(",", "\t"),
-            "spaces": CLEAN.replace(",", "  "),
-            "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
-            "sep line": "sep=|\n" + CLEAN.replace(",", "|"),
-            "padding": CLEAN.replace(",", " , "),
-            "empty rows": "\n" + CLEAN.replace("\n", "\n,,,\n\n"),
-            "title": "Measurements,,,\n" + CLEAN,
-            "title with a comma": "Exported by the lab, 2024\n" + CLEAN,
-            "separators in labels": CLEAN.replace(",c", ",k;p|c"),
-            "quotes": '"' + CLEAN.replace(",", '","').replace("\n", '"\n"')[:-1],
-            "line break in a label": CLEAN.replace("c1", '"c\n1"'),
-            "trailing separator": CLEAN.replace("\n", ",\n"),
-            "index column": "\n".join(f"{n or ''},{row}" for n, row in enumerate([HEADER, *ROWS])),
-            "minus signs": CLEAN.replace("-", "\N{MINUS SIGN}"),
-            "label in capitals": CLEAN.replace("kind", "KIND"),
-        }.items()
-    ],
-)
-def test_a_table_reads_the_same_however_it_was_saved(learn, content):
-    (engine, refused), (clean, _) = learn(content, label="kind"), learn(CLEAN, label="kind")
-    assert not refused
-    assert engine.counts == clean.counts
-    assert engine.learner.metric == clean.learner.metric
-
-
-def test_bad_rows_are_reported_by_line_and_change_nothing(learn):
-    bad = {
-        "1,tall,3,c1": "feature 'f1' is 'tall', not a number",
-        "1,2,inf,c1": "feature 'f2' is infinite",
-        "1e200,2,3,c1": "feature 'f0' is 1e+200, too large to square (the limit is 1e+150)",
-        "1,2,c1": "3 cells, where the header has 4",
-        "1,2,3,c1,5": "5 cells, where the header has 4",
-        "1,2,3,": "the label is missing",
-        "1,2,3,NaN": "the label is missing",
-        "1,2\0,3,c1": "feature 'f1' is '2\\x00', not a number",
-        '1,2,3,"c1': "a quote is opened and never closed",
-    }
-    engine, refused = learn("\n".join([HEADER, *ROWS[:9], *bad, *ROWS[9:]]), label="kind")
-    assert refused == dict(enumerate(bad.values(), 11))
-    assert engine.learner.metric == learn(CLEAN, label="kind")[0].learner.metric
-
-
-@pytest.mark.parametrize("cell", ["", "NA", "nan", "?", "null"])
-def test_spellings_of_missing(learn, cell):
-    engine, refused = learn(f"a,b,y\n1,2,p\n3,{cell},q\n5,6,p\n", label="y")
-    assert not refused
-    assert engine.learner.metric.center.tolist() == [3, 4]
-
-
-def test_true_and_false_are_numbers_and_na_is_a_class_with_a_note(learn):
-    with pytest.warns(UserWarning, match="label 'NA' counts as a class"):
-        engine, _ = learn("a,y\nTrue,NA\nFALSE,EU\n", label="y")
-    assert engine.learner.metric.center.tolist() == [0.5]
-
-
-def test_labels_that_look_alike(learn):
-    content = "a,y\n1,café\n2,cafe\N{COMBINING ACUTE ACCENT}\n3,Café\n"
-    with pytest.warns(UserWarning, match="'café' and 'Café' count as different"):
-        engine, _ = learn(content, label="y")
-    assert list(engine.learner.predict_proba_one({})) == ["café", "Café"]
-
-
-def test_the_label_is_guessed_aloud_and_columns_can_be_dropped(learn):
-    with pytest.warns(UserWarning, match="the label is column 'Class'"):
-        engine, _ = learn("id,Class,a\nx,p,1\n", drop=["id"])
-    assert engine.learner.metric.feature_names == ["a"]
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        ("\n \n", "is empty"),
-        (gzip.compress(CLEAN.encode()), "binary or compressed"),
-        ("\n".join(ROWS), "numbers where its header should be"),
-        (CLEAN.replace("kind", "kinds"), r"no column 'kind'; it has \['kinds'\]"),
-        (CLEAN.replace("f1", "f0"), "2 columns called 'f0'"),
-        ("kind\na\n", "no feature column"),
-        ("Unnamed: 0,Unnamed: 1\n1,2\n3\n", "no named column"),
-        ("id,a,kind\nx1,1,p\nx2,2,q\n", r"text, not numbers, in \['id'\].*--drop"),
-        ('[\n  {"type": "labeled"}\n]', "one JSON array"),
-    ],
-    ids=range(9),
-)
-def test_a_file_that_cannot_be_read_says_why(learn, content, message):
-    with pytest.raises(InputError, match=message):
-        learn(content, label="kind")
 
 
 def test_every_kind_of_event_and_point(learn):

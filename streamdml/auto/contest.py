@@ -17,7 +17,7 @@ from streamdml.auto.trials import PairTrials
 from streamdml.compiled.layout import Column
 from streamdml.features import Features
 from streamdml.linalg import rotation
-from streamdml.storage import State, matching
+from streamdml.storage import State, matching, typed
 from streamdml.values import Floats
 
 _log = logging.getLogger("streamdml")
@@ -204,10 +204,10 @@ class Contest:
     def restore(self, state: State) -> None:
         """The field must be restored, and all else as wide as it."""
         values = state.values["contest"]
-        self.served, self.events = Seat[values["served"].upper()], values["events"]
-        self.counts.update(values["counts"])
-        self.changes.extend(Change(*change) for change in values["changes"])
-        self._judge = judge.Judge(**values["judge"])
+        self.served, self.events = Seat[values["served"].upper()], typed(values["events"], int)
+        self.counts.update(typed(values["counts"], dict[str, int]))
+        self.changes.extend(typed(values["changes"], list[Change]))
+        self._judge = typed(values["judge"], judge.Judge)
         self._keep_at, self._wary_until = values["keep_at"], values["wary_until"]
         for part in (self.board, self.trials, self.solves):
             if part is not None:

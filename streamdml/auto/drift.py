@@ -9,6 +9,7 @@ from streamdml.errors import InputError, brief
 from streamdml.options import chosen, made, require_between, require_whole
 
 _REMEMBERED = 4096
+_LARGEST_COUNT = 1e6  # River aborts the process if it cannot allocate for one.
 
 
 @functools.cache
@@ -42,6 +43,7 @@ def _named(name: str, options: dict[str, Any]) -> Any:
         value = options.get(option, usual)
         if type(usual) is int and type(value) is not float:
             require_whole(f"drift_detector__{option}", value, min(usual, 1))
+            require_between(f"drift_detector__{option}", value, 0, _LARGEST_COUNT)
         elif type(usual) in (int, float):
             require_between(f"drift_detector__{option}", value, 1e-300, 1e300)
     try:

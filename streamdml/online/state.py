@@ -16,7 +16,7 @@ from streamdml.features import Features
 from streamdml.metric import Metric
 from streamdml.online import size, space
 from streamdml.online.window import Window
-from streamdml.storage import Format, Savable, State, matching
+from streamdml.storage import Format, Savable, State, matching, typed
 
 
 class LearnerState(Savable, base.Estimator):
@@ -166,7 +166,7 @@ class LearnerState(Savable, base.Estimator):
         values, saved = state
         init = Metric.from_bytes(saved["init"].tobytes()) if "init" in saved else None
         learner = cls(**values["options"], init=init)
-        learner._events = values["events"]
+        learner._events = typed(values["events"], int)
         learner._features = Features.from_json(values["features"])
         window = learner._window = Window.from_json(values["window"], learner.window_size)
         width, capacity = learner._features.width, len(saved["raw"])

@@ -14,7 +14,7 @@ import numpy as np
 from streamdml.errors import InputError, brief
 from streamdml.search.lessons import Lesson
 from streamdml.search.vectors import Shelf
-from streamdml.storage import State, key_from_json, key_to_json
+from streamdml.storage import State, key_from_json, key_to_json, typed
 
 _REMEMBERED = 100_000
 _MOST_UNTIMED = 1000
@@ -191,7 +191,7 @@ class Join:
             self._deadlines[lane] = [(a, b, c, key_from_json(id)) for a, b, c, id in deadlines]
         self.waiting_clicks, (self._arrivals, self.duplicates) = (
             len(saved["early"]),
-            saved["counts"],
+            typed(saved["counts"], list[int]),
         )
 
 

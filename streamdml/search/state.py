@@ -16,7 +16,7 @@ from streamdml.search.join import Join
 from streamdml.search.lessons import Lesson, in_folds
 from streamdml.search.twins import Twins
 from streamdml.search.vectors import Shelf, stacked
-from streamdml.storage import Format, Savable, State
+from streamdml.storage import Format, Savable, State, typed
 from streamdml.values import Floats
 
 _log = logging.getLogger("streamdml")
@@ -223,7 +223,8 @@ class RankerState(Savable):
         values, saved = state
         init = Metric.from_bytes(saved["init"].tobytes()) if "init" in saved else None
         ranker, shelf = cls(**values["options"], init=init), Shelf(saved["vectors"])
-        ranker._seed, ranker._counts = values["seed"], values["counts"]
+        ranker._seed = typed(values["seed"], int)
+        ranker._counts = {name: typed(values["counts"][name], int) for name in ranker._counts}
         ranker._features, ranker._served = (
             Features.from_json(values["features"]),
             saved.get("served"),

@@ -6,7 +6,7 @@ from streamdml.search.guard import Guard
 from streamdml.search.lessons import Batch, mapped
 from streamdml.search.step import stepped
 from streamdml.search.vectors import Vector
-from streamdml.storage import State, matching
+from streamdml.storage import State, matching, typed
 from streamdml.values import Floats
 
 # In standard errors. To leave the user's own distance takes more than to improve on a proven one.
@@ -65,7 +65,8 @@ class Twins:
     def from_state(cls, state: State) -> "Twins":
         values, saved = state.values["twins"], state.arrays
         twins = cls(saved["prior"])
-        twins.scale, twins.steps, twins.prior = values["scale"], values["steps"], saved["prior"]
+        twins.scale, twins.steps = typed(values["scale"], float), typed(values["steps"], int)
+        twins.prior = saved["prior"]
         twins.maps = matching(saved, "maps", twins.maps)
         twins.rivals = matching(saved, "rivals", twins.maps) if "rivals" in saved else None
         for name, like in list(vars(twins.guard).items()):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol, Self
 
 from streamdml import options
 from streamdml.errors import InputError, brief
-from streamdml.storage import Format, State
+from streamdml.storage import Format, State, typed
 from streamdml.stream.catalog import LEARNERS, Learner
 from streamdml.stream.counts import Counts
 from streamdml.stream.positions import FilePosition, TopicPosition
@@ -61,12 +61,12 @@ class Checkpoint:
         with _FORMAT.unpack(data, source) as (values, arrays):
             return cls(
                 learners[values["model"]["learner"]]._from_state(State(values["model"], arrays)),
-                Counts(**values["counts"]),
-                {name: TopicPosition(**topic) for name, topic in values["topics"].items()},
-                [FilePosition(**file) for file in values["files"]],
-                values["revision"],
-                values["owner"],
-                Rollback(*values.get("rollback", ())),
+                typed(values["counts"], Counts),
+                typed(values["topics"], dict[str, TopicPosition]),
+                typed(values["files"], list[FilePosition]),
+                typed(values["revision"], int),
+                typed(values["owner"], str),
+                typed(values.get("rollback", ()), Rollback),
             )
 
 

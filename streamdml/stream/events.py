@@ -11,7 +11,7 @@ import numpy as np
 
 from streamdml.categories import Encoding
 from streamdml.errors import InputError, brief
-from streamdml.limits import LARGEST_EVENT, MOST_POINTS, require_within
+from streamdml.limits import DEEPEST_EVENT, LARGEST_EVENT, MOST_POINTS, require_within
 from streamdml.nesting import require_shallow
 from streamdml.storage import key_from_json, key_to_json
 from streamdml.values import is_missing
@@ -89,7 +89,7 @@ def decode_event(data: bytes | None) -> Event:
         raise InputError("a tombstone holds no event" if data is None else "the record is empty")
     if len(data) > LARGEST_EVENT:
         raise InputError(f"{len(data):,} bytes are over the limit of {LARGEST_EVENT:,} an event")
-    require_shallow(data)
+    require_shallow(data, DEEPEST_EVENT)
     try:
         event: Event = _DECODER.decode(data)
     except (msgspec.DecodeError, UnicodeDecodeError):

@@ -15,8 +15,6 @@ from streamdml.neighbors import MetricKNN
 from streamdml.neighbors.catalog import NAMES
 from tests.helpers import as_csv, blobs, dicts, mixed_events
 
-pytestmark = pytest.mark.filterwarnings("ignore:the label is column")
-
 X, Y = blobs(240, noise=8)
 FRAME = pd.DataFrame(dicts(X))
 POINTS = X.tolist()
@@ -167,7 +165,7 @@ def test_what_is_no_metric_is_scored_but_never_saved_in_part(streamdml, name, me
 def test_fit_writes_where_a_kernel_form_puts_each_line(streamdml):
     Path("data.csv").write_text(Path("data.csv").read_text().replace("\n", "\nbroken\n", 1))
     options = "--set n_landmarks=50 --set gamma=0.1 --set solver__gamma=3 --set n_components=2"
-    streamdml(f"fit data.csv --solver kernel-itml {options} --mapped z.csv")
+    streamdml(f"fit data.csv --solver kernel-itml {options} --skip-ragged --mapped z.csv")
     solver = batch.ITML(gamma=3, n_components=2, random_state=0)
     kernel = batch.Kernelized(solver, n_landmarks=50, gamma=0.1, random_state=0)
     table = pd.read_csv("z.csv")
@@ -175,13 +173,13 @@ def test_fit_writes_where_a_kernel_form_puts_each_line(streamdml):
     assert table["line"].tolist() == list(range(3, 243))
 
 
-def test_an_unsupervised_method_takes_no_column_for_a_label_unless_it_is_one(streamdml):
+def test_an_unsupervised_method_takes_no_column_for_a_label_unless_it_is_one(streamdml, caplog):
     expected = batch.PCA().fit(FRAME).metric_
     assert "accuracy" in streamdml("fit data.csv --solver pca --out m --json")[0]
     assert Metric.load("m") == expected
     FRAME.to_csv("bare.csv", index=False)
-    with pytest.warns(UserWarning, match="every column is a feature"):
-        assert "accuracy" not in streamdml("fit bare.csv --solver pca --out m --json")[0]
+    assert "accuracy" not in streamdml("fit bare.csv --solver pca --out m --json")[0]
+    assert "no column is taken for a label" in caplog.text
     assert Metric.load("m") == expected
 
 
