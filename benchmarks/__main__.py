@@ -5,7 +5,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from benchmarks import auto, batch, local, online, search, streaming
+from benchmarks import auto, batch, files, local, online, search, streaming
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
@@ -34,6 +34,9 @@ BENCHMARKS = {
         search.search_quality,
         search.search_harm,
         search.search_speed,
+        files.file_rate,
+        files.file_scaling,
+        files.file_limits,
         streaming.kafka_rate,
         streaming.kafka_solving,
         streaming.kafka_memory,

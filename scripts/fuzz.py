@@ -4,7 +4,9 @@ PARSER is tables, events, metrics or checkpoints. FOLDER keeps the corpus, and a
 failed. Name such an input in place of FOLDER to run it again.
 """
 
+import importlib
 import logging
+import pkgutil
 import sys
 import warnings
 from pathlib import Path
@@ -15,12 +17,12 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 
 def main() -> None:
-    # Only our own code guides the search. numba cannot compile loops that were instrumented.
-    import river.base  # noqa: F401
+    from streamdml import compiled
 
-    import streamdml.compiled.layout  # noqa: F401
-
-    with atheris.instrument_imports(include=["streamdml"], exclude=["streamdml.compiled"]):
+    # numba cannot compile loops that were instrumented, so they are imported first.
+    for loops in pkgutil.iter_modules(compiled.__path__, "streamdml.compiled."):
+        importlib.import_module(loops.name)
+    with atheris.instrument_imports(include=["streamdml"]):
         from tests.files.parsers import PARSERS
 
     parsers = {parser.__name__: parser for parser in PARSERS}

@@ -51,6 +51,7 @@ class Encoding:
         count = sum(map(len, categories.values()))
         limits.require_within(count, limits.MOST_FEATURES, "categories")
         encoding = cls(Indicator(name, each) for name in categories for each in categories[name])
+        encoding.columns = {name: encoding.columns.get(name, {}) for name in categories}
         if len(set(encoding.names)) != count:
             raise InputError("two categories would have the same feature name")
         return encoding
@@ -94,7 +95,7 @@ def as_text(value: Any) -> str:
         return ""
     if isinstance(value, list | dict | tuple):
         raise InputError(f"a category is a text or a number, not {brief(value)}")
-    text = unicodedata.normalize("NFC", str(value).strip())
+    text = unicodedata.normalize("NFC", str(value).rstrip("\0").strip())
     whole = _WHOLE.fullmatch(text)  # pandas makes floats of a column of codes with a gap in it.
     return whole[1] if whole else text
 

@@ -18,7 +18,7 @@ from streamdml.tables.points import PointReader
 from streamdml.tables.reading import Reading
 from streamdml.tables.source import InputFile
 from streamdml.tables.table import Row, Table, listed
-from streamdml.values import Floats
+from streamdml.values import Floats, is_missing
 
 _log = logging.getLogger("streamdml")
 
@@ -114,6 +114,8 @@ def _table_points(metric: Metric, table: Table, keep: Sequence[str]) -> _Points:
         for name in categories:
             if values[name] is not None and values[name] not in encoded[name]:
                 say_once("the metric lacks some categories of %s: they count as none", brief(name))
+        if all(map(is_missing, values.values())):
+            say_once("rows whose features are all missing are mapped to the origin")
         return values
 
     def kept_cells(row: Row) -> list[Any]:

@@ -17,6 +17,7 @@ _NO_NUMBER = frozenset(["none", "missing", "n.a.", "-", "--", ".", "\N{EN DASH}"
 _WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(_MISSING | _NO_NUMBER, math.nan)
 
 _GAPS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
+_TO_ASCII = str.maketrans("−－＋．，", "--+.,")  # float() knows the digits of every script.
 _LONGEST_NUMBER = 400
 
 
@@ -82,7 +83,7 @@ class Notation:
             number = self.plain_numbers([math.nan if cell is None else cell])
             return number[0] if number else str(cell)
         text = cell.strip()
-        digits = text.replace("\N{MINUS SIGN}", "-")
+        digits = text.translate(_TO_ASCII)
         if self._grouped.fullmatch(digits):
             digits = digits.translate(self._without_gaps)
         number = self.plain_numbers([digits])

@@ -4,6 +4,7 @@ import enum
 import itertools
 import math
 import re
+from collections.abc import Sequence
 
 from streamdml.errors import InputError, brief
 from streamdml.tables.cells import ANY_NUMBER, looks_numeric, with_advice
@@ -38,7 +39,8 @@ def kind_of(table: Table, column: str, *, is_wanted: bool) -> Kind:
     if column in table.nominal:
         return Kind.CATEGORIES
     cells, notation = table.cells_at(table.columns[column]), table.notation
-    values = notation.plain_numbers(cells) or list(map(notation.value, cells))
+    plain = notation.plain_numbers(cells)
+    values: Sequence[float | str] = plain or [notation.value(cell) for cell in cells]
     texts = [value for value in values if isinstance(value, str)]
     numbers = [value for value in values if not (isinstance(value, str) or math.isnan(value))]
     if _are_slips(texts, numbers):
@@ -51,7 +53,7 @@ def kind_of(table: Table, column: str, *, is_wanted: bool) -> Kind:
         return Kind.CATEGORIES if is_wanted else Kind.DATES
     # With so few values as 36 months and 60 months, categories lose nothing.
     is_number = looks_numeric if repeats and distinct <= _FEW else _DRESSED.fullmatch
-    dressed = list(filter(is_number, short))
+    dressed = [text for text in short if is_number(text)]
     if 2 * len(dressed) > len(texts):
         raise InputError(
             f"column {brief(column)} of {table.name} has {with_advice(dressed[0])}: write plain "

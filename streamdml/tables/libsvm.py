@@ -9,7 +9,7 @@ from streamdml.tables.reading import Reading
 from streamdml.tables.source import InputFile, repaired
 from streamdml.tables.table import Row, Table
 
-_ROW = re.compile(r"[^\s:;|]++(\s++qid:\S++)?+(\s++\d++:[-+.\w]++)*+")
+_ROW = re.compile(r"[^\s:,;|]++(\s++qid:\S++)?+(\s++\d++:[-+.\w]++)*+")
 _INDEX = re.compile(r"\s(\d{1,12}):")
 
 

@@ -73,8 +73,6 @@ class LabelReader:
             self._note(f"labels {brief(first)} and {brief(label)} count as different classes")
         elif is_new and loose in ("na", "none"):
             self._note(f"label {brief(label)} counts as a class; a missing label is an empty cell")
-        elif is_new and loose in ("total", "totals", "grand total", "sum"):
-            self._note(f"label {brief(label)} counts as a class; remove any row of totals")
 
     def _note(self, message: str) -> None:
         self._notes += 1

@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 from streamdml import limits
 from streamdml.errors import InputError, brief
@@ -22,6 +22,7 @@ Rows = Iterator[tuple[int, Row]]
 
 SAMPLE_ROWS = 1000
 _SAMPLE_BYTES, _BYTES_A_CELL, _FEWEST_SAMPLE_ROWS = 16 << 20, 64, 3
+_TOTAL = re.compile(r"(?i)(grand )?totals?:?|sum")
 _NO_NAME = re.compile(r"|Unnamed: [\d.]+|__index_level_\d+__")
 
 
@@ -107,6 +108,7 @@ class Table:
 
     def _fitted(self, rows: Rows) -> Rows:
         width, needed = self._width, max(self.columns.values()) + 1
+        line, row = 0, cast(Row, [])
         for line, row in rows:
             if type(row) is list and len(row) != width:
                 # Separators at the end of a row, or of the header alone, are harmless.
@@ -114,13 +116,15 @@ class Table:
                     row = row[:width] + [""] * (width - len(row))
                 else:
                     rule = "the other rows have" if self.is_numbered else "the header has"
-                    row = InputError(f"{len(row)} cells, where {rule} {width}")
+                    row = InputError(f"{len(row)} cell{'s' * (len(row) > 1)}, where {rule} {width}")
             if type(row) is not list and not self._skips_ragged:
                 raise InputError(
                     f"{self.name}, line {line}: {row}; mend it, or pass over such rows with "
                     "--skip-ragged"
                 )
             yield line, row
+        if isinstance(row, list) and any(_TOTAL.fullmatch(str(cell).strip()) for cell in row):
+            _log.warning("line %d may be a row of totals, but is read like any other", line)
 
 
 def take_sample(rows: Rows) -> list[tuple[int, Row]]:
@@ -144,7 +148,7 @@ def numbered(count: int) -> list[str]:
 
 
 def tidy(text: str) -> str:
-    return unicodedata.normalize("NFC", text.strip())
+    return unicodedata.normalize("NFC", text.rstrip("\0").strip())
 
 
 def listed(names: Collection[Any], most: int = 20) -> str:

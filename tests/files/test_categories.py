@@ -11,6 +11,7 @@ import polars as pl
 import pytest
 
 from streamdml import InputError, Metric, OnlineITML, batch
+from streamdml.stream.events import decode_event
 from streamdml.stream.files import event_source
 from streamdml.tables.reading import Reading
 from streamdml.tables.source import open_input
@@ -63,6 +64,11 @@ def test_a_resumed_run_and_a_consumer_learn_the_same_categories(learn, streamdml
     assert learn(LATE, "--state state") == expected
 
 
+def test_a_column_with_no_category_yet_is_no_feature_for_a_consumer():
+    line = b'{"type": "unlabeled", "x": {"a": 1, "c": null, "$categories": {"c": []}}}'
+    assert decode_event(line).x == {"a": 1}
+
+
 def test_a_metric_to_start_from_brings_its_categories(learn):
     METRIC.save("start")
     metric = learn("c,a,y\n1,2,p\n1,3,q\n2,3,q\n", "--init start").metric
@@ -79,7 +85,7 @@ def test_a_metric_to_start_from_brings_its_categories(learn):
     ("cells", "flags", "categories"),
     [
         (["1", "2.0", "NA", "2"], "--category c", ["1", "2"]),
-        (["none", " mild", "?", "mild "], "", ["mild", "none"]),
+        (["none", " mild", "?", "mild \0"], "", ["mild", "none"]),
         (["2", "3", "4", "5more"], "", ["2", "3", "4", "5more"]),
         (["36 months", "60 months"], "", ["36 months", "60 months"]),
     ],
@@ -115,6 +121,8 @@ def test_raw_points_are_mapped_alike_everywhere(streamdml, caplog):
         mapped = pd.read_csv(io.StringIO(streamdml("transform m data", content).stdout))
         assert mapped.to_numpy().tolist() == expected
     assert caplog.text.count("lacks some categories of 'c'") == 1
+    assert streamdml("transform m data", "a,c,id\n,,7\n").stdout.endswith("\n0.0,0.0,0.0\n")
+    assert "all missing are mapped to the origin" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -86,6 +86,8 @@ def test_each_guess_is_said(learn, caplog, kind, note):
         ("0,1,p\n2,3,q\n", "--header 0", {"1": 1, "2": 2}),
         ("id,a,b,y\n1,2,3,p\n3,4,5,q\n", "--feature ID,b", {"id": 2, "b": 4}),
         ("a,b,c,y\n1,2,3,p\n3,4,5,q\n", "--drop a --drop c", {"b": 3}),
+        ("a,y\n－１．５,p\n２．５,q\n", "", {"a": 0.5}),
+        ("a,y,t\n1,p,2024-01-01 10:30\n3,q,2024-01-02 10:30\n", "--label y", {"a": 2}),
         ("a,y\nTrue,p\nFALSE,q\n", "", {"a": 0.5}),
         (workbook(a=[["b", "y"], [9, "p"]], c=[["d", "y"], [1, "p"]]), "--sheet C", {"d": 1}),
         (
@@ -94,7 +96,7 @@ def test_each_guess_is_said(learn, caplog, kind, note):
             {"1": 1, "2": 1},
         ),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_flags_settle_what_is_in_doubt(learn, content, flags, center):
     metric = learn(content, flags).metric
@@ -132,7 +134,7 @@ def test_labels_that_may_be_mistakes_are_classes_with_a_note(learn, caplog):
     assert caplog.text.count("count as different") == 1
     assert "'café' and 'Café' count as different" in caplog.text
     assert "label 'NA' counts as a class" in caplog.text
-    assert "remove any row of totals" in caplog.text
+    assert "line 7 may be a row of totals" in caplog.text
 
 
 @pytest.mark.parametrize("parts", [1, 2])
