@@ -121,7 +121,7 @@ class InputFile:
             encoding = codecs.lookup(encoding).name
         except (LookupError, ValueError):
             raise InputError(f"--encoding {brief(encoding)} is not known: try cp1252") from None
-        if len(_CONTROLS.findall(start)) > max(1, len(start) // 40):
+        if len(_CONTROLS.findall(start)) > max(1, len(start) // 20):
             raise InputError(
                 f"{self.name} is binary, in no format that is known: give a text table, JSON "
                 "lines, Parquet, xlsx, .npy or .npz"
