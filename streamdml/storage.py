@@ -166,8 +166,12 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
     """Open a file that takes the place of `path` only once it is whole and on the disk."""
     if Path(path).exists() and not Path(path).is_file():
         # A pipe or a device such as /dev/null must be written to, never replaced.
-        with Path(path).open("wb") as stream:
-            yield stream
+        try:
+            with Path(path).open("wb") as stream:
+                yield stream
+        except OSError as error:
+            error.filename = error.filename or os.fspath(path)
+            raise
         return
     target = Path(path).resolve()
     draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")

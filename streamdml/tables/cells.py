@@ -7,9 +7,13 @@ from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import Any
 
+import msgspec
+
 from streamdml.errors import InputError, brief
 
 _log = logging.getLogger("streamdml")
+
+_read_json = msgspec.json.Decoder(list[float]).decode
 
 _MISSING = frozenset(["", "na", "n/a", "#n/a", "#na", "<na>", "nan", "nat", "null", "?", "\\n"])
 # Each of these may also be the name of a class or a category.
@@ -66,16 +70,18 @@ class Notation:
             if type(cells[0]) is not str:
                 math.fsum(cells)  # Unlike float(), this does not parse text.
                 return list(map(float, cells))
-            text = "\0".join(cells)
-            if "_" in text:  # float() would pass over it.
-                return None
-            if not self._has_comma:
-                return list(map(float, cells))
-            if "." not in text and text.count("\0") < len(cells):
-                return list(map(float, text.replace(",", ".").split("\0")))
+            if self._has_comma:
+                if "." in "".join(cells):
+                    return None
+                cells = [cell.replace(",", ".") for cell in cells]
+            text = ",".join(cells)
+            try:  # It is four times as quick as float(), but takes no +1, .5 or nan.
+                numbers = _read_json(f"[{text}]")
+            except msgspec.DecodeError:
+                numbers = [] if "_" in text else list(map(float, cells))  # float() takes 1_0.
         except (ValueError, TypeError, IndexError, OverflowError):
-            pass
-        return None
+            return None
+        return numbers if len(numbers) == len(cells) else None
 
     def value(self, cell: Any) -> float | str:
         """Return a cell's number: NaN if it is missing, and its text if it is no number."""

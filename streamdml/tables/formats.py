@@ -13,8 +13,9 @@ from streamdml.tables.source import InputFile
 from streamdml.tables.table import Table
 
 _UNREAD = {
+    rb'(?s).{8}\{"__metadata__"': "a saved metric or model, not a table",
     b"\xd0\xcf\x11\xe0": "an old or encrypted Office file: save it as a plain .xlsx or .csv",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd: unpack it, or pipe it in through zstdcat",
+    rb"\x28\xb5\x2f\xfd": "compressed with zstd: unpack it, or pipe it in through zstdcat",
     b"ARROW1": "an Arrow or Feather file: save it as Parquet",
     b"%PDF-": "a PDF document, not a table",
 }
@@ -32,7 +33,7 @@ def read_table(file: InputFile, reading: Reading, expected: Sequence[str] = ()) 
     if file.start.startswith(b"\x93NUMPY"):
         return arrays.read_npy(file.name, file.stream(), reading)
     for signature, what in _UNREAD.items():
-        if file.start.startswith(signature):
+        if re.match(signature, file.start):
             raise InputError(f"{file.name} is {what}")
     if _holds_events(file):
         return None

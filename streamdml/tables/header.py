@@ -96,6 +96,8 @@ class _Grid:
 
     def _is_full(self, row: list[Any]) -> bool:
         """A title fills few cells, even where a spreadsheet has padded it to the full width."""
+        if len(row) == self.width and not is_blank(row[-1]) and self.is_data(row):
+            return True
         count = _filled(row)
         return 2 * count > self.width or count >= max(self._usual_count, min(self.width, 2))
 

@@ -1,6 +1,7 @@
 """Which column is the label, and which are features."""
 
 import logging
+import math
 from typing import NamedTuple
 
 from streamdml.errors import InputError, brief
@@ -13,7 +14,7 @@ from streamdml.tables.table import Table, listed
 
 _log = logging.getLogger("streamdml")
 
-_FEWEST_TO_JUDGE = 20
+_FEW_CLASSES = 20
 
 
 class Roles(NamedTuple):
@@ -80,10 +81,10 @@ def _guessed_label(table: Table, names: list[str], is_needed: bool) -> str | Non
         if not names:
             raise InputError(f"{table.name} has no column left to be the label: give --label")
         label = names[0] if table.is_numbered and _leads_with_class(table, names) else names[-1]
-        if len(names) > 1 and _is_mostly_distinct(table, label):
+        if len(names) > 1 and not _may_hold_classes(table, label):
             raise InputError(
-                f"the last column of {table.name}, {brief(label)}, has another value in nearly "
-                "every row, so it holds no classes: name the label column with --label"
+                f"the last column of {table.name}, {brief(label)}, has too many different values "
+                "to be taken for classes: name the label column with --label"
             )
     _log.warning("the label is column %s; --label picks another", brief(label))
     return label
@@ -97,6 +98,15 @@ def _leads_with_class(table: Table, names: list[str]) -> bool:
     )
 
 
-def _is_mostly_distinct(table: Table, name: str) -> bool:
+def _may_hold_classes(table: Table, name: str) -> bool:
+    """Classes repeat. Many that are numbers have few gaps between them, unlike measurements."""
     cells = table.cells_at(table.columns[name])
-    return len(cells) >= _FEWEST_TO_JUDGE and len(set(map(str, cells))) > 0.9 * len(cells)
+    distinct = set(map(str, cells))
+    if len(distinct) <= _FEW_CLASSES:
+        return True
+    numbers = [table.notation.value(cell) for cell in distinct]
+    codes = [number for number in numbers if isinstance(number, float) and math.isfinite(number)]
+    return 2 * len(distinct) <= len(cells) and (
+        2 * len(codes) < len(distinct)
+        or (all(map(float.is_integer, codes)) and max(codes) - min(codes) < 4 * len(codes))
+    )

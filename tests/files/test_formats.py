@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from streamdml import InputError, OnlineITML
+from streamdml import InputError, Metric, OnlineITML
 from tests.files.saved import (
     CLEAN,
     FRAME,
@@ -88,6 +88,7 @@ def test_each_guess_is_said(learn, caplog, kind, note):
         ("a,b,c,y\n1,2,3,p\n3,4,5,q\n", "--drop a --drop c", {"b": 3}),
         ("a,y\n－１．５,p\n２．５,q\n", "", {"a": 0.5}),
         ("a,y,t\n1,p,2024-01-01 10:30\n3,q,2024-01-02 10:30\n", "--label y", {"a": 2}),
+        ("4,,,,p\n1,2,3,4,q\n1,2,3,4,q\n", "--drop 2,3,4", {"1": 2}),
         ("a,y\nTrue,p\nFALSE,q\n", "", {"a": 0.5}),
         (workbook(a=[["b", "y"], [9, "p"]], c=[["d", "y"], [1, "p"]]), "--sheet C", {"d": 1}),
         (
@@ -96,7 +97,7 @@ def test_each_guess_is_said(learn, caplog, kind, note):
             {"1": 1, "2": 1},
         ),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_flags_settle_what_is_in_doubt(learn, content, flags, center):
     metric = learn(content, flags).metric
@@ -170,6 +171,7 @@ BAD = {
     "cut-off npy": (NAMED["npy with fields"][:-9], "cut off: it should have 120 rows"),
     "pickled": (written(np.savez, X=X, kind=np.array(LABELS, object)), "pickled objects"),
     "two tables": (written(np.savez, a=X, b=X), "pick the table with --sheet"),
+    "a metric": (Metric([[1]]).to_bytes(), "a saved metric or model, not a table"),
     "xls": (b"\xd0\xcf\x11\xe0" + bytes(99), "save it as a plain .xlsx"),
     "no such label": (CLEAN.replace("kind", "Kinds"), "no column 'kind'; did you mean 'Kinds'"),
     "no names": (UNNAMED["no header"], "no header, so its columns are 1 to 4"),
@@ -197,7 +199,7 @@ def test_bad_input_says_why_and_damages_nothing(streamdml, command, case):
     ("command", "message"),
     [
         ("learn .", "is a folder: name a file"),
-        ("compare data --drop kind", "another value in nearly every row.*--label"),
+        ("compare data --drop kind", "too many different values.*--label"),
         ("learn data --encoding klingon", "not known"),
         ("learn data --decimal x", "--decimal takes"),
         ("learn data --separator ab", "--separator takes"),
@@ -210,6 +212,16 @@ def test_bad_input_says_why_and_damages_nothing(streamdml, command, case):
 def test_a_flag_that_does_not_fit(streamdml, command, message):
     with pytest.raises(InputError, match=message):
         streamdml(command, CLEAN)
+
+
+def test_measurements_in_the_last_column_are_not_taken_for_classes(learn):
+    def table(step):
+        return "a,b\n" + "".join(f"{row % 3},{row % 30 * step}\n" for row in range(90))
+
+    assert learn(table(1)).summary["events"] == 90
+    for step in (0.5, 10):
+        with pytest.raises(InputError, match="'b', has too many different values"):
+            learn(table(step))
 
 
 def test_what_a_state_has_learned_does_not_hide_a_refused_file(streamdml):

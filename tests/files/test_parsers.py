@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from streamdml import AutoMetric, FormatError
 from streamdml.storage import Format, State
 from streamdml.stream.checkpoint import Checkpoint
+from streamdml.tables.cells import Notation
 from tests.files import parsers
 
 pytestmark = pytest.mark.filterwarnings("ignore:none of a point's features")
@@ -26,6 +27,12 @@ def test_an_altered_input_is_read_or_refused(parser, data, edits):
         start = place * len(content) // 255
         content[start : start + removed] = added
     parser(bytes(content))
+
+
+@given(st.lists(st.from_regex(r"\A[-+]?[0-9]{1,25}(\.[0-9]{0,25})?(e-?[0-9]{1,3})?\Z"), min_size=1))
+def test_the_quick_way_reads_numbers_as_python_does(cells):
+    assert Notation().plain_numbers(cells) == list(map(float, cells))
+    assert Notation().plain_numbers([*cells, "1,5"]) is None
 
 
 @pytest.mark.parametrize(
