@@ -11,9 +11,11 @@ from streamdml.tables.cells import is_blank
 from streamdml.tables.header import headed_table
 from streamdml.tables.libraries import optional, reporting_damage
 from streamdml.tables.reading import Reading
-from streamdml.tables.table import Rows, Table, listed, take_sample
+from streamdml.tables.table import Rows, Table, listed, take_sample, tidy
 
 _log = logging.getLogger("streamdml")
+
+_JUDGED_ROWS = 20
 
 
 def read_excel(name: str, file: IO[bytes], reading: Reading, named: Sequence[str]) -> Table:
@@ -21,7 +23,7 @@ def read_excel(name: str, file: IO[bytes], reading: Reading, named: Sequence[str
     # It warns of the styles and extensions that it would lose in saving.
     with reporting_damage(name, "xlsx"), warnings.catch_warnings(action="ignore"):
         book = library.load_workbook(file, read_only=True, data_only=True, keep_links=False)
-    rows = _filled_rows(name, _chosen_sheet(name, book.worksheets, reading.sheet))
+    rows = _filled_rows(name, _chosen_sheet(name, book.worksheets, reading.sheet, named))
     sample = take_sample(rows)
     # A worksheet stores no empty cells at the end of a row.
     width = max((len(row) for _, row in sample if isinstance(row, list)), default=0)
@@ -32,7 +34,7 @@ def read_excel(name: str, file: IO[bytes], reading: Reading, named: Sequence[str
     return headed_table(name, padded, reading, named)
 
 
-def _chosen_sheet(name: str, sheets: list[Any], wanted: str | None) -> Any:
+def _chosen_sheet(name: str, sheets: list[Any], wanted: str | None, named: Sequence[str]) -> Any:
     if wanted is not None:
         for sheet in sheets:
             if sheet.title.casefold() == wanted.casefold():
@@ -40,13 +42,23 @@ def _chosen_sheet(name: str, sheets: list[Any], wanted: str | None) -> Any:
         titles = listed([sheet.title for sheet in sheets])
         raise InputError(f"{name} has no sheet {brief(wanted)}; it has {titles}")
     shown = (sheet for sheet in sheets if sheet.sheet_state == "visible")
-    filled = [sheet for sheet in shown if next(_filled_rows(name, sheet), None)]
+    tops = {
+        sheet: list(itertools.islice(_filled_rows(name, sheet), _JUDGED_ROWS)) for sheet in shown
+    }
+    filled = [sheet for sheet, top in tops.items() if top]
     if not filled:
         raise InputError(f"{name} is empty")
-    if len(filled) > 1:
-        first, *others = (sheet.title for sheet in filled)
-        _log.warning("reading sheet %s, not %s; see --sheet", brief(first), listed(others))
-    return filled[0]
+    chosen = max(filled, key=lambda sheet: _promise([row for _, row in tops[sheet]], named))
+    if others := [sheet.title for sheet in filled if sheet is not chosen]:
+        _log.warning("reading sheet %s, not %s; see --sheet", brief(chosen.title), listed(others))
+    return chosen
+
+
+def _promise(rows: list[Any], named: Sequence[str]) -> tuple[bool, bool]:
+    """A cover sheet has none of the columns that are named, and is no grid."""
+    texts = {tidy(cell).casefold() for row in rows for cell in row if isinstance(cell, str)}
+    has_name = any(tidy(name).casefold() in texts for name in named)
+    return has_name, sum(len(row) > 1 for row in rows) > 1
 
 
 def _filled_rows(name: str, sheet: Any) -> Rows:

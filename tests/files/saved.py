@@ -122,6 +122,7 @@ NAMED = {
         .to_parquet
     ),
     "xlsx": workbook(data=_CELLS),
+    "xlsx with a cover": workbook(cover=[["Exported in May"], ["By", "the lab"]], data=_CELLS),
     "xlsx with a title and dates": workbook(
         data=[
             ["Measurements"],

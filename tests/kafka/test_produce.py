@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from streamdml import InputError
+from streamdml import InputError, Metric
 from streamdml.kafka import produce
 from tests.helpers import as_csv, blobs, mixed_events, taught
 from tests.kafka.runs import finished
@@ -23,7 +23,9 @@ def streamdml(*arguments):
 
 def test_a_table_gives_the_same_result_through_a_topic_as_from_its_file(job):
     table, metrics = job.folder / "data.csv", [job.folder / "direct", job.folder / "through"]
-    table.write_text(as_csv(*blobs(500)) + "1,,3,4,5,6,c1\n1,oops,3,4,5,6,c1\n")
+    rows = (as_csv(*blobs(500)) + "1,,3,4,5,6,c1\n1,oops,3,4,5,6,c1\n").splitlines(keepends=True)
+    colours = ["colour,", *["red,", "green,", ","] * 200]
+    table.write_text("".join(map(str.__add__, colours, rows)))
     sent, notes = streamdml("produce", table, "--brokers", job.broker.address, "--topic", job.topic)
     assert (sent["events"], sent["rejected"]) == (501, 1)
     assert "line 503" in notes
@@ -31,6 +33,7 @@ def test_a_table_gives_the_same_result_through_a_topic_as_from_its_file(job):
     through, _ = finished(job.start("--learner", "nca", "--until-idle", 0, "--out", metrics[1]))
     assert through == direct | {"rejected": 0}
     assert metrics[0].read_bytes() == metrics[1].read_bytes()
+    assert Metric.load(metrics[1]).categories == {"colour": ["green", "red"]}
 
 
 @pytest.mark.parametrize("codec", ["gzip", "lz4", "snappy", "zstd"])
