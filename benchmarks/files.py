@@ -3,7 +3,6 @@
 import gzip
 import itertools
 import json
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -25,7 +24,7 @@ from streamdml.stream.race import predict_then_learn
 from streamdml.tables.reading import Reading
 from streamdml.tables.source import open_input
 
-_ROUNDS = 5
+_ROUNDS = 9
 _MOST_BYTES, _MOST_SECONDS = 2 << 30, 120
 
 # The command, which then reports the processor time after its imports, and its peak memory.
@@ -58,10 +57,10 @@ def file_rate(folder: Path) -> Table:
                 lambda learner=learner: predict_then_learn(learner(seed=0), rows),
             ]
             rounds = [[_processor_seconds(way) for way in ways] for _ in range(1 + _ROUNDS)][1:]
-            file, *others = (statistics.median(each) for each in zip(*rounds, strict=True))
+            file, *others = (min(each) for each in zip(*rounds, strict=True))
             cells = [[f"{1e6 * each / len(rows):.1f}", f"{each / file:.0%}"] for each in others]
             yield [learner.__name__, f"{1e6 * file / len(rows):.1f}", *itertools.chain(*cells)]
-        reading = statistics.median(_processor_seconds(lambda: _read(path)) for _ in range(_ROUNDS))
+        reading = min(_processor_seconds(lambda: _read(path)) for _ in range(_ROUNDS))
         yield ["Reading alone", f"{1e6 * reading / len(rows):.1f}", "", "", "", ""]
 
 

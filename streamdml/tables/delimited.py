@@ -22,6 +22,7 @@ _log = logging.getLogger("streamdml")
 _SEPARATORS = "\t;|, "
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _JUDGED_LINES, _JUDGED_CELLS = 100, 50
+_BLANKS = "".join(char for char in map(chr, range(128)) if char.isspace())
 _UNCLOSED = "a quote is opened and never closed"
 
 
@@ -96,7 +97,7 @@ class _Splitter:
 
     def __iter__(self) -> Rows:
         separator, most, returned = self._separator, limits.MOST_COLUMNS, self._returned
-        splitter, empty = separator.strip(" ") or None, f"{separator} \t\r\n"
+        splitter, empty = separator.strip(" ") or None, separator + _BLANKS
         for number, text in self._lines:
             # Nearly every line is of this kind, which costs a fraction of the other.
             if text.isascii() and '"' not in text and text.lstrip(empty):

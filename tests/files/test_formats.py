@@ -110,6 +110,11 @@ def test_spellings_of_missing(learn, cell):
     assert (summary["rejected"], metric.center.tolist()) == (0, [3, 4])
 
 
+@pytest.mark.parametrize("separator", " ,")
+def test_a_line_of_any_white_space_is_empty(learn, separator):
+    assert learn(f"5{separator}33\n\x1e\n\f\n\v").summary["events"] == 1
+
+
 def test_bad_rows_are_reported_by_line_and_change_nothing(streamdml, clean):
     bad = {
         "1,tall,3,c1": "feature 'f1' is 'tall', not a number",
