@@ -59,6 +59,16 @@ OTHER_POINTS: dict[str, list[Any]] = {
     "normalize": [{"c": -4, "a": 3, "other": 100}, [3e-200, 0, 4e-200], [3e149, 4e149, 0]],
     "typed-names": [{"0": 5, "b": 2}],
 }
+CODED = Model(FULL, CENTER, ["size", "code=2", "code=é"])
+# Each with the vector that it stands for, or None if it is refused.
+CATEGORY_POINTS = [
+    *(({"size": 5, "code": code}, [5, 1, 0]) for code in ("2", 2, 2.0, "2.0")),
+    *(({"size": 5, "code": code}, [5, 0, 1]) for code in ("é", " e\u0301 ")),
+    *(({"size": 5, "code": code}, [5, 0, 0]) for code in ("É", 2.5, True)),
+    *(({"size": 5, "code": code}, [5, None, None]) for code in ("", None, math.nan)),
+    ({"size": 5, "code=2": 1}, [5, 1, None]),
+    ({"size": 5, "code": ["2"]}, None),
+]
 # As text, since some are not JSON.
 BAD_POINTS = {
     "plain": [
@@ -156,6 +166,10 @@ def write_all(folder: Path) -> None:
         points += [{"file": file, "point": bad, "mapped": None} for bad in BAD_POINTS.get(name, [])]
     # As another writer might lay it out: spaces, raw UTF-8, no padding, and a key of its own.
     file = write("other-writer", metric_file(MODELS["named"], spaced=True, owner="search team"))
+    coded = write("categories", metric_file(CODED, categories={"code": ["2", "é"]}))
+    for point, vector in CATEGORY_POINTS:
+        expected = vector and mapped(CODED, vector)
+        points.append({"file": coded, "point": json.dumps(point), "mapped": expected})
     write_lines("points.jsonl", points + examples(file, MODELS["named"], OTHER_POINTS["named"]))
 
     refused = [
@@ -163,7 +177,6 @@ def write_all(folder: Path) -> None:
         for name, (data, word) in refused_files().items()
     ]
     write_lines("refused.jsonl", refused)
-    write("categories", metric_file(MODELS["named"], categories={}))  # Only Java refuses it.
 
 
 if __name__ == "__main__":

@@ -10,19 +10,25 @@ import secrets
 import shutil
 from collections.abc import Hashable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO, ClassVar, NamedTuple, Self
+from typing import Any, BinaryIO, ClassVar, NamedTuple, Self, TypeVar
 
+import msgspec
 import numpy as np
 import safetensors
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from streamdml import limits
 from streamdml.errors import DamageError, FormatError, InputError, brief
+from streamdml.nesting import require_shallow
 
 FilePath = str | os.PathLike[str]
+T = TypeVar("T")
 
 _ENTRY = "streamdml"
 _BLANK_CHECKSUM = "0" * 64
+_BYTES_AN_ARRAY = 200  # in the header, at most
+_SENSELESS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 class State(NamedTuple):
@@ -38,6 +44,7 @@ class Format(NamedTuple):
     kind: str
     version: int
     title: str
+    largest_header: int = limits.LARGEST_STATE_HEADER
 
     def pack(self, state: State) -> bytes:
         values = state.values | {
@@ -47,10 +54,24 @@ class Format(NamedTuple):
         }
         # One entry, because safetensors writes several in a random order.
         entry = json.dumps(values, sort_keys=True, separators=(",", ":"), allow_nan=False)
+        self._require_readable(entry, len(state.arrays))
         arrays = {name: np.ascontiguousarray(array) for name, array in state.arrays.items()}
         blank = safetensors.numpy.save(arrays, metadata={_ENTRY: entry})
         checksum = hashlib.sha256(blank).hexdigest()
         return blank.replace(_checksum_field(_BLANK_CHECKSUM), _checksum_field(checksum), 1)
+
+    def _require_readable(self, entry: str, arrays: int) -> None:
+        """What could not be read is not written. The header holds `entry` escaped once more."""
+        size = len(entry) + entry.count('"') + entry.count("\\") + _BYTES_AN_ARRAY * (arrays + 1)
+        limits.require_within(size, self.largest_header, f"bytes in the header of a {self.title}")
+        require_shallow(entry.encode(), limits.DEEPEST_HEADER)
+
+    def read(self, path: FilePath) -> bytes:
+        """A large file of another kind is refused before it is read."""
+        with Path(path).open("rb") as file:
+            start = file.read(9)
+            self._header_size(start, str(path))
+            return start + file.read()
 
     @contextlib.contextmanager
     def unpack(self, data: bytes, source: str = "the data") -> Iterator[State]:
@@ -63,18 +84,37 @@ class Format(NamedTuple):
             yield State(values, {name: array.copy() for name, array in arrays.items()})
         except FormatError:
             raise
-        except (LookupError, TypeError, ValueError, safetensors.SafetensorError) as error:
+        except (*_SENSELESS, safetensors.SafetensorError) as error:
             raise FormatError(f"{source} is not a valid {self.title}: {error}") from error
 
-    def _verified_entry(self, data: bytes, source: str) -> dict[str, Any]:
-        try:
-            header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
-            values: dict[str, Any] = json.loads(header["__metadata__"][_ENTRY])
-            kind, version = values["kind"], values["format_version"]
-        except (KeyError, TypeError, ValueError, RecursionError):
+    def _header_size(self, data: bytes, source: str) -> int:
+        size = int.from_bytes(data[:8], "little")
+        if data[8:9] != b"{" or size >= 1 << 32:
+            raise self._foreign(source)
+        if size > self.largest_header:
             raise DamageError(
-                f"{source} is not a streamdml {self.title}, or it is cut off or was altered"
-            ) from None
+                f"{source} claims a header of {size:,} bytes, over the limit of "
+                f"{self.largest_header:,} for a {self.title}"
+            )
+        return size
+
+    def _foreign(self, source: str) -> DamageError:
+        return DamageError(
+            f"{source} is not a streamdml {self.title}, or it is cut off or was altered"
+        )
+
+    def _verified_entry(self, data: bytes, source: str) -> dict[str, Any]:
+        header = data[8 : 8 + self._header_size(data, source)]
+        try:
+            require_shallow(header, limits.DEEPEST_HEADER)
+            entry = json.loads(header)["__metadata__"][_ENTRY]
+            require_shallow(entry.encode(), limits.DEEPEST_HEADER)
+            values: dict[str, Any] = json.loads(entry)
+            kind, version = values["kind"], values["format_version"]
+        except InputError as error:
+            raise DamageError(f"{source} is not a valid {self.title}: {error}") from None
+        except _SENSELESS:
+            raise self._foreign(source) from None
         checksum = str(values.get("checksum"))
         # The digits alone are looked for, so that another writer may space its JSON as it likes.
         blank = data.replace(checksum.encode(errors="replace"), _BLANK_CHECKSUM.encode(), 1)
@@ -102,7 +142,7 @@ class Savable:
     @classmethod
     def load(cls, path: FilePath) -> Self:
         """Read what `save` wrote. The learner carries on exactly as the saved one would."""
-        with cls._format.unpack(Path(path).read_bytes(), str(path)) as state:
+        with cls._format.unpack(cls._format.read(path), str(path)) as state:
             if state.values["learner"] != cls.__name__:
                 raise FormatError(
                     f"{path} holds a saved {brief(state.values['learner'])}, not {cls.__name__!r}"
@@ -127,8 +167,12 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
     """Open a file that takes the place of `path` only once it is whole and on the disk."""
     if Path(path).exists() and not Path(path).is_file():
         # A pipe or a device such as /dev/null must be written to, never replaced.
-        with Path(path).open("wb") as stream:
-            yield stream
+        try:
+            with Path(path).open("wb") as stream:
+                yield stream
+        except OSError as error:
+            error.filename = error.filename or os.fspath(path)
+            raise
         return
     target = Path(path).resolve()
     draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")
@@ -200,6 +244,14 @@ def key_to_json(key: Hashable) -> Any:
 def key_from_json(value: Any) -> Hashable:
     key: Hashable = tuple(map(key_from_json, value)) if isinstance(value, list) else value
     return key
+
+
+def typed(value: Any, kind: type[T]) -> T:
+    """Take a saved value only if it is of this type, or it would fail long after it was read."""
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error)) from None
 
 
 def matching(arrays: Mapping[str, NDArray[Any]], name: str, like: NDArray[Any]) -> NDArray[Any]:

@@ -121,6 +121,15 @@ def test_features_that_only_some_partitions_have(learner, options):
         assert np.mean(np.equal(merged.predict_many(points), y)) > 0.9
 
 
+def test_the_encoding_of_categories_reaches_the_groups_metric(learner):
+    X, y = blobs(300)
+    known = {"$categories": {"colour": ["blue", "red"]}}
+    points = [x | known | {"colour": ["blue", "red"][n % 2]} for n, x in enumerate(dicts(X))]
+    events = [{"type": "labeled", "x": x, "y": int(c)} for x, c in zip(points, y, strict=True)]
+    merged, _ = together(learner(seed=0), synthetic.encoded(events), y)
+    assert Metric.from_bytes(merged.metric.to_bytes()).categories == known["$categories"]
+
+
 def test_given_distances_keep_their_unit():
     A, B = np.random.default_rng(0).normal(size=(2, 4000, 3))
     truth = Metric([[300, 0, 0], [0, 100, 50], [0, 0, 20]])

@@ -38,6 +38,4 @@ class Share(NamedTuple):
 
 def all_features(features: Features, shares: Sequence[Share]) -> Features:
     """Return `features`, and after them any that only the shares have."""
-    for share in shares:
-        features = features._with_names(share.features.names)
-    return features
+    return features._with_names(share.features.names for share in shares)

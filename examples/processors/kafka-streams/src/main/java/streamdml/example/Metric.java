@@ -9,15 +9,18 @@ import com.fasterxml.jackson.core.json.JsonReadFeature;
 import com.fasterxml.jackson.databind.DeserializationFeature;
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.json.JsonMapper;
+import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.security.MessageDigest;
 import java.security.NoSuchAlgorithmException;
+import java.text.Normalizer;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Base64;
 import java.util.HexFormat;
 import java.util.List;
+import java.util.Map;
 import java.util.Set;
 import java.util.stream.IntStream;
 
@@ -37,6 +40,7 @@ public final class Metric {
   private final double[] center;
   private final int rank;
   private final List<JsonNode> names; // Null for plain vectors.
+  private final JsonNode categories;
   private final boolean normalize;
 
   /** Verifies and reads a metric file, such as the value of a published record. */
@@ -54,9 +58,6 @@ public final class Metric {
     require("mahalanobis".equals(kind.textValue()), "not a metric file: its kind is %s", kind);
     JsonNode version = metadata.path("format_version");
     require(version.doubleValue() == 1, "format version %s is unknown: this reads 1", version);
-    require(
-        !metadata.has("categories"),
-        "this metric encodes categories, which this reader cannot do: it takes only numbers");
     return new Metric(metadata, header, ByteBuffer.wrap(file, start, file.length - start).slice());
   }
 
@@ -67,6 +68,7 @@ public final class Metric {
     components = tensor(header, data, "components", rank, width);
     center = tensor(header, data, "center", width);
     names = names(metadata.path("feature_names"), width);
+    categories = metadata.path("categories");
     require(metadata.path("normalize").isBoolean(), "normalize must be true or false");
     normalize = metadata.path("normalize").booleanValue();
   }
@@ -78,7 +80,7 @@ public final class Metric {
     if (point.isArray()) {
       return transform(fromArray(point));
     }
-    return transform(point.has("$f32") ? fromFloats(point.get("$f32")) : fromObject(point));
+    return transform(point.has("$f32") ? fromFloats(point.get("$f32")) : fromObject(encode(point)));
   }
 
   /** Returns L(x - center), for values in the order of the features. NaN means missing. */
@@ -113,6 +115,32 @@ public final class Metric {
 
   private static double[] fromArray(JsonNode point) {
     return IntStream.range(0, point.size()).mapToDouble(j -> number(point.get(j), j)).toArray();
+  }
+
+  /** Replaces each column of categories by its features, which are 1, 0 or missing. */
+  private JsonNode encode(JsonNode point) {
+    ObjectNode encoded = point.deepCopy();
+    for (Map.Entry<String, JsonNode> column : categories.properties()) {
+      if (point.has(column.getKey())) {
+        String given = category(encoded.remove(column.getKey()));
+        for (JsonNode known : column.getValue()) {
+          double value = given.isEmpty() ? Double.NaN : given.equals(known.asText()) ? 1 : 0;
+          encoded.put(column.getKey() + "=" + known.asText(), value);
+        }
+      }
+    }
+    return encoded;
+  }
+
+  /** Spells a category one way, whether it came as text or as a number. Missing is empty. */
+  private static String category(JsonNode value) {
+    require(value.isValueNode(), "a category is a text or a number");
+    if (value.isNull() || Double.isNaN(value.doubleValue())) {
+      return "";
+    }
+    String text = value.isBoolean() ? (value.booleanValue() ? "True" : "False") : value.asText();
+    return Normalizer.normalize(text.strip(), Normalizer.Form.NFC)
+        .replaceFirst("^(-?\\d+)\\.0+$", "$1");
   }
 
   private double[] fromObject(JsonNode point) {

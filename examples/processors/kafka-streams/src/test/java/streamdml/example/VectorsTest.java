@@ -16,7 +16,6 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.List;
 import org.junit.jupiter.api.BeforeAll;
-import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.MethodSource;
 
@@ -50,11 +49,6 @@ class VectorsTest {
   @MethodSource("refusedFiles")
   void aFileIsRefusedForItsOwnReason(JsonNode vector) {
     assertRefused(vector.get("file").asText(), vector.get("mentions").asText());
-  }
-
-  @Test
-  void categoriesAreRefused() {
-    assertRefused("categories.safetensors", "encodes categories");
   }
 
   @ParameterizedTest
