@@ -56,8 +56,8 @@ def take_back(learners: Sequence[OnlineLearner], shares: Sequence[Share]) -> Non
                 means[key] = _mean(member, shares, name)
             member._arrays.components[:] = means[key]
             member._arrays.tilt[:] = 0  # It was a gradient by the old L.
-        for member in guests.members(learner).values():
-            space.remap(member._arrays)
+        for each in guests.members(learner).values():
+            space.remap(each._arrays)
 
 
 def hasten(learner: OnlineLearner, shares: Sequence[Share]) -> None:
