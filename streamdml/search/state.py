@@ -75,8 +75,7 @@ class RankerState(Savable):
         self._snapshot: Metric | None = None
         self._counts = dict.fromkeys(("learned", "served_at", "switches"), 0)
         if init is not None and init.components.size:
-            names = init.feature_names
-            self._features = Features(names or range(len(init.center)), named=names is not None)
+            self._features = Features(init._features.names, named=init._features.named)
             self._served = init.components
 
     @property

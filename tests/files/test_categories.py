@@ -11,6 +11,7 @@ import polars as pl
 import pytest
 
 from streamdml import InputError, Metric, OnlineITML, batch
+from streamdml.search import FeedbackRanker
 from streamdml.stream.events import decode_event
 from streamdml.stream.files import event_source
 from streamdml.tables.reading import Reading
@@ -141,3 +142,10 @@ def test_categories_must_fit_the_features(categories, message):
 def test_a_category_cannot_take_a_columns_name(learn):
     with pytest.raises(InputError, match="two features would be called 'c=x'"):
         learn("c,c=x,y\nx,1,p\nx,2,q\nx,1,p\n")
+
+
+def test_a_ranker_keeps_the_categories_of_its_init():
+    init = Metric([[1, 2, 3]], None, ["a", "c=x", "c=y"], categories={"c": ["x", "y"]})
+    ranker = FeedbackRanker(init=init)
+    assert ranker.metric.categories == init.categories
+    assert ranker.rerank({"a": 0, "c": "y"}, [{"a": 0, "c": "x"}, {"a": 0, "c": "y"}]) == [1, 0]
