@@ -26,6 +26,7 @@ BENCHMARKS = {
         batch.peers,
         batch.solver_memory,
         batch.large_lmnn,
+        batch.solver_threads,
         local.local,
         local.online_dann,
         local.dann_speed,

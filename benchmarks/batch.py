@@ -105,6 +105,24 @@ def large_lmnn(folder: Path, rows: int = 35_000, width: int = 164) -> Table:
     ]
 
 
+def solver_threads(folder: Path, rounds: int = 5) -> Table:
+    split = data.split(*data.load(folder, "letter")[:2])
+    yield ["", "3-NN", "seconds", "two threads: 3-NN", "seconds", "times as fast", "range of that"]
+    for name in ("LMNN", "NCA"):
+        _fit(name, split)
+        laps: dict[int, list[tuple[float, float]]] = {1: [], 2: []}
+        for threads in [1, 2] * rounds:
+            with threadpool_limits(threads):
+                laps[threads].append(_timed(name, split))
+        ratios = sorted(one[1] / two[1] for one, two in zip(*laps.values(), strict=True))
+        medians = [np.median(each, axis=0) for each in laps.values()]
+        yield [
+            name,
+            *(cell for score, time in medians for cell in (f"{score:.3f}", f"{time:.2f}")),
+            *(f"{statistics.median(ratios):.2f}", f"{ratios[0]:.2f} to {ratios[-1]:.2f}"),
+        ]
+
+
 def _all_pairs(X: np.ndarray) -> None:
     """Only the products, in blocks. Distances would take longer still."""
     for start in range(0, len(X), 512):

@@ -1,5 +1,6 @@
 """The examples, the docs' code, and what importing costs."""
 
+import ast
 import re
 import runpy
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
+HELP = "from streamdml.cli import app; app(['--help'], standalone_mode=False)"
 PAGES = [
     path
     for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
@@ -46,7 +48,7 @@ def test_the_docs_pictures_can_be_drawn_again(tmp_path):
         ("from streamdml import *", {"kafka", "matplotlib", "sklearn"}),
         ("from streamdml import Metric; Metric([[1]]).distance([1], [2])", {"numba", "river"}),
         ("from streamdml.kafka import MetricSubscriber, produce", {"numba", "river"}),
-        ("import streamdml.cli", {"numba", "numpy", "river"}),
+        (HELP, {"numba", "numpy", "river", "sklearn"}),
     ],
 )
 def test_imports_stay_light(statement, unwanted):
@@ -54,3 +56,25 @@ def test_imports_stay_light(statement, unwanted):
     assert unwanted.isdisjoint(
         subprocess.check_output([sys.executable, "-c", code], text=True).split()
     )
+
+
+def test_imports_point_one_way():
+    page = (ROOT / "docs" / "architecture.md").read_text("utf-8")
+    layers = ["", *re.findall(r"^\| `(\w+)/` \|", page, re.MULTILINE)]
+
+    def layer(parts):
+        return parts[0] if parts and (ROOT / "streamdml" / parts[0]).is_dir() else ""
+
+    wrong = []
+    for path in (ROOT / "streamdml").rglob("*.py"):
+        own = layer(path.relative_to(ROOT / "streamdml").parts)
+        if not own and path.name.startswith("__"):
+            continue  # The exports, and the command.
+        allowed = {own} if own == "compiled" else set(layers[: layers.index(own) + 1])
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                start = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                for package, *rest in ((start + each.name).split(".") for each in node.names):
+                    if package == "streamdml" and layer(rest) not in allowed:
+                        wrong.append(f"{path.name} in {own} imports {'.'.join(rest)}")
+    assert not wrong

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
+from streamdml.batch import threads
 from streamdml.batch.scatter import inverse_root
 from streamdml.values import Floats
 
@@ -97,8 +98,10 @@ class MapObjective:
         self._undo = curvature @ self._precondition
 
     def __call__(self, loss: Loss, L: Floats) -> tuple[float, Floats]:
-        value, by_rows = loss(self.X @ L.T)
-        gradient = by_rows.T @ self.X
+        X, Z = self.X, np.empty((len(self.X), len(L)))
+        threads.in_parts(lambda rows: np.matmul(X[rows], L.T, out=Z[rows]), len(X))
+        value, by_rows = loss(Z)
+        gradient = np.sum(threads.in_parts(lambda rows: by_rows[rows].T @ X[rows], len(X)), axis=0)
         if self._strength:
             divergence, pull = log_det_divergence(L)
             value, gradient = value + self._strength * divergence, gradient + self._strength * pull

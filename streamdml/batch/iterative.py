@@ -3,13 +3,13 @@
 import math
 import warnings
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from streamdml import linalg
-from streamdml.batch import checks
+from streamdml.batch import checks, threads
 from streamdml.batch.base import Solver
 from streamdml.batch.descent import Descent
 from streamdml.batch.evidence import Evidence, Rows
@@ -57,10 +57,14 @@ class IterativeSolver(Solver):
     tol: float = 1e-4
     random_state: Any = None
 
+    _uses_threads: ClassVar[bool] = False
+
     def _solve(self, evidence: Evidence, space: Space) -> Floats:
         descent = Descent(self.max_iter, self.max_seconds, self.tol)
         init = None if self.init is None else self._inward(self.init, space)
-        L = self._iterate(evidence, Run(descent, checks.generator(self.random_state), init, space))
+        run = Run(descent, checks.generator(self.random_state), init, space)
+        with threads.in_place_of_blas(len(evidence.points) if self._uses_threads else 0):
+            L = self._iterate(evidence, run)
         report_convergence(self, descent)
         return L
 

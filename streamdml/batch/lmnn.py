@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdml.batch import sampling, search
+from streamdml.batch import sampling, search, threads
 from streamdml.batch.base import FromTriplets
 from streamdml.batch.descent import MapObjective
 from streamdml.batch.evidence import NONE, Evidence, Partition, Rows, as_rows, paired
@@ -69,7 +69,7 @@ class LMNN(IterativeSolver, FromTriplets):
     tol: float = 1e-3
 
     _takes = ("labels", "triplets")
-    _uses_neighbors = True
+    _uses_neighbors = _uses_threads = True
 
     def _iterate(self, evidence: Evidence, run: Run) -> Floats:
         triplets = sampling.apart(evidence, evidence.triplets, 2)
@@ -153,7 +153,8 @@ class _Terms:
         return new, int((np.bincount(inside // len(Z)) == most).sum())
 
     def loss(self, Z: Floats) -> tuple[float, Floats]:
-        return margin_loss(Z, self._targets, self._starts, self._impostors, self._pulls, self._push)
+        terms = self._targets, self._starts, self._impostors, self._pulls, self._push
+        return threads.summed(margin_loss, Z, *terms)
 
 
 def _union(first: NDArray[np.int64], second: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from streamdml.batch import search
+from streamdml.batch import search, threads
 from streamdml.batch.descent import Loss, MapObjective
 from streamdml.batch.evidence import Evidence, Partition, paired
 from streamdml.batch.iterative import (
@@ -49,7 +49,7 @@ class NCA(IterativeSolver):
     regularization: float = 5.0
     tol: float = 1e-3
 
-    _uses_neighbors = True
+    _uses_neighbors = _uses_threads = True
 
     def _iterate(self, evidence: Evidence, run: Run) -> Floats:
         classes = Partition(evidence.labels, run.random)
@@ -80,4 +80,4 @@ class NCA(IterativeSolver):
         count = min(self.n_candidates, len(Z))
         own = search.nearest_own(Z, classes, count)
         candidates = np.hstack([own, search.nearest_rivals(Z, classes, count)])
-        return lambda Z: softmax_loss(Z, candidates, count, _FLOOR)
+        return lambda Z: threads.summed(softmax_loss, Z, candidates, count, _FLOOR)

@@ -3,12 +3,14 @@
 Points come sorted by class, and rows are named by their place in that order.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdml.batch import threads
 from streamdml.batch.evidence import NONE, Partition, Rows
+from streamdml.batch.threads import Result
 from streamdml.compiled.search import sift
 from streamdml.values import Floats
 
@@ -18,17 +20,25 @@ _TILE_ROWS, _TILE_COLUMNS = 256, 1024
 def nearest_own(Z: Floats, classes: Partition, count: int) -> Rows:
     """Return each row's nearest others of its class, in order, padded with `NONE`."""
     found = np.full((len(Z), count), NONE, np.int32)
-    for part in classes.slices():
+
+    def within(part: slice) -> None:
         if (size := part.stop - part.start) > 1:
             itself = np.arange(size)[:, None] + [0, 1]
-            near = np.vstack([beyond for _, beyond in _search(Z[part], itself, count)])
+            near = np.vstack(_search(Z[part], itself, count, _beyond))
             found[part] = np.where(near == NONE, NONE, near + part.start)
+
+    parts = list(classes.slices())
+    # A large class shares out its own blocks.
+    threads.each(within, [part for part in parts if part.stop - part.start <= _TILE_COLUMNS])
+    for part in parts:
+        if part.stop - part.start > _TILE_COLUMNS:
+            within(part)
     return found
 
 
 def nearest_rivals(Z: Floats, classes: Partition, count: int) -> Rows:
     """Return each row's nearest rows of other classes, in order, padded with `NONE`."""
-    return np.vstack([beyond for _, beyond in _search(Z, classes.ranges, count)])
+    return np.vstack(_search(Z, classes.ranges, count, _beyond))
 
 
 def rivals_within(
@@ -39,24 +49,33 @@ def rivals_within(
     A row has at most `most`. Then return the pairs of each row with its `spare` next nearest, up to
     `reach` times the radius. A pair is the number `i · len(Z) + l`.
     """
-    found: tuple[list[NDArray[np.int64]], ...] = [], []
-    tiles = _search(Z, classes.ranges, spare, radii, radii * reach, most)
-    for start, tile in zip(range(0, len(Z), _TILE_ROWS), tiles, strict=True):
-        for pairs, rivals in zip(found, tile, strict=True):
-            rows, places = np.nonzero(rivals != NONE)
-            pairs.append((start + rows) * len(Z) + rivals[rows, places])
-    return np.concatenate(found[0]), np.concatenate(found[1])
+
+    def numbered(start: int, rivals: Rows) -> NDArray[np.int64]:
+        rows, places = np.nonzero(rivals != NONE)
+        return (start + rows) * len(Z) + rivals[rows, places]
+
+    def both(start: int, inside: Rows, beyond: Rows) -> tuple[NDArray[np.int64], ...]:
+        return numbered(start, inside), numbered(start, beyond)
+
+    found = _search(Z, classes.ranges, spare, both, radii, radii * reach, most)
+    inside, beyond = map(np.concatenate, zip(*found, strict=True))
+    return inside, beyond
+
+
+def _beyond(start: int, inside: Rows, beyond: Rows) -> Rows:
+    return beyond
 
 
 def _search(
     Z: Floats,
     skipped: NDArray[np.int64],
     count: int,
+    finish: Callable[[int, Rows, Rows], Result],
     radii: Floats | float = -np.inf,
     limits: Floats | float = np.inf,
     most: int = 0,
-) -> Iterator[tuple[Rows, Rows]]:
-    """Yield `sift`'s two lists for each block of rows."""
+) -> list[Result]:
+    """For each block of rows, `finish` gets the first row's number and `sift`'s two lists."""
     # One product in single precision gives ‖z_l‖² - 2 z_i·z_l, the distance less a row's constant.
     centred = Z - Z.mean(axis=0)
     unit = np.abs(centred).max() or 1.0
@@ -65,7 +84,8 @@ def _search(
     left = np.column_stack([centred, np.ones(len(Z))]).astype(np.float32)
     right = np.column_stack([-2 * centred, norms]).astype(np.float32)
     inner, outer = ((bound / unit**2 - norms).astype(np.float32) for bound in (radii, limits))
-    for start in range(0, len(Z), _TILE_ROWS):
+
+    def block(start: int) -> Result:
         rows = slice(start, start + _TILE_ROWS)
         size = len(left[rows])
         inside, counts = np.full((size, most), NONE, np.int32), np.zeros(size, np.int64)
@@ -76,4 +96,6 @@ def _search(
             if not all_skip_from <= first <= all_skip_to - _TILE_COLUMNS:
                 tile = left[rows] @ right[first : first + _TILE_COLUMNS].T
                 sift(tile, first, skipped[rows], inner[rows], inside, counts, beyond, scores)
-        yield inside[:, : counts.max()], beyond
+        return finish(start, inside[:, : counts.max()], beyond)
+
+    return threads.each(block, range(0, len(Z), _TILE_ROWS))

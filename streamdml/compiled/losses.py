@@ -1,4 +1,7 @@
-"""Batch losses of mapped rows `Z`, with their gradients by `Z`. An index of -1 is padding."""
+"""Batch losses of mapped rows `Z`, with their gradients by `Z`. An index of -1 is padding.
+
+A loss has the terms of the rows from `first` to `stop`.
+"""
 
 import math
 
@@ -52,7 +55,14 @@ def pair_gradient(Z: Floats, pairs: Rows, slopes: Floats) -> Floats:
 
 @kernel
 def margin_loss(
-    Z: Floats, targets: Rows, starts: NDArray[np.int64], impostors: Rows, pulls: Floats, push: float
+    Z: Floats,
+    targets: Rows,
+    starts: NDArray[np.int64],
+    impostors: Rows,
+    pulls: Floats,
+    push: float,
+    first: int,
+    stop: int,
 ) -> tuple[float, Floats]:
     """LMNN (Weinberger and Saul 2009): (1-μ) Σ p_ij + μ Σ max(0, 1 + p_ij - p_il).
 
@@ -61,7 +71,7 @@ def margin_loss(
     """
     loss, gradient = 0.0, np.zeros(Z.shape)
     margins, slopes = np.empty(targets.shape[1]), np.empty(targets.shape[1])
-    for i in range(len(Z)):
+    for i in range(first, stop):
         count, widest = 0, 0.0
         while count < targets.shape[1] and targets[i, count] >= 0:
             square = _squared(Z, i, targets[i, count])
@@ -83,7 +93,9 @@ def margin_loss(
 
 
 @kernel
-def softmax_loss(Z: Floats, candidates: Rows, own: int, floor: float) -> tuple[float, Floats]:
+def softmax_loss(
+    Z: Floats, candidates: Rows, own: int, floor: float, first: int, stop: int
+) -> tuple[float, Floats]:
     """NCA (Goldberger et al. 2004): -Σ log(P_i + floor), with P_ij ∝ exp(-p_ij).
 
     The first `own` of a row's `candidates` are of its class, and P_i is their share. With
@@ -92,7 +104,7 @@ def softmax_loss(Z: Floats, candidates: Rows, own: int, floor: float) -> tuple[f
     loss, gradient = 0.0, np.zeros(Z.shape)
     width = candidates.shape[1]
     weights = np.empty(width)
-    for i in range(len(Z)):
+    for i in range(first, stop):
         if candidates[i, 0] < 0:  # It is alone in its class.
             continue
         least = np.inf

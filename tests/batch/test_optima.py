@@ -1,6 +1,7 @@
 """Each method against its paper's formula, solved some other way."""
 
 import itertools
+import threading
 
 import cvxpy as cp
 import numpy as np
@@ -9,6 +10,7 @@ import scipy.linalg
 from scipy.optimize import approx_fprime
 from scipy.spatial.distance import cdist
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from streamdml import batch
 from streamdml.batch import itml, lmnn, mcml, mmc, relative, search
@@ -135,8 +137,10 @@ def on_pairs(loss):
 OWN = as_rows([[j for j in range(18) if j != i and Y[j] == Y[i]] for i in range(18)], 5)
 RIVALS = as_rows([np.flatnonzero(Y[i] != Y) for i in range(18)], 12)
 LOSSES = {
-    "LMNN": lambda Z: losses.margin_loss(Z, OWN, np.arange(19) * 12, RIVALS.ravel(), Y / 3, 0.3),
-    "NCA": lambda Z: losses.softmax_loss(Z, np.hstack([OWN, RIVALS]), 5, 0.05),
+    "LMNN": lambda Z: losses.margin_loss(
+        Z, OWN, np.arange(19) * 12, RIVALS.ravel(), Y / 3, 0.3, 0, len(Z)
+    ),
+    "NCA": lambda Z: losses.softmax_loss(Z, np.hstack([OWN, RIVALS]), 5, 0.05, 0, len(Z)),
     "MCML": lambda Z: mcml._collapse(Z, Partition(np.r_[Y[:-1], 9])),
     "MMC": on_pairs(lambda squares: mmc._loss(squares, 40)),
     "ITML": itml._Bounded.joined((PAIRS[SAME], 0, 1), (PAIRS[~SAME], 3, np.inf)).loss,
@@ -243,3 +247,24 @@ def test_penalized_lda_is_diagonal_lda_at_0_and_sparse_above():
     wide[:, :5] += 2 * y[:, None]
     chosen = np.flatnonzero(batch.PenalizedLDA(penalty=0.22).fit(wide, y).components_)
     assert chosen.tolist() == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("solver", [batch.LMNN, batch.NCA])
+def test_two_threads_find_what_one_does(solver, monkeypatch):
+    X, y = blobs(2400)
+    y[y == 1] = 0  # A class with blocks of its own.
+    names, sift = set(), search.sift
+
+    def noting(*arguments):
+        names.add(threading.current_thread().name)
+        sift(*arguments)
+
+    monkeypatch.setattr(search, "sift", noting)
+    found = []
+    for count in (1, 2):
+        with threadpool_limits(count):
+            before = threadpool_info()
+            found.append(solver(random_state=0).fit(X, y).metric_.matrix)
+            assert threadpool_info() == before
+        assert any(name.startswith("streamdml") for name in names) == (count == 2)
+    np.testing.assert_allclose(*found, rtol=0, atol=1e-6 * found[0].max())

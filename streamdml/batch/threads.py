@@ -1,0 +1,67 @@
+"""Blocks of rows on several threads. BLAS alone would share out only the products."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from streamdml.values import Floats
+
+Item, Result = TypeVar("Item"), TypeVar("Result")
+
+_LEAST_ROWS = 1000  # for each thread
+# Each has a gradient of its own, and beyond this, adding those up costs what is gained.
+_MOST_THREADS = 8
+
+_crew: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("crew", default=None)
+
+
+@contextlib.contextmanager
+def in_place_of_blas(rows: int) -> Iterator[None]:
+    """Take over as many threads as BLAS may use, so that the same settings limit both."""
+    allowed = max((each.num_threads for each in _blas().lib_controllers), default=1)
+    count = min(allowed, rows // _LEAST_ROWS, _MOST_THREADS)
+    if count < 2:
+        yield
+        return
+    with _blas().limit(limits=1), ThreadPoolExecutor(count, "streamdml-solver") as pool:
+        token = _crew.set((pool, count))
+        try:
+            yield
+        finally:
+            _crew.reset(token)
+
+
+def each(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """`work` must spend its time outside the GIL. Calls of this within it run in turn."""
+    crew = _crew.get()
+    return list(map(work, items) if crew is None else crew[0].map(work, items))
+
+
+def in_parts(work: Callable[[slice], Result], rows: int) -> list[Result]:
+    crew = _crew.get()
+    bounds = np.linspace(0, rows, 2 if crew is None else crew[1] + 1).astype(int).tolist()
+    return each(work, map(slice, bounds, bounds[1:]))
+
+
+def summed(
+    loss: Callable[..., tuple[float, Floats]], Z: Floats, *terms: Any
+) -> tuple[float, Floats]:
+    """Add up a compiled loss whose last two arguments are a range of rows."""
+    (value, gradient), *others = in_parts(
+        lambda rows: loss(Z, *terms, rows.start, rows.stop), len(Z)
+    )
+    for more, slopes in others:
+        value += more
+        gradient += slopes
+    return value, gradient
+
+
+@functools.cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
