@@ -17,7 +17,7 @@ from streamdml.tables.formats import read_table
 from streamdml.tables.points import PointReader
 from streamdml.tables.reading import Reading
 from streamdml.tables.source import InputFile
-from streamdml.tables.table import Row, Table, listed
+from streamdml.tables.table import Row, Table, listed, numbered
 from streamdml.values import Floats, is_missing
 
 _log = logging.getLogger("streamdml")
@@ -135,17 +135,20 @@ def _places(metric: Metric, table: Table, kept: list[str]) -> dict[Any, int]:
     raw = _raw_columns(metric)
     for names in filter(None, (raw, metric.feature_names)):  # It may be encoded already.
         found = [table.lookup(str(name)) for name in names]
-        if None not in found and len(set(found)) == len(found):
+        if None not in found and len(set(found)) == len(found) and not _is_shifted(names, table):
+            if all(str(name).isdecimal() for name in names):
+                _note_unused(table, {*found, *kept})
             return {name: table.columns[table.find(str(name))] for name in names}
     # The order of the columns is lost once some are encoded.
-    if raw and (metric.categories or not table.is_numbered):
+    is_numbered = all(name.isdecimal() or name == table.label for name in table.columns)
+    if raw and (metric.categories or not is_numbered):
         missing = [str(name) for name in raw if str(name) not in table.columns]
         missing = [name for name in missing if table.lookup(name) is None] or missing
         raise InputError(
             f"{table.name} lacks {len(missing)} of the metric's features: {listed(missing)}"
         )
     names = raw or list(range(len(metric.center)))
-    others = [place for name, place in table.columns.items() if name not in kept]
+    others = [place for name, place in table.columns.items() if name not in (*kept, table.label)]
     if len(others) != len(names):
         raise InputError(
             f"{table.name if raw else 'the metric'} has no names to match by, and there are "
@@ -154,3 +157,17 @@ def _places(metric: Metric, table: Table, kept: list[str]) -> dict[Any, int]:
     if raw:
         _log.warning("%s has no names, so its columns are taken as %s", table.name, listed(raw))
     return dict(zip(names, others, strict=True))
+
+
+def _is_shifted(names: list[Any], table: Table) -> bool:
+    """Numbers are no names if the metric counts from 1 and the table from 0."""
+    return "0" in table.columns and list(map(str, names)) == numbered(len(names))
+
+
+def _note_unused(table: Table, used: set[str | None]) -> None:
+    if unused := [name for name in table.columns if name not in used and name != table.label]:
+        _log.warning(
+            "the metric knows its columns only by their numbers, and passes over %s: check that "
+            "%s is laid out as the file that it was learned from",
+            *(listed(unused), table.name),
+        )

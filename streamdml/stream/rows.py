@@ -45,7 +45,10 @@ class LabeledRows:
         self._encoding, self._taken = Encoding(), set(table.columns)
         for name in categories:
             self._encoding.columns[name] = dict(known.encoding.columns.get(name, {}))
-            found = set(filter(None, map(category_in, table.cells_at(table.columns[name]))))
+            cells = table.cells_at(table.columns[name])
+            found = set(filter(None, map(category_in, cells)))
+            if "NA" in cells and all(each.isupper() for each in found):
+                _log.warning("in column %s, NA counts as missing, not as a category", brief(name))
             limits.require_within(
                 len(found), limits.MOST_CATEGORIES, f"categories of {brief(name)}"
             )
@@ -78,7 +81,12 @@ class LabeledRows:
         return "\x1f".join(map(str, cells)).encode(errors="replace") + b"\n"
 
     def _read(self, record: Any) -> tuple[dict[str, Any], str | None]:
-        point = self._points.read(record)
+        try:
+            point = self._points.read(record)
+        except InputError:
+            if isinstance(record, list):
+                self._say_once("text among numbers refuses its row; for categories, see --category")
+            raise
         label = None if self._label is None else self._labels.read(record[self._label])
         if label is not None:
             self.order.add(label)

@@ -46,7 +46,7 @@ def headed_table(name: str, rows: Rows, reading: Reading, named: Sequence[str]) 
             )
         return Table(name, grid.used_width(start), body, reading)
     header = [cell if isinstance(cell, str) else as_text(cell) for cell in first]
-    if reading.header is None and grid.is_data(first):
+    if reading.header is None and (grid.is_data(first) or grid.is_repeated(first)):
         _log.warning("line %d is taken for the header; if it is data, give --header 0", line)
     if _has_row_names(len(header), [row for _, row in split[start + 1 :]]):
         header.insert(0, "")
@@ -88,6 +88,10 @@ class _Grid:
             return any(map(looks_numeric, cells)) and not any(map(is_word, cells))
         judged = range(min(len(row), _JUDGED_COLUMNS))
         return 2 * sum(self._recurs(row, position) for position in judged) > len(judged)
+
+    def is_repeated(self, row: list[Any]) -> bool:
+        """Tell whether the last cell comes again below, as a label does and a name does not."""
+        return not is_blank(row[-1]) and self._recurs(row, len(row) - 1)
 
     def used_width(self, start: int) -> int:
         """A separator at the end of every row makes no column."""

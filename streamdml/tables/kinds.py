@@ -1,7 +1,6 @@
 """What a column holds, judged from its name and its first cells."""
 
 import enum
-import itertools
 import math
 import re
 from collections.abc import Sequence
@@ -13,8 +12,11 @@ from streamdml.tables.table import Table
 _MOST_GUESSED_CATEGORIES, _FEW = 100, 10
 _LONGEST_CATEGORY = 60
 _SHORTEST_COUNT = 20
+_EARLIEST_EPOCH = 1e8  # seconds: 1973
 
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?(id|uuid|guid)|id[\W_].*|index|idx|row)|.*[a-z](Id|ID)")
+_SERIAL_NAME = re.compile(r"(?i)(.*[\W_])?(no|nr|number|code|key|serial)\.?")
+_DAY = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
 _DATE_NAME = re.compile(r"(?i)(.*[\W_])?(date|datetime|timestamp)")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
@@ -76,15 +78,19 @@ def _are_slips(texts: list[str], numbers: list[float]) -> bool:
 
 
 def _kind_of_numbers(column: str, numbers: list[float]) -> Kind:
+    is_named_date = bool(_DATE_NAME.fullmatch(column[-_LONGEST_CATEGORY:]))
     if not (numbers and all(number.is_integer() for number in numbers)):
-        return Kind.NUMBERS
-    if _DATE_NAME.fullmatch(column[-_LONGEST_CATEGORY:]):
+        is_epoch = is_named_date and min(numbers, default=0) > _EARLIEST_EPOCH
+        return Kind.DATES if is_epoch else Kind.NUMBERS
+    count, distinct = len(numbers), len(set(numbers))
+    is_unique = distinct == count >= _SHORTEST_COUNT
+    if is_named_date or (distinct > _FEW and all(_DAY.fullmatch(f"{n:.0f}") for n in numbers)):
         return Kind.DATES
-    counts_rows = len(numbers) >= _SHORTEST_COUNT and all(
-        after == before + 1 for before, after in itertools.pairwise(numbers)
-    )
-    is_id = _is_id_name(column) and len(set(numbers)) > min(_FEW, len(numbers) - 1)
-    return Kind.IDENTIFIERS if counts_rows or is_id else Kind.NUMBERS
+    # By chance, measurements as close together as these would repeat.
+    counts_rows = is_unique and max(numbers) - min(numbers) < 1.5 * count
+    is_id = _is_id_name(column) and distinct > min(_FEW, count - 1)
+    is_serial = is_unique and bool(_SERIAL_NAME.fullmatch(column[-_LONGEST_CATEGORY:]))
+    return Kind.IDENTIFIERS if counts_rows or is_id or is_serial else Kind.NUMBERS
 
 
 def _is_id_name(column: str) -> bool:

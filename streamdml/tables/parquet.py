@@ -1,5 +1,6 @@
 """Parquet, through pyarrow. A column of lists of one length, such as embeddings, is spread out."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from streamdml.errors import InputError, brief
@@ -15,9 +16,9 @@ def read_parquet(file: InputFile, reading: Reading) -> Table:
     library = optional("pyarrow.parquet", file.name, "parquet")
     with reporting_damage(file.name, "Parquet"):
         stored = library.ParquetFile(file.seekable(), buffer_size=1 << 16, pre_buffer=False)
-        names = stored.schema_arrow.names
+        names = _index_first(stored.schema_arrow)
         require_width(file.name, len(names))
-        first = next(stored.iter_batches(_FIRST_ROWS, use_threads=False), None)
+        first = next(_batches(stored, _FIRST_ROWS), None)
         lengths = [0] * len(names) if first is None else list(map(_length, first.columns))
     require_width(file.name, sum(length or 1 for length in lengths))
     header = [
@@ -28,6 +29,18 @@ def read_parquet(file: InputFile, reading: Reading) -> Table:
     return Table(file.name, header, _rows(file.name, stored, lengths, len(header)), reading)
 
 
+def _index_first(schema: Any) -> list[str]:
+    """pandas stores its index last, where it would be taken for the label."""
+    index = (schema.pandas_metadata or {}).get("index_columns", ())
+    return sorted(schema.names, key=lambda name: name not in index)
+
+
+def _batches(stored: Any, rows: int) -> Iterator[Any]:
+    names = _index_first(stored.schema_arrow)
+    for batch in stored.iter_batches(rows, use_threads=False):
+        yield batch if names == batch.schema.names else batch.select(names)
+
+
 def _length(column: Any) -> int:
     """Return the length of a column's lists, if they are of numbers and alike. Else 0."""
     lists = [cell for cell in column.to_pylist() if isinstance(cell, list)]
@@ -36,9 +49,9 @@ def _length(column: Any) -> int:
 
 
 def _rows(name: str, stored: Any, lengths: list[int], width: int) -> Rows:
-    number, names = 0, stored.schema_arrow.names
+    number, names = 0, _index_first(stored.schema_arrow)
     with reporting_damage(name, "Parquet"):
-        for batch in stored.iter_batches(1 + _CELLS_A_BATCH // width, use_threads=False):
+        for batch in _batches(stored, 1 + _CELLS_A_BATCH // width):
             for cells in zip(*map(_cells, batch.columns), strict=True):
                 number += 1
                 yield number, _spread(cells, names, lengths) if any(lengths) else list(cells)

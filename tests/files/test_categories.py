@@ -149,3 +149,37 @@ def test_a_ranker_keeps_the_categories_of_its_init():
     ranker = FeedbackRanker(init=init)
     assert ranker.metric.categories == init.categories
     assert ranker.rerank({"a": 0, "c": "y"}, [{"a": 0, "c": "x"}, {"a": 0, "c": "y"}]) == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("name", "cell", "kind"),
+    [
+        ("n", lambda row: row * 7 % 60, "identifiers"),
+        ("Sample code number", lambda row: 1000 + row * 7 % 60 * 13, "identifiers"),
+        ("Datum", lambda row: 20200101 + row % 28 + row % 3 * 100, "dates"),
+        ("timestamp", lambda row: 1.6e9 + 0.5 + row, "dates"),
+        ("price", lambda row: 1000 + row * 7 % 60 * 13, None),
+    ],
+)
+def test_numbers_that_are_no_measurements_are_left_out(learn, caplog, name, cell, kind):
+    table = f"{name},a,y\n" + "".join(f"{cell(n)},{n % 7 / 2},c{n % 2}\n" for n in range(60))
+    assert (name in learn(table).metric.feature_names) == (kind is None)
+    assert (f"left out as {kind}" in caplog.text) == (kind is not None)
+
+
+@pytest.mark.parametrize(
+    ("table", "note"),
+    [
+        ("r,y\n" + "NA,p\nEU,q\nAS,p\n" * 3, "NA counts as missing"),
+        ("u,v,p\n" + "a,b,p\nc,d,q\n" * 3, "if it is data, give --header 0"),
+        ("n,y\n" + "1,p\n2,q\n" * 9 + "3+,p\n", "see --category"),
+    ],
+)
+def test_a_doubt_gets_a_note(learn, caplog, table, note):
+    learn(table)
+    assert note in caplog.text
+
+
+def test_a_named_index_in_parquet_is_not_the_label(learn):
+    frame = pd.DataFrame({"a": [1.5, 2.5] * 10, "y": ["p", "q"] * 10}).rename_axis("row")
+    assert learn(frame.to_parquet(index=True)).metric.feature_names == ["a"]

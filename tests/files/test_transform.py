@@ -73,3 +73,18 @@ def test_names_stay_text_in_notes_and_plots(streamdml, caplog):
     assert "\x1b" not in shown
     assert "\\x1b[2J<b>$\\oops$=[red]" in shown
     assert "<b>" not in Path("m.svg").read_text()
+
+
+def test_numbers_that_count_from_elsewhere_are_not_taken_for_names(transform, caplog):
+    from_zero = "0,1,2\n1,2,7\n1.5,2,7\n"
+    with pytest.raises(InputError, match="3 columns for 2 features: name any others with --keep"):
+        transform(from_zero, names="12")
+    assert transform(from_zero, "--keep 2", names="12")[1] == ["1.0", "20.0", "7"]
+    with pytest.raises(InputError, match="3 columns for 2 features"):
+        transform("7 0:1 1:2\n", names="12")
+    transform("7 1:1 2:2\n", names="01")
+    assert "only by their numbers, and passes over '2'" in caplog.text
+
+
+def test_a_nameless_files_own_labels_are_set_aside(transform):
+    assert transform("7 1:1 2:2\n")[1] == ["1.0", "20.0"]
