@@ -14,6 +14,7 @@ import numpy as np
 from benchmarks import data
 from benchmarks.measures import Table, processor_seconds, seconds
 from benchmarks.streaming import pair_events, running_broker
+from scripts import warm_up
 from streamdml import AutoMetric, OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA
 from streamdml.kafka import produce
 from streamdml.stream.checkpoint import Checkpoint
@@ -46,13 +47,14 @@ def group_quality(folder: Path) -> Table:
 
 def group_rate(folder: Path) -> Table:
     X, y, _ = data.load(folder, "letter")
-    rows = itertools.islice(itertools.cycle(zip(X, y.tolist(), strict=True)), 500_000)
+    rows = itertools.islice(itertools.cycle(zip(X, y.tolist(), strict=True)), 400_000)
     X, y, _ = data.load(folder, "isolet1")
     pairs = data.split(X.astype(np.float32), y).pairs(120_000)
     yield [
         *("work", "workers", "seconds", "events a second", "times one worker"),
         *("processor seconds: workers", "broker"),
     ]
+    warm_up.main()
     with running_broker() as broker:
         for title, learner, events in (
             ("letter's labels", "auto", ({"type": "labeled", "x": x, "y": y} for x, y in rows)),

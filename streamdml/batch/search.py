@@ -88,7 +88,7 @@ def _search(
     def block(start: int) -> Result:
         rows = slice(start, start + _TILE_ROWS)
         size = len(left[rows])
-        inside, counts = np.full((size, most), NONE, np.int32), np.zeros(size, np.int64)
+        inside, counts = np.empty((size, most), np.int32), np.zeros(size, np.int64)
         beyond = np.full((size, count), NONE, np.int32)
         scores = np.repeat(outer[rows, None], count, axis=1)
         all_skip_from, all_skip_to = skipped[rows, 0].max(), skipped[rows, 1].min()
@@ -96,6 +96,7 @@ def _search(
             if not all_skip_from <= first <= all_skip_to - _TILE_COLUMNS:
                 tile = left[rows] @ right[first : first + _TILE_COLUMNS].T
                 sift(tile, first, skipped[rows], inner[rows], inside, counts, beyond, scores)
-        return finish(start, inside[:, : counts.max()], beyond)
+        is_filled = np.arange(counts.max()) < counts[:, None]
+        return finish(start, np.where(is_filled, inside[:, : counts.max()], NONE), beyond)
 
     return threads.each(block, range(0, len(Z), _TILE_ROWS))

@@ -127,6 +127,7 @@ def test_a_worker_that_does_not_fit_is_refused_by_name_and_changes_nothing(team)
             ("'f5'.*, not 2 features", OnlineITML(init=Metric(np.eye(2)), seed=0), {}),
             ("init=None, not 'metric ", OnlineITML(init=trained(OnlineRCA).metric, seed=0), {}),
             (f"topics .*, not .*{other}", None, {"topics": other}),
+            (f"in topic {team.state}, not typo", None, {"state_topic": "typo"}),
             (f"group '{team.group}', not 'other'", None, {"group": "other"}),
         ]:
             with pytest.raises(InputError, match=message):

@@ -137,7 +137,7 @@ def test_damage_stops_a_worker_rather_than_start_it_from_nothing(team):
 
     def assert_stops(message):
         before = len(team.broker.read(team.state))
-        with pytest.raises(StreamError, match=f"topic {team.state} is damaged: .*{message}"):
+        with pytest.raises(StreamError, match=f"topic {team.state} .*{message}"):
             team.run()
         assert len(team.broker.read(team.state)) == before
 
@@ -147,7 +147,7 @@ def test_damage_stops_a_worker_rather_than_start_it_from_nothing(team):
         assert_stops("cut off or was altered")
         write(record, record.value)
     write(good[b"entry"], b"hello", key=b"stray", headers=None)
-    assert_stops("partition 0, offset .*stray.* is not one of streamdml's")
+    assert_stops("no part of a state, at partition 0, offset .*stray")
     write(good[b"entry"], None, key=b"stray", headers=None)
     assert team.run() == summary
 

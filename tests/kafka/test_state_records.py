@@ -37,6 +37,11 @@ def test_pieces_of_two_writes_are_never_joined(lost):
     assert "a" in found.unfinished
 
 
+def test_a_tombstone_for_a_piece_in_use_is_noticed():
+    records = as_records("a", b"aabbcc", 2, 0, 0)
+    assert "a" in read([*records, records[1]._replace(value=None)]).unfinished
+
+
 def test_a_partition_that_has_gone_quiet_loses_its_say():
     (X, y), entries = blobs(100), {}
     for number, time in enumerate((1000, 1600, 1600)):

@@ -35,6 +35,12 @@ class Announcer:
             self._check_target()
             return
         receipt = Receipt(state.covered, state.receipt.revision, *self._target)
+        if state.receipt.topic is not None and state.receipt[2:] != self._target:
+            _log.warning(
+                "the group has published %r to topic %s so far, and stops that now: this worker "
+                "has another --publish or --name",
+                *(state.receipt.name, state.receipt.topic),
+            )
         if publisher is not None:
             if is_new := assignment is not self._prepared_for:
                 publisher.prepare()

@@ -45,6 +45,8 @@ class Blobs:
             if number == 0:
                 for table in (self.whole, self.pieces, self.unfinished):
                     table.pop(name, None)
+            elif number < self.pieces.get(name, 0):
+                self.unfinished[name] = None, []
             return
         began, pieces = (write, []) if number == 0 else self.unfinished.get(name, (None, []))
         if began != write or number != len(pieces):

@@ -5,6 +5,7 @@ other partitions, if there are any.
 """
 
 import contextlib
+import re
 import secrets
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -23,6 +24,7 @@ from streamdml.stream.checkpoint import Checkpoint
 
 Record = TypeVar("Record")
 
+_MARK = re.compile(r"streamdml (\S+) (\d+)")
 _PIECE_BYTES, _FRAMING_BYTES = 900_000, 1024
 _MOST_PARTITIONS = 64
 _NEW_TOPIC = {
@@ -53,8 +55,9 @@ class StateTopic:
     def covered(self) -> int:
         return sum(entry.serial for entry in self.entries.values())
 
-    def prepare(self, inputs: int) -> None:
+    def prepare(self, group: str, inputs: int) -> None:
         if self._layout is None:
+            self._require_own(group)
             partitions = min(1 + inputs, _MOST_PARTITIONS)
             self._cluster.ensure_topic(self.name, num_partitions=partitions, configs=_NEW_TOPIC)
         self._current_layout()
@@ -67,6 +70,15 @@ class StateTopic:
             )
         room = int(settings["max.message.bytes"]) - _FRAMING_BYTES
         self._piece_bytes = max(min(room, _PIECE_BYTES), 1)
+
+    def _require_own(self, group: str) -> None:
+        """With a mistyped name, a worker would learn all anew and publish over the live model."""
+        for mark in self._cluster.committed(group).values():
+            if (found := _MARK.fullmatch(mark.metadata or "")) and found[1] != self.name:
+                raise InputError(
+                    f"group {group} keeps its state in topic {found[1]}, not {self.name}: name "
+                    "that one, or start another group"
+                )
 
     def catch_up(self, *, settled: bool = False) -> None:
         """Read what the others have committed. If `settled`, that includes all they have begun."""
@@ -123,9 +135,9 @@ class StateTopic:
         marks = self._cluster.committed(group)
         self.catch_up(settled=True)
         for part, mark in marks.items():
-            origin, _, serial = (mark.metadata or "").rpartition(" ")
+            found = _MARK.fullmatch(mark.metadata or "")
             known = self.entries[part].serial if part in self.entries else 0
-            is_gone = origin == f"streamdml {self.name}" and known < int(serial)
+            is_gone = found and known < int(found[2])
             if is_gone and f"entry/{_name(part)}" not in self._blobs.unfinished:
                 raise self._damaged(f"what group {group} committed for {_name(part)} is gone")
 
@@ -208,9 +220,10 @@ class StateTopic:
     @contextlib.contextmanager
     def _checking(self, found: blobs.Blobs, partition: int) -> Iterator[None]:
         for key, offset in found.strangers.items():
-            raise self._damaged(
-                f"the record at partition {partition}, offset {offset}, with key {brief(key)}, "
-                "is not one of streamdml's"
+            raise StreamError(
+                f"topic {self.name} has a record that is no part of a state, at partition "
+                f"{partition}, offset {offset}: give the state a topic of its own, or clear the "
+                f"record with a tombstone for its key, {brief(key)}"
             )
         try:
             yield

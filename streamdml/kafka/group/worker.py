@@ -129,7 +129,7 @@ class Worker:
         state, plan = self._state, self._plan
         is_first = state.charter is None
         layouts = plan.require(self._cluster, self._topics)
-        state.prepare(sum(layout.partitions for layout in layouts.values()))
+        state.prepare(plan.group, sum(layout.partitions for layout in layouts.values()))
         state.catch_up()
         if state.features is not None:
             require_features(state.features, self._blank._features, str(state))
