@@ -130,6 +130,17 @@ def test_the_encoding_of_categories_reaches_the_groups_metric(learner):
     assert Metric.from_bytes(merged.metric.to_bytes()).categories == known["$categories"]
 
 
+@pytest.mark.parametrize("options", [{}, {"n_components": 2}])
+def test_huge_tiny_and_missing_values_leave_a_usable_metric(learner, options):
+    X, y = blobs(900)
+    X[:, 0] *= 1e140
+    X[:, 1] *= 1e-140
+    X[500, 2], X[y == 1, 3] = 9e149, np.nan
+    merged, _ = together(learner(seed=0, **options), labeled(X, y), y)
+    assert np.isfinite(merged.metric.transform(X)).all()
+    assert np.mean(merged.predict_many(X) == y) > 0.85
+
+
 def test_given_distances_keep_their_unit():
     A, B = np.random.default_rng(0).normal(size=(2, 4000, 3))
     truth = Metric([[300, 0, 0], [0, 100, 50], [0, 0, 20]])

@@ -12,7 +12,8 @@ from threadpoolctl import ThreadpoolController
 
 from streamdml.values import Floats
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _LEAST_ROWS = 1000  # for each thread
 # Each has a gradient of its own, and beyond this, adding those up costs what is gained.

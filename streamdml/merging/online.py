@@ -88,7 +88,7 @@ def _mean(learner: OnlineLearner, shares: Sequence[Share], name: str) -> Floats:
     features, scales = learner._features, learner._arrays.columns[Column.SCALE]
     maps = [share.table(name, features) for share in shares]
     for place, share in enumerate(shares):
-        if name in share.values["scaled"]:
+        if len(shares) > 1 and name in share.values["scaled"]:
             maps[place] = maps[place] * (share.table("columns", features)[Column.SCALE] / scales)
     weights = [share.weight for share in shares]
     return mean_map(maps, weights, scales, len(learner._arrays.components))

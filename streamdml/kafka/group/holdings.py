@@ -61,7 +61,7 @@ class Holdings:
         state, plan = self._state, self._plan
         state.settle(plan.group)
         layouts = plan.require(self._cluster, [*plan.topics, *plan.item_topics])
-        self.catalogue.prepare(lambda: blank_like(self._template, state.features))
+        self.catalogue.prepare(self._template, state.features)
         kept = {part: self.held.pop(part) for part in partitions if part in self.held}
         self.drop()
         for part in partitions:
@@ -69,6 +69,9 @@ class Holdings:
             is_current = part in kept and kept[part].serial == serial
             self.held[part] = kept[part] if is_current else self._restored(part)
             self.held[part].shard.backlog.clear()
+            adopt(self.held[part].shard.learner, state.features)
+        for shard in self.learning().values():
+            self.catalogue.lend_to(shard.learner)
         self._reader = self._new_reader(layouts)
 
     def learn(self, *, with_labels: bool) -> bool:
@@ -115,9 +118,6 @@ class Holdings:
     def _restored(self, part: Any) -> Holding:
         state, letters = self._state, self._new_letters()
         checkpoint = state.load(part) or Checkpoint(blank_like(self._template, None))
-        adopt(checkpoint.learner, state.features)
-        if part.topic != self._plan.items:
-            self.catalogue.lend_to(checkpoint.learner)
         shard, entry = Shard(checkpoint, letters.add), state.entries.get(part)
         if entry is None:
             return Holding(shard, letters)

@@ -35,7 +35,10 @@ class Transactions:
         """This also ends a transaction that an earlier failure has left open."""
         if self._producer is None:
             self._producer = self._cluster.new_producer(
-                transactional_id=self._id, transaction_timeout_ms=_TIMEOUT_MS, linger_ms=0
+                transactional_id=self._id,
+                transaction_timeout_ms=_TIMEOUT_MS,
+                linger_ms=0,
+                batch_size=16 << 10,  # A batch of several pieces could outgrow the topic's limit.
             )
             with self._failing("start transactions"):
                 self._producer.init_transactions()

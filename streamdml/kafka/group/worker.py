@@ -151,7 +151,6 @@ class Worker:
         if self._state.features is None:
             return False
         self._holdings.drop()
-        self._holdings.catalogue.forget()
         self._assignment = None
         return True
 
