@@ -107,6 +107,16 @@ def test_partitions_of_one_class_each_learn_from_the_sample(kind):
         assert saved.learner.metric == each.learner.metric
 
 
+@pytest.mark.parametrize("name", ["letter", "optdigits"])
+@pytest.mark.parametrize("kind", [*STEPWISE, AutoMetric])
+def test_keyed_by_class_a_group_is_within_a_point_of_one_process(data_folder, name, kind):
+    split = data.split(*data.load(data_folder, name)[:2])
+    partitions = np.unique(split.y, return_inverse=True)[1] % 6
+    merged, _ = together(alone := kind(seed=0), labeled(split.X, split.y), partitions)
+    alone.learn_many(split.X, split.y)
+    assert split.accuracy(merged.metric) > split.accuracy(alone.metric) - 0.01
+
+
 @pytest.mark.parametrize("options", [{}, {"n_components": 2}, {"window_size": 1}])
 def test_features_that_only_some_partitions_have(learner, options):
     X, y = blobs(900)
