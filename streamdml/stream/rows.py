@@ -11,7 +11,7 @@ from streamdml.evidence import checked_label
 from streamdml.features import Features
 from streamdml.stream.events import CATEGORIES, Labeled, Unlabeled, encode_event
 from streamdml.stream.order import ClassOrder
-from streamdml.tables.points import LabelReader, PointReader, category_in
+from streamdml.tables.points import LabelReader, PointReader, category_in, loosely
 from streamdml.tables.reading import Reading
 from streamdml.tables.roles import assign_roles
 from streamdml.tables.table import Row, Rows, Table
@@ -42,6 +42,7 @@ class LabeledRows:
             {name: table.columns[name] for name in categories},
         )
         self._say_once = functools.cache(_log.warning)
+        self._spellings: dict[tuple[str, str], str] = {}
         self._encoding, self._taken = Encoding(), set(table.columns)
         for name in categories:
             self._encoding.columns[name] = dict(known.encoding.columns.get(name, {}))
@@ -109,6 +110,10 @@ class LabeledRows:
         if name in self._taken:
             raise InputError(f"two features would be called {brief(str(name))}: rename a column")
         if len(known) < limits.MOST_CATEGORIES:
+            first = self._spellings.setdefault((column, loosely(category)), category)
+            if first != category:
+                said = map(brief, (first, category, column))
+                _log.warning("%s and %s count as different categories of %s", *said)
             self._encoding.add(name)
             self._taken.add(name)
         else:

@@ -67,7 +67,7 @@ class LabelReader:
         return known
 
     def _remark_on(self, label: str) -> None:
-        loose = as_text(unicodedata.normalize("NFKC", label)).casefold().rstrip(".")
+        loose = loosely(label)
         is_new, first = loose not in self._spellings, self._spellings.setdefault(loose, label)
         if first != label:
             self._note(f"labels {brief(first)} and {brief(label)} count as different classes")
@@ -78,6 +78,11 @@ class LabelReader:
         self._notes += 1
         if self._notes <= _MOST_NOTES:
             _log.warning("%s", message)
+
+
+def loosely(text: str) -> str:
+    """The same for spellings that differ only as a slip of the hand would make them."""
+    return as_text(unicodedata.normalize("NFKC", text)).casefold().rstrip(".")
 
 
 def category_in(cell: Any) -> str | None:

@@ -171,6 +171,7 @@ def test_numbers_that_are_no_measurements_are_left_out(learn, caplog, name, cell
     ("table", "note"),
     [
         ("r,y\n" + "NA,p\nEU,q\nAS,p\n" * 3, "NA counts as missing"),
+        ("c,y\n" + "red,p\nRed.,q\n" * 3, "'Red.' and 'red' count as different categories"),
         ("u,v,p\n" + "a,b,p\nc,d,q\n" * 3, "if it is data, give --header 0"),
         ("n,y\n" + "1,p\n2,q\n" * 9 + "3+,p\n", "see --category"),
     ],
