@@ -23,7 +23,7 @@ BAD = {
     b"\xff\xfe{}": "UTF-8",
     EVENTS[0][:-9]: "not valid JSON",
     b"[" * 100_000: "nested too deeply",
-    b'{"type": "labeled", "y": 1, "x": ' + b"[" * 60 + b"]" * 60 + b"}": "a value is a list",
+    b'{"type": "labeled", "y": 1, "x": ' + b"[" * 60 + b"]" * 60 + b"}": "a dict or a 1-D vector",
     b'{"type": "quartet"}': "'quartet' is not one of",
     b'{"type": "pair", "a": [1, 2], "b": [3, 4], "similar": true}': "length 2 does not fit the 6",
     b'{"type": "unlabeled", "x": {"f0": 1}}': "OnlineITML cannot",
