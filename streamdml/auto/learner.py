@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamdml import evidence, options
+from streamdml import evidence, limits, options
 from streamdml.auto import drift, solves
 from streamdml.auto.contest import Change, Contest
 from streamdml.auto.field import Field, Seat
@@ -16,7 +16,6 @@ from streamdml.compiled import trials
 from streamdml.compiled.layout import Arrays, Floats, Tally
 from streamdml.features import Features, Point
 from streamdml.metric import Metric
-from streamdml.online import size
 from streamdml.online.base import OnlineLearner
 from streamdml.storage import State
 
@@ -85,11 +84,11 @@ class AutoMetric(OnlineLearner):
         self.solve_timeout = float(solve_timeout)
         super().__init__(n_neighbors, window_size, n_components, init, seed)
 
-        rank = self._rank(size.MOST_FEATURES)
+        rank = self._rank(limits.MOST_FEATURES)
         shared = {
             "n_neighbors": self.n_neighbors,
             "window_size": self.window_size,
-            "n_components": rank if rank < size.MOST_FEATURES else None,
+            "n_components": rank if rank < limits.MOST_FEATURES else None,
             "init": init,
             "seed": int(self._arrays.tally[Tally.SEED]),
         }

@@ -15,7 +15,8 @@ from streamdml.kafka.monitor import Status
 from streamdml.kafka.plan import Plan
 from streamdml.kafka.publisher import Publisher
 from streamdml.kafka.reader import TopicReader
-from streamdml.kafka.trouble import Outage, Unavailable, absent
+from streamdml.kafka.trouble import Unavailable, absent
+from streamdml.kafka.turns import PROGRESS_SECONDS, Turns
 from streamdml.stream.catalog import make_engine
 from streamdml.stream.checkpoint import Checkpoint, StateStore
 from streamdml.stream.counts import in_words
@@ -24,7 +25,6 @@ from streamdml.stream.engine import Polled
 
 _log = logging.getLogger("streamdml")
 
-_PROGRESS_SECONDS = 30
 _DISK_PATIENCE = 30  # seconds, for a run that is meant to end
 
 
@@ -32,7 +32,7 @@ class _CannotWrite(Unavailable):
     pass
 
 
-class ConsumerLoop:
+class ConsumerLoop(Turns):
     """Poll, learn and checkpoint. While a checkpoint is due and fails, nothing more is read."""
 
     def __init__(
@@ -45,7 +45,7 @@ class ConsumerLoop:
         publisher: Publisher | None,
         curator: Curator,
     ) -> None:
-        self.status = Status(checkpoint.counts, checkpoint.learner._report())
+        super().__init__(Status(checkpoint.counts, checkpoint.learner._report()))
         self._plan, self._cluster, self._store, self._checkpoint = plan, cluster, store, checkpoint
         self._letters, self._publisher, self._curator = letters, publisher, curator
         self._engine = make_engine(checkpoint.learner, letters.add, checkpoint.counts)
@@ -55,16 +55,14 @@ class ConsumerLoop:
         # Compaction makes gaps in a topic of items, and loses nothing by that.
         self._items = TopicReader(cluster, plan.item_topics, checkpoint.topics, lambda *_: None)
         self._group = Membership(cluster, plan.group, plan.topics, checkpoint.owner)
-        self._outage = Outage()
         self._has_reached_kafka = self._is_prepared = self._is_unsaved = False
         self._saved_offsets: dict[Any, int] = {}
-        self._save_at = self._report_at = self._quiet_since = time.monotonic()
+        self._save_at = self._report_at = time.monotonic()
 
     def run(self, stop: Event) -> dict[str, Any]:
         """Return the summary once stopped or idle, with all that was learned in a checkpoint."""
         try:
-            while not stop.is_set() and not self._try_turn(stop):
-                self.status.last_turn = time.monotonic()
+            self._take_turns(stop)
             self._finish()
         except StreamError:
             self._save_what_can_be()
@@ -75,20 +73,12 @@ class ConsumerLoop:
         published = {} if self._publisher is None else {"revision": self._checkpoint.revision}
         return self._checkpoint.summary() | published
 
-    def _try_turn(self, stop: Event) -> bool:
-        try:
-            return self._turn()
-        except Unavailable as error:
-            if not isinstance(error, _CannotWrite):
-                self._disconnect()
-                self._save_what_can_be()
-            elif self._plan.until_idle is not None and self._outage.seconds > _DISK_PATIENCE:
-                raise _unsaved(error) from error
-            self.status.problem = str(error)
-            self._outage.report(str(error))
-            self._outage.pause(stop)
-            self._quiet_since = time.monotonic()
-            return False
+    def _recover(self, error: Unavailable) -> None:
+        if not isinstance(error, _CannotWrite):
+            self._disconnect()
+            self._save_what_can_be()
+        elif self._plan.until_idle is not None and self._outage.seconds > _DISK_PATIENCE:
+            raise _unsaved(error) from error
 
     def _turn(self) -> bool:
         """Do the next thing, and tell whether the topics have been idle for long enough."""
@@ -230,7 +220,7 @@ class ConsumerLoop:
 
     def _report_progress(self) -> None:
         if time.monotonic() >= self._report_at and self._checkpoint.counts.events:
-            self._report_at = time.monotonic() + _PROGRESS_SECONDS
+            self._report_at = time.monotonic() + PROGRESS_SECONDS
             lag = self._reader.lag()
             done = in_words(self._checkpoint.summary())
             _log.info("%s%s", done, f"; {lag:,} to read" if lag else "")

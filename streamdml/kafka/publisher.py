@@ -124,13 +124,11 @@ class Publisher:
             )
 
     def _read_on(self) -> None:
-        ends, is_first = None, not self._read
+        is_first = not self._read
         reader = TopicReader(self._cluster, [self.topic], self._read, lambda *_: None)
         with contextlib.closing(reader):
-            while not reader.has_reached(ends):
-                records = [record for record in reader.poll() if record.value]
-                if reader.missing:
-                    raise Unavailable(f"topic {self.topic} does not exist")
+            for polled in reader.to_the_end():
+                records = [record for record in polled if record.value]
                 if is_first and records and not any(map(is_revision, records)):
                     raise StreamError(
                         f"topic {self.topic} holds records that are not metrics: publish to a "
@@ -138,4 +136,3 @@ class Publisher:
                     )
                 is_first = is_first and not records
                 self._published = max([self._published, *revisions_in(records, self.name)[:1]])
-                ends = reader.ends() if ends is None else ends

@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from streamdml import options
+from streamdml import limits, options
 from streamdml.features import Features
 from streamdml.linalg import svd
 from streamdml.metric import Metric
-from streamdml.online import size
 from streamdml.online.unsupervised import UnsupervisedMap
 from streamdml.values import Floats
 
@@ -43,7 +42,7 @@ class OnlinePCA(UnsupervisedMap):
 
     def __init__(self, n_components: int = 2, half_life: float | None = None) -> None:
         options.require_whole("n_components", n_components, 1)
-        options.require_between("n_components", n_components, 1, size.MOST_COMPONENTS)
+        options.require_between("n_components", n_components, 1, limits.MOST_COMPONENTS)
         if half_life is not None:
             options.require_between("half_life", half_life, 1, 1e18)
         super().__init__()

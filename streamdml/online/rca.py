@@ -6,13 +6,13 @@ from typing import Self
 
 import numpy as np
 
-from streamdml import options
+from streamdml import limits, options
 from streamdml.compiled import rca
 from streamdml.compiled.layout import Column, Floats, Tally
 from streamdml.compiled.rca import HEADER, Pool
 from streamdml.linalg import lengths, rotation
 from streamdml.metric import Metric
-from streamdml.online import scatter, size, space
+from streamdml.online import scatter, space
 from streamdml.online.base import OnlineLearner
 from streamdml.online.chunklets import OpenChunklets
 from streamdml.online.ridge import UpdatedMap
@@ -157,7 +157,7 @@ class OnlineRCA(OnlineLearner):
 
     def _blank_scatters(self, width: int) -> Floats:
         """The scatter within chunklets and, only where `n_components` needs it, the total one."""
-        reduces = self._rank(size.MOST_FEATURES) < size.MOST_FEATURES
+        reduces = self._rank(limits.MOST_FEATURES) < limits.MOST_FEATURES
         return np.zeros((1 + reduces, scatter.kept_rows(self._rank(width), width), width))
 
     def _refresh(self) -> None:

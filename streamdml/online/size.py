@@ -1,8 +1,7 @@
 """The limits on a learner's size."""
 
 from streamdml.errors import InputError
-from streamdml.limits import MOST_COMPONENTS as MOST_COMPONENTS
-from streamdml.limits import MOST_FEATURES as MOST_FEATURES
+from streamdml.limits import MOST_COMPONENTS
 
 
 def require_size(rank: int, width: int) -> None:

@@ -8,6 +8,7 @@ import contextlib
 import re
 import secrets
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, TypeVar
 
 from kafka import OffsetAndMetadata, TopicPartition
@@ -121,7 +122,9 @@ class StateTopic:
 
     def _claim(self, kind: str, values: dict[str, Any]) -> None:
         """The first in the log wins. Each has its own key, so compaction keeps that order."""
-        self._write(self._deliver, f"{kind}/{secrets.token_hex(8)}", packed(values))
+        self._write(
+            partial(deliver, self._cluster), f"{kind}/{secrets.token_hex(8)}", packed(values)
+        )
         self.catch_up(settled=True)
 
     # Partitions
@@ -186,9 +189,6 @@ class StateTopic:
     def _write(self, through: Deliver, name: str, data: bytes) -> None:
         before = self._blobs.pieces.get(name, 0)
         through(self.name, blobs.as_records(name, data, self._piece_bytes, 0, before))
-
-    def _deliver(self, topic: str, records: Any) -> list[Any]:
-        return deliver(self._cluster, topic, records)
 
     def _parse(self, name: str, data: bytes) -> None:
         kind, _, rest = name.partition("/")

@@ -23,17 +23,16 @@ from streamdml.kafka.letters import DeadLetters
 from streamdml.kafka.monitor import Status
 from streamdml.kafka.plan import Plan
 from streamdml.kafka.publisher import Publisher
-from streamdml.kafka.trouble import Outage, Unavailable
+from streamdml.kafka.trouble import Unavailable
+from streamdml.kafka.turns import PROGRESS_SECONDS, Turns
 from streamdml.stream.catalog import Learner
 from streamdml.stream.checkpoint import take_on
 from streamdml.stream.counts import Counts, in_words
 
 _log = logging.getLogger("streamdml")
 
-_PROGRESS_SECONDS = 30
 
-
-class Worker:
+class Worker(Turns):
     """Learn from the partitions that Kafka assigns, and end each round in a commit."""
 
     def __init__(
@@ -57,34 +56,24 @@ class Worker:
         first = TopicPartition(min(plan.topics), 0)
         self._announcer = Announcer(first, state, self._transactions, publisher)
         self._assignment: Assignment | None = None
-        self._outage = Outage()
-        self.status = Status(Counts(), self._blank._report())
+        super().__init__(Status(Counts(), self._blank._report()))
         self._is_prepared = self._has_features = False
-        self._round_at = self._report_at = self._quiet_since = time.monotonic()
+        self._round_at = self._report_at = time.monotonic()
 
     def run(self, stop: Event) -> dict[str, Any]:
         """Return the group's summary once stopped or idle. The learner gets the group's metric."""
         try:
-            while not stop.is_set() and not self._try_turn(stop):
-                self.status.last_turn = time.monotonic()
+            self._take_turns(stop)
             self._finish()
         finally:
             self._member.leave(reachable=self._is_prepared)
             self._disconnect()
         if self._state.entries:
             take_on(self._learner, self._merged(), self._learner._settings())
-        return self._summary()
+        return self._summary(self._outcome())
 
-    def _try_turn(self, stop: Event) -> bool:
-        try:
-            return self._turn()
-        except Unavailable as error:
-            self._disconnect()
-            self.status.problem = str(error)
-            self._outage.report(str(error))
-            self._outage.pause(stop)
-            self._quiet_since = time.monotonic()
-            return False
+    def _recover(self, error: Unavailable) -> None:
+        self._disconnect()
 
     def _turn(self) -> bool:
         """Do the next thing, and tell whether the whole group has been idle for long enough."""
@@ -200,8 +189,7 @@ class Worker:
     def _merged(self) -> Learner:
         return self._outcome().merged(self._blank, self._state.features)
 
-    def _summary(self) -> dict[str, Any]:
-        outcome = self._outcome()
+    def _summary(self, outcome: Outcome) -> dict[str, Any]:
         summary = {"learner": self._charter.learner} | outcome.counts.summary()
         summary |= outcome.report(self._blank)
         if self._plan.items is not None:
@@ -211,9 +199,9 @@ class Worker:
         return summary
 
     def _note_progress(self, outcome: Outcome) -> None:
-        now, summary = time.monotonic(), self._summary()
+        now, summary = time.monotonic(), self._summary(outcome)
         self.status.counts, self.status.report = outcome.counts, summary
         self.status.revision = self._state.receipt.revision
         if now >= self._report_at and outcome.counts.events:
-            self._report_at = now + _PROGRESS_SECONDS
+            self._report_at = now + PROGRESS_SECONDS
             _log.info("the group has %s", in_words(summary))
