@@ -48,25 +48,21 @@ class Features:
             raise InputError("feature names must be distinct")
         self.order = np.array([self._position[name] for name in self.names], dtype=np.intp)
         self._in_order = self.names == self.columns
-        self._layout = f"{self.width}d"
+        self._pack = struct.Struct(f"{self.width}d").pack
         # With one key an itemgetter returns no tuple.
         quick = self.width > 1 and not normalize
         self._pick = operator.itemgetter(*self.columns) if quick else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A `Struct` cannot be pickled."""
+        options = {"columns": self.columns, "named": self.named, "normalize": self.normalize}
+        return _made, (self.names, options)
 
     def complete_row(self, point: Any) -> Floats | None:
         """The quick way, for a point with just the known features, all finite. Else None."""
         if self._pick is None:
             return None
-        if type(point) is dict and len(point) == self.width:
-            try:
-                values = self._pick(point)
-                if math.hypot(*values) < LARGEST_VALUE:
-                    row = np.empty(self.width)
-                    struct.pack_into(self._layout, row, 0, *values)  # type: ignore[arg-type]
-                    return row
-            except (KeyError, TypeError, ValueError, OverflowError):
-                pass
-        elif (
+        if (
             type(point) is np.ndarray
             and point.shape == (self.width,)
             and point.dtype.kind in "biuf"
@@ -75,24 +71,22 @@ class Features:
             row = point.astype(np.float64)
             if np.vdot(row, row) < LARGEST_VALUE**2:
                 return row
-        elif type(point) is list and (packed := self.complete_bytes(point)):
-            return np.frombuffer(packed).copy()
+        elif type(point) in (dict, list) and (packed := self.complete_bytes(point)):
+            return np.frombuffer(bytearray(packed))
         return None
 
     def complete_bytes(self, point: Any) -> bytes | None:
-        """As `complete_row`, for rows that are to be joined: bytes are quicker to make."""
-        if type(point) is np.ndarray:
-            row = self.complete_row(point)
-            return None if row is None else row.tobytes()
+        """As `complete_row`, but as bytes, which are quicker to make."""
         try:
-            if self._pick is None or len(point) != self.width:
-                return None
-            if type(point) is dict:
-                point = self._pick(point)
-            elif not (type(point) is list and self._in_order):
-                return None
-            if math.hypot(*point) < LARGEST_VALUE:
-                return struct.pack(self._layout, *point)
+            if type(point) is dict and self._pick is not None:
+                values = self._pick(point)
+            elif type(point) is list and self._pick is not None and self._in_order:
+                values = point
+            else:
+                row = self.complete_row(point) if type(point) is np.ndarray else None
+                return None if row is None else row.tobytes()
+            if len(point) == self.width and math.hypot(*values) < LARGEST_VALUE:
+                return self._pack(*values)
         except (KeyError, TypeError, ValueError, OverflowError):
             pass
         return None
@@ -239,6 +233,10 @@ def is_one_point(points: Any) -> bool:
     if is_sequence(points):
         return len(points) > 0 and not (_is_mapping(points[0]) or _is_vector(points[0]))
     return _is_mapping(points) or as_array(points).ndim < 2
+
+
+def _made(names: Iterable[Hashable], options: dict[str, Any]) -> Features:
+    return Features(names, **options)
 
 
 def _is_mapping(point: Any) -> bool:

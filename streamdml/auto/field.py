@@ -80,7 +80,7 @@ class Field(dict[Seat, Any]):
 
     def share(self, features: Features | None = None, window: Window | None = None) -> None:
         self._features, self._window = features or self._features, window or self._window
-        raw = self.base.raw
+        raw, self[Seat.ITML]._gathers_steps = self.base.raw, False
         for member in self.values():
             member._features, member._window = self._features, self._window
             member._arrays = member._arrays._replace(raw=raw)
@@ -97,7 +97,7 @@ class Field(dict[Seat, Any]):
 
     # Evidence
 
-    def learn_labeled(self, row: Floats, code: int, weight: float) -> None:
+    def learn_labeled(self, row: bytes, code: int, weight: float) -> None:
         for member in self.values():
             if member._learn_labeled(row, code, weight):
                 member._refresh()
@@ -113,9 +113,8 @@ class Field(dict[Seat, Any]):
             self[Seat.RCA]._learn_members(pairs[similar], weights[similar], None)
 
     def learn_triplet(self, points: Floats, weight: float) -> None:
-        for member in (self[seat] for seat in (Seat.ITML, Seat.LMNN, Seat.NCA)):
-            if member._learn_triplet(points, weight * member.learning_rate * member._haste):
-                member._refresh()
+        for seat in (Seat.ITML, Seat.LMNN, Seat.NCA):
+            self[seat]._learn_triplet(points, weight)
         self.note(points, 1, 1)
 
     def learn_chunklet(

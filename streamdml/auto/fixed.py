@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamdml.compiled import fixed
+from streamdml.compiled import fixed, scaling
 from streamdml.compiled.layout import Column, Floats, Gauge, Tally
 from streamdml.online import space
 from streamdml.online.base import OnlineLearner
@@ -28,11 +28,11 @@ class Frozen(OnlineLearner):
             if due:
                 self._refresh()
 
-    def _learn_labeled(self, row: Floats, code: int, weight: float) -> bool:
+    def _learn_labeled(self, row: bytes, code: int, weight: float) -> bool:
         return fixed.keep_labeled(self._arrays, row, code, weight)
 
     def _refresh(self) -> None:
-        space.update_columns(self._arrays)
+        scaling.update_columns(self._arrays.columns)
         self._remap()
         space.schedule(self._arrays, max(_REFRESH_EVERY, len(self._arrays.components)))
 

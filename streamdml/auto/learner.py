@@ -136,7 +136,7 @@ class AutoMetric(OnlineLearner):
             self._events += 1
             self._end_event("triplets", points)
 
-    def _keep(self, row: Floats, label: Hashable, weight: float, id: Hashable | None) -> None:
+    def _keep(self, row: bytes, label: Hashable, weight: float, id: Hashable | None) -> None:
         contest, window = self._contest, self._window
         contest.before_event()
         field, number = contest.field, self._next_row()
@@ -147,7 +147,7 @@ class AutoMetric(OnlineLearner):
                 trials.classify(member._arrays, row, self.n_neighbors, code, line, int(seat))
         field.learn_labeled(row, code, weight)
         self._events += 1
-        self._end_event("labels", row[None], code)
+        self._end_event("labels", np.frombuffer(row)[None], code)
 
     def _check_pairs(self, verdicts: Floats, are_distances: bool) -> None:
         pass
@@ -240,7 +240,7 @@ class AutoMetric(OnlineLearner):
     def _baseline_arrays(self) -> Arrays:
         return self._contest.field.base
 
-    def _learn_labeled(self, row: Floats, code: int, weight: float) -> bool:
+    def _learn_labeled(self, row: bytes, code: int, weight: float) -> bool:
         raise NotImplementedError  # `_keep` goes to the candidates.
 
     def _refresh(self) -> None:

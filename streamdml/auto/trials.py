@@ -19,7 +19,7 @@ def score_triplet(field: Field, points: Floats) -> Floats:
     centred = space.centered(field.base, points)
     differences = centred[1:] - centred[0]
     for seat, member in field.items():
-        trials.measure(member._arrays.components, differences, squares, int(seat))
+        trials.measure(member._arrays, differences, squares, int(seat))
     scores: Floats = (1 + np.sign(squares[1] - squares[0])) / 2
     return scores
 
@@ -70,7 +70,8 @@ class PairTrials:
         squares, scores = self._measured(field, differences), np.empty((count, len(Seat)))
         has_stranger = self._scored + np.arange(count) >= _REMEMBERED
         memory = self.counts, self.differences, self.squares, self.remarks
-        compared = trials.rank(*memory, differences, squares, said, scores)
+        compared = np.empty(count, np.bool_)
+        trials.rank(*memory, differences, squares, said, scores, compared)
         lone = ~compared & has_stranger & (said[:, Remark.KIND] != Kind.MEASURED)
         if lone.any():
             strange = self._measured(field, firsts[lone] - points[:count][lone, 1])

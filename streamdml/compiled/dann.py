@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamdml.compiled.jit import kernel, whole
+from streamdml.compiled.jit import kernel
 from streamdml.compiled.layout import FARTHEST, Floats, Singles, Slots
 from streamdml.compiled.search import at_most, kth_least
-from streamdml.compiled.window import nearest, scan_columns
+from streamdml.compiled.selection import nearest
 
 _BLOCK = 512
 _TINY = 1e-12
@@ -60,6 +60,27 @@ def rule(
 ) -> Rule:
     amount = -1.0 if shrinkage is None else float(shrinkage)
     return Rule(neighborhood_size(rows, size), float(epsilon), amount, bool(diagonal), 1)
+
+
+@kernel
+def scan_columns(mapped: Singles, rows: int, z: Singles) -> Singles:
+    """Return the squared distance from `z` to each of the first `rows` columns of `mapped`."""
+    squared = np.zeros(rows, np.float32)
+    r = 0
+    while r + 4 <= len(z):
+        z0, z1, z2, z3 = z[r], z[r + 1], z[r + 2], z[r + 3]
+        for i in range(rows):
+            d0, d1 = mapped[r, i] - z0, mapped[r + 1, i] - z1
+            d2, d3 = mapped[r + 2, i] - z2, mapped[r + 3, i] - z3
+            squared[i] += d0 * d0 + d1 * d1 + d2 * d2 + d3 * d3
+        r += 4
+    while r < len(z):
+        z0 = z[r]
+        for i in range(rows):
+            d0 = mapped[r, i] - z0
+            squared[i] += d0 * d0
+        r += 1
+    return squared
 
 
 @kernel
@@ -188,7 +209,7 @@ def _class_means(rows: Stored, slots: Slots, weights: Floats) -> tuple[Floats, F
         shares[label] += weight
         for j in range(width):
             means[label, j] += weight * points[slot, j]
-    spread, present = np.empty_like(means), whole(0)
+    spread, present = np.empty_like(means), np.int64(0)
     for number in range(rows.classes):
         for j in range(width if shares[number] else 0):
             center[j] += means[number, j]

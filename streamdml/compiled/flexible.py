@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from streamdml.compiled.dann import Stored
+from streamdml.compiled.dann import Stored, scan_columns
 from streamdml.compiled.jit import kernel
 from streamdml.compiled.layout import Floats, Singles, Slots
 from streamdml.compiled.search import at_most, kth_least
-from streamdml.compiled.window import nearest, scan_columns
+from streamdml.compiled.selection import nearest
 
 # Relevance is judged on so many of a region's rows, and on this share of those along a feature.
 _MOST_JUDGED, _NEAR_SHARE, _FEWEST_NEAR = 1000, 0.2, 10

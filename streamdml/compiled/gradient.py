@@ -2,17 +2,15 @@
 
 import math
 
-import numpy as np
-
-from streamdml.compiled.contrast import Contrast, note_tilt
-from streamdml.compiled.jit import kernel, whole
-from streamdml.compiled.layout import Arrays, Floats
-from streamdml.compiled.mapping import bend
+from streamdml.compiled.bending import LEFT, RIGHT, bend
+from streamdml.compiled.contrast import note_tilt
+from streamdml.compiled.jit import inlined
+from streamdml.compiled.layout import Arrays
 
 
-@kernel
-def descend(arrays: Arrays, contrast: Contrast, slopes: Floats, rate: float) -> None:
-    """Step down a loss whose derivatives by the squared distances are `slopes`.
+@inlined
+def descend(arrays: Arrays, count: int, rate: float) -> None:
+    """Step down a loss whose derivatives by the squared distances are `work.slopes`.
 
         G = Σ slope · u uᵀ        L ← (I - ηG) L
 
@@ -20,27 +18,26 @@ def descend(arrays: Arrays, contrast: Contrast, slopes: Floats, rate: float) -> 
     `η = rate / s`, where s is the mean squared distance of the pulled or of the pushed points,
     whichever is larger. Each side's slopes add up to 1 at most, so `η‖G‖ ≤ rate < 1`.
     """
-    size = 0.0
+    work, size = arrays.work, 0.0
+    slopes, squares = work.slopes, work.squares
     for sign in (1.0, -1.0):
         mass = moment = 0.0
-        for t in range(len(slopes)):
+        for t in range(count):
             if sign * slopes[t] > 0:
                 mass += slopes[t]
-                moment += slopes[t] * contrast.squared[t]
+                moment += slopes[t] * squares[t]
         if mass:
             size = max(size, moment / mass)
 
-    left, right = np.empty(contrast.mapped.shape), np.empty(contrast.mapped.shape)
-    terms = whole(0)
-    for t in range(len(slopes)):
+    left, right, terms = work.terms[LEFT], work.terms[RIGHT], 0
+    for t in range(count):
         if slopes[t] == 0:
             continue
-        stretch = -rate * slopes[t] * (contrast.squared[t] / size)
-        to_unit = 1 / math.sqrt(contrast.squared[t])
+        stretch, to_unit = -rate * slopes[t] * (squares[t] / size), 1 / math.sqrt(squares[t])
         for r in range(len(arrays.components)):
-            left[terms, r] = to_unit * contrast.mapped[t, r]
+            left[terms, r] = to_unit * work.images[t, r]
             right[terms, r] = stretch * left[terms, r]
         if arrays.tilt.size:
-            note_tilt(arrays, contrast.raw[t], left[terms], stretch)
+            note_tilt(arrays, work.differences[t], left[terms], stretch)
         terms += 1
-    bend(arrays, left, right, terms)
+    bend(arrays, terms)

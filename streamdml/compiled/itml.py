@@ -3,15 +3,14 @@ learning and fast similarity search"."""
 
 import math
 
-import numpy as np
-
 from streamdml.compiled import contrast as contrasts
-from streamdml.compiled.contrast import Contrast
-from streamdml.compiled.jit import entry, kernel, whole
+from streamdml.compiled.bending import LEFT, RIGHT, bend
+from streamdml.compiled.jit import entry, inlined
 from streamdml.compiled.layout import Arrays, Floats, Gauge, Tally
-from streamdml.compiled.mapping import bend, dot, usable
-from streamdml.compiled.tracking import measure, measure_pair, measure_stranger, tick
+from streamdml.compiled.mapping import dot, multiply_rows, subtract, usable
+from streamdml.compiled.tracking import measure, measure_pair, measure_stranger, tick, watch
 
+PAIR_BLOCK = 48  # pairs whose steps a wide L takes together
 NEIGHBORS = 3  # of a row's own class, and as many of the rest
 EARLY_STEPS = 200  # for each component; until then a row gives two triplets, and after that one
 GAP = 1.6  # a triplet's bounds are this factor under and over the middle of its squared distances
@@ -21,7 +20,7 @@ SLACK = 0.05  # on the logarithm of a bound, so that pairs which are all equally
 DISTANCE_BOOST = 5.0  # a distance says more than a verdict, so it earns a longer step
 
 
-@kernel
+@inlined
 def stretch_toward(squared: float, target: float, rate: float) -> float:
     """Return `√(q/p) - 1`, where q is the squared distance after minimising
 
@@ -35,15 +34,15 @@ def stretch_toward(squared: float, target: float, rate: float) -> float:
 
 
 @entry
-def learn_labeled(arrays: Arrays, x: Floats, label: int, weight: float, rate: float) -> bool:
-    contrast = contrasts.of_labeled(arrays, x, label, weight, NEIGHBORS)
-    return _separate(arrays, contrast, weight * rate, contrasts.LABEL_PRIOR)
+def learn_labeled(arrays: Arrays, packed: bytes, label: int, weight: float, rate: float) -> bool:
+    near, count = contrasts.of_labeled(arrays, packed, label, weight, NEIGHBORS)
+    return _separate(arrays, near, count, weight * rate, contrasts.LABEL_PRIOR)
 
 
 @entry
 def learn_triplet(arrays: Arrays, points: Floats, rate: float) -> bool:
-    contrast = contrasts.of_triplet(arrays, points)
-    return _separate(arrays, contrast, rate, contrasts.CONSTRAINT_PRIOR)
+    contrasts.of_triplet(arrays, points)
+    return _separate(arrays, 1, 2, rate, contrasts.CONSTRAINT_PRIOR)
 
 
 @entry
@@ -54,31 +53,85 @@ def learn_pairs(
 
     `verdicts` are distances, or else 1 for similar and 0 for dissimilar.
     """
-    rank = len(arrays.components)
-    left, right = np.empty((1, rank)), np.empty((1, rank))
+    work = arrays.work
     for i in range(len(pairs)):
-        if not are_distances and verdicts[i] and not arrays.gauges[Gauge.DISSIMILAR_PAIRS, 0]:
-            measure_stranger(arrays, pairs[i, 0])
-        contrast = contrasts.of_points(arrays, pairs[i], whole(0))
-        squared, first = contrast.squared[0], whole(0)
-        if usable(squared):
-            if are_distances:
-                target = verdicts[i] * verdicts[i]
-                measure(arrays, whole(Gauge.SHORTFALL), target / squared)
-                arrays.tally[Tally.LEVEL] = 0
-                rate = contrasts.next_rate(arrays, DISTANCE_BOOST * rates[i], 0.0)
-            else:
-                target = _bounded(arrays, verdicts[i] == 1, squared)
-                rate = contrasts.next_rate(arrays, rates[i], contrasts.CONSTRAINT_PRIOR)
-            if target != squared:
-                _append_step(arrays, contrast, first, target, rate, left, right, first)
-                bend(arrays, left, right, first + 1)
+        _compare_with_stranger(arrays, pairs[i, 0], verdicts[i], are_distances)
+        contrasts.of_points(arrays, pairs[i], 1)
+        v, u = work.differences[0], work.images[0]
+        bend(arrays, _add_pair(arrays, v, u, verdicts[i], are_distances, rates[i], work.terms, 0))
         if tick(arrays):
             return i + 1, True
     return len(pairs), False
 
 
-@kernel
+@entry
+def gather_pairs(
+    arrays: Arrays,
+    pairs: Floats,
+    verdicts: Floats,
+    are_distances: bool,
+    rates: Floats,
+    differences: Floats,
+    images: Floats,
+    terms: Floats,
+    count: int,
+) -> tuple[int, bool, int]:
+    """As `learn_pairs`, but add the steps to `count` waiting `terms`, and leave L as it is.
+
+    Stop at the end of a block, too. Return also how many terms are now waiting.
+    """
+    clock = int(arrays.tally[Tally.CLOCK])
+    if clock % PAIR_BLOCK == 0:  # It costs as much as a step, and L is up to date only here.
+        _compare_with_stranger(arrays, pairs[0, 0], verdicts[0], are_distances)
+    taken, due = 0, False
+    while not due and taken < min(len(pairs), PAIR_BLOCK - clock % PAIR_BLOCK):
+        for side in range(2):
+            watch(arrays, pairs[taken, side])
+        subtract(arrays.columns, pairs[taken, 0], pairs[taken, 1], differences[taken])
+        taken, due = taken + 1, tick(arrays)
+    multiply_rows(arrays.components, differences, taken, images)
+    for i in range(taken):
+        v, u = differences[i], images[i]
+        count = _add_pair(arrays, v, u, verdicts[i], are_distances, rates[i], terms, count)
+    return taken, due, count
+
+
+@inlined
+def _compare_with_stranger(arrays: Arrays, x: Floats, verdict: float, is_distance: bool) -> None:
+    if not is_distance and verdict and not arrays.gauges[Gauge.DISSIMILAR_PAIRS, 0]:
+        measure_stranger(arrays, x)
+
+
+@inlined
+def _add_pair(
+    arrays: Arrays,
+    v: Floats,
+    u: Floats,
+    verdict: float,
+    is_distance: bool,
+    rate: float,
+    terms: Floats,
+    count: int,
+) -> int:
+    """Add the pair's step, if it needs one, to `count` terms. Return how many there are."""
+    squared = _carry(u, terms, count)
+    if not usable(squared):
+        return count
+    if is_distance:
+        target = verdict * verdict
+        measure(arrays, Gauge.SHORTFALL.value, target / squared)
+        arrays.tally[Tally.LEVEL] = 0
+        rate = contrasts.next_rate(arrays, DISTANCE_BOOST * rate, 0.0)
+    else:
+        target = _bounded(arrays, verdict == 1, squared)
+        rate = contrasts.next_rate(arrays, rate, contrasts.CONSTRAINT_PRIOR)
+    if target == squared:
+        return count
+    _add_step(arrays, v, squared, target, rate, terms, count)
+    return count + 1
+
+
+@inlined
 def _bounded(arrays: Arrays, similar: bool, squared: float) -> float:
     """Return the nearest squared distance within the pair's bound, a running quantile."""
     gauge = Gauge.SIMILAR_PAIRS.value if similar else Gauge.DISSIMILAR_PAIRS.value
@@ -94,65 +147,67 @@ def _bounded(arrays: Arrays, similar: bool, squared: float) -> float:
     return max(squared, math.exp(_quantile(gauges[gauge], share) + SLACK))
 
 
-@kernel
+@inlined
 def _quantile(gauge: Floats, share: float) -> float:
     """Estimate a quantile from a mean and a variance, by the logistic form of the normal curve."""
     return float(gauge[1] + math.sqrt(gauge[2]) * math.log(share / (1 - share)) / 1.7)
 
 
-@kernel
-def _separate(arrays: Arrays, contrast: Contrast, rate: float, prior: float) -> bool:
+@inlined
+def _separate(arrays: Arrays, near: int, count: int, rate: float, prior: float) -> bool:
     """Match the farthest of the near points with the nearest of the far, and so on inward."""
-    if contrasts.is_usable(contrast):
-        rate = contrasts.next_rate(arrays, rate, prior)
-        left, right = np.empty(contrast.mapped.shape), np.empty(contrast.mapped.shape)
-        terms = whole(0)
-        triplets = min(contrast.near, len(contrast.squared) - contrast.near, 2)
+    if contrasts.is_usable(arrays, near, count):
+        work, rate, terms = arrays.work, contrasts.next_rate(arrays, rate, prior), 0
+        triplets = min(near, count - near, 2)
         if triplets == 2 and arrays.tally[Tally.STEPS] > EARLY_STEPS * len(arrays.components):
             # Steps are short by now, so one of twice the length does the same at half the cost.
             triplets, rate = 1, min(2 * rate, contrasts.LARGEST_RATE)
         for t in range(triplets):
-            near, far = contrast.near - 1 - t, contrast.near + t
-            middle = math.sqrt(contrast.squared[near]) * math.sqrt(contrast.squared[far])
-            if contrast.squared[near] > middle / GAP:
-                _append_step(arrays, contrast, near, middle / GAP, rate, left, right, terms)
-                _append_step(arrays, contrast, far, middle * GAP, rate, left, right, terms + 1)
-                terms += 2
-        bend(arrays, left, right, terms)
+            pulled, pushed = near - 1 - t, near + t
+            middle = math.sqrt(work.squares[pulled]) * math.sqrt(work.squares[pushed])
+            if work.squares[pulled] > middle / GAP:
+                for which, target in ((pulled, middle / GAP), (pushed, middle * GAP)):
+                    v, squared = work.differences[which], _carry(work.images[which], work.terms, terms)
+                    _add_step(arrays, v, squared, target, rate, work.terms, terms)
+                    terms += 1
+        bend(arrays, terms)
     return tick(arrays)
 
 
-@kernel
-def _append_step(
-    arrays: Arrays,
-    contrast: Contrast,
-    which: int,
-    target: float,
-    rate: float,
-    left: Floats,
-    right: Floats,
-    terms: int,
-) -> None:
-    """Follow the steps so far, `A = I + Σ left rightᵀ`, with one more: `A ← (I + s e eᵀ) A`.
+@inlined
+def _carry(u: Floats, terms: Floats, count: int) -> float:
+    """Take `u` through the steps so far, `A = I + Σ left rightᵀ`, and return `‖Au‖²`.
 
-    `e` is the unit vector along `Au`. Gathered so, several exact steps cross the window once.
+    `Au` is left in the place of the next term.
     """
-    rank = left.shape[1]
-    unit, u = left[terms], contrast.mapped[which]
-    for r in range(rank):
-        unit[r] = u[r]
-    for t in range(terms):
-        along = dot(right[t], u)
-        for r in range(rank):
-            unit[r] += along * left[t, r]
-    squared = dot(unit, unit)
+    carried = terms[LEFT, count]
+    for r in range(len(u)):
+        carried[r] = u[r]
+    for t in range(count):
+        _add_scaled(carried, dot(terms[RIGHT, t], u), terms[LEFT, t])
+    return dot(carried, carried)
+
+
+@inlined
+def _add_step(
+    arrays: Arrays, v: Floats, squared: float, target: float, rate: float, terms: Floats, count: int
+) -> None:
+    """Follow the steps so far with one more, `A ← (I + s e eᵀ) A`, where `e` is `Au / ‖Au‖`.
+
+    Gathered so, several exact steps cross L and the window once.
+    """
+    unit, right = terms[LEFT, count], terms[RIGHT, count]
     stretch, to_unit = stretch_toward(squared, target, rate), 1 / math.sqrt(squared)
-    for r in range(rank):
+    for r in range(len(unit)):
         unit[r] *= to_unit
-        right[terms, r] = stretch * unit[r]
-    for t in range(terms):
-        along = stretch * dot(unit, left[t])
-        for r in range(rank):
-            right[terms, r] += along * right[t, r]
+        right[r] = stretch * unit[r]
+    for t in range(count):
+        _add_scaled(right, stretch * dot(unit, terms[LEFT, t]), terms[RIGHT, t])
     if arrays.tilt.size:
-        contrasts.note_tilt(arrays, contrast.raw[which], unit, stretch)
+        contrasts.note_tilt(arrays, v, unit, stretch)
+
+
+@inlined
+def _add_scaled(total: Floats, factor: float, v: Floats) -> None:
+    for i in range(len(total)):
+        total[i] += factor * v[i]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-import numpy as np
+from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -20,32 +20,32 @@ _OPTIONS = {
     "no_cfunc_wrapper": True,
 }
 
-# Given a literal 0 or 1, numba compiles the loop that it goes to once more, for that value alone.
-whole = cast(Callable[[int], int], np.int64)
+# Without numba's runtime a loop can make no array, and pays for no counts of references.
+_LEAN = _OPTIONS | {"_nrt": False}
 
 _SOURCE_DIGEST = hashlib.sha256(
     b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 ).hexdigest()[:8]
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, options: dict[str, Any] = _OPTIONS) -> Function:
     """Compile `function` on its first call, and keep the result on disk where that is possible."""
     # numba notices a change to a loop's own file only, not to the loops that it calls.
     # It names cache files after the function, so this ties them to the whole package.
     function.__qualname__ += f"_{_SOURCE_DIGEST}"
     try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+        return cast(Function, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # No cache folder is writable.
-        return cast(Function, numba.njit(**_OPTIONS)(function))
+        return cast(Function, numba.njit(**options)(function))
 
 
-def entry(function: Function) -> Function:
-    """Compile a loop that only Python calls, for the types of its first call.
+def entry(function: Function, options: dict[str, Any] = _LEAN) -> Function:
+    """Compile a loop that only Python calls and that makes no array, for its first call's types.
 
-    numba takes three times as long to look up the type of `Arrays` as to pass it, so the types are
-    never looked at again: every caller must give C-ordered, writable arrays of the same dtypes.
+    numba takes far longer to look up the type of `Arrays` than to pass it, so the types are never
+    looked at again: every caller must give C-ordered, writable arrays of the same dtypes.
     """
-    dispatcher: Any = kernel(function)
+    dispatcher: Any = kernel(function, options)
     if dispatcher is function:  # NUMBA_DISABLE_JIT is set.
         return function
     compiled = None
@@ -60,6 +60,16 @@ def entry(function: Function) -> Function:
     return cast(Function, call)
 
 
-def inlined(function: Function) -> Function:
-    """Compile a few lines into each loop that calls them, where a call would cost more."""
-    return cast(Function, numba.njit(forceinline=True, **_OPTIONS)(function))
+def query(function: Function) -> Function:
+    """An `entry` that threads may call together. It keeps the GIL, as they share its work space."""
+    return entry(function, _LEAN | {"nogil": False})
+
+
+def inlined(function: Function, options: dict[str, Any] = _LEAN) -> Function:
+    """Compile a function that makes no array into each loop that calls it. Python runs it as is."""
+    return cast(Function, register_jitable(forceinline=True, **options)(function))
+
+
+def exact(function: Function) -> Function:
+    """As `inlined`, but never reordered, so that it rounds alike in every loop that calls it."""
+    return inlined(function, _LEAN | {"fastmath": False})

@@ -3,32 +3,102 @@
 Related numbers share an array, because each array passed to a loop adds to the cost of the call.
 """
 
+import math
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdml.compiled.jit import inlined
+
 Floats = NDArray[np.float64]
 Singles = NDArray[np.float32]
 Slots = NDArray[np.int64]
+Keys = NDArray[np.int32]
 
 # Mapped coordinates are near 1. This bound keeps an outlier's square within single precision.
 FARTHEST = 1e12
 FIRST_MOVES = 11
+TILE = 32  # rows of the window that are kept together, and worked on at once
+STRIP = 16  # the same for columns of L
+MOST_TERMS = 8  # in one step
+
+
+class Work(NamedTuple):
+    """Room for one event's work, since a loop makes no array. None of it is saved."""
+
+    # The last point that was surveyed, which the next call may reuse.
+    surveyed_at: Floats  # (1,): the clock then, or -1 if the map has been changed from outside
+    point: Floats  # (d,)
+    located: Singles  # (k,): as the window's rows are mapped
+    distances: Singles  # (TILE · T,): squared, to each row
+    # A search for the nearest rows.
+    keys: Keys  # (2, TILE · T and more): see `selection`
+    slots: Slots
+    # A step: see `contrast`.
+    differences: Floats  # (MOST_TERMS, d): v
+    images: Floats  # (MOST_TERMS, k): u = Lv
+    squares: Floats  # (MOST_TERMS,): p = ‖u‖²
+    slopes: Floats  # (MOST_TERMS,)
+    terms: Floats  # (2, MOST_TERMS, k): see `bending`
+    single_terms: Singles
+    along: Floats  # (MOST_TERMS, STRIP)
+    single_along: Singles  # (MOST_TERMS, TILE)
+
+    @staticmethod
+    def blank(rank: int, width: int, tiles: int) -> "Work":
+        return Work(
+            surveyed_at=np.full(1, -1.0),
+            point=np.zeros(width),
+            located=np.zeros(rank, np.float32),
+            distances=aligned_zeros((TILE * tiles,), np.float32),
+            keys=aligned_zeros((2, TILE * (tiles + whole_tiles(tiles))), np.int32),
+            slots=np.zeros(TILE * tiles, np.int64),
+            differences=aligned_zeros((MOST_TERMS, width), np.float64),
+            images=aligned_zeros((MOST_TERMS, rank), np.float64),
+            squares=np.zeros(MOST_TERMS),
+            slopes=np.zeros(MOST_TERMS),
+            terms=aligned_zeros((2, MOST_TERMS, rank), np.float64),
+            single_terms=aligned_zeros((2, MOST_TERMS, rank), np.float32),
+            along=aligned_zeros((MOST_TERMS, STRIP), np.float64),
+            single_along=aligned_zeros((MOST_TERMS, TILE), np.float32),
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Work.blank, (len(self.located), len(self.point), len(self.distances) // TILE)
 
 
 class Arrays(NamedTuple):
-    """With d features, k components and room for W labelled rows."""
+    """With d features, k components and room for W labelled rows, in T tiles."""
 
     components: Floats  # (k, d): L
     columns: Floats  # (Column.FIRST + FIRST_MOVES, d)
     raw: Floats  # (W, d), NaN where a value is missing
-    mapped: Singles  # (k, W): zoom · L(raw - center), a row a component so that scans vectorise
-    votes: Floats  # (len(Vote), W)
+    mapped: Singles  # (T, k, TILE): zoom · L(raw - center), so that a scan reads straight through
+    votes: Floats  # (len(Vote), TILE · T)
     tilt: Floats  # (k, d): the plain gradient since the last refresh; (k, 0) at full rank
     gauges: Floats  # (len(Gauge), 3): count, mean and variance
     tally: Floats  # (len(Tally),)
+    work: Work
+
+
+@inlined
+def whole_tiles(rows: int) -> int:
+    return (rows + TILE - 1) // TILE
+
+
+@inlined
+def stored_rows(arrays: Arrays) -> int:
+    return min(int(arrays.tally[Tally.ROWS]), len(arrays.raw))
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: type[np.generic]) -> NDArray[Any]:
+    """Zeros that start on a cache line: vector loads that straddle two are much slower."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    buffer = np.zeros(size + 64, np.uint8)
+    start = -buffer.ctypes.data % 64
+    return buffer[start : start + size].view(dtype).reshape(shape)
 
 
 class Column(IntEnum):

@@ -1,19 +1,20 @@
-"""Applying and changing L."""
-
-from typing import Any
+"""Applying L to points and to the window."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from streamdml.compiled.jit import kernel
-from streamdml.compiled.layout import Arrays, Column, Floats, Tally
+from streamdml.compiled import lanes
+from streamdml.compiled.jit import entry, exact, inlined, query
+from streamdml.compiled.lanes import Lanes, add_product
+from streamdml.compiled.layout import FARTHEST, TILE, Arrays, Column, Floats, Tally, stored_rows
 
 # Outside these bounds a squared distance has no usable direction.
 SMALLEST_SQUARE = 1e-250
 LARGEST_SQUARE = 1e250
+_LANES = 4
+_REMAPPED_TOGETHER = 6
 
 
-@kernel
+@inlined
 def dot(a: Floats, b: Floats) -> float:
     total = 0.0
     for i in range(len(a)):
@@ -21,108 +22,112 @@ def dot(a: Floats, b: Floats) -> float:
     return total
 
 
-@kernel
+@inlined
 def usable(squared: float) -> bool:
     return SMALLEST_SQUARE < squared < LARGEST_SQUARE
 
 
-@kernel
+@exact
 def subtract(columns: Floats, a: Floats, b: Floats, out: Floats) -> None:
     """Write `a - b`, where a missing value is the centre's."""
     for j in range(len(out)):
-        center = columns[Column.CENTER, j]
-        out[j] = (center if np.isnan(a[j]) else a[j]) - (center if np.isnan(b[j]) else b[j])
+        center, first, second = columns[Column.CENTER, j], a[j], b[j]
+        out[j] = (center if np.isnan(first) else first) - (center if np.isnan(second) else second)
 
 
-@kernel
+@exact
 def multiply(components: Floats, v: Floats, out: Floats) -> None:
-    """Write `Lv`."""
-    for r in range(len(out)):
-        total = 0.0
-        for j in range(len(v)):
-            total += components[r, j] * v[j]
-        out[r] = total
+    """Write `Lv`, four rows at a time. The last row makes up the last four."""
+    rank, width = components.shape
+    for r0 in range(0, rank, 4):
+        r1, r2, r3 = min(r0 + 1, rank - 1), min(r0 + 2, rank - 1), min(r0 + 3, rank - 1)
+        a = b = c = d = lanes.zeros(v, _LANES)
+        for j in range(0, width - _LANES + 1, _LANES):
+            x = lanes.load(v, j, _LANES)
+            a = add_product(a, x, lanes.load(components, r0 * width + j, _LANES))
+            b = add_product(b, x, lanes.load(components, r1 * width + j, _LANES))
+            c = add_product(c, x, lanes.load(components, r2 * width + j, _LANES))
+            d = add_product(d, x, lanes.load(components, r3 * width + j, _LANES))
+        _finish(components, v, out, (r0, r1, r2, r3), (a, b, c, d))
 
 
-@kernel
-def project(arrays: Arrays, x: Floats) -> Floats:
-    """Return `L(x - center)`."""
-    v, u = np.empty(len(x)), np.empty(len(arrays.components))
+@exact
+def multiply_rows(components: Floats, V: Floats, count: int, out: Floats) -> None:
+    """Write `Lv` for the first `count` rows of `V`, four rows of L by three of `V` at a time.
+
+    Unlike BLAS, it rounds each product alike however many there are, and wherever it stands.
+    """
+    rank, width = components.shape
+    for r0 in range(0, rank, 4):
+        rows = r0, min(r0 + 1, rank - 1), min(r0 + 2, rank - 1), min(r0 + 3, rank - 1)
+        for i0 in range(0, count, 3):
+            i1, i2 = min(i0 + 1, count - 1), min(i0 + 2, count - 1)
+            zero = lanes.zeros(V, _LANES)
+            a = b = c = d = zero, zero, zero
+            for j in range(0, width - _LANES + 1, _LANES):
+                x = (
+                    lanes.load(V, i0 * width + j, _LANES),
+                    lanes.load(V, i1 * width + j, _LANES),
+                    lanes.load(V, i2 * width + j, _LANES),
+                )
+                a = _add_products(a, x, lanes.load(components, rows[0] * width + j, _LANES))
+                b = _add_products(b, x, lanes.load(components, rows[1] * width + j, _LANES))
+                c = _add_products(c, x, lanes.load(components, rows[2] * width + j, _LANES))
+                d = _add_products(d, x, lanes.load(components, rows[3] * width + j, _LANES))
+            _finish(components, V[i0], out[i0], rows, (a[0], b[0], c[0], d[0]))
+            _finish(components, V[i1], out[i1], rows, (a[1], b[1], c[1], d[1]))
+            _finish(components, V[i2], out[i2], rows, (a[2], b[2], c[2], d[2]))
+
+
+@exact
+def _add_products(sums: tuple[Lanes, ...], x: tuple[Lanes, ...], y: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    return add_product(sums[0], x[0], y), add_product(sums[1], x[1], y), add_product(sums[2], x[2], y)
+
+
+@exact
+def _finish(
+    components: Floats, v: Floats, out: Floats, rows: tuple[int, ...], sums: tuple[Lanes, ...]
+) -> None:
+    """Add up the lanes of four rows' sums, and the features that were too few for lanes."""
+    a, b = lanes.total(sums[0]), lanes.total(sums[1])
+    c, d = lanes.total(sums[2]), lanes.total(sums[3])
+    r0, r1, r2, r3 = np.uint64(rows[0]), np.uint64(rows[1]), np.uint64(rows[2]), np.uint64(rows[3])
+    for j in range(np.uint64(len(v) - len(v) % _LANES), np.uint64(len(v))):
+        a, b = a + components[r0, j] * v[j], b + components[r1, j] * v[j]
+        c, d = c + components[r2, j] * v[j], d + components[r3, j] * v[j]
+    out[r0], out[r1], out[r2], out[r3] = a, b, c, d
+
+
+@exact
+def image(arrays: Arrays, x: Floats, out: Floats) -> None:
+    """Write `L(x - center)`."""
+    v = arrays.work.differences[0]
     subtract(arrays.columns, x, arrays.columns[Column.CENTER], v)
-    multiply(arrays.components, v, u)
-    return u
+    multiply(arrays.components, v, out)
 
 
-@kernel
-def stored_rows(arrays: Arrays) -> int:
-    return min(int(arrays.tally[Tally.ROWS]), len(arrays.raw))
+@exact
+def zoomed(arrays: Arrays, coordinate: float) -> float:
+    """Return a coordinate as the window holds it."""
+    return float(min(max(arrays.tally[Tally.ZOOM] * coordinate, -FARTHEST), FARTHEST))
 
 
-@kernel
-def bend(arrays: Arrays, left: Floats, right: Floats, terms: int) -> None:
-    """Multiply L and the mapped window by `I + Σ left[t] right[t]ᵀ`, over the first `terms`."""
-    if terms == 0:
-        return
-    _bend_matrix(arrays.components, arrays.components.shape[1], left, right, terms)
-    rows = stored_rows(arrays)
-    if rows:
-        _bend_matrix(arrays.mapped, rows, left, right, terms)
+@query
+def project(arrays: Arrays, x: Floats, out: Floats) -> None:
+    image(arrays, x, out)
 
 
-@kernel
-def _bend_matrix(matrix: NDArray[Any], width: int, left: Floats, right: Floats, terms: int) -> None:
-    rank = len(matrix)
-    outer = np.empty((rank, terms), matrix.dtype)
-    inner = np.empty((terms, rank), matrix.dtype)
-    for t in range(terms):
-        for r in range(rank):
-            outer[r, t] = left[t, r]
-            inner[t, r] = right[t, r]
-    along = np.zeros((terms, width), matrix.dtype)
-    _add_product(along, inner, matrix, width)
-    _add_product(matrix, outer, along, width)
-
-
-@kernel
-def _add_product(out: NDArray[Any], a: NDArray[Any], b: NDArray[Any], width: int) -> None:
-    """`out += a @ b`, over the first `width` columns. At these sizes BLAS is slower."""
-    # Loads and stores limit the speed, so a pass takes two rows of `out` and four of `b` at once.
-    rows, depth = a.shape
-    r = 0
-    # In `for` loops LLVM checks for overlap over all rows at once, fails, and does not vectorise.
-    while r + 2 <= rows:
-        s = 0
-        while s + 4 <= depth:
-            a0, a1, a2, a3 = a[r, s], a[r, s + 1], a[r, s + 2], a[r, s + 3]
-            c0, c1, c2, c3 = a[r + 1, s], a[r + 1, s + 1], a[r + 1, s + 2], a[r + 1, s + 3]
-            for i in range(width):
-                b0, b1, b2, b3 = b[s, i], b[s + 1, i], b[s + 2, i], b[s + 3, i]
-                out[r, i] += a0 * b0 + a1 * b1 + a2 * b2 + a3 * b3
-                out[r + 1, i] += c0 * b0 + c1 * b1 + c2 * b2 + c3 * b3
-            s += 4
-        if s + 2 <= depth:
-            a0, a1, c0, c1 = a[r, s], a[r, s + 1], a[r + 1, s], a[r + 1, s + 1]
-            for i in range(width):
-                b0, b1 = b[s, i], b[s + 1, i]
-                out[r, i] += a0 * b0 + a1 * b1
-                out[r + 1, i] += c0 * b0 + c1 * b1
-            s += 2
-        if s < depth:
-            a0, c0 = a[r, s], a[r + 1, s]
-            for i in range(width):
-                b0 = b[s, i]
-                out[r, i] += a0 * b0
-                out[r + 1, i] += c0 * b0
-        r += 2
-    if r < rows:
-        s = 0
-        while s + 4 <= depth:
-            a0, a1, a2, a3 = a[r, s], a[r, s + 1], a[r, s + 2], a[r, s + 3]
-            for i in range(width):
-                out[r, i] += a0 * b[s, i] + a1 * b[s + 1, i] + a2 * b[s + 2, i] + a3 * b[s + 3, i]
-            s += 4
-        while s < depth:
-            a0 = a[r, s]
-            for i in range(width):
-                out[r, i] += a0 * b[s, i]
-            s += 1
+@entry
+def remap(arrays: Arrays) -> None:
+    """Map each of the window's rows afresh."""
+    columns, work, rows = arrays.columns, arrays.work, stored_rows(arrays)
+    work.surveyed_at[0] = -1
+    for start in range(0, rows, _REMAPPED_TOGETHER):
+        count = min(_REMAPPED_TOGETHER, rows - start)
+        for i in range(count):
+            subtract(columns, arrays.raw[start + i], columns[Column.CENTER], work.differences[i])
+        multiply_rows(arrays.components, work.differences, count, work.images)
+        for i in range(count):
+            tile, lane = divmod(start + i, TILE)
+            for r in range(len(arrays.components)):
+                arrays.mapped[tile, r, lane] = zoomed(arrays, work.images[i, r])

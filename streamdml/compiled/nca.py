@@ -3,12 +3,9 @@ analysis", one point's term at a time."""
 
 import math
 
-import numpy as np
-
 from streamdml.compiled import contrast as contrasts
-from streamdml.compiled.contrast import Contrast
 from streamdml.compiled.gradient import descend
-from streamdml.compiled.jit import entry, kernel
+from streamdml.compiled.jit import entry, inlined
 from streamdml.compiled.layout import Arrays, Floats
 from streamdml.compiled.tracking import tick
 
@@ -17,9 +14,9 @@ TEMPERATURE = 0.4  # as a share of the nearer side's mean squared distance
 NEGLIGIBLE = 0.01  # a chance of error that is not worth a step
 
 
-@kernel
-def slopes(squared: Floats, near: int) -> Floats:
-    """Differentiate `-T log P`, with the temperature T held fixed:
+@inlined
+def differentiate(squared: Floats, near: int, slope: Floats) -> None:
+    """Write the slopes of `-T log P`, with the temperature T held fixed:
 
         P_j ∝ exp(-p_j / T)        P = Σ P_j over the point's own class
 
@@ -37,7 +34,6 @@ def slopes(squared: Floats, near: int) -> Floats:
     temperature = TEMPERATURE * min(same_mean, other_mean)
 
     # Each side is summed relative to its own nearest point, so that neither sum underflows.
-    slope = np.empty(count)
     same_sum = other_sum = 0.0
     for j in range(near):
         slope[j] = math.exp((same_least - squared[j]) / temperature)
@@ -51,23 +47,23 @@ def slopes(squared: Floats, near: int) -> Floats:
         error = 0.0
     for j in range(count):
         slope[j] *= error / same_sum if j < near else -error / other_sum
-    return slope
 
 
 @entry
-def learn_labeled(arrays: Arrays, x: Floats, label: int, weight: float, rate: float) -> bool:
-    contrast = contrasts.of_labeled(arrays, x, label, weight, CANDIDATES)
-    return _step(arrays, contrast, weight * rate, contrasts.LABEL_PRIOR)
+def learn_labeled(arrays: Arrays, packed: bytes, label: int, weight: float, rate: float) -> bool:
+    near, count = contrasts.of_labeled(arrays, packed, label, weight, CANDIDATES)
+    return _step(arrays, near, count, weight * rate, contrasts.LABEL_PRIOR)
 
 
 @entry
 def learn_triplet(arrays: Arrays, points: Floats, rate: float) -> bool:
-    return _step(arrays, contrasts.of_triplet(arrays, points), rate, contrasts.CONSTRAINT_PRIOR)
+    contrasts.of_triplet(arrays, points)
+    return _step(arrays, 1, 2, rate, contrasts.CONSTRAINT_PRIOR)
 
 
-@kernel
-def _step(arrays: Arrays, contrast: Contrast, rate: float, prior: float) -> bool:
-    if contrasts.is_usable(contrast):
-        rate = contrasts.next_rate(arrays, rate, prior)
-        descend(arrays, contrast, slopes(contrast.squared, contrast.near), rate)
+@inlined
+def _step(arrays: Arrays, near: int, count: int, rate: float, prior: float) -> bool:
+    if contrasts.is_usable(arrays, near, count):
+        differentiate(arrays.work.squares[:count], near, arrays.work.slopes)
+        descend(arrays, count, contrasts.next_rate(arrays, rate, prior))
     return tick(arrays)

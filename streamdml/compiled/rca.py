@@ -6,11 +6,12 @@ from enum import IntEnum
 
 import numpy as np
 
-from streamdml.compiled.jit import entry, kernel, whole
-from streamdml.compiled.layout import Arrays, Column, Floats, Gauge, Tally
-from streamdml.compiled.mapping import bend, dot, multiply, subtract, usable
-from streamdml.compiled.tracking import measure, measure_stranger, observe, tick
-from streamdml.compiled.window import locate, measure_random_pair, store
+from streamdml.compiled import window
+from streamdml.compiled.bending import LEFT, RIGHT, bend
+from streamdml.compiled.jit import entry, inlined
+from streamdml.compiled.layout import Arrays, Column, Floats, Tally
+from streamdml.compiled.mapping import dot, multiply, subtract, usable
+from streamdml.compiled.tracking import measure_pair, measure_stranger, observe, tick
 
 # A chunklet is one row: its weight, the clock at its last point, and then its mean.
 WEIGHT, TOUCHED, HEADER = 0, 1, 2
@@ -29,7 +30,7 @@ class Pool(IntEnum):
 @entry
 def learn_labeled(
     arrays: Arrays,
-    x: Floats,
+    packed: bytes,
     label: int,
     weight: float,
     chunklet: Floats,
@@ -37,11 +38,11 @@ def learn_labeled(
     pending: Floats,
     pool: Floats,
 ) -> bool:
-    observe(arrays, x)
-    z = locate(arrays, x)
-    measure_random_pair(arrays, z, label)
-    store(arrays, x, z, label, weight)
-    _pool(arrays, x, weight, chunklet, overall, pending, pool)
+    window.take(arrays, packed)
+    observe(arrays, arrays.work.point)
+    window.locate(arrays)
+    window.store(arrays, label, weight)
+    _pool(arrays, arrays.work.point, weight, chunklet, overall, pending, pool)
     return tick(arrays)
 
 
@@ -71,13 +72,13 @@ def learn_members(
         observe(arrays, x)
         # On average two members are twice as far apart, squared, as one is from their mean.
         spread = _pool(arrays, x, weight, chunklet, overall, pending, pool)
-        measure(arrays, whole(Gauge.SIMILAR), 2 * spread / weight)
+        measure_pair(arrays, True, 2 * spread / weight)
         if tick(arrays):
             return i + 1, True
     return len(points), False
 
 
-@kernel
+@inlined
 def _pool(
     arrays: Arrays,
     x: Floats,
@@ -105,7 +106,7 @@ def _pool(
     pool[Pool.FREEDOM] += weight
 
     rank = len(arrays.components)
-    left, right = np.empty((1, rank)), np.empty((1, rank))
+    left, right = arrays.work.terms[LEFT], arrays.work.terms[RIGHT]
     multiply(arrays.components, pending[0, row], left[0])
     squared = dot(left[0], left[0])
     # A given metric may be in any unit, so under it each row counts as one of typical length.
@@ -118,16 +119,17 @@ def _pool(
         for r in range(rank):
             left[0, r] *= to_unit
             right[0, r] = stretch * left[0, r]
-        bend(arrays, left, right, whole(1))
+        bend(arrays, 1)
     growth = math.sqrt(1 + weight / before)
-    components = arrays.components.reshape(-1)
-    for cell in range(len(components)):
-        components[cell] *= growth
+    for r in range(rank):
+        component = arrays.components[r]
+        for j in range(len(component)):
+            component[j] *= growth
     arrays.tally[Tally.ZOOM] /= growth  # so that the mapped window need not grow with L
     return squared
 
 
-@kernel
+@inlined
 def _join(
     arrays: Arrays, x: Floats, weight: float, chunklet: Floats, keep: float, out: Floats
 ) -> bool:

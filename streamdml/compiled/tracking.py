@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from streamdml.compiled.jit import kernel, whole
+from streamdml.compiled.jit import inlined
 from streamdml.compiled.layout import FIRST_MOVES, Arrays, Column, Floats, Gauge, Tally
 from streamdml.compiled.mapping import dot, multiply, subtract, usable
 
@@ -12,7 +12,7 @@ USUAL_REACH = 6.0
 _GAUGE_MEMORY = 200
 
 
-@kernel
+@inlined
 def observe(arrays: Arrays, x: Floats) -> bool:
     """Count a point toward its features' statistics (Welford 1962). Tell if a scale has doubled."""
     columns, doubled = arrays.columns, False
@@ -26,6 +26,7 @@ def observe(arrays: Arrays, x: Floats) -> bool:
             columns[Column.MOVE_MEAN, j] = columns[Column.LAST, j] = value
             columns[Column.FIRST, j] = value
             columns[Column.COUNT, j] = columns[Column.MOVES, j] = 1
+            arrays.work.surveyed_at[0] = -1
             continue
         columns[Column.COUNT, j] += 1
         share = 1 / columns[Column.COUNT, j]
@@ -62,16 +63,19 @@ def observe(arrays: Arrays, x: Floats) -> bool:
     return doubled
 
 
-@kernel
+@inlined
+def watch(arrays: Arrays, x: Floats) -> None:
+    """Observe a point, and call for a refresh if one of its features would drown the others."""
+    if observe(arrays, x):
+        arrays.tally[Tally.REFRESH_AT] = 0
+
+
+@inlined
 def _recount_first_moves(columns: Floats, j: int) -> None:
     """Clip the values that came before there was a scale to clip them by."""
-    values, gaps = np.empty(FIRST_MOVES), np.empty(FIRST_MOVES)
-    for i in range(FIRST_MOVES):
-        values[i] = columns[Column.FIRST + i, j]
-    median = _ranked(values, FIRST_MOVES // 2)
-    for i in range(FIRST_MOVES):
-        gaps[i] = abs(values[i] - median)
-    reach = USUAL_REACH * _ranked(gaps, FIRST_MOVES * 3 // 4)
+    values = columns[Column.FIRST :, j]
+    median = _ranked(values, FIRST_MOVES // 2, np.nan)
+    reach = USUAL_REACH * _ranked(values, FIRST_MOVES * 3 // 4, median)
     mean = square = 0.0
     for value in values:
         offset = min(max(value - median, -reach), reach)
@@ -81,20 +85,20 @@ def _recount_first_moves(columns: Floats, j: int) -> None:
     columns[Column.MOVE_VARIANCE, j] = max(square - mean * mean, 0.0)
 
 
-@kernel
-def _ranked(values: Floats, rank: int) -> float:
-    """Return `sorted(values)[rank]`. numba's own sort takes seconds to compile."""
+@inlined
+def _ranked(values: Floats, rank: int, origin: float) -> float:
+    """Return `sorted(values)[rank]` or, given an origin, the same of their distances from it."""
     best = -math.inf
     for value in values:
-        below = 0
+        key, below = value if np.isnan(origin) else abs(value - origin), 0
         for other in values:
-            below += other < value
+            below += (other if np.isnan(origin) else abs(other - origin)) < key
         if below <= rank:
-            best = max(best, value)
+            best = max(best, key)
     return best
 
 
-@kernel
+@inlined
 def measure(arrays: Arrays, gauge: int, squared: float) -> None:
     """Count a squared distance toward a gauge, which forgets as the metric moves."""
     if not usable(squared):
@@ -112,22 +116,22 @@ def measure(arrays: Arrays, gauge: int, squared: float) -> None:
     gauges[gauge, 2] = (1 - share) * (gauges[gauge, 2] + share * delta * delta)
 
 
-@kernel
+@inlined
 def measure_pair(arrays: Arrays, similar: bool, squared: float) -> None:
     measure(arrays, Gauge.SIMILAR.value if similar else Gauge.DISSIMILAR.value, squared)
 
 
-@kernel
+@inlined
 def measure_stranger(arrays: Arrays, x: Floats) -> None:
     """Where no pair is said to be dissimilar, let a new point and the one before it stand in."""
     if arrays.tally[Tally.CLOCK]:
-        v, u = np.empty(len(x)), np.empty(len(arrays.components))
+        v, u = arrays.work.differences[0], arrays.work.images[0]
         subtract(arrays.columns, x, arrays.columns[Column.LAST], v)
         multiply(arrays.components, v, u)
-        measure(arrays, whole(Gauge.DISSIMILAR), dot(u, u))
+        measure_pair(arrays, False, dot(u, u))
 
 
-@kernel
+@inlined
 def tick(arrays: Arrays) -> bool:
     """Count an update, and tell whether a refresh is due."""
     arrays.tally[Tally.CLOCK] += 1

@@ -5,10 +5,10 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdml.compiled import window
 from streamdml.compiled.jit import entry
 from streamdml.compiled.layout import Arrays, Floats, Vote
 from streamdml.compiled.mapping import dot, multiply
-from streamdml.compiled.window import locate, nearest, scan, vote, winner
 
 _STALE_AFTER = 256  # events
 
@@ -28,23 +28,22 @@ class Remark(IntEnum):
 
 
 @entry
-def classify(arrays: Arrays, x: Floats, wanted: int, label: int, out: Floats, seat: int) -> None:
+def classify(arrays: Arrays, packed: bytes, wanted: int, label: int, out: Floats, seat: int) -> None:
     """Write whether the vote goes to `label`, and below that the label's share of it."""
-    squared = scan(arrays, locate(arrays, x))
-    slots, right, total = nearest(squared, wanted), 0.0, 0.0
-    for slot in slots:
-        weight = vote(arrays.votes, squared, slot)
+    voters, right, total = window.poll(arrays, packed, wanted), 0.0, 0.0
+    for slot in arrays.work.slots[:voters]:
+        weight = window.vote(arrays, slot)
         right += weight if arrays.votes[Vote.LABEL, slot] == label else 0.0
         total += weight
-    out[0, seat], out[1, seat] = winner(arrays.votes, squared, slots) == label, right / total
+    out[0, seat], out[1, seat] = window.winner(arrays, voters) == label, right / total
 
 
 @entry
-def measure(components: Floats, differences: Floats, out: Floats, seat: int) -> None:
+def measure(arrays: Arrays, differences: Floats, out: Floats, seat: int) -> None:
     """Write ‖Lv‖² for each row v."""
-    u = np.empty(len(components))
+    u = arrays.work.images[0]
     for t in range(len(differences)):
-        multiply(components, differences[t], u)
+        multiply(arrays.components, differences[t], u)
         square = dot(u, u)
         out[t, seat] = square if square < 1e300 else 1e300
 
@@ -59,13 +58,13 @@ def rank(
     squares: Floats,
     remarks: Floats,
     out: Floats,
-) -> NDArray[np.bool_]:
+    compared: NDArray[np.bool_],
+) -> None:
     """Write the share of known pairs that each new one is in order with, and make it known.
 
-    Tell which had any to compare with.
+    Mark which had any to compare with.
     """
     remembered, seats = known_squares.shape[1], squares.shape[1]
-    compared = np.zeros(len(squares), np.bool_)
     for i in range(len(squares)):
         kind, level = int(remarks[i, Remark.KIND]), remarks[i, Remark.LEVEL]
         other, count = kind if kind == Kind.MEASURED.value else 1 - kind, 0
@@ -89,4 +88,3 @@ def rank(
             known_differences[kind, slot, j] = differences[i, j]
         for j in range(remarks.shape[1]):
             known_remarks[kind, slot, j] = remarks[i, j]
-    return compared

@@ -1,186 +1,186 @@
-"""The window of recent labelled rows: storing, searching and voting."""
+"""The window of recent labelled rows: storing, searching and voting.
+
+A point comes as the bytes of its doubles, which Python makes far sooner than an array.
+"""
 
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
-from streamdml.compiled.jit import entry, kernel, whole
-from streamdml.compiled.layout import FARTHEST, Arrays, Column, Floats, Singles, Slots, Tally, Vote
-from streamdml.compiled.mapping import project, stored_rows
+from streamdml.compiled import lanes, selection
+from streamdml.compiled.jit import exact, inlined, query
+from streamdml.compiled.layout import (
+    TILE,
+    Arrays,
+    Floats,
+    Slots,
+    Tally,
+    Vote,
+    stored_rows,
+    whole_tiles,
+)
+from streamdml.compiled.mapping import image, zoomed
+from streamdml.compiled.selection import ABSENT
 from streamdml.compiled.tracking import measure_pair
 
-_BLOCK = 128
-_TAKEN = np.int32(2**31 - 1)
+
+@inlined
+def take(arrays: Arrays, packed: bytes) -> None:
+    """Make this the point in `work`. Its survey stands if it is the same point as before."""
+    work, is_same = arrays.work, True
+    for j in range(len(work.point)):
+        value = lanes.unpack(packed, j)
+        is_same &= value == work.point[j]
+        work.point[j] = value
+    if not is_same:
+        work.surveyed_at[0] = -1
 
 
-@kernel
-def locate(arrays: Arrays, x: Floats) -> Singles:
-    """Map a point as the window's rows are mapped."""
-    u, zoom = project(arrays, x), arrays.tally[Tally.ZOOM]
-    z = np.empty(len(u), np.float32)
-    for r in range(len(u)):
-        z[r] = min(max(zoom * u[r], -FARTHEST), FARTHEST)
-    return z
+@exact
+def locate(arrays: Arrays) -> None:
+    """Map the point as the window's rows are mapped, unless a survey has."""
+    work = arrays.work
+    if work.surveyed_at[0] != arrays.tally[Tally.CLOCK]:
+        image(arrays, work.point, work.images[0])
+        for r in range(len(work.located)):
+            work.located[r] = zoomed(arrays, work.images[0, r])
 
 
-@kernel
-def scan(arrays: Arrays, z: Singles) -> Singles:
-    """Return the squared distance from a mapped point to each row."""
-    return scan_columns(arrays.mapped, stored_rows(arrays), z)
+@exact
+def survey(arrays: Arrays) -> None:
+    """Measure from the point to each row. A row that is predicted and then learned pays once."""
+    work, z = arrays.work, arrays.work.located
+    if work.surveyed_at[0] == arrays.tally[Tally.CLOCK]:
+        return
+    locate(arrays)
+    for tile in range(whole_tiles(stored_rows(arrays))):
+        even = odd = lanes.zeros(z, TILE)  # Two sums, so that neither waits for its last term.
+        at = tile * len(z) * TILE
+        for r in range(0, len(z) - 1, 2):
+            a = lanes.load(arrays.mapped, at + r * TILE, TILE) - z[r]
+            b = lanes.load(arrays.mapped, at + (r + 1) * TILE, TILE) - z[r + 1]
+            even, odd = lanes.add_product(even, a, a), lanes.add_product(odd, b, b)
+        if len(z) % 2:
+            a = lanes.load(arrays.mapped, at + (len(z) - 1) * TILE, TILE) - z[len(z) - 1]
+            even = lanes.add_product(even, a, a)
+        lanes.store(work.distances, tile * TILE, even + odd)
+    work.surveyed_at[0] = arrays.tally[Tally.CLOCK]
 
 
-@kernel
-def scan_columns(mapped: Singles, rows: int, z: Singles) -> Singles:
-    """As `scan`, for the first `rows` columns of `mapped`."""
-    squared = np.zeros(rows, np.float32)
-    r = 0
-    while r + 4 <= len(z):
-        z0, z1, z2, z3 = z[r], z[r + 1], z[r + 2], z[r + 3]
-        for i in range(rows):
-            d0, d1 = mapped[r, i] - z0, mapped[r + 1, i] - z1
-            d2, d3 = mapped[r + 2, i] - z2, mapped[r + 3, i] - z3
-            squared[i] += d0 * d0 + d1 * d1 + d2 * d2 + d3 * d3
-        r += 4
-    while r < len(z):
-        z0 = z[r]
-        for i in range(rows):
-            d0 = mapped[r, i] - z0
-            squared[i] += d0 * d0
-        r += 1
-    return squared
+@inlined
+def find_nearest(arrays: Arrays, wanted: int) -> int:
+    """Write the slots of the least distances in `work`, and return how many there are."""
+    work, rows = arrays.work, stored_rows(arrays)
+    tiles = whole_tiles(rows)
+    for tile in range(tiles):
+        keys = lanes.bits(lanes.load(work.distances, tile * TILE, TILE))
+        keys = lanes.where(selection.within(tile, rows), keys, ABSENT)
+        selection.put(work.keys[0], tiles, tile, keys)
+    return selection.draw(work.keys[0], tiles, work.slots, 0, wanted)
 
 
-@kernel
-def nearest(squared: Singles, wanted: int) -> Slots:
-    """Return the slots of the smallest distances, nearest first.
-
-    Each is drawn from the block with the smallest minimum. Floats that are not negative sort as
-    their bits do, and minima of integers vectorise, which beats a pass with branches.
-    """
-    bits, rows = squared.view(np.int32).copy(), len(squared)
-    minima = np.empty((rows + _BLOCK - 1) // _BLOCK, np.int32)
-    for block in range(len(minima)):
-        minima[block] = _least(bits, block * _BLOCK, min((block + 1) * _BLOCK, rows))
-    slots = np.empty(min(wanted, rows), np.int64)
-    for place in range(len(slots)):
-        least = _least(minima, whole(0), len(minima))
-        block = _first(minima, whole(0), len(minima), least)
-        start, stop = block * _BLOCK, min((block + 1) * _BLOCK, rows)
-        slots[place] = _first(bits, start, stop, least)
-        bits[slots[place]] = _TAKEN
-        minima[block] = _least(bits, start, stop)
-    return slots
-
-
-@kernel
-def _least(values: NDArray[np.int32], start: int, stop: int) -> np.int32:
-    least = _TAKEN
-    for i in range(np.uint64(start), np.uint64(stop)):  # Unsigned, so never counted from the end.
-        least = min(least, values[i])
-    return least
+@inlined
+def find_nearest_by_class(arrays: Arrays, label: int, wanted: int) -> tuple[int, int]:
+    """Write the nearest slots with `label`, then those without. Return where each kind ends."""
+    work, rows = arrays.work, stored_rows(arrays)
+    tiles = whole_tiles(rows)
+    # What is left of a duplicate's distance is rounding error, and points nowhere.
+    rounding = np.float32(0)
+    for coordinate in work.located:
+        rounding += np.float32(1e-10) * coordinate * coordinate
+    for tile in range(tiles):
+        squared = lanes.load(work.distances, tile * TILE, TILE)
+        counts = selection.within(tile, rows) & (squared > rounding) & (squared < np.inf)
+        keys = lanes.where(counts, lanes.bits(squared), ABSENT)
+        labels = lanes.load(arrays.votes[Vote.LABEL], tile * TILE, TILE)
+        agrees = labels == label
+        selection.put(work.keys[0], tiles, tile, lanes.where(agrees, keys, ABSENT))
+        selection.put(work.keys[1], tiles, tile, lanes.where(~agrees, keys, ABSENT))
+    near = selection.draw(work.keys[0], tiles, work.slots, 0, wanted)
+    return near, selection.draw(work.keys[1], tiles, work.slots, near, wanted)
 
 
-@kernel
-def _first(values: NDArray[np.int32], start: int, stop: int, value: np.int32) -> int:
-    first = _TAKEN
-    for i in range(np.uint64(start), np.uint64(stop)):
-        first = min(first, np.int32(i) if values[i] == value else _TAKEN)
-    return int(np.int64(first))
-
-
-@kernel
-def store(arrays: Arrays, x: Floats, z: Singles, label: int, weight: float) -> None:
-    """Put a row in the place of the oldest."""
-    slot = int(arrays.tally[Tally.ROWS]) % len(arrays.raw)
-    for j in range(len(x)):
-        arrays.raw[slot, j] = x[j]
-    for r in range(len(z)):
-        arrays.mapped[r, slot] = z[r]
+@inlined
+def store(arrays: Arrays, label: int, weight: float) -> None:
+    """Put the located point in the place of the oldest row."""
+    _measure_random_pair(arrays, label)
+    work, slot = arrays.work, int(arrays.tally[Tally.ROWS]) % len(arrays.raw)
+    for j in range(len(work.point)):
+        arrays.raw[slot, j] = work.point[j]
+    tile, lane = divmod(slot, TILE)
+    for r in range(len(work.located)):
+        arrays.mapped[tile, r, lane] = work.located[r]
     arrays.votes[Vote.LABEL, slot] = label
     arrays.votes[Vote.WEIGHT, slot] = weight
     arrays.tally[Tally.ROWS] += 1
 
 
-@kernel
-def random_slot(arrays: Arrays) -> int:
-    """Pick a row by hashing the clock, which needs no generator and replays exactly."""
-    mixed = np.uint64(arrays.tally[Tally.CLOCK] + arrays.tally[Tally.SEED])
-    for _ in range(2):
-        mixed = (mixed ^ (mixed >> np.uint64(31))) * np.uint64(0x9E3779B97F4A7C15)
-    return int(np.int64(mixed >> np.uint64(32))) % stored_rows(arrays)
-
-
-@kernel
-def measure_random_pair(arrays: Arrays, z: Singles, label: int) -> None:
-    """Show the gauges a typical pair: a new row with any stored one."""
+@inlined
+def _measure_random_pair(arrays: Arrays, label: int) -> None:
+    """Show the gauges a typical pair: the new row with any stored one."""
     if stored_rows(arrays):
-        slot, squared = random_slot(arrays), 0.0
+        # A hash of the clock needs no generator, and replays exactly.
+        mixed = np.uint64(arrays.tally[Tally.CLOCK] + arrays.tally[Tally.SEED])
+        for _ in range(2):
+            mixed = (mixed ^ (mixed >> np.uint64(31))) * np.uint64(0x9E3779B97F4A7C15)
+        slot = int(np.int64(mixed >> np.uint64(32))) % stored_rows(arrays)
+        (tile, lane), z, squared = divmod(slot, TILE), arrays.work.located, 0.0
+        unzoom = 1 / arrays.tally[Tally.ZOOM]
         for r in range(len(z)):
-            squared += ((z[r] - arrays.mapped[r, slot]) / arrays.tally[Tally.ZOOM]) ** 2
+            squared += (unzoom * (z[r] - arrays.mapped[tile, r, lane])) ** 2
         measure_pair(arrays, arrays.votes[Vote.LABEL, slot] == label, squared)
 
 
-@entry
-def neighbors(arrays: Arrays, x: Floats, wanted: int) -> Slots:
-    return nearest(scan(arrays, locate(arrays, x)), wanted)
+@inlined
+def poll(arrays: Arrays, packed: bytes, wanted: int) -> int:
+    """Find a point's nearest rows, and return how many there are."""
+    take(arrays, packed)
+    survey(arrays)
+    return find_nearest(arrays, wanted)
 
 
-@entry
-def predict(arrays: Arrays, x: Floats, wanted: int) -> int:
-    """Return the label with the most votes: of equals, the one that was seen first."""
-    squared = scan(arrays, locate(arrays, x))
-    return winner(arrays.votes, squared, nearest(squared, wanted))
+@query
+def neighbors(arrays: Arrays, packed: bytes, out: Slots) -> None:
+    """`out` must be no longer than the window."""
+    for place in range(poll(arrays, packed, len(out))):
+        out[place] = arrays.work.slots[place]
 
 
-@entry
-def vote_shares(arrays: Arrays, x: Floats, wanted: int, labels: int) -> Floats:
-    squared = scan(arrays, locate(arrays, x))
-    totals = np.zeros(labels)
-    for slot in nearest(squared, wanted):
-        totals[int(arrays.votes[Vote.LABEL, slot])] += vote(arrays.votes, squared, slot)
+@query
+def predict(arrays: Arrays, packed: bytes, wanted: int) -> int:
+    return winner(arrays, poll(arrays, packed, wanted))
+
+
+@query
+def vote_shares(arrays: Arrays, packed: bytes, wanted: int, out: Floats) -> None:
+    """Write each label's share of the votes into `out`, which starts as zeros."""
     total = 0.0
-    for label in range(labels):
-        total += totals[label]
-    for label in range(labels):
-        totals[label] = totals[label] / total if total else 1 / labels
-    return totals
+    for slot in arrays.work.slots[: poll(arrays, packed, wanted)]:
+        out[int(arrays.votes[Vote.LABEL, slot])] += vote(arrays, slot)
+    for label in range(len(out)):
+        total += out[label]
+    for label in range(len(out)):
+        out[label] = out[label] / total if total else 1 / len(out)
 
 
-@entry
-def predict_standardized(arrays: Arrays, x: Floats, wanted: int) -> int:
-    """As `predict`, but by Euclidean distance on features divided by their deviations."""
-    mean, variance = arrays.columns[Column.MEAN], arrays.columns[Column.VARIANCE]
-    query, precision = np.empty(len(x)), np.empty(len(x))
-    for j in range(len(x)):
-        query[j] = mean[j] if np.isnan(x[j]) else x[j]
-        precision[j] = 1 / variance[j] if variance[j] > 1e-300 else 0.0
-    squared = np.empty(stored_rows(arrays), np.float32)
-    for i in range(len(squared)):
-        total = 0.0
-        for j in range(len(x)):
-            stored, usual = arrays.raw[i, j], mean[j]
-            delta = (usual if np.isnan(stored) else stored) - query[j]
-            total += delta * delta * precision[j]
-        squared[i] = min(total, FARTHEST * FARTHEST)
-    return winner(arrays.votes, squared, nearest(squared, wanted))
-
-
-@kernel
-def vote(votes: Floats, squared: Singles, slot: int) -> float:
+@inlined
+def vote(arrays: Arrays, slot: int) -> float:
     """A row's weight over its distance, as in River's k-NN. A duplicate outvotes all others."""
-    distance = math.sqrt(min(squared[slot], 1e38)) + 1e-20
-    return float(max(votes[Vote.WEIGHT, slot] / distance, 1e-300))
+    distance = math.sqrt(min(arrays.work.distances[slot], 1e38)) + 1e-20
+    return float(max(arrays.votes[Vote.WEIGHT, slot] / distance, 1e-300))
 
 
-@kernel
-def winner(votes: Floats, squared: Singles, slots: Slots) -> int:
-    best, most = 0.0, -1.0
+@inlined
+def winner(arrays: Arrays, voters: int) -> int:
+    """Return the label with the most votes: of equals, the one that was seen first."""
+    labels, slots = arrays.votes[Vote.LABEL], arrays.work.slots[:voters]
+    best, most = -1.0, -1.0
     for candidate in slots:
-        label, total = votes[Vote.LABEL, candidate], 0.0
-        for slot in slots:
-            if votes[Vote.LABEL, slot] == label:
-                total += vote(votes, squared, slot)
-        if total > most or (total == most and label < best):
-            best, most = label, total
-    return int(best)
+        label, total = labels[candidate], 0.0
+        if label != best:
+            for slot in slots:
+                if labels[slot] == label:
+                    total += vote(arrays, slot)
+            if total > most or (total == most and label < best):
+                best, most = label, total
+    return int(max(best, 0))

@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamdml.auto.learner import AutoMetric
-from streamdml.compiled.layout import Tally, Vote
-from streamdml.compiled.mapping import stored_rows
+from streamdml.compiled.layout import Tally, Vote, stored_rows
 from streamdml.merging.share import Share
 from streamdml.online import space
 from streamdml.online.base import OnlineLearner

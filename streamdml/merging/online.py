@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from streamdml.compiled import scaling
 from streamdml.compiled.layout import Column
 from streamdml.merging import guests, rca
 from streamdml.merging.average import mean_map, pooled_columns
@@ -26,7 +27,7 @@ def share_of(learner: OnlineLearner) -> Share:
     else:
         maps = {"served": learner, **_stepwise(learner)}
         for name, member in maps.items():
-            share.arrays[name] = member._arrays.components.copy()
+            share.arrays[name] = member._components.copy()
         # As in `StepwiseLearner._rescale`, what these have learned holds on scaled features.
         moving = {id(each._arrays) for each in _stepwise(learner).values() if each.init is None}
         share.values["scaled"] = [name for name in maps if id(maps[name]._arrays) in moving]
@@ -54,8 +55,7 @@ def take_back(learners: Sequence[OnlineLearner], shares: Sequence[Share]) -> Non
             key = name, learner._features.columns
             if key not in means:
                 means[key] = _mean(member, shares, name)
-            member._arrays.components[:] = means[key]
-            member._arrays.tilt[:] = 0  # It was a gradient by the old L.
+            member._replace_map(means[key])
         for each in guests.members(learner).values():
             space.remap(each._arrays)
 
@@ -81,7 +81,7 @@ def _pool_features(learner: OnlineLearner, shares: Sequence[Share], *, exact: bo
     known = pooled[Column.COUNT] > 0
     for member in guests.members(learner).values():
         member._arrays.columns[:, known] = pooled[:, known]
-        space.update_columns(member._arrays)
+        scaling.update_columns(member._arrays.columns)
 
 
 def _mean(learner: OnlineLearner, shares: Sequence[Share], name: str) -> Floats:

@@ -8,9 +8,9 @@ import numpy as np
 from river import base
 
 from streamdml import evidence, frames, options
-from streamdml.compiled import mapping
+from streamdml.compiled import baseline, mapping
 from streamdml.compiled import window as search
-from streamdml.compiled.layout import Arrays, Floats, Tally, Vote
+from streamdml.compiled.layout import Arrays, Floats, Tally, Vote, stored_rows
 from streamdml.errors import InputError
 from streamdml.features import Point, is_sequence
 from streamdml.linalg import lengths
@@ -23,6 +23,7 @@ _ROWS = int(Tally.ROWS)
 _PLAIN_LABELS = frozenset({str, int, bool})
 # The window is searched in single precision, so a few more rows are then measured exactly.
 _SPARE_NEIGHBORS = 8
+_NUMBERS_AT_ONCE = 1 << 17  # of a large batch, so that its copies stay in the cache
 
 
 class OnlineLearner(LearnerState, base.MiniBatchClassifier):
@@ -34,6 +35,7 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
 
     _learns_from: ClassVar[str]
     _takes_chunklets: ClassVar[bool] = False
+    _scaled: baseline.Scaled | None = None
 
     # Labels
 
@@ -51,9 +53,7 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
             id = evidence.checked_id(id)
         if y not in self._window.codes:
             self._window.require_room([y])
-        row = self._features.complete_row(x)
-        if row is None:
-            row = self._admit_points([x], w)[0]
+        row = self._features.complete_bytes(x) or self._admit_points([x], w).tobytes()
         if w:
             self._keep(row, y, w, id)
 
@@ -74,24 +74,25 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
             self._adopt(features)
             for row, label, weight, id in zip(rows, labels, weights, names, strict=True):
                 if weight:
-                    self._keep(row, label, weight, id)
+                    self._keep(row.tobytes(), label, weight, id)
 
     def predict_one(self, x: Point, **kwargs: Any) -> Any:
         """Return the label that the nearest rows vote for, or None before any labelled row."""
-        row = self._features.complete_row(x)
-        return self._predict(self._query(x) if row is None else row)
+        return self._predict(self._packed(x))
 
     def predict_proba_one(self, x: Point, **kwargs: Any) -> dict[Any, float]:
         """Return each label's share of the votes. A row's vote is its weight over its distance."""
-        return dict(zip(self._window.labels, self._shares(self._query(x)).tolist(), strict=True))
+        return dict(zip(self._window.labels, self._shares(self._packed(x)).tolist(), strict=True))
 
     def predict_many(self, X: Any) -> Any:
-        return frames.column_like(X, [self._predict(row) for row in self._queries(X)])
+        return frames.column_like(X, [self._predict(row.tobytes()) for row in self._queries(X)])
 
     def predict_proba_many(self, X: Any) -> Any:
         """Return a column for each label, in the order in which they were first seen."""
         rows, labels = self._queries(X), self._window.labels
-        shares = np.reshape([self._shares(row) for row in rows], (len(rows), len(labels)))
+        shares = np.empty((len(rows), len(labels)))
+        for row, line in zip(rows, shares, strict=True):
+            line[:] = self._shares(row.tobytes())
         return frames.table_like(X, shares, labels)
 
     def kneighbors(self, x: Point, n_neighbors: int | None = None) -> Neighbors:
@@ -101,7 +102,8 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
         row, arrays, window = self._query(x), self._arrays, self._window
         if not window.labels:
             return Neighbors([], [], [])
-        slots = search.neighbors(arrays, row, int(wanted) + _SPARE_NEIGHBORS)
+        slots = np.zeros(min(int(wanted) + _SPARE_NEIGHBORS, stored_rows(arrays)), np.int64)
+        search.neighbors(arrays, row.tobytes(), slots)
         distances = self._distances(arrays.raw[slots], row)
         best = np.argsort(distances, kind="stable")[:wanted]
         return Neighbors(
@@ -168,9 +170,11 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
                 self.learn_pair(a, b, **{name: verdict}, w=weight)
         elif used.any():
             self._adopt(features)
-            pairs = np.stack([first, second], axis=1)
-            self._learn_pairs(pairs[used], verdicts[used], are_distances, weights[used])
-            self._events += int(used.sum())
+            most = _NUMBERS_AT_ONCE // (2 * features.width + 1) + 1
+            for part in np.array_split(np.flatnonzero(used), range(most, used.sum(), most)):
+                pairs = np.stack([first[part], second[part]], axis=1)
+                self._learn_pairs(pairs, verdicts[part], are_distances, weights[part])
+                self._events += len(part)
 
     def learn_triplet(self, anchor: Point, near: Point, far: Point, w: float = 1.0) -> None:
         """Learn that `anchor` is closer to `near` than to `far`."""
@@ -214,7 +218,7 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
     # For subclasses
 
     @abc.abstractmethod
-    def _learn_labeled(self, row: Floats, code: int, weight: float) -> bool:
+    def _learn_labeled(self, row: bytes, code: int, weight: float) -> bool:
         """Store a row and learn from it. Tell whether a refresh is due."""
 
     def _check_pairs(self, verdicts: Floats, are_distances: bool) -> None:
@@ -251,7 +255,7 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
     def _multiclass(self) -> bool:
         return True
 
-    def _keep(self, row: Floats, label: Hashable, weight: float, id: Hashable | None) -> None:
+    def _keep(self, row: bytes, label: Hashable, weight: float, id: Hashable | None) -> None:
         window, number = self._window, self._next_row()
         self._events += 1
         if self._learn_labeled(row, window.add(number, label, id), weight):
@@ -269,10 +273,15 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
         self._arrays = space.enlarged(self._arrays, rank, width, rows)
 
     def _project(self, row: Floats) -> Floats:
-        return mapping.project(self._arrays, row)
+        mapped = np.empty(len(self._arrays.components))
+        mapping.project(self._arrays, row, mapped)
+        return mapped
 
     def _rank_for(self, table: Any) -> int:
         return self._rank(self._features_with(table).width)
+
+    def _packed(self, x: Point) -> bytes:
+        return self._features.complete_bytes(x) or self._query(x).tobytes()
 
     def _query(self, x: Point) -> Floats:
         if self._features.width:
@@ -285,24 +294,33 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
         # A model with no features yet still checks what it is asked about.
         return np.empty((len(self._features_with(X).rows(X)), 0))
 
-    def _predict(self, row: Floats) -> Any:
+    def _predict(self, row: bytes) -> Any:
         labels = self._window.labels
         return labels[search.predict(self._arrays, row, self.n_neighbors)] if labels else None
 
     def _predict_with_baseline(self, x: Point) -> tuple[Any, Any]:
         """Predict by the metric, and by standardised Euclidean distance over the same window."""
-        row, labels = self._query(x), self._window.labels
+        row = self._packed(x)
+        plain = self._predict_baseline(row)  # First, as it overwrites the survey that learning reuses.
+        return self._predict(row), plain
+
+    def _predict_baseline(self, row: bytes) -> Any:
+        arrays, scaled, labels = self._baseline_arrays, self._scaled, self._window.labels
         if not labels:
-            return None, None
-        baseline = search.predict_standardized(self._baseline_arrays, row, self.n_neighbors)
-        return self._predict(row), labels[baseline]
+            return None
+        shape = len(arrays.mapped), self._features.width
+        if scaled is None or scaled.tiles.shape[:2] != shape:
+            scaled = self._scaled = baseline.Scaled.blank(*shape)
+        return labels[baseline.predict(arrays, scaled, row, self.n_neighbors)]
 
     @property
     def _baseline_arrays(self) -> Arrays:
         return self._arrays
 
-    def _shares(self, row: Floats) -> Floats:
-        return search.vote_shares(self._arrays, row, self.n_neighbors, len(self._window.labels))
+    def _shares(self, row: bytes) -> Floats:
+        shares = np.zeros(len(self._window.labels))
+        search.vote_shares(self._arrays, row, self.n_neighbors, shares)
+        return shares
 
     def _distances(self, rows: Floats, origin: Floats) -> Floats:
         arrays = self._arrays

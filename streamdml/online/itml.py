@@ -9,6 +9,7 @@ import numpy as np
 from streamdml.compiled import itml
 from streamdml.compiled.layout import Floats
 from streamdml.metric import Metric
+from streamdml.online import block
 from streamdml.online.chunklets import OpenChunklets
 from streamdml.online.stepwise import StepwiseLearner
 from streamdml.storage import State
@@ -52,6 +53,8 @@ class OnlineITML(StepwiseLearner):
 
     _learns_from = "labels, pairs, triplets and chunklets"
     _takes_chunklets = True
+    _rule = itml
+    _gathers_steps = True  # Not where others read its arrays directly.
 
     def __init__(
         self,
@@ -72,6 +75,20 @@ class OnlineITML(StepwiseLearner):
             seed=seed,
         )
         self._last_points = OpenChunklets()
+        self._block: block.PairBlock | None = None
+
+    @property
+    def _components(self) -> Floats:
+        components = self._arrays.components
+        return components if self._block is None else self._block.applied(components)
+
+    def _mapped(self, offsets: Floats) -> Floats:
+        mapped = super()._mapped(offsets)
+        return mapped if self._block is None else self._block.carried(mapped)
+
+    def _project(self, row: Floats) -> Floats:
+        mapped = super()._project(row)
+        return mapped if self._block is None else self._block.carried(mapped)
 
     def _learn_chunklet(
         self, rows: Floats, weight: float, group: Hashable | None, others: list[Hashable]
@@ -95,11 +112,9 @@ class OnlineITML(StepwiseLearner):
             verdicts = (np.arange(len(pairs)) < similar).astype(np.float64)
             self._learn_pairs(np.array(pairs), verdicts, False, np.full(len(pairs), weight))
 
-    def _learn_labeled(self, row: Floats, code: int, weight: float) -> bool:
-        return itml.learn_labeled(self._arrays, row, code, weight, self.learning_rate * self._haste)
-
-    def _learn_triplet(self, points: Floats, rate: float) -> bool:
-        return itml.learn_triplet(self._arrays, points, rate)
+    def _learn_triplet(self, points: Floats, weight: float) -> None:
+        self._settle()
+        super()._learn_triplet(points, weight)
 
     def _check_pairs(self, verdicts: Floats, are_distances: bool) -> None:
         pass
@@ -107,26 +122,58 @@ class OnlineITML(StepwiseLearner):
     def _learn_pairs(
         self, pairs: Floats, verdicts: Floats, are_distances: bool, weights: Floats
     ) -> None:
-        rates, done = weights * (self.learning_rate * self._haste), 0
+        rates, done = weights * self._rate, 0
         while done < len(pairs):
-            learned, due = itml.learn_pairs(
+            if self._block is None and self._gathers_steps and block.suits(self._arrays):
+                self._block = block.PairBlock(*self._arrays.components.shape)
+            learn = itml.learn_pairs if self._block is None else self._block.learn
+            learned, due = learn(
                 self._arrays, pairs[done:], verdicts[done:], are_distances, rates[done:]
             )
             done += learned
             if due:
                 self._refresh()
 
+    def _settle(self) -> None:
+        """Take any waiting steps. Whatever else changes the map or the window calls this first."""
+        if self._block is not None:
+            self._block.settle(self._arrays.components)
+
+    def _refresh(self) -> None:
+        self._settle()
+        super()._refresh()
+
+    def _restart(self, components: Floats) -> None:
+        self._block = None
+        super()._restart(components)
+
+    def _replace_map(self, components: Floats) -> None:
+        self._block = None
+        super()._replace_map(components)
+
+    def _make_room(self, rows: int) -> None:
+        self._settle()
+        self._block = None
+        super()._make_room(rows)
+
     def _widen(self, width: int) -> None:
+        self._settle()
+        self._block = None
         super()._widen(width)
         self._last_points.widen(width - self._features.width)
 
     def _state(self) -> State:
         state = super()._state()
         self._last_points.add_to(state, self._features.width)
+        if self._block is not None:
+            self._block.add_to(state)
         return state
 
     @classmethod
     def _from_state(cls, state: State) -> Self:
         learner = super()._from_state(state)
         learner._last_points = OpenChunklets.from_state(state, learner._features.width)
+        if "steps" in state.arrays:
+            learner._block = block.PairBlock(*learner._arrays.components.shape)
+            learner._block.restore(state, learner._arrays)
         return learner

@@ -1,7 +1,6 @@
 """Large-margin nearest neighbour, online."""
 
 from streamdml.compiled import lmnn
-from streamdml.compiled.layout import Floats
 from streamdml.online.stepwise import StepwiseLearner
 
 
@@ -29,9 +28,4 @@ class OnlineLMNN(StepwiseLearner):
     """
 
     _learns_from = "labels and triplets"
-
-    def _learn_labeled(self, row: Floats, code: int, weight: float) -> bool:
-        return lmnn.learn_labeled(self._arrays, row, code, weight, self.learning_rate * self._haste)
-
-    def _learn_triplet(self, points: Floats, rate: float) -> bool:
-        return lmnn.learn_triplet(self._arrays, points, rate)
+    _rule = lmnn

@@ -1,7 +1,6 @@
 """Neighbourhood components analysis, online."""
 
 from streamdml.compiled import nca
-from streamdml.compiled.layout import Floats
 from streamdml.online.stepwise import StepwiseLearner
 
 
@@ -29,9 +28,4 @@ class OnlineNCA(StepwiseLearner):
     """
 
     _learns_from = "labels and triplets"
-
-    def _learn_labeled(self, row: Floats, code: int, weight: float) -> bool:
-        return nca.learn_labeled(self._arrays, row, code, weight, self.learning_rate * self._haste)
-
-    def _learn_triplet(self, points: Floats, rate: float) -> bool:
-        return nca.learn_triplet(self._arrays, points, rate)
+    _rule = nca

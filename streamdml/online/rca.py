@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from streamdml import limits, options
-from streamdml.compiled import rca
+from streamdml.compiled import rca, scaling
 from streamdml.compiled.layout import Column, Floats, Tally
 from streamdml.compiled.rca import HEADER, Pool
 from streamdml.linalg import lengths, rotation
@@ -115,7 +115,7 @@ class OnlineRCA(OnlineLearner):
                 "OnlineRCA learns a chunklet's points, not its differs_from", stacklevel=3
             )
 
-    def _learn_labeled(self, row: Floats, code: int, weight: float) -> bool:
+    def _learn_labeled(self, row: bytes, code: int, weight: float) -> bool:
         chunklet = self._chunklet(code)
         return rca.learn_labeled(
             self._arrays, row, code, weight, chunklet, self._overall, self._pending, self._pool
@@ -163,7 +163,7 @@ class OnlineRCA(OnlineLearner):
     def _refresh(self) -> None:
         arrays, pool = self._arrays, self._pool
         rank, width = arrays.components.shape
-        space.update_columns(arrays)
+        scaling.update_columns(arrays.columns)
         if width:
             ridge = self._ridge()
             self._scatters, basis, self._deviations = self._folded(ridge)
@@ -198,7 +198,7 @@ class OnlineRCA(OnlineLearner):
         columns, width = self._arrays.columns, self._features.width
         # The plain variance, which unlike the scale does not depend on the order of the points.
         varied, spread = space.varied(self._arrays), np.sqrt(columns[Column.VARIANCE])
-        idle = space.IDLE_SCALE * spread.max(where=varied, initial=0) or 1.0
+        idle = scaling.IDLE_SCALE * spread.max(where=varied, initial=0) or 1.0
         weight = self.ridge * self._pool[Pool.FREEDOM] + _PRIOR_PER_FEATURE * width
         root: Floats = np.where(varied, spread, idle) * np.sqrt(weight)
         return root

@@ -1,27 +1,29 @@
 """Making, growing and refreshing the arrays that the compiled loops work on."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdml.compiled import mapping, scaling
 from streamdml.compiled.layout import (
-    FARTHEST,
     FIRST_MOVES,
+    TILE,
     Arrays,
     Column,
     Floats,
     Gauge,
-    Singles,
     Tally,
     Vote,
+    Work,
+    aligned_zeros,
+    whole_tiles,
 )
-from streamdml.compiled.mapping import stored_rows
 from streamdml.compiled.tracking import USUAL_REACH
 from streamdml.linalg import lengths
+from streamdml.storage import matching
 
-# A feature that has not varied gets this many times the widest scale. It then barely counts, yet
-# the metric stays positive definite.
-IDLE_SCALE = 1e3
-_REMAP_CELLS = 1 << 20
+_LASTING = [name for name in Arrays._fields if name != "work"]
 
 
 def allocate(rank: int = 0, width: int = 0, capacity: int = 0) -> Arrays:
@@ -30,23 +32,48 @@ def allocate(rank: int = 0, width: int = 0, capacity: int = 0) -> Arrays:
     columns[Column.REACH] = USUAL_REACH
     tally = np.zeros(len(Tally))
     tally[[Tally.ZOOM, Tally.LEVEL]] = 1
+    tiles = whole_tiles(capacity)
     return Arrays(
-        components=np.zeros((rank, width)),
+        components=aligned_zeros((rank, width), np.float64),
         columns=columns,
         raw=np.full((capacity, width), np.nan),
-        mapped=_aligned_singles(rank, capacity),
-        votes=np.zeros((len(Vote), capacity)),
+        mapped=aligned_zeros((tiles, rank, TILE), np.float32),
+        votes=aligned_zeros((len(Vote), TILE * tiles), np.float64),
         tilt=np.zeros((rank, width if rank < width else 0)),
         gauges=np.zeros((len(Gauge), 3)),
         tally=tally,
+        work=Work.blank(rank, width, tiles),
     )
 
 
 def enlarged(arrays: Arrays, rank: int, width: int, capacity: int) -> Arrays:
     larger = allocate(rank, width, capacity)
-    for name, old in arrays._asdict().items():
+    for name in _LASTING:
+        old = getattr(arrays, name)
         getattr(larger, name)[tuple(map(slice, old.shape))] = old
     return larger
+
+
+def stored(arrays: Arrays) -> dict[str, NDArray[Any]]:
+    """The arrays as files hold them, where the window is not in tiles."""
+    (tiles, rank, _), capacity = arrays.mapped.shape, len(arrays.raw)
+    mapped = arrays.mapped.transpose(1, 0, 2).reshape(rank, TILE * tiles)
+    window = {"mapped": mapped[:, :capacity].copy(), "votes": arrays.votes[:, :capacity].copy()}
+    return {name: getattr(arrays, name) for name in _LASTING} | window
+
+
+def restored(saved: dict[str, NDArray[Any]], rank: int, width: int) -> Arrays:
+    """Undo `stored`, and refuse any array of the wrong shape."""
+    capacity = len(saved["raw"])
+    arrays = allocate(rank, width, capacity)
+    for name, like in stored(arrays).items():
+        array = matching(saved, name, like)
+        if name == "mapped":
+            tiles, lanes = np.divmod(np.arange(capacity), TILE)
+            arrays.mapped[tiles, :, lanes] = array.T
+        else:
+            getattr(arrays, name)[..., : array.shape[-1]] = array
+    return arrays
 
 
 def widened(arrays: Arrays, rank: int, width: int) -> Arrays:
@@ -59,29 +86,17 @@ def widened(arrays: Arrays, rank: int, width: int) -> Arrays:
     else:
         random = np.random.default_rng([int(arrays.tally[Tally.SEED]), width])
         added[:] = random.standard_normal(added.shape)
-    wider.columns[Column.SCALE, old_width:] = _idle_scale(wider)
+    widest = wider.columns[Column.SCALE].max(where=varied(wider), initial=0)
+    wider.columns[Column.SCALE, old_width:] = scaling.IDLE_SCALE * widest or 1.0
     level(wider, np.arange(width) >= old_width)
     return wider
 
 
 def varied(arrays: Arrays) -> NDArray[np.bool_]:
     """Mark the features that have moved by more than rounding error."""
-    spread = np.sqrt(arrays.columns[Column.MOVE_VARIANCE])
-    rounding = np.maximum(1e-15 * np.abs(arrays.columns[Column.MOVE_MEAN]), 1e-100)
-    mask: NDArray[np.bool_] = spread > rounding
+    mask = np.empty(arrays.columns.shape[1], np.bool_)
+    scaling.mark_varied(arrays.columns, mask)
     return mask
-
-
-def update_columns(arrays: Arrays) -> None:
-    """Bring each feature's centre and scale up to date. L and the window must follow."""
-    columns = arrays.columns
-    spread, middle = np.sqrt(columns[Column.MOVE_VARIANCE]), columns[Column.MOVE_MEAN]
-    columns[Column.SCALE] = spread
-    columns[Column.SCALE, ~varied(arrays)] = _idle_scale(arrays)
-    # The mean, unless an outlier has dragged it away from all the other values.
-    reach = USUAL_REACH * spread
-    center = np.minimum(np.maximum(columns[Column.MEAN], middle - reach), middle + reach)
-    np.copyto(columns[Column.CENTER], center, where=columns[Column.COUNT] > 0)
 
 
 def level(arrays: Arrays, newcomers: NDArray[np.bool_]) -> None:
@@ -89,7 +104,7 @@ def level(arrays: Arrays, newcomers: NDArray[np.bool_]) -> None:
     if newcomers.any():
         weights = lengths(arrays.components[:, newcomers])
         weights = np.where(weights > 0, weights, 1) * arrays.columns[Column.SCALE, newcomers]
-        typical = _typical_weight(arrays, varied(arrays) & ~newcomers)
+        typical = scaling.typical_weight(arrays, varied(arrays) & ~newcomers)
         arrays.components[:, newcomers] *= typical / weights
 
 
@@ -111,14 +126,8 @@ def resize(arrays: Arrays, factor: float) -> None:
 
 def remap(arrays: Arrays) -> None:
     """Map the window afresh, which also clears the rounding error that steps leave in it."""
-    rows = stored_rows(arrays)
-    zoom = arrays.tally[Tally.ZOOM] = 1 / _typical_weight(arrays, varied(arrays))
-    components = zoom * arrays.components
-    block = max(_REMAP_CELLS // max(components.shape[1], 1), 1)
-    for start in range(0, rows, block):
-        slots = slice(start, min(start + block, rows))
-        mapped = components @ centered(arrays, arrays.raw[slots]).T
-        arrays.mapped[:, slots] = np.clip(mapped, -FARTHEST, FARTHEST, out=mapped)
+    arrays.tally[Tally.ZOOM] = 1 / scaling.typical_weight(arrays, varied(arrays))
+    mapping.remap(arrays)
 
 
 def centered(arrays: Arrays, rows: Floats) -> Floats:
@@ -133,21 +142,3 @@ def schedule(arrays: Arrays, longest_wait: int) -> int:
     wait = min(max(clock // 4, 1), longest_wait)
     arrays.tally[Tally.REFRESH_AT] = clock + wait
     return wait
-
-
-def _typical_weight(arrays: Arrays, features: NDArray[np.bool_]) -> float:
-    """How far one scale's step in one of `features` moves a mapped point, as a root mean square."""
-    scaled = arrays.components[:, features] * arrays.columns[Column.SCALE, features]
-    return float(np.sqrt(np.vdot(scaled, scaled) / max(scaled.shape[1], 1))) or 1.0
-
-
-def _aligned_singles(rows: int, columns: int) -> Singles:
-    """Zeros that start on a cache line: vector loads that straddle two are much slower."""
-    buffer = np.zeros(rows * columns + 16, np.float32)
-    start = -buffer.ctypes.data % 64 // 4
-    return buffer[start : start + rows * columns].reshape(rows, columns)
-
-
-def _idle_scale(arrays: Arrays) -> float:
-    active = varied(arrays)
-    return IDLE_SCALE * float(arrays.columns[Column.SCALE, active].max()) if active.any() else 1.0

@@ -9,14 +9,13 @@ import numpy as np
 from river import base
 
 from streamdml import options
-from streamdml.compiled.layout import Arrays, Column, Floats, Tally, Vote
-from streamdml.compiled.mapping import stored_rows
+from streamdml.compiled.layout import Column, Floats, Tally, Vote, stored_rows
 from streamdml.errors import InputError, brief
 from streamdml.features import Features
 from streamdml.metric import Metric
 from streamdml.online import size, space
 from streamdml.online.window import Window
-from streamdml.storage import Format, Savable, State, matching, typed
+from streamdml.storage import Format, Savable, State, typed
 
 
 class LearnerState(Savable, base.Estimator):
@@ -93,6 +92,11 @@ class LearnerState(Savable, base.Estimator):
         self._arrays.gauges[:] = 0
         space.remap(self._arrays)
 
+    def _replace_map(self, components: Floats) -> None:
+        """Go on from a map that is close to its own. The window must follow."""
+        self._arrays.components[:] = components
+        self._arrays.tilt[:] = 0  # It was a gradient by the old L.
+
     def _return_to(self, metric: Metric) -> None:
         """Carry on from one of this learner's earlier metrics. Newer features start at 0."""
         features, (rank, width) = self._features, metric.components.shape
@@ -164,7 +168,7 @@ class LearnerState(Savable, base.Estimator):
             "features": self._features.to_json(),
             "window": self._window.to_json(),
         }
-        arrays = self._arrays._asdict()
+        arrays = space.stored(self._arrays)
         if init is not None:
             arrays["init"] = np.frombuffer(init.to_bytes(), np.uint8)
         return State(values, arrays)
@@ -178,8 +182,7 @@ class LearnerState(Savable, base.Estimator):
         learner._features = Features.from_json(values["features"])
         window = learner._window = Window.from_json(values["window"], learner.window_size)
         width, capacity = learner._features.width, len(saved["raw"])
-        like = space.allocate(learner._rank(width), width, capacity)._asdict()
-        arrays = learner._arrays = Arrays(*(matching(saved, name, like[name]) for name in like))
+        arrays = learner._arrays = space.restored(saved, learner._rank(width), width)
         rows = arrays.tally[Tally.ROWS]
         codes = arrays.votes[Vote.LABEL, : stored_rows(arrays)]
         if not (

@@ -1,11 +1,13 @@
 """Learners that move L by small steps: what ITML, LMNN and NCA have in common."""
 
-import abc
 import math
+from types import ModuleType
+from typing import ClassVar
 
 import numpy as np
 
 from streamdml import evidence, options
+from streamdml.compiled import scaling
 from streamdml.compiled.layout import Arrays, Column, Floats, Gauge, Tally
 from streamdml.features import Point
 from streamdml.linalg import svd
@@ -14,10 +16,14 @@ from streamdml.online import space, subspace
 from streamdml.online.base import OnlineLearner
 
 _REFRESH_EVERY = 512
+# Its SVD costs as much as several steps for each component, and the pull that is owed by then is
+# the same at any rank.
+_RESHAPE_EVERY_PER_COMPONENT = 16
 _LARGEST_STRETCH = 1e4  # of one direction over another, on scaled features
 
 
 class StepwiseLearner(OnlineLearner):
+    _rule: ClassVar[ModuleType]  # with the compiled `learn_labeled` and `learn_triplet`
     _haste = 1.0  # A learner whose steps are averaged with others' takes longer ones.
 
     def __init__(
@@ -42,25 +48,33 @@ class StepwiseLearner(OnlineLearner):
         points = self._admit_points([anchor, near, far], w)
         if w:
             self._events += 1
-            if self._learn_triplet(points, w * self.learning_rate * self._haste):
-                self._refresh()
+            self._learn_triplet(points, w)
 
-    @abc.abstractmethod
-    def _learn_triplet(self, points: Floats, rate: float) -> bool:
-        """Take one step, and tell whether a refresh is due."""
+    @property
+    def _rate(self) -> float:
+        return self.learning_rate * self._haste
+
+    def _learn_labeled(self, row: bytes, code: int, weight: float) -> bool:
+        due: bool = self._rule.learn_labeled(self._arrays, row, code, weight, self._rate)
+        return due
+
+    def _learn_triplet(self, points: Floats, weight: float) -> None:
+        if self._rule.learn_triplet(self._arrays, points, weight * self._rate):
+            self._refresh()
 
     def _refresh(self) -> None:
         arrays, tally = self._arrays, self._arrays.tally
         self._rescale()
-        interval = max(_REFRESH_EVERY, len(arrays.components))
+        rank = len(arrays.components)
         if arrays.tilt.size and self.learning_rate:
             subspace.tilt(arrays, self.learning_rate)
             subspace.reseat(arrays)
-        if tally[Tally.CLOCK] >= tally[Tally.RESHAPED_AT] + interval:
+        since = tally[Tally.CLOCK] - tally[Tally.RESHAPED_AT]
+        if since >= max(_REFRESH_EVERY, _RESHAPE_EVERY_PER_COMPONENT * rank):
             _reshape(arrays)
         _match_distances(arrays)
         space.remap(arrays)
-        space.schedule(arrays, subspace.TILT_EVERY if arrays.tilt.size else interval)
+        space.schedule(arrays, subspace.TILT_EVERY if arrays.tilt.size else max(_REFRESH_EVERY, rank))
 
     def _restart(self, components: Floats) -> None:
         super()._restart(components)
@@ -79,7 +93,7 @@ class StepwiseLearner(OnlineLearner):
             scales = self.init.feature_scales
             free[: len(self.init.center)] = False if scales is None else scales == 0
         old_scale = columns[Column.SCALE].copy()
-        space.update_columns(arrays)
+        scaling.update_columns(columns)
         settled = columns[Column.ACTIVE] == 1
         arrays.components[:] *= np.where(free & settled, old_scale / columns[Column.SCALE], 1)
         space.level(arrays, free & ~settled)

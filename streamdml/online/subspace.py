@@ -9,8 +9,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdml.compiled.layout import Arrays, Column, Floats, Tally, Vote
-from streamdml.compiled.mapping import stored_rows
+from streamdml.compiled.layout import Arrays, Column, Floats, Tally, Vote, stored_rows
 from streamdml.linalg import rotation, svd
 from streamdml.online import space
 

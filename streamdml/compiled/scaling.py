@@ -1,0 +1,59 @@
+"""The parts of a refresh that bring the features' scales, and all that rests on them, up to date."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdml.compiled.jit import entry, inlined
+from streamdml.compiled.layout import Arrays, Column, Floats
+from streamdml.compiled.tracking import USUAL_REACH
+
+# A feature that has not varied gets this many times the widest scale. It then barely counts, yet
+# the metric stays positive definite.
+IDLE_SCALE = 1e3
+
+
+@entry
+def mark_varied(columns: Floats, out: NDArray[np.bool_]) -> None:
+    for j in range(len(out)):
+        out[j] = _has_varied(columns, j)
+
+
+@entry
+def update_columns(columns: Floats) -> None:
+    """Bring each feature's centre and scale up to date. L and the window must follow."""
+    widest = 0.0
+    for j in range(columns.shape[1]):
+        spread, middle = math.sqrt(columns[Column.MOVE_VARIANCE, j]), columns[Column.MOVE_MEAN, j]
+        columns[Column.SCALE, j] = spread
+        widest = max(widest, spread if _has_varied(columns, j) else 0.0)
+        if columns[Column.COUNT, j]:
+            # The mean, unless an outlier has dragged it away from all the other values.
+            reach = USUAL_REACH * spread
+            center = min(max(columns[Column.MEAN, j], middle - reach), middle + reach)
+            columns[Column.CENTER, j] = center
+    for j in range(columns.shape[1]):
+        if not _has_varied(columns, j):
+            columns[Column.SCALE, j] = IDLE_SCALE * widest if widest else 1.0
+
+
+@entry
+def typical_weight(arrays: Arrays, features: NDArray[np.bool_]) -> float:
+    """How far one scale's step in one of `features` moves a mapped point, as a root mean square."""
+    scales, count, total = arrays.work.differences[0], 0, 0.0
+    for j in range(len(features)):
+        scales[j] = arrays.columns[Column.SCALE, j] if features[j] else 0.0
+        count += features[j]
+    for r in range(len(arrays.components)):
+        component = arrays.components[r]
+        for j in range(len(scales)):
+            total += (component[j] * scales[j]) ** 2
+    return math.sqrt(total / count) if total else 1.0
+
+
+@inlined
+def _has_varied(columns: Floats, j: int) -> bool:
+    """By more than rounding error."""
+    rounding = max(1e-15 * abs(columns[Column.MOVE_MEAN, j]), 1e-100)
+    return bool(math.sqrt(columns[Column.MOVE_VARIANCE, j]) > rounding)

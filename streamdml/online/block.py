@@ -1,0 +1,77 @@
+"""ITML's steps for pairs, gathered so that a wide L takes a block of them in two matrix products."""
+
+import numpy as np
+from scipy.linalg.blas import dgemm
+
+from streamdml.compiled import itml
+from streamdml.compiled.itml import PAIR_BLOCK
+from streamdml.compiled.layout import Arrays, Floats, Tally, aligned_zeros
+from streamdml.storage import State, matching
+
+_FEWEST_CELLS = 64 * 64  # A smaller L stays in the cache, where single steps are as quick.
+
+
+def suits(arrays: Arrays) -> bool:
+    """A window would have to follow each step. The answer changes only between blocks."""
+    is_past_start = arrays.tally[Tally.REFRESH_AT] > 2 * PAIR_BLOCK
+    return arrays.components.size >= _FEWEST_CELLS and not len(arrays.raw) and is_past_start
+
+
+class PairBlock:
+    """The learner's map is `(I + Σ left rightᵀ) L`, over the terms that wait here.
+
+    A block ends at a count of updates. Reading or saving the map does not end it, and so neither
+    that nor the batching of pairs has a say in the result.
+    """
+
+    def __init__(self, rank: int, width: int) -> None:
+        self._count = 0
+        self._terms = aligned_zeros((2, PAIR_BLOCK, rank), np.float64)
+        self._differences = aligned_zeros((PAIR_BLOCK, width), np.float64)
+        self._images = aligned_zeros((PAIR_BLOCK, rank), np.float64)
+
+    def learn(
+        self, arrays: Arrays, pairs: Floats, verdicts: Floats, are_distances: bool, rates: Floats
+    ) -> tuple[int, bool]:
+        """Learn up to the block's end or a refresh. Return how many, and whether that is due."""
+        space = self._differences, self._images, self._terms
+        learned, due, self._count = itml.gather_pairs(
+            arrays, pairs, verdicts, are_distances, rates, *space, self._count
+        )
+        if arrays.tally[Tally.CLOCK] % PAIR_BLOCK == 0:
+            self.settle(arrays.components)
+        return learned, due
+
+    def settle(self, components: Floats) -> None:
+        """Take the waiting steps."""
+        self._apply(components)
+        self._count = 0
+
+    def applied(self, components: Floats) -> Floats:
+        """Return what `settle` would make of `components`."""
+        moved = components.copy()
+        self._apply(moved)
+        return moved
+
+    def carried(self, mapped: Floats) -> Floats:
+        """Take what L has mapped, a vector or columns, through the waiting steps."""
+        left, right = self._terms[:, : self._count]
+        return mapped + left.T @ (right @ mapped)
+
+    def add_to(self, state: State) -> None:
+        if self._count:
+            state.arrays["steps"] = self._terms[:, : self._count].copy()
+
+    def restore(self, state: State, arrays: Arrays) -> None:
+        count = state.arrays["steps"].shape[1]
+        if not (suits(arrays) and count <= arrays.tally[Tally.CLOCK] % PAIR_BLOCK):
+            raise ValueError("more steps are waiting than the block can have had")
+        self._terms[:, :count] = matching(state.arrays, "steps", self._terms[:, :count])
+        self._count = count
+
+    def _apply(self, components: Floats) -> None:
+        if self._count:
+            # NumPy cannot add a product in place. Transposed, the arrays are in BLAS's order.
+            left, right = self._terms[:, : self._count]
+            along = dgemm(1.0, components.T, right.T)
+            dgemm(1.0, along, left.T, 1.0, components.T, trans_b=True, overwrite_c=True)
