@@ -79,7 +79,7 @@ class Contest:
         if not self.events and Seat.LMNN not in self.field.active() and self.served is Seat.LMNN:
             self.served = Seat.ITML
         self.events += count
-        if self.board.filled == BLOCK or not self.trials.room:
+        if self.board.filled == BLOCK or (self.trials.waiting and not self.trials.room):
             self._review()
         if self.solves is not None:
             self.solves.advance(self.events, self.field[self.served]._arrays.components)
@@ -115,7 +115,7 @@ class Contest:
             self.solves.start_afresh(self.events, self._period)
 
     def _review(self) -> None:
-        active = list(self.field.active())
+        active = self.field.active()
         of_pairs = self.trials.score(self.field) if self.trials.waiting else None
         if not (errors := self.board.close_block(self.served, active, of_pairs)):
             return

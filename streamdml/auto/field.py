@@ -1,10 +1,11 @@
 """The candidates, and the one window of rows that they share."""
 
-from collections.abc import Hashable, Iterator
-from enum import IntEnum
+from collections.abc import Hashable
 from typing import Any
 
 from streamdml.auto.fixed import Euclidean, Frozen, Standardized
+from streamdml.compiled import field as together
+from streamdml.compiled.field import Seat
 from streamdml.compiled.layout import Arrays, Floats, Tally
 from streamdml.features import Features
 from streamdml.metric import Metric
@@ -18,23 +19,10 @@ from streamdml.online.window import Window
 from streamdml.storage import State
 
 
-class Seat(IntEnum):
-    EUCLIDEAN = 0
-    STANDARDIZED = 1
-    ITML = 2
-    LMNN = 3
-    NCA = 4
-    RCA = 5
-    KEPT = 6  # a copy of what was served when things went well
-    SOLVED = 7  # a batch solver's result
-    CHALLENGER = 8  # a newer one, which has to beat that
-
-    def __str__(self) -> str:
-        return self.name.lower()
-
-
 EUCLIDEANS = Seat.EUCLIDEAN, Seat.STANDARDIZED
 LEARNERS = Seat.ITML, Seat.LMNN, Seat.NCA, Seat.RCA
+# For each row's path, where an enum is slow to look into.
+_CLOCK, _ITML, _RCA, _SEATS = int(Tally.CLOCK), Seat.ITML, Seat.RCA, len(Seat)
 _SHARED = {"raw", "init", "features", "window"}
 _KINDS: tuple[Any, ...] = (
     *(Euclidean, Standardized, OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA),
@@ -58,11 +46,9 @@ class Field(dict[Seat, Any]):
         arrays: Arrays = self[Seat.ITML]._arrays
         return arrays
 
-    def active(self) -> Iterator[Seat]:
+    def active(self) -> list[Seat]:
         """A learner that has had no evidence of its kinds takes no part."""
-        for seat in sorted(self):
-            if seat not in LEARNERS or self[seat]._arrays.tally[Tally.CLOCK]:
-                yield seat
+        return [s for s in sorted(self) if s not in LEARNERS or self[s]._arrays.tally.item(_CLOCK)]
 
     def widen(self, features: Features) -> None:
         for seat, member in list(self.items()):
@@ -97,10 +83,20 @@ class Field(dict[Seat, Any]):
 
     # Evidence
 
-    def learn_labeled(self, row: bytes, code: int, weight: float) -> None:
-        for member in self.values():
-            if member._learn_labeled(row, code, weight):
-                member._refresh()
+    def learn_labeled(
+        self, row: bytes, code: int, weight: float, results: Floats, line: int
+    ) -> None:
+        """Write each candidate's test in a line of `results`, unless the window is empty."""
+        itml, members = self[_ITML], [member._arrays for member in self.values()]
+        members += members[:1] * (_SEATS - len(members))  # Each length would be compiled anew.
+        rule = itml.n_neighbors, itml.learning_rate * itml._haste, self[_RCA]._sums(code)
+        due = together.learn_labeled(
+            tuple(members), bytes(self), row, code, weight, *rule, results, line
+        )
+        if due:
+            for seat, member in self.items():
+                if due >> seat & 1:
+                    member._refresh()
 
     def learn_pairs(
         self, pairs: Floats, verdicts: Floats, are_distances: bool, weights: Floats

@@ -12,12 +12,13 @@ from streamdml.auto.field import Field, Seat
 from streamdml.auto.sample import group_number
 from streamdml.auto.scoreboard import LONG
 from streamdml.auto.trials import score_triplet
-from streamdml.compiled import trials
 from streamdml.compiled.layout import Arrays, Floats, Tally
 from streamdml.features import Features, Point
 from streamdml.metric import Metric
 from streamdml.online.base import OnlineLearner
 from streamdml.storage import State
+
+_ROWS = int(Tally.ROWS)
 
 
 class AutoMetric(OnlineLearner):
@@ -137,17 +138,18 @@ class AutoMetric(OnlineLearner):
             self._end_event("triplets", points)
 
     def _keep(self, row: bytes, label: Hashable, weight: float, id: Hashable | None) -> None:
-        contest, window = self._contest, self._window
-        contest.before_event()
-        field, number = contest.field, self._next_row()
-        code = window.add(number, label, id)
-        if number:
-            line = contest.board.next_line()
-            for seat, member in field.items():
-                trials.classify(member._arrays, row, self.n_neighbors, code, line, int(seat))
-        field.learn_labeled(row, code, weight)
-        self._events += 1
-        self._end_event("labels", np.frombuffer(row)[None], code)
+        self._contest.before_event()
+        super()._keep(row, label, weight, id)
+
+    def _learn_labeled(self, row: bytes, code: int, weight: float) -> bool:
+        contest, is_test = self._contest, self._arrays.tally.item(_ROWS) > 0
+        contest.field.learn_labeled(row, code, weight, contest.board.block, contest.board.filled)
+        contest.board.filled += is_test
+        if contest.solves is not None:
+            contest.solves.sample.add("labels", np.frombuffer(row)[None], code)
+        contest.after_events(1)
+        self._follow()
+        return False
 
     def _check_pairs(self, verdicts: Floats, are_distances: bool) -> None:
         pass
@@ -239,9 +241,6 @@ class AutoMetric(OnlineLearner):
     @property
     def _baseline_arrays(self) -> Arrays:
         return self._contest.field.base
-
-    def _learn_labeled(self, row: bytes, code: int, weight: float) -> bool:
-        raise NotImplementedError  # `_keep` goes to the candidates.
 
     def _refresh(self) -> None:
         """Each candidate has its own."""

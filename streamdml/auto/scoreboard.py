@@ -3,6 +3,7 @@
 import numpy as np
 
 from streamdml.auto.field import Seat
+from streamdml.compiled import trials
 from streamdml.storage import State, matching
 from streamdml.values import Floats
 
@@ -37,22 +38,15 @@ class Scoreboard:
 
     def close_block(self, served: Seat, active: list[Seat], more: Floats | None) -> list[bool]:
         """Add up the block and `more` scores, and return the served candidate's errors in them."""
-        hits, merits = self.block[: self.filled, HIT], self.block[: self.filled].sum(axis=1) / 2
+        results, self.filled = self.block[: self.filled], 0
         if more is not None:
-            hits, merits = np.concatenate([hits, more]), np.concatenate([merits, more])
-        columns = np.full(len(Seat), served)
-        columns[active] = active
-        hits, merits = hits[:, columns], merits[:, columns]
-        kept = 0.5 ** (len(hits) / _HALF_LIVES[:, None])
-        self.tests = kept[:, 0] * self.tests + len(hits)
-        self.hits = kept * self.hits + hits.sum(axis=0)
-        self.merits = kept * self.merits + merits.sum(axis=0)
-        products = merits.T @ merits
-        squares = products.diagonal()
-        gaps = np.maximum(squares[:, None] + squares - 2 * products, 0)
-        self.gaps = kept[:, None] ** 2 * self.gaps + gaps
-        self.filled = 0
-        errors: list[bool] = (hits[:, served] < 0.5).tolist()
+            results = np.concatenate([results, np.stack([more, more], axis=1)])
+        seats = bytearray([served]) * len(Seat)  # An empty seat is level with what is served.
+        for seat in active:
+            seats[seat] = seat
+        sums = self.tests, self.hits, self.merits, self.gaps
+        trials.add_up(results, bytes(seats), _HALF_LIVES, *sums)
+        errors: list[bool] = (results[:, HIT, int(served)] < 0.5).tolist()
         return errors
 
     def accuracy(self, memory: int) -> Floats:
@@ -61,8 +55,8 @@ class Scoreboard:
 
     def leads_over(self, seat: Seat) -> Floats:
         """Return each candidate's lead in each memory, in standard errors of a paired test."""
-        leads: Floats = self.merits - self.merits[:, seat, None]
-        return leads / np.sqrt(self.gaps[:, seat] + 1)
+        leads: Floats = self.merits - self.merits[:, int(seat), None]
+        return leads / np.sqrt(self.gaps[:, int(seat)] + 1)
 
     def tie(self, seat: Seat, other: Seat) -> None:
         """Give a newcomer the record of `other`. Its count of all hits is a plot's, and stays."""

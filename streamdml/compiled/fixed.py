@@ -2,12 +2,12 @@
 
 from streamdml.compiled import contrast as contrasts
 from streamdml.compiled import window
-from streamdml.compiled.jit import entry
+from streamdml.compiled.jit import entry, inlined
 from streamdml.compiled.layout import Arrays, Floats, Gauge
 from streamdml.compiled.tracking import measure, measure_pair, measure_stranger, tick, watch
 
 
-@entry
+@inlined
 def keep_labeled(arrays: Arrays, packed: bytes, label: int, weight: float) -> bool:
     window.take(arrays, packed)
     watch(arrays, arrays.work.point)

@@ -36,13 +36,13 @@ def stretch_toward(squared: float, target: float, rate: float) -> float:
 @entry
 def learn_labeled(arrays: Arrays, packed: bytes, label: int, weight: float, rate: float) -> bool:
     near, count = contrasts.of_labeled(arrays, packed, label, weight, NEIGHBORS)
-    return _separate(arrays, near, count, weight * rate, contrasts.LABEL_PRIOR)
+    return step(arrays, near, count, weight * rate, contrasts.LABEL_PRIOR)
 
 
 @entry
 def learn_triplet(arrays: Arrays, points: Floats, rate: float) -> bool:
     contrasts.of_triplet(arrays, points)
-    return _separate(arrays, 1, 2, rate, contrasts.CONSTRAINT_PRIOR)
+    return step(arrays, 1, 2, rate, contrasts.CONSTRAINT_PRIOR)
 
 
 @entry
@@ -154,7 +154,7 @@ def _quantile(gauge: Floats, share: float) -> float:
 
 
 @inlined
-def _separate(arrays: Arrays, near: int, count: int, rate: float, prior: float) -> bool:
+def step(arrays: Arrays, near: int, count: int, rate: float, prior: float) -> bool:
     """Match the farthest of the near points with the nearest of the far, and so on inward."""
     if contrasts.is_usable(arrays, near, count):
         work, rate, terms = arrays.work, contrasts.next_rate(arrays, rate, prior), 0

@@ -55,6 +55,8 @@ def entry(function: Function, options: dict[str, Any] = _LEAN) -> Function:
         nonlocal compiled
         if compiled is None:
             compiled = dispatcher.compile(tuple(map(numba.typeof, arguments)))
+            # Those who find it through its module are spared this call from now on.
+            function.__globals__[function.__name__] = compiled
         return compiled(*arguments)
 
     return cast(Function, call)

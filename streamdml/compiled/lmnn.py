@@ -35,17 +35,17 @@ def differentiate(squared: Floats, near: int, slope: Floats) -> None:
 @entry
 def learn_labeled(arrays: Arrays, packed: bytes, label: int, weight: float, rate: float) -> bool:
     near, count = contrasts.of_labeled(arrays, packed, label, weight, TARGETS)
-    return _step(arrays, near, count, weight * rate, contrasts.LABEL_PRIOR)
+    return step(arrays, near, count, weight * rate, contrasts.LABEL_PRIOR)
 
 
 @entry
 def learn_triplet(arrays: Arrays, points: Floats, rate: float) -> bool:
     contrasts.of_triplet(arrays, points)
-    return _step(arrays, 1, 2, rate, contrasts.CONSTRAINT_PRIOR)
+    return step(arrays, 1, 2, rate, contrasts.CONSTRAINT_PRIOR)
 
 
 @inlined
-def _step(arrays: Arrays, near: int, count: int, rate: float, prior: float) -> bool:
+def step(arrays: Arrays, near: int, count: int, rate: float, prior: float) -> bool:
     if contrasts.is_usable(arrays, near, count):
         differentiate(arrays.work.squares[:count], near, arrays.work.slopes)
         descend(arrays, count, contrasts.next_rate(arrays, rate, prior))

@@ -27,41 +27,34 @@ class Pool(IntEnum):
     STANDING = 4  # 1 while a given starting metric is still served
 
 
+# The chunklet that a point joins, the one that all points join, the pending rows, and the pool.
+Sums = tuple[Floats, Floats, Floats, Floats]
+
+
 @entry
-def learn_labeled(
-    arrays: Arrays,
-    packed: bytes,
-    label: int,
-    weight: float,
-    chunklet: Floats,
-    overall: Floats,
-    pending: Floats,
-    pool: Floats,
-) -> bool:
+def learn_labeled(arrays: Arrays, packed: bytes, label: int, weight: float, sums: Sums) -> bool:
+    return add_labeled(arrays, packed, label, weight, sums)
+
+
+@inlined
+def add_labeled(arrays: Arrays, packed: bytes, label: int, weight: float, sums: Sums) -> bool:
     window.take(arrays, packed)
     observe(arrays, arrays.work.point)
     window.locate(arrays)
     window.store(arrays, label, weight)
-    _pool(arrays, arrays.work.point, weight, chunklet, overall, pending, pool)
+    _pool(arrays, arrays.work.point, weight, sums)
     return tick(arrays)
 
 
 @entry
 def learn_members(
-    arrays: Arrays,
-    points: Floats,
-    weights: Floats,
-    start: int,
-    size: int,
-    chunklet: Floats,
-    overall: Floats,
-    pending: Floats,
-    pool: Floats,
+    arrays: Arrays, points: Floats, weights: Floats, start: int, size: int, sums: Sums
 ) -> tuple[int, bool]:
     """Learn from `points[start:]` until a refresh is due. Return where to go on, and whether it is.
 
-    Each run of `size` points is a chunklet with a weight. The first of them extends `chunklet`.
+    Each run of `size` points is a chunklet with a weight. The first of them extends that in `sums`.
     """
+    chunklet = sums[0]
     for i in range(start, len(points)):
         x, weight = points[i], weights[i // size]
         if i and i % size == 0:
@@ -71,7 +64,7 @@ def learn_members(
             measure_stranger(arrays, x)
         observe(arrays, x)
         # On average two members are twice as far apart, squared, as one is from their mean.
-        spread = _pool(arrays, x, weight, chunklet, overall, pending, pool)
+        spread = _pool(arrays, x, weight, sums)
         measure_pair(arrays, True, 2 * spread / weight)
         if tick(arrays):
             return i + 1, True
@@ -79,20 +72,13 @@ def learn_members(
 
 
 @inlined
-def _pool(
-    arrays: Arrays,
-    x: Floats,
-    weight: float,
-    chunklet: Floats,
-    overall: Floats,
-    pending: Floats,
-    pool: Floats,
-) -> float:
+def _pool(arrays: Arrays, x: Floats, weight: float, sums: Sums) -> float:
     """Add a point to the scatters, which wait in `pending` as rows r: `S += r rᵀ`. Return ‖Lr‖².
 
     L follows at once. `M = n C⁻¹` with `C ← keep · C + r rᵀ` and `n ← keep · n + w`, so by
     Sherman and Morrison the step shrinks along `u = Lr` by `1 / √(1 + ‖u‖² / (keep · n))`.
     """
+    chunklet, overall, pending, pool = sums
     # There is room, unless Ctrl-C has cut a refresh short.
     keep, row = pool[Pool.KEEP], min(int(pool[Pool.PENDING]), pending.shape[1] - 1)
     pool[Pool.PENDING] = row + 1

@@ -1,13 +1,12 @@
-"""Scoring one candidate among several on a piece of evidence."""
+"""Scoring candidates on pairs and triplets, and adding up their scores."""
 
 from enum import IntEnum
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdml.compiled import window
 from streamdml.compiled.jit import entry
-from streamdml.compiled.layout import Arrays, Floats, Vote
+from streamdml.compiled.layout import Arrays, Floats
 from streamdml.compiled.mapping import dot, multiply
 
 _STALE_AFTER = 256  # events
@@ -28,17 +27,6 @@ class Remark(IntEnum):
 
 
 @entry
-def classify(arrays: Arrays, packed: bytes, wanted: int, label: int, out: Floats, seat: int) -> None:
-    """Write whether the vote goes to `label`, and below that the label's share of it."""
-    voters, right, total = window.poll(arrays, packed, wanted), 0.0, 0.0
-    for slot in arrays.work.slots[:voters]:
-        weight = window.vote(arrays, slot)
-        right += weight if arrays.votes[Vote.LABEL, slot] == label else 0.0
-        total += weight
-    out[0, seat], out[1, seat] = window.winner(arrays, voters) == label, right / total
-
-
-@entry
 def measure(arrays: Arrays, differences: Floats, out: Floats, seat: int) -> None:
     """Write ‖Lv‖² for each row v."""
     u = arrays.work.images[0]
@@ -46,6 +34,42 @@ def measure(arrays: Arrays, differences: Floats, out: Floats, seat: int) -> None
         multiply(arrays.components, differences[t], u)
         square = dot(u, u)
         out[t, seat] = square if square < 1e300 else 1e300
+
+
+@entry
+def add_up(
+    results: Floats,
+    seats: bytes,
+    half_lives: Floats,
+    tests: Floats,
+    hits: Floats,
+    merits: Floats,
+    gaps: Floats,
+) -> None:
+    """Add (tests, 2, seats) `results` to each memory's faded sums. Seat i scores as `seats[i]`."""
+    for memory in range(len(half_lives)):
+        kept = 0.5 ** (len(results) / half_lives[memory])
+        tests[memory] = kept * tests[memory] + len(results)
+        for i in range(len(seats)):
+            hits[memory, i] *= kept
+            merits[memory, i] *= kept
+            for j in range(len(seats)):
+                gaps[memory, i, j] *= kept * kept
+    for i in range(len(seats)):
+        a, hit, merit = seats[i], 0.0, 0.0
+        for t in range(len(results)):
+            hit += results[t, 0, a]
+            merit += (results[t, 0, a] + results[t, 1, a]) / 2
+        for memory in range(len(half_lives)):
+            hits[memory, i] += hit
+            merits[memory, i] += merit
+        for j in range(i):
+            b, gap = seats[j], 0.0
+            for t in range(len(results)):
+                gap += (results[t, 0, a] + results[t, 1, a] - results[t, 0, b] - results[t, 1, b]) ** 2
+            for memory in range(len(half_lives)):
+                gaps[memory, i, j] += gap / 4
+                gaps[memory, j, i] += gap / 4
 
 
 @entry

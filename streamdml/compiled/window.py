@@ -54,16 +54,11 @@ def survey(arrays: Arrays) -> None:
         return
     locate(arrays)
     for tile in range(whole_tiles(stored_rows(arrays))):
-        even = odd = lanes.zeros(z, TILE)  # Two sums, so that neither waits for its last term.
-        at = tile * len(z) * TILE
-        for r in range(0, len(z) - 1, 2):
-            a = lanes.load(arrays.mapped, at + r * TILE, TILE) - z[r]
-            b = lanes.load(arrays.mapped, at + (r + 1) * TILE, TILE) - z[r + 1]
-            even, odd = lanes.add_product(even, a, a), lanes.add_product(odd, b, b)
-        if len(z) % 2:
-            a = lanes.load(arrays.mapped, at + (len(z) - 1) * TILE, TILE) - z[len(z) - 1]
-            even = lanes.add_product(even, a, a)
-        lanes.store(work.distances, tile * TILE, even + odd)
+        total = lanes.zeros(z, TILE)
+        for r in range(len(z)):
+            gaps = lanes.load(arrays.mapped, (tile * len(z) + r) * TILE, TILE) - z[r]
+            total = lanes.add_product(total, gaps, gaps)
+        lanes.store(work.distances, tile * TILE, total)
     work.surveyed_at[0] = arrays.tally[Tally.CLOCK]
 
 

@@ -78,11 +78,12 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
 
     def predict_one(self, x: Point, **kwargs: Any) -> Any:
         """Return the label that the nearest rows vote for, or None before any labelled row."""
-        return self._predict(self._packed(x))
+        return self._predict(self._features.complete_bytes(x) or self._query(x).tobytes())
 
     def predict_proba_one(self, x: Point, **kwargs: Any) -> dict[Any, float]:
         """Return each label's share of the votes. A row's vote is its weight over its distance."""
-        return dict(zip(self._window.labels, self._shares(self._packed(x)).tolist(), strict=True))
+        shares = self._shares(self._query(x).tobytes())
+        return dict(zip(self._window.labels, shares.tolist(), strict=True))
 
     def predict_many(self, X: Any) -> Any:
         return frames.column_like(X, [self._predict(row.tobytes()) for row in self._queries(X)])
@@ -256,17 +257,12 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
         return True
 
     def _keep(self, row: bytes, label: Hashable, weight: float, id: Hashable | None) -> None:
-        window, number = self._window, self._next_row()
+        window, number = self._window, int(self._arrays.tally.item(_ROWS))
+        if number < window.size and number == len(self._arrays.raw):
+            self._make_room(min(2 * number + 64, window.size))
         self._events += 1
         if self._learn_labeled(row, window.add(number, label, id), weight):
             self._refresh()
-
-    def _next_row(self) -> int:
-        """Return the next row's number, with room for it in the window."""
-        number = int(self._arrays.tally.item(_ROWS))
-        if number == len(self._arrays.raw) < self._window.size:
-            self._make_room(min(2 * number + 64, self._window.size))
-        return number
 
     def _make_room(self, rows: int) -> None:
         rank, width = self._arrays.components.shape
@@ -279,9 +275,6 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
 
     def _rank_for(self, table: Any) -> int:
         return self._rank(self._features_with(table).width)
-
-    def _packed(self, x: Point) -> bytes:
-        return self._features.complete_bytes(x) or self._query(x).tobytes()
 
     def _query(self, x: Point) -> Floats:
         if self._features.width:
@@ -300,7 +293,7 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
 
     def _predict_with_baseline(self, x: Point) -> tuple[Any, Any]:
         """Predict by the metric, and by standardised Euclidean distance over the same window."""
-        row = self._packed(x)
+        row = self._query(x).tobytes()
         plain = self._predict_baseline(row)  # First, as it overwrites the survey that learning reuses.
         return self._predict(row), plain
 

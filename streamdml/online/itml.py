@@ -122,7 +122,7 @@ class OnlineITML(StepwiseLearner):
     def _learn_pairs(
         self, pairs: Floats, verdicts: Floats, are_distances: bool, weights: Floats
     ) -> None:
-        rates, done = weights * self._rate, 0
+        rates, done = weights * (self.learning_rate * self._haste), 0
         while done < len(pairs):
             if self._block is None and self._gathers_steps and block.suits(self._arrays):
                 self._block = block.PairBlock(*self._arrays.components.shape)

@@ -116,10 +116,7 @@ class OnlineRCA(OnlineLearner):
             )
 
     def _learn_labeled(self, row: bytes, code: int, weight: float) -> bool:
-        chunklet = self._chunklet(code)
-        return rca.learn_labeled(
-            self._arrays, row, code, weight, chunklet, self._overall, self._pending, self._pool
-        )
+        return rca.learn_labeled(self._arrays, row, code, weight, self._sums(code))
 
     def _check_pairs(self, verdicts: Floats, are_distances: bool) -> None:
         if are_distances or not verdicts.all():
@@ -132,23 +129,23 @@ class OnlineRCA(OnlineLearner):
 
     def _learn_members(self, chunklets: Floats, weights: Floats, name: Hashable | None) -> None:
         """Learn from (n, size, d) `chunklets`. Only a single one may have a name."""
-        chunklet = self._new_chunklet() if name is None else self._chunklet(name)
         count, size, width = chunklets.shape
         rows, done = np.require(chunklets.reshape(count * size, width), None, ["C", "W"]), 0
+        chunklet = self._sums(name)[0]
         while done < len(rows):
-            scatters = self._overall, self._pending, self._pool
-            done, due = rca.learn_members(
-                self._arrays, rows, weights, done, size, chunklet, *scatters
-            )
+            sums = chunklet, self._overall, self._pending, self._pool
+            done, due = rca.learn_members(self._arrays, rows, weights, done, size, sums)
             if due:
                 self._refresh()
 
-    def _chunklet(self, name: Hashable) -> Floats:
+    def _sums(self, name: Hashable | None) -> rca.Sums:
+        """What a point of this chunklet adds to. One with no name is new, and is not kept."""
         chunklet = self._chunklets.get(name)
         if chunklet is None:
             chunklet = self._new_chunklet()
-            self._chunklets.put(name, chunklet)
-        return chunklet
+            if name is not None:
+                self._chunklets.put(name, chunklet)
+        return chunklet, self._overall, self._pending, self._pool
 
     def _new_chunklet(self) -> Floats:
         chunklet = np.full(HEADER + self._features.width, np.nan)

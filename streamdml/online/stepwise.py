@@ -50,16 +50,12 @@ class StepwiseLearner(OnlineLearner):
             self._events += 1
             self._learn_triplet(points, w)
 
-    @property
-    def _rate(self) -> float:
-        return self.learning_rate * self._haste
-
     def _learn_labeled(self, row: bytes, code: int, weight: float) -> bool:
-        due: bool = self._rule.learn_labeled(self._arrays, row, code, weight, self._rate)
-        return due
+        rate = self.learning_rate * self._haste
+        return self._rule.learn_labeled(self._arrays, row, code, weight, rate)  # type: ignore[no-any-return]
 
     def _learn_triplet(self, points: Floats, weight: float) -> None:
-        if self._rule.learn_triplet(self._arrays, points, weight * self._rate):
+        if self._rule.learn_triplet(self._arrays, points, weight * self.learning_rate * self._haste):
             self._refresh()
 
     def _refresh(self) -> None:

@@ -28,14 +28,15 @@ class Window:
 
     def add(self, number: int, label: Hashable, id: Hashable | None) -> int:
         """Note row `number`, and return its label's code. A row with no id gets its number."""
-        code = self.codes.get(label)
-        if code is None:
-            code = self.code(label)
-        slot = number % self.size
-        if slot == len(self.ids):
-            self.ids.append(None)
-        self.ids[slot] = number if id is None else id
-        return code
+        name = number if id is None else id
+        try:
+            self.ids[number % self.size] = name
+        except IndexError:
+            self.ids.append(name)
+        try:
+            return self.codes[label]
+        except KeyError:
+            return self.code(label)
 
     def add_strangers(self, slots: list[int], labels: list[Hashable]) -> list[int]:
         """Note rows that were not learned from, which alone have no id."""

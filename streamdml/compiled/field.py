@@ -1,0 +1,79 @@
+"""One labelled row for all of `AutoMetric`'s candidates, in one call."""
+
+from enum import IntEnum
+
+from streamdml.compiled import contrast as contrasts
+from streamdml.compiled import fixed, itml, lmnn, nca, rca, window
+from streamdml.compiled.jit import entry, inlined
+from streamdml.compiled.layout import Arrays, Floats, Tally, Vote
+
+
+class Seat(IntEnum):
+    EUCLIDEAN = 0
+    STANDARDIZED = 1
+    ITML = 2
+    LMNN = 3
+    NCA = 4
+    RCA = 5
+    KEPT = 6  # a copy of what was served when things went well
+    SOLVED = 7  # a batch solver's result
+    CHALLENGER = 8  # a newer one, which has to beat that
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+
+@entry
+def learn_labeled(
+    members: tuple[Arrays, ...],
+    seats: bytes,
+    packed: bytes,
+    label: int,
+    weight: float,
+    voters: int,
+    rate: float,
+    sums: rca.Sums,
+    results: Floats,
+    line: int,
+) -> int:
+    """Test each of the first `members`, who have these `seats`, and then let it learn.
+
+    Return a bit for each seat that is due a refresh.
+    """
+    due, is_odd = 0, members[0].tally[Tally.ROWS] % 2
+    for turn in range(len(seats)):
+        # To and fro, so that each row begins with the windows that are still in the cache.
+        place = len(seats) - 1 - turn if is_odd else turn
+        arrays, seat = members[place], int(seats[place])
+        if arrays.tally[Tally.ROWS]:
+            _test(arrays, packed, voters, label, results[line], seat)
+        if seat == Seat.RCA.value:
+            due |= rca.add_labeled(arrays, packed, label, weight, sums) << seat
+        elif Seat.ITML.value <= seat <= Seat.NCA.value:
+            due |= _step(arrays, seat, packed, label, weight, weight * rate) << seat
+        else:
+            due |= fixed.keep_labeled(arrays, packed, label, weight) << seat
+    return due
+
+
+@inlined
+def _test(arrays: Arrays, packed: bytes, wanted: int, label: int, out: Floats, seat: int) -> None:
+    """Write whether the vote goes to `label`, and below that the label's share of it."""
+    voters, right, total = window.poll(arrays, packed, wanted), 0.0, 0.0
+    for slot in arrays.work.slots[:voters]:
+        weight = window.vote(arrays, slot)
+        right += weight if arrays.votes[Vote.LABEL, slot] == label else 0.0
+        total += weight
+    out[0, seat], out[1, seat] = window.winner(arrays, voters) == label, right / total
+
+
+@inlined
+def _step(arrays: Arrays, seat: int, packed: bytes, label: int, weight: float, rate: float) -> bool:
+    is_itml, is_lmnn = seat == Seat.ITML.value, seat == Seat.LMNN.value
+    wanted = itml.NEIGHBORS if is_itml else lmnn.TARGETS if is_lmnn else nca.CANDIDATES
+    near, count = contrasts.of_labeled(arrays, packed, label, weight, wanted)
+    if is_itml:
+        return itml.step(arrays, near, count, rate, contrasts.LABEL_PRIOR)
+    if is_lmnn:
+        return lmnn.step(arrays, near, count, rate, contrasts.LABEL_PRIOR)
+    return nca.step(arrays, near, count, rate, contrasts.LABEL_PRIOR)
