@@ -10,10 +10,11 @@ import numpy as np
 
 from streamdml.auto import judge
 from streamdml.auto.drift import DriftWatch
-from streamdml.auto.field import LEARNERS, Field, Seat
+from streamdml.auto.field import LEARNERS, Field
 from streamdml.auto.scoreboard import BLOCK, LONG, Scoreboard
 from streamdml.auto.solves import Solves
 from streamdml.auto.trials import PairTrials
+from streamdml.compiled.field import Seat
 from streamdml.compiled.layout import Column
 from streamdml.features import Features
 from streamdml.linalg import rotation

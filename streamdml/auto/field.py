@@ -18,7 +18,6 @@ from streamdml.online.rca import OnlineRCA
 from streamdml.online.window import Window
 from streamdml.storage import State
 
-
 EUCLIDEANS = Seat.EUCLIDEAN, Seat.STANDARDIZED
 LEARNERS = Seat.ITML, Seat.LMNN, Seat.NCA, Seat.RCA
 # For each row's path, where an enum is slow to look into.
@@ -84,14 +83,25 @@ class Field(dict[Seat, Any]):
     # Evidence
 
     def learn_labeled(
-        self, row: bytes, code: int, weight: float, results: Floats, line: int
+        self, row: bytes, code: int, weight: float, served: Seat, results: Floats, line: int
     ) -> None:
         """Write each candidate's test in a line of `results`, unless the window is empty."""
-        itml, members = self[_ITML], [member._arrays for member in self.values()]
+        members, seats = [member._arrays[:-1] for member in self.values()], bytes(self)
         members += members[:1] * (_SEATS - len(members))  # Each length would be compiled anew.
-        rule = itml.n_neighbors, itml.learning_rate * itml._haste, self[_RCA]._sums(code)
+        itml, work = self[_ITML], self[served]._arrays.work
         due = together.learn_labeled(
-            tuple(members), bytes(self), row, code, weight, *rule, results, line
+            tuple(members),
+            seats,
+            seats.index(served),
+            work,
+            row,
+            code,
+            weight,
+            itml.n_neighbors,
+            itml.learning_rate * itml._haste,
+            self[_RCA]._sums(code),
+            results,
+            line,
         )
         if due:
             for seat, member in self.items():

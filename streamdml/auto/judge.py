@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from streamdml.auto.field import EUCLIDEANS, LEARNERS, Seat
+from streamdml.auto.field import EUCLIDEANS, LEARNERS
 from streamdml.auto.scoreboard import EVER, LONG, SHORT, Scoreboard
+from streamdml.compiled.field import Seat
 
 # Leads are in standard errors. A first switch is cheap, as little is known of what is served.
 # Each one raises the bar for the next, which is what ends flapping.

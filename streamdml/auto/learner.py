@@ -8,10 +8,11 @@ import numpy as np
 from streamdml import evidence, limits, options
 from streamdml.auto import drift, solves
 from streamdml.auto.contest import Change, Contest
-from streamdml.auto.field import Field, Seat
+from streamdml.auto.field import Field
 from streamdml.auto.sample import group_number
 from streamdml.auto.scoreboard import LONG
 from streamdml.auto.trials import score_triplet
+from streamdml.compiled.field import Seat
 from streamdml.compiled.layout import Arrays, Floats, Tally
 from streamdml.features import Features, Point
 from streamdml.metric import Metric
@@ -138,13 +139,15 @@ class AutoMetric(OnlineLearner):
             self._end_event("triplets", points)
 
     def _keep(self, row: bytes, label: Hashable, weight: float, id: Hashable | None) -> None:
-        self._contest.before_event()
-        super()._keep(row, label, weight, id)
+        if self._contest.solves is not None:
+            self._contest.before_event()
+        OnlineLearner._keep(self, row, label, weight, id)
 
     def _learn_labeled(self, row: bytes, code: int, weight: float) -> bool:
-        contest, is_test = self._contest, self._arrays.tally.item(_ROWS) > 0
-        contest.field.learn_labeled(row, code, weight, contest.board.block, contest.board.filled)
-        contest.board.filled += is_test
+        contest, board = self._contest, self._contest.board
+        is_test = self._arrays.tally.item(_ROWS) > 0
+        contest.field.learn_labeled(row, code, weight, contest.served, board.block, board.filled)
+        board.filled += is_test
         if contest.solves is not None:
             contest.solves.sample.add("labels", np.frombuffer(row)[None], code)
         contest.after_events(1)

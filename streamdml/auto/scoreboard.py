@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from streamdml.auto.field import Seat
 from streamdml.compiled import trials
+from streamdml.compiled.field import Seat
 from streamdml.storage import State, matching
 from streamdml.values import Floats
 

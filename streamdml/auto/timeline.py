@@ -6,9 +6,9 @@ import numpy as np
 
 from streamdml import plots
 from streamdml.auto.contest import Change, Contest
-from streamdml.auto.field import Seat
 from streamdml.auto.learner import AutoMetric
 from streamdml.auto.scoreboard import BLOCK, EVER
+from streamdml.compiled.field import Seat
 from streamdml.errors import InputError
 from streamdml.values import Floats
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from streamdml.auto.field import LEARNERS, Field, Seat
+from streamdml.auto.field import LEARNERS, Field
 from streamdml.compiled import trials
+from streamdml.compiled.field import Seat
 from streamdml.compiled.trials import Kind, Remark
 from streamdml.online import space
 from streamdml.storage import State, matching

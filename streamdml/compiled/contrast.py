@@ -6,7 +6,7 @@ of them should be short. Only a low-rank learner needs the differences, and othe
 
 import math
 
-from streamdml.compiled import window
+from streamdml.compiled import bending, window
 from streamdml.compiled.jit import inlined
 from streamdml.compiled.layout import TILE, Arrays, Column, Floats, Tally
 from streamdml.compiled.mapping import dot, multiply, subtract, usable
@@ -20,6 +20,8 @@ CONSTRAINT_PRIOR = 0.08
 
 # No single step changes a distance by more than about this share, whatever its weight.
 LARGEST_RATE = 0.5
+# Nor do the steps that wait change any distance by more than this share.
+LONGEST_WAIT = 0.08
 
 
 @inlined
@@ -30,6 +32,15 @@ def next_rate(arrays: Arrays, rate: float, prior: float) -> float:
     tally[Tally.STEPS] += 1
     tally[Tally.SHRINKAGE] += prior * rate / rank
     return rate
+
+
+@inlined
+def take_step(arrays: Arrays, terms: int) -> None:
+    """Late in a stream short steps wait for each other, and are all made from the same L."""
+    if bending.may_gather(arrays, arrays.tally[Tally.STEPS]):
+        bending.gather(arrays, terms, LONGEST_WAIT)
+    else:
+        bending.bend(arrays, terms)
 
 
 @inlined

@@ -1,11 +1,12 @@
 """One labelled row for all of `AutoMetric`'s candidates, in one call."""
 
 from enum import IntEnum
+from typing import Any
 
 from streamdml.compiled import contrast as contrasts
 from streamdml.compiled import fixed, itml, lmnn, nca, rca, window
 from streamdml.compiled.jit import entry, inlined
-from streamdml.compiled.layout import Arrays, Floats, Tally, Vote
+from streamdml.compiled.layout import Arrays, Floats, Tally, Vote, Work
 
 
 class Seat(IntEnum):
@@ -25,8 +26,10 @@ class Seat(IntEnum):
 
 @entry
 def learn_labeled(
-    members: tuple[Arrays, ...],
+    members: tuple[tuple[Any, ...], ...],
     seats: bytes,
+    served: int,
+    work: Work,
     packed: bytes,
     label: int,
     weight: float,
@@ -38,13 +41,16 @@ def learn_labeled(
 ) -> int:
     """Test each of the first `members`, who have these `seats`, and then let it learn.
 
-    Return a bit for each seat that is due a refresh.
+    A member is its arrays less its work space. They all use that of the one in place `served`, who
+    goes first, as a prediction may have left it a survey. Return a bit for each seat that is due a
+    refresh.
     """
-    due, is_odd = 0, members[0].tally[Tally.ROWS] % 2
-    for turn in range(len(seats)):
-        # To and fro, so that each row begins with the windows that are still in the cache.
-        place = len(seats) - 1 - turn if is_odd else turn
-        arrays, seat = members[place], int(seats[place])
+    due, count = 0, len(seats)
+    # To and fro, so that each row begins with the windows that are still in the cache.
+    way = count - 1 if Arrays(*members[0], work).tally[Tally.ROWS] % 2 else 1
+    for turn in range(count):
+        place = (served + way * turn) % count
+        arrays, seat = Arrays(*members[place], work), int(seats[place])
         if arrays.tally[Tally.ROWS]:
             _test(arrays, packed, voters, label, results[line], seat)
         if seat == Seat.RCA.value:
@@ -53,6 +59,7 @@ def learn_labeled(
             due |= _step(arrays, seat, packed, label, weight, weight * rate) << seat
         else:
             due |= fixed.keep_labeled(arrays, packed, label, weight) << seat
+        work.surveyed_at[0] = -1
     return due
 
 

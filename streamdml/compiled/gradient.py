@@ -2,8 +2,8 @@
 
 import math
 
-from streamdml.compiled.bending import LEFT, RIGHT, bend
-from streamdml.compiled.contrast import note_tilt
+from streamdml.compiled.bending import LEFT, RIGHT
+from streamdml.compiled.contrast import note_tilt, take_step
 from streamdml.compiled.jit import inlined
 from streamdml.compiled.layout import Arrays
 
@@ -40,4 +40,4 @@ def descend(arrays: Arrays, count: int, rate: float) -> None:
         if arrays.tilt.size:
             note_tilt(arrays, work.differences[t], left[terms], stretch)
         terms += 1
-    bend(arrays, terms)
+    take_step(arrays, terms)

@@ -69,7 +69,12 @@ def query(function: Function) -> Function:
 
 def inlined(function: Function, options: dict[str, Any] = _LEAN) -> Function:
     """Compile a function that makes no array into each loop that calls it. Python runs it as is."""
-    return cast(Function, register_jitable(forceinline=True, **options)(function))
+    return cast(Function, register_jitable(**{"forceinline": True} | options)(function))
+
+
+def subroutine(function: Function) -> Function:
+    """As `inlined`, for one that is too long to be worth a copy at each call."""
+    return inlined(function, _LEAN | {"forceinline": False})
 
 
 def exact(function: Function) -> Function:

@@ -1,7 +1,7 @@
 """Short vectors that stay in registers, for the loops that LLVM does not vectorise well alone.
 
 Each function is written in NumPy, which says what it means. In compiled code it becomes LLVM's
-vector instruction, which LLVM splits to fit any processor. Lanes take `+`, `-`, `*`, `&`, `~` and
+vector instruction, which LLVM splits to fit any processor. Lanes take `+`, `-`, `*`, `&`, `|`, `~` and
 comparisons, with other lanes or a number on the right. No comparison with NaN is true.
 """
 
@@ -164,6 +164,11 @@ def add_product(total: Lanes, a: Lanes, b: Any) -> Lanes:
     return np.asarray(total + a * b)
 
 
+@_compiled(lambda lanes: lanes, lambda call: call.builder.fdiv(call.result(1.0), call.values[0]))
+def inverse(lanes: Lanes) -> Lanes:
+    return 1 / lanes
+
+
 @_compiled(
     lambda mask, a, b: a,
     lambda call: call.builder.select(call.values[0], call.values[1], call.like(2, 1)),
@@ -205,8 +210,14 @@ for _function, _name in (
     (operator.add, "fadd"),
     (operator.sub, "fsub"),
     (operator.mul, "fmul"),
+    (operator.or_, "or_"),
     (operator.and_, "and_"),
 ):
     _compiled(lambda a, b: a, _emit_operation(_name))(_function)
-for _function, _name in ((operator.eq, "=="), (operator.ne, "!="), (operator.lt, "<"), (operator.gt, ">")):
+for _function, _name in (
+    (operator.eq, "=="),
+    (operator.ne, "!="),
+    (operator.lt, "<"),
+    (operator.gt, ">"),
+):
     _compiled(lambda a, b: _Vector(types.boolean, a.count), _emit_comparison(_name))(_function)

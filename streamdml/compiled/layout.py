@@ -23,6 +23,7 @@ FIRST_MOVES = 11
 TILE = 32  # rows of the window that are kept together, and worked on at once
 STRIP = 16  # the same for columns of L
 MOST_TERMS = 8  # in one step
+MOST_GATHERED = 64  # components: with more, one full k x k step costs more than many short ones
 
 
 class Work(NamedTuple):
@@ -42,9 +43,9 @@ class Work(NamedTuple):
     squares: Floats  # (MOST_TERMS,): p = ‖u‖²
     slopes: Floats  # (MOST_TERMS,)
     terms: Floats  # (2, MOST_TERMS, k): see `bending`
-    single_terms: Singles
-    along: Floats  # (MOST_TERMS, STRIP)
-    single_along: Singles  # (MOST_TERMS, TILE)
+    single_terms: Singles  # a step's terms, or the gathered step
+    along: Floats  # (MOST_GATHERED, STRIP)
+    single_along: Singles  # (MOST_GATHERED, TILE)
 
     @staticmethod
     def blank(rank: int, width: int, tiles: int) -> "Work":
@@ -60,9 +61,9 @@ class Work(NamedTuple):
             squares=np.zeros(MOST_TERMS),
             slopes=np.zeros(MOST_TERMS),
             terms=aligned_zeros((2, MOST_TERMS, rank), np.float64),
-            single_terms=aligned_zeros((2, MOST_TERMS, rank), np.float32),
-            along=aligned_zeros((MOST_TERMS, STRIP), np.float64),
-            single_along=aligned_zeros((MOST_TERMS, TILE), np.float32),
+            single_terms=aligned_zeros((MOST_GATHERED, rank), np.float32),
+            along=aligned_zeros((MOST_GATHERED, STRIP), np.float64),
+            single_along=aligned_zeros((MOST_GATHERED, TILE), np.float32),
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -78,6 +79,7 @@ class Arrays(NamedTuple):
     mapped: Singles  # (T, k, TILE): zoom · L(raw - center), so that a scan reads straight through
     votes: Floats  # (len(Vote), TILE · T)
     tilt: Floats  # (k, d): the plain gradient since the last refresh; (k, 0) at full rank
+    gathered: Floats  # (k, k): the product of the steps that L has yet to take; or (0, 0)
     gauges: Floats  # (len(Gauge), 3): count, mean and variance
     tally: Floats  # (len(Tally),)
     work: Work

@@ -80,8 +80,14 @@ def multiply_rows(components: Floats, V: Floats, count: int, out: Floats) -> Non
 
 
 @exact
-def _add_products(sums: tuple[Lanes, ...], x: tuple[Lanes, ...], y: Lanes) -> tuple[Lanes, Lanes, Lanes]:
-    return add_product(sums[0], x[0], y), add_product(sums[1], x[1], y), add_product(sums[2], x[2], y)
+def _add_products(
+    sums: tuple[Lanes, ...], x: tuple[Lanes, ...], y: Lanes
+) -> tuple[Lanes, Lanes, Lanes]:
+    return (
+        add_product(sums[0], x[0], y),
+        add_product(sums[1], x[1], y),
+        add_product(sums[2], x[2], y),
+    )
 
 
 @exact

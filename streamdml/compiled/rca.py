@@ -6,8 +6,8 @@ from enum import IntEnum
 
 import numpy as np
 
-from streamdml.compiled import window
-from streamdml.compiled.bending import LEFT, RIGHT, bend
+from streamdml.compiled import bending, window
+from streamdml.compiled.bending import LEFT, RIGHT
 from streamdml.compiled.jit import entry, inlined
 from streamdml.compiled.layout import Arrays, Column, Floats, Tally
 from streamdml.compiled.mapping import dot, multiply, subtract, usable
@@ -15,6 +15,7 @@ from streamdml.compiled.tracking import measure_pair, measure_stranger, observe,
 
 # A chunklet is one row: its weight, the clock at its last point, and then its mean.
 WEIGHT, TOUCHED, HEADER = 0, 1, 2
+LONGEST_WAIT = 0.01  # the share by which a distance in the window may lag
 
 
 class Pool(IntEnum):
@@ -93,7 +94,11 @@ def _pool(arrays: Arrays, x: Floats, weight: float, sums: Sums) -> float:
 
     rank = len(arrays.components)
     left, right = arrays.work.terms[LEFT], arrays.work.terms[RIGHT]
-    multiply(arrays.components, pending[0, row], left[0])
+    if len(arrays.gathered):
+        multiply(arrays.components, pending[0, row], right[0])
+        multiply(arrays.gathered, right[0], left[0])
+    else:
+        multiply(arrays.components, pending[0, row], left[0])
     squared = dot(left[0], left[0])
     # A given metric may be in any unit, so under it each row counts as one of typical length.
     novelty = (weight * rank if pool[Pool.STANDING] else squared) / before
@@ -105,14 +110,23 @@ def _pool(arrays: Arrays, x: Floats, weight: float, sums: Sums) -> float:
         for r in range(rank):
             left[0, r] *= to_unit
             right[0, r] = stretch * left[0, r]
-        bend(arrays, 1)
-    growth = math.sqrt(1 + weight / before)
-    for r in range(rank):
-        component = arrays.components[r]
-        for j in range(len(component)):
-            component[j] *= growth
-    arrays.tally[Tally.ZOOM] /= growth  # so that the mapped window need not grow with L
+    growth, terms = math.sqrt(1 + weight / before), int(usable(squared))
+    if bending.may_gather(arrays, arrays.tally[Tally.CLOCK]):
+        _scale(arrays.gathered, growth)
+        bending.gather(arrays, terms, LONGEST_WAIT)
+    else:
+        bending.bend(arrays, terms)
+        _scale(arrays.components, growth)
+        arrays.tally[Tally.ZOOM] /= growth  # so that the mapped window need not grow with L
     return squared
+
+
+@inlined
+def _scale(matrix: Floats, factor: float) -> None:
+    for r in range(len(matrix)):
+        row = matrix[r]
+        for j in range(len(row)):
+            row[j] *= factor
 
 
 @inlined

@@ -51,7 +51,9 @@ def draw(keys: Keys, tiles: int, slots: Slots, start: int, wanted: int) -> int:
         lanes.store(keys, TILE * tile, values)
         # As whole lanes: a load that follows a narrower store has to wait for it.
         others = lanes.load(_PLACES, 0, TILE) != tile % TILE
-        lanes.store(keys, group, lanes.where(others, lanes.load(keys, group, TILE), lanes.least(values)))
+        lanes.store(
+            keys, group, lanes.where(others, lanes.load(keys, group, TILE), lanes.least(values))
+        )
     return start + wanted
 
 

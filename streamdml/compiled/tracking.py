@@ -4,19 +4,81 @@ import math
 
 import numpy as np
 
-from streamdml.compiled.jit import inlined
+from streamdml.compiled import lanes
+from streamdml.compiled.jit import inlined, subroutine
+from streamdml.compiled.lanes import Lanes
 from streamdml.compiled.layout import FIRST_MOVES, Arrays, Column, Floats, Gauge, Tally
 from streamdml.compiled.mapping import dot, multiply, subtract, usable
 
 USUAL_REACH = 6.0
 _GAUGE_MEMORY = 200
+_LANES = 4
 
 
 @inlined
 def observe(arrays: Arrays, x: Floats) -> bool:
     """Count a point toward its features' statistics (Welford 1962). Tell if a scale has doubled."""
     columns, doubled = arrays.columns, False
-    for j in range(len(x)):
+    for j in range(0, len(x), _LANES):
+        if not (j + _LANES <= len(x) and _observe_ordinary(columns, x, j)):
+            doubled |= _observe_each(
+                columns, x, j, min(j + _LANES, len(x)), arrays.work.surveyed_at
+            )
+    return doubled
+
+
+@inlined
+def _observe_ordinary(columns: Floats, x: Floats, j: int) -> bool:
+    """As `_observe_each`, for four features at once. Decline, unless all of them are routine."""
+    value, scale = lanes.load(x, j, _LANES), lanes.load(columns[Column.SCALE], j, _LANES)
+    moves, reach = (
+        lanes.load(columns[Column.MOVES], j, _LANES),
+        lanes.load(columns[Column.REACH], j, _LANES),
+    )
+    mean, variance = (
+        lanes.load(columns[Column.MOVE_MEAN], j, _LANES),
+        lanes.load(columns[Column.MOVE_VARIANCE], j, _LANES),
+    )
+    new_mean, new_variance = _counted(value, moves + 1.0, mean, variance)
+    is_near = (value - mean) * (value - mean) < variance * USUAL_REACH**2
+    is_routine = (
+        (moves > FIRST_MOVES)
+        & (reach == USUAL_REACH)
+        & is_near
+        & (new_variance < scale * scale * 4.0)
+    )
+    has_moved = ~(value == lanes.load(columns[Column.LAST], j, _LANES))
+    count = lanes.load(columns[Column.COUNT], j, _LANES)
+    if lanes.first((has_moved & ~is_routine) | (count == 0.0)) < _LANES:
+        return False
+    lanes.store(columns[Column.LAST], j, value)
+    lanes.store(columns[Column.MOVES], j, lanes.where(has_moved, moves + 1.0, moves))
+    lanes.store(columns[Column.MOVE_MEAN], j, lanes.where(has_moved, new_mean, mean))
+    lanes.store(columns[Column.MOVE_VARIANCE], j, lanes.where(has_moved, new_variance, variance))
+    mean, variance = (
+        lanes.load(columns[Column.MEAN], j, _LANES),
+        lanes.load(columns[Column.VARIANCE], j, _LANES),
+    )
+    mean, variance = _counted(value, count + 1.0, mean, variance)
+    lanes.store(columns[Column.COUNT], j, count + 1.0)
+    lanes.store(columns[Column.MEAN], j, mean)
+    lanes.store(columns[Column.VARIANCE], j, variance)
+    return True
+
+
+@inlined
+def _counted(value: Lanes, count: Lanes, mean: Lanes, variance: Lanes) -> tuple[Lanes, Lanes]:
+    delta = value - mean
+    share = lanes.inverse(count)
+    shift = delta * share
+    total = variance + shift * delta
+    return mean + shift, total - total * share
+
+
+@subroutine
+def _observe_each(columns: Floats, x: Floats, start: int, stop: int, surveyed_at: Floats) -> bool:
+    doubled = False
+    for j in range(start, stop):
         value = x[j]
         if np.isnan(value):
             continue
@@ -26,7 +88,7 @@ def observe(arrays: Arrays, x: Floats) -> bool:
             columns[Column.MOVE_MEAN, j] = columns[Column.LAST, j] = value
             columns[Column.FIRST, j] = value
             columns[Column.COUNT, j] = columns[Column.MOVES, j] = 1
-            arrays.work.surveyed_at[0] = -1
+            surveyed_at[0] = -1
             continue
         columns[Column.COUNT, j] += 1
         share = 1 / columns[Column.COUNT, j]

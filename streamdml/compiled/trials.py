@@ -66,7 +66,9 @@ def add_up(
         for j in range(i):
             b, gap = seats[j], 0.0
             for t in range(len(results)):
-                gap += (results[t, 0, a] + results[t, 1, a] - results[t, 0, b] - results[t, 1, b]) ** 2
+                gap += (
+                    results[t, 0, a] + results[t, 1, a] - results[t, 0, b] - results[t, 1, b]
+                ) ** 2
             for memory in range(len(half_lives)):
                 gaps[memory, i, j] += gap / 4
                 gaps[memory, j, i] += gap / 4

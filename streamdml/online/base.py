@@ -21,7 +21,7 @@ from streamdml.online.window import Neighbors
 
 _ROWS = int(Tally.ROWS)
 _PLAIN_LABELS = frozenset({str, int, bool})
-# The window is searched in single precision, so a few more rows are then measured exactly.
+# The window is in single precision, and RCA's lags a little, so more rows are measured exactly.
 _SPARE_NEIGHBORS = 8
 _NUMBERS_AT_ONCE = 1 << 17  # of a large batch, so that its copies stay in the cache
 
@@ -103,7 +103,7 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
         row, arrays, window = self._query(x), self._arrays, self._window
         if not window.labels:
             return Neighbors([], [], [])
-        slots = np.zeros(min(int(wanted) + _SPARE_NEIGHBORS, stored_rows(arrays)), np.int64)
+        slots = np.zeros(min(2 * int(wanted) + _SPARE_NEIGHBORS, stored_rows(arrays)), np.int64)
         search.neighbors(arrays, row.tobytes(), slots)
         distances = self._distances(arrays.raw[slots], row)
         best = np.argsort(distances, kind="stable")[:wanted]
@@ -294,7 +294,9 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
     def _predict_with_baseline(self, x: Point) -> tuple[Any, Any]:
         """Predict by the metric, and by standardised Euclidean distance over the same window."""
         row = self._query(x).tobytes()
-        plain = self._predict_baseline(row)  # First, as it overwrites the survey that learning reuses.
+        plain = self._predict_baseline(
+            row
+        )  # First, as it overwrites the survey that learning reuses.
         return self._predict(row), plain
 
     def _predict_baseline(self, row: bytes) -> Any:

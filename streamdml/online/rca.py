@@ -91,8 +91,11 @@ class OnlineRCA(OnlineLearner):
 
     @property
     def _components(self) -> Floats:
-        components = self._arrays.components
-        return self._mapped(np.eye(len(components))) if self._solved_ridge.size else components
+        return (
+            self._mapped(np.eye(self._features.width))
+            if self._solved_ridge.size
+            else self._stepped()
+        )
 
     def _project(self, row: Floats) -> Floats:
         return self._mapped(space.centered(self._arrays, row))
@@ -100,10 +103,15 @@ class OnlineRCA(OnlineLearner):
     def _mapped(self, offsets: Floats) -> Floats:
         """Steps leave the ridge as it was. Without that lag, the order of points has no say."""
         if not self._solved_ridge.size:
-            return super()._mapped(offsets)
+            return self._stepped() @ offsets
         root = np.sqrt(self._pool[Pool.FREEDOM] + self._pool[Pool.PRIOR])
         old, new = self._solved_ridge / root, self._ridge() / root
-        return UpdatedMap(self._arrays.components, old, new)(offsets)
+        return UpdatedMap(self._stepped(), old, new)(offsets)
+
+    def _stepped(self) -> Floats:
+        """L, after any steps that are waiting."""
+        arrays = self._arrays
+        return arrays.gathered @ arrays.components if arrays.gathered.size else arrays.components
 
     def _learn_chunklet(
         self, rows: Floats, weight: float, group: Hashable | None, others: list[Hashable]
@@ -227,7 +235,7 @@ class OnlineRCA(OnlineLearner):
             components = rotation(components * scale, arrays.components * scale) @ components
         elif not self.forgetting:
             self._solved_ridge = ridge
-        arrays.components[:] = components
+        space.replace_map(arrays, components)
 
     def _widen(self, width: int) -> None:
         super()._widen(width)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from streamdml.compiled import mapping, scaling
 from streamdml.compiled.layout import (
     FIRST_MOVES,
+    MOST_GATHERED,
     TILE,
     Arrays,
     Column,
@@ -23,7 +24,7 @@ from streamdml.compiled.tracking import USUAL_REACH
 from streamdml.linalg import lengths
 from streamdml.storage import matching
 
-_LASTING = [name for name in Arrays._fields if name != "work"]
+_LASTING = [name for name in Arrays._fields if name not in ("gathered", "work")]
 
 
 def allocate(rank: int = 0, width: int = 0, capacity: int = 0) -> Arrays:
@@ -40,6 +41,7 @@ def allocate(rank: int = 0, width: int = 0, capacity: int = 0) -> Arrays:
         mapped=aligned_zeros((tiles, rank, TILE), np.float32),
         votes=aligned_zeros((len(Vote), TILE * tiles), np.float64),
         tilt=np.zeros((rank, width if rank < width else 0)),
+        gathered=np.eye(rank if rank <= MOST_GATHERED else 0),
         gauges=np.zeros((len(Gauge), 3)),
         tally=tally,
         work=Work.blank(rank, width, tiles),
@@ -51,6 +53,8 @@ def enlarged(arrays: Arrays, rank: int, width: int, capacity: int) -> Arrays:
     for name in _LASTING:
         old = getattr(arrays, name)
         getattr(larger, name)[tuple(map(slice, old.shape))] = old
+    if larger.gathered.shape == arrays.gathered.shape:
+        larger.gathered[:] = arrays.gathered
     return larger
 
 
@@ -59,7 +63,8 @@ def stored(arrays: Arrays) -> dict[str, NDArray[Any]]:
     (tiles, rank, _), capacity = arrays.mapped.shape, len(arrays.raw)
     mapped = arrays.mapped.transpose(1, 0, 2).reshape(rank, TILE * tiles)
     window = {"mapped": mapped[:, :capacity].copy(), "votes": arrays.votes[:, :capacity].copy()}
-    return {name: getattr(arrays, name) for name in _LASTING} | window
+    waiting = {"gathered": arrays.gathered} if has_gathered(arrays) else {}
+    return {name: getattr(arrays, name) for name in _LASTING} | window | waiting
 
 
 def restored(saved: dict[str, NDArray[Any]], rank: int, width: int) -> Arrays:
@@ -73,7 +78,19 @@ def restored(saved: dict[str, NDArray[Any]], rank: int, width: int) -> Arrays:
             arrays.mapped[tiles, :, lanes] = array.T
         else:
             getattr(arrays, name)[..., : array.shape[-1]] = array
+    if "gathered" in saved:
+        arrays.gathered[:] = matching(saved, "gathered", arrays.gathered)
     return arrays
+
+
+def has_gathered(arrays: Arrays) -> bool:
+    return not np.array_equal(arrays.gathered, np.eye(len(arrays.gathered)))
+
+
+def replace_map(arrays: Arrays, components: Floats) -> None:
+    """Drop what was waiting to be done to the old L. The window must follow."""
+    arrays.components[:] = components
+    arrays.gathered[:] = np.eye(len(arrays.gathered))
 
 
 def widened(arrays: Arrays, rank: int, width: int) -> Arrays:

@@ -88,13 +88,13 @@ class LearnerState(Savable, base.Estimator):
 
     def _restart(self, components: Floats) -> None:
         """Carry on from another map of the same shape. The window stays."""
-        self._arrays.components[:] = components
+        space.replace_map(self._arrays, components)
         self._arrays.gauges[:] = 0
         space.remap(self._arrays)
 
     def _replace_map(self, components: Floats) -> None:
         """Go on from a map that is close to its own. The window must follow."""
-        self._arrays.components[:] = components
+        space.replace_map(self._arrays, components)
         self._arrays.tilt[:] = 0  # It was a gradient by the old L.
 
     def _return_to(self, metric: Metric) -> None:

@@ -18,7 +18,7 @@ from streamdml.online.base import OnlineLearner
 _REFRESH_EVERY = 512
 # Its SVD costs as much as several steps for each component, and the pull that is owed by then is
 # the same at any rank.
-_RESHAPE_EVERY_PER_COMPONENT = 16
+_RESHAPE_EVERY_PER_COMPONENT = 32
 _LARGEST_STRETCH = 1e4  # of one direction over another, on scaled features
 
 
@@ -55,7 +55,9 @@ class StepwiseLearner(OnlineLearner):
         return self._rule.learn_labeled(self._arrays, row, code, weight, rate)  # type: ignore[no-any-return]
 
     def _learn_triplet(self, points: Floats, weight: float) -> None:
-        if self._rule.learn_triplet(self._arrays, points, weight * self.learning_rate * self._haste):
+        if self._rule.learn_triplet(
+            self._arrays, points, weight * self.learning_rate * self._haste
+        ):
             self._refresh()
 
     def _refresh(self) -> None:
@@ -70,7 +72,9 @@ class StepwiseLearner(OnlineLearner):
             _reshape(arrays)
         _match_distances(arrays)
         space.remap(arrays)
-        space.schedule(arrays, subspace.TILT_EVERY if arrays.tilt.size else max(_REFRESH_EVERY, rank))
+        space.schedule(
+            arrays, subspace.TILT_EVERY if arrays.tilt.size else max(_REFRESH_EVERY, rank)
+        )
 
     def _restart(self, components: Floats) -> None:
         super()._restart(components)

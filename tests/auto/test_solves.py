@@ -15,7 +15,7 @@ import pytest
 from benchmarks.auto import hits, swapping
 from streamdml import AutoMetric, InputError, Metric, batch
 from streamdml.auto import job
-from streamdml.auto.field import Seat
+from streamdml.compiled.field import Seat
 from streamdml.auto.sample import Sample
 from streamdml.batch.catalog import LINEAR, make_solver
 from tests.helpers import blobs, dicts, mixed_events, taught
