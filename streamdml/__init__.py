@@ -1,6 +1,6 @@
 """Learn a distance from a stream of labels, pairs, triplets and groups.
 
-The names exported here are the public interface.
+The names exported here are public, and the modules that they come from are not.
 """
 
 from importlib import import_module

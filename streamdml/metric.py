@@ -94,6 +94,7 @@ class Metric:
 
     @property
     def center(self) -> Floats:
+        """The point that `transform` maps to the origin, of shape (d,)."""
         return self._center
 
     @property
@@ -103,26 +104,32 @@ class Metric:
 
     @property
     def feature_names(self) -> list[Hashable] | None:
+        """The names of the d columns, or None for plain vectors."""
         return list(map(plain, self._features.names)) if self._features.named else None
 
     @property
     def categories(self) -> dict[str, list[str]]:
+        """For each raw column of categories, those that have a feature. Empty if there is none."""
         return self._features.encoding.to_json()
 
     @property
     def feature_scales(self) -> Floats | None:
+        """Each feature's typical spread, or None where that is not known."""
         return self._scales
 
     @property
     def normalize(self) -> bool:
+        """Whether each point is scaled to unit length first, as for cosine distance."""
         return self._features.normalize
 
     @property
     def learner(self) -> str | None:
+        """The name of the class that learned this metric, or None."""
         return self._learner
 
     @property
     def events(self) -> int:
+        """The pieces of evidence that it was learned from."""
         return self._events
 
     def transform(self, X: Any) -> Floats:
@@ -130,7 +137,7 @@ class Metric:
         return (self._read(X) - self._center) @ self._components.T
 
     def squared_distance(self, a: Any, b: Any) -> Any:
-        """Return a float for two points, and an array, row by row, for tables."""
+        """Return `‖L(a - b)‖²`: a float for two points, and an array, row by row, for tables."""
         first, second = self._read(a), self._read(b)
         if first.ndim == second.ndim == 2 and len(first) != len(second):
             raise InputError(
@@ -142,7 +149,7 @@ class Metric:
         return squared if squared.ndim else float(squared)
 
     def distance(self, a: Any, b: Any) -> Any:
-        """Return a float for two points, and an array, row by row, for tables."""
+        """Return `‖L(a - b)‖`: a float for two points, and an array, row by row, for tables."""
         return self.squared_distance(a, b) ** 0.5
 
     def pairwise(self, A: Any, B: Any = None) -> Floats:
@@ -154,6 +161,7 @@ class Metric:
         return distances
 
     def to_bytes(self) -> bytes:
+        """Return the bytes of the metric file, as `save` writes and a consumer publishes them."""
         return _FORMAT.pack(self._state())
 
     def save(self, path: FilePath) -> None:
@@ -162,11 +170,13 @@ class Metric:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
+        """Read what `to_bytes` returned. Damaged or foreign bytes raise `FormatError`."""
         with _FORMAT.unpack(data) as state:
             return cls._from_state(state)
 
     @classmethod
     def load(cls, path: FilePath) -> Self:
+        """Read a metric file. One that is damaged, or of another kind, raises `FormatError`."""
         with _FORMAT.unpack(_FORMAT.read(path), str(path)) as state:
             return cls._from_state(state)
 

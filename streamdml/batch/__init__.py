@@ -1,6 +1,6 @@
 """Batch methods, as scikit-learn transformers. The linear ones end in a `Metric`.
 
-The names exported here are the public interface.
+The names exported here are public, and the modules that they come from are not.
 """
 
 from streamdml.batch.dca import DCA
@@ -21,7 +21,9 @@ from streamdml.batch.pca import PCA
 from streamdml.batch.penalized import PenalizedLDA
 from streamdml.batch.rca import RCA
 from streamdml.batch.relative import RelativeMetric
-from streamdml.batch.semisupervised import SELF
+
+# make_pipeline names a step after its class, and a Pipeline cannot have a step called "self".
+from streamdml.batch.semisupervised import SemiSupervisedLFDA as SELF
 from streamdml.batch.subdann import SubDANN
 
 __all__ = [

@@ -77,8 +77,10 @@ class Solver(Map):
 
     Attributes
     ----------
-    metric_, components_
-        The result, and its `L`, both on the raw features.
+    metric_
+        The result: a `Metric` on the raw features.
+    components_
+        Its `L`, of shape (k, d).
 
     """
 

@@ -48,6 +48,7 @@ class IterativeSolver(Solver):
     Attributes
     ----------
     n_iter_, converged_
+        The iterations that it took, and whether it met `tol` within its budget.
 
     """
 

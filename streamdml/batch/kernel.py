@@ -74,6 +74,11 @@ class KernelPCA(Embedding, _WithKernel):
     standardize
         Scale each feature first. Off by default.
 
+    Attributes
+    ----------
+    gamma_
+        The `gamma` that a named kernel was given.
+
     """
 
     def _embed(self, points: Floats) -> Any:
@@ -117,7 +122,10 @@ class Kernelized(_WithKernel):
 
     Attributes
     ----------
-    solver_, gamma_
+    solver_
+        The fitted copy of `solver`.
+    gamma_
+        The `gamma` that a named kernel was given.
 
     Examples
     --------
@@ -143,19 +151,19 @@ class Kernelized(_WithKernel):
         return self._end(points)
 
     @_solver_has("fit_pairs")  # type: ignore[untyped-decorator]
-    def fit_pairs(self, A: Any, B: Any, *said: Any, **named: Any) -> Self:
-        """As the solver's own."""
-        return self._fit_tables("fit_pairs", [A, B], *said, **named)
+    def fit_pairs(self, A: Any, B: Any, similar: Any = None, *, distance: Any = None) -> Self:
+        """Learn from pairs, where the solver can. Only `ITML` takes `distance`."""
+        return self._fit_tables("fit_pairs", [A, B], similar, distance=distance)
 
     @_solver_has("fit_triplets")  # type: ignore[untyped-decorator]
     def fit_triplets(self, anchors: Any, near: Any, far: Any) -> Self:
-        """As the solver's own."""
+        """Learn from triplets, where the solver can."""
         return self._fit_tables("fit_triplets", [anchors, near, far])
 
     @_solver_has("fit_chunklets")  # type: ignore[untyped-decorator]
-    def fit_chunklets(self, X: Any, *said: Any, **named: Any) -> Self:
-        """As the solver's own."""
-        return self._fit_tables("fit_chunklets", [X], *said, **named)
+    def fit_chunklets(self, X: Any, groups: Any, conflicts: Any = None) -> Self:
+        """Learn from rows and their groups, where the solver can. Only `DCA` takes `conflicts`."""
+        return self._fit_tables("fit_chunklets", [X], groups, conflicts=conflicts)
 
     @property
     def _takes(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -170,10 +178,11 @@ class Kernelized(_WithKernel):
         solver._fit_named(dataclasses.replace(evidence, points=self._lifted(evidence.points)), None)
         return self._end(evidence.points)
 
-    def _fit_tables(self, method: str, tables: list[Any], *said: Any, **named: Any) -> Self:
+    def _fit_tables(self, method: str, tables: list[Any], *said: Any, **optional: Any) -> Self:
+        given = {name: value for name, value in optional.items() if value is not None}
         points = checks.tuples(self, *tables)[0]
         fit = getattr(self._fit_landmarks(points), method)
-        fit(*np.split(self._lifted(points), len(tables)), *said, **named)
+        fit(*np.split(self._lifted(points), len(tables)), *said, **given)
         return self._end(points)
 
     def _fit_landmarks(self, points: Floats) -> Solver:

@@ -19,7 +19,7 @@ from streamdml.values import Floats
 class LogisticMetric(IterativeSolver, FromPairs):
     """A weight for each principal axis, by logistic regression on pairs (Yang and Jin 2006).
 
-    `predict_pairs` gives probabilities. Their midpoint is `squared_threshold_`.
+    `predict_pairs` gives probabilities.
 
     Parameters
     ----------
@@ -33,6 +33,11 @@ class LogisticMetric(IterativeSolver, FromPairs):
         The label that means none. Such rows count toward the axes.
     standardize, init, max_iter, max_seconds, tol, random_state
         As for every `IterativeSolver`.
+
+    Attributes
+    ----------
+    squared_threshold_
+        The squared distance at which a pair is as likely similar as not.
 
     """
 

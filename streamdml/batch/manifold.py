@@ -71,7 +71,17 @@ class Isomap(_OnGraph):
 class LLE(_OnGraph):
     """scikit-learn's locally linear embedding (Roweis and Saul 2000).
 
-    Each row stays the same blend of its neighbours. The options and the limit are `Isomap`'s.
+    Each row stays the same blend of its neighbours. It takes up to 10,000 different rows.
+
+    Parameters
+    ----------
+    n_components
+        The number of dimensions to map to.
+    n_neighbors
+        How many of its nearest each row is joined to.
+    standardize
+        Scale each feature first. Off by default.
+
     """
 
     def _unroll(self, points: Floats, graph: Graph) -> Any:
@@ -94,7 +104,17 @@ class LLE(_OnGraph):
 class LaplacianEigenmaps(_OnGraph):
     """scikit-learn's spectral embedding (Belkin and Niyogi 2003), which here places new points.
 
-    It keeps neighbours near. The options and the limit are `Isomap`'s.
+    It keeps neighbours near. It takes up to 10,000 different rows.
+
+    Parameters
+    ----------
+    n_components
+        The number of dimensions to map to.
+    n_neighbors
+        How many of its nearest each row is joined to.
+    standardize
+        Scale each feature first. Off by default.
+
     """
 
     def _unroll(self, points: Floats, graph: Graph) -> Any:

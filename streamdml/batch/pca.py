@@ -27,6 +27,7 @@ class PCA(Unsupervised, Solver):
     Attributes
     ----------
     explained_variance_ratio_
+        Each output's share of the variance.
 
     """
 

@@ -87,10 +87,6 @@ class SemiSupervisedLFDA(LFDA):
         return min(itertools.compress(_BETAS, is_close), key=lambda beta: abs(beta - _USUAL_BETA))
 
 
-# make_pipeline names a step after its class, and a Pipeline cannot have a step called "self".
-SELF = SemiSupervisedLFDA
-
-
 def _soft_hits(distances: Floats, same: Any) -> Floats:
     """Score each row from -1 to 1, by how much nearer its own class is than any other.
 

@@ -32,7 +32,9 @@ class SubDANN(Solver):
     shrinkage
         From 0, the paper's, to 1: how far the covariance that spheres the rows is drawn toward I.
         By default 0.7, or the features over the rows if that is more.
-    standardize, random_state
+    random_state
+        It draws those rows.
+    standardize
         As for every `Solver`.
 
     """

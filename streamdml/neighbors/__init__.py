@@ -1,6 +1,6 @@
 """Classifying and clustering under a metric, or under one that differs from place to place.
 
-The names exported here are the public interface.
+The names exported here are public, and the modules that they come from are not.
 """
 
 from streamdml.neighbors.dann import DANN

@@ -26,7 +26,10 @@ class MetricKMeans(ClusterMixin, UnderMetric):  # type: ignore[misc]
 
     Attributes
     ----------
-    metric_, labels_
+    metric_
+        The `Metric` that it measures by, or None for Euclidean distance.
+    labels_
+        Each row's cluster.
     cluster_centers_
         Each cluster's mean, in raw features.
     inertia_
@@ -42,6 +45,7 @@ class MetricKMeans(ClusterMixin, UnderMetric):  # type: ignore[misc]
     random_state: Any = None
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Cluster the rows. `y` is only for a solver to learn from."""
         rows = self._fit_metric(X, y, self.unlabeled)
         self._clusters = KMeans(self.n_clusters, n_init=self.n_init, random_state=self.random_state)
         self.labels_ = self._clusters.fit_predict(self._map(rows))
@@ -50,8 +54,10 @@ class MetricKMeans(ClusterMixin, UnderMetric):  # type: ignore[misc]
         return self
 
     def fit_predict(self, X: Any, y: Any = None) -> Any:
+        """Cluster the rows as `fit` does, and return each one's cluster."""
         return self.fit(X, y).labels_  # scikit-learn's own would drop y.
 
     def predict(self, X: Any) -> Any:
+        """Return the cluster whose centre is nearest to each row."""
         Z = self._mapped(X)
         return self._clusters.predict(Z)

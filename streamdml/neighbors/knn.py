@@ -36,7 +36,10 @@ class MetricKNN(ClassifierMixin, UnderMetric):  # type: ignore[misc]
 
     Attributes
     ----------
-    metric_, classes_
+    metric_
+        The `Metric` that it measures by, or None for Euclidean distance.
+    classes_
+        The classes, sorted.
     prototypes_, prototype_labels_
         With `n_prototypes`: the points that were kept, in raw features, and their classes.
 
@@ -61,6 +64,7 @@ class MetricKNN(ClassifierMixin, UnderMetric):  # type: ignore[misc]
     random_state: Any = None
 
     def fit(self, X: Any, y: Any) -> Self:
+        """Keep the labelled rows, or their prototypes. A solver is first fitted to the rows."""
         none = getattr(self.metric, "unlabeled", None) if self.unlabeled is None else self.unlabeled
         given, known = y, None
         if none is not None and y is not None:
@@ -84,10 +88,12 @@ class MetricKNN(ClassifierMixin, UnderMetric):  # type: ignore[misc]
         return self
 
     def predict(self, X: Any) -> Any:
+        """Return the class that each row's nearest neighbours vote for."""
         Z = self._mapped(X)
         return self._search.predict(Z)
 
     def predict_proba(self, X: Any) -> Any:
+        """Return each class's share of the votes, in the order of `classes_`."""
         Z = self._mapped(X)
         return self._search.predict_proba(Z)
 

@@ -31,6 +31,11 @@ class LocalKNN(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     standardize
         Scale each feature first, so that units do not matter.
 
+    Attributes
+    ----------
+    classes_
+        The classes, sorted, as the columns of `predict_proba` are.
+
     """
 
     n_neighbors: int = 5
@@ -39,6 +44,7 @@ class LocalKNN(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     _takes: ClassVar[tuple[str, ...]] = ("labels",)
 
     def fit(self, X: Any, y: Any) -> Self:
+        """Learn from rows and their classes, and keep them to vote."""
         self.__dict__.pop("classes_", None)
         given = checked_classes(self, y)
         classes, numbers = np.unique(given, return_inverse=True)
@@ -54,16 +60,20 @@ class LocalKNN(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def predict(self, X: Any) -> Any:
+        """Return the class that each row's nearest neighbours vote for."""
         winners = self.predict_proba(X).argmax(axis=1)
         return self.classes_[winners]
 
     def predict_proba(self, X: Any) -> Floats:
         """Return each class's share of the votes."""
-        labels = self.kneighbors(X)
-        return vote_shares(self._labels[labels], len(self.classes_))
+        voters = self.kneighbors(X)
+        return vote_shares(self._labels[voters], len(self.classes_))
 
     def kneighbors(self, X: Any) -> Places:
-        """Return the positions of the training rows that vote on each row, nearest first."""
+        """Return the positions of the training rows that vote on each row, nearest first.
+
+        Unlike scikit-learn's, it returns no distances, as each row has a measure of its own.
+        """
         check_is_fitted(self)
         points = self._space.place(checks.table(self, X, reset=False)) / self._unit
         points, size = np.clip(points, -FARTHEST, FARTHEST), _BLOCK_CELLS // len(self._labels) + 1

@@ -44,6 +44,7 @@ class MultiMetricLMNN(LocalKNN):
     Attributes
     ----------
     n_iter_, converged_
+        The iterations that it took, and whether it met `tol` within its budget.
 
     """
 

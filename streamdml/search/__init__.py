@@ -1,6 +1,6 @@
 """Search that learns from its clicks.
 
-The names exported here are the public interface.
+The names exported here are public, and the modules that they come from are not.
 """
 
 from streamdml.search.query import QueryTransform

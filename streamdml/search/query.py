@@ -38,7 +38,7 @@ class QueryTransform:
             raise InputError(f"metric must be a Metric, such as ranker.metric, not {brief(metric)}")
         if not metric.components.size:
             raise InputError("this metric is still empty: its ranker has served none yet")
-        self.metric, features = metric, metric._features
+        self._metric, features = metric, metric._features
         rows = checked(Features(features.names, named=features.named).rows(vectors), False)
         if len(rows) < 2:
             raise InputError("QueryTransform needs a sample of the index: two vectors at the least")
@@ -51,8 +51,8 @@ class QueryTransform:
         self._offset = np.linalg.solve(gram, rows.T @ (halves - halves.mean()))
 
     def __call__(self, query: Any) -> Floats:
-        """Return shape (d,) for a query, and (n, d) for a table of them."""
-        L, features = self.metric.components, self.metric._features
+        """Return what to search the index for: shape (d,) for a query, and (n, d) for a table."""
+        L, features = self._metric.components, self._metric._features
         rows = features.row(query) if is_one_point(query) else features.rows(query)
         checked(np.atleast_2d(rows), False)
         transformed: Floats = rows @ L.T @ L - self._offset

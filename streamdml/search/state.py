@@ -102,7 +102,11 @@ class RankerState(Savable):
 
     @property
     def counts(self) -> dict[str, int]:
-        """What was learned and served so far, and what is held."""
+        """What was learned and served so far, and what is held.
+
+        The keys are `learned`, `switches`, `items`, `waiting_impressions`, `waiting_clicks` and
+        `duplicates`.
+        """
         return {
             "learned": self._counts["learned"],
             "switches": self._counts["switches"],
