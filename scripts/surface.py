@@ -1,0 +1,134 @@
+"""Write the listing of the public interface: python -m scripts.surface
+
+tests/test_surface.py holds the code to that listing, and the site's reference has a page for each
+name in it.
+"""
+
+import ast
+import dataclasses
+import functools
+import importlib
+import inspect
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, get_args
+
+import typer
+
+from streamdml.cli import app
+
+LISTING = Path(__file__).resolve().parent.parent / "docs" / "reference" / "surface.txt"
+PACKAGES = ["streamdml", *(f"streamdml.{n}" for n in ("batch", "neighbors", "search", "kafka"))]
+# scikit-learn's own conventions, as are the methods that an estimator inherits from it.
+_CONVENTIONAL = {"feature_names_in_", "n_features_in_"}
+
+
+def exports() -> Iterator[tuple[str, Any]]:
+    for package in map(importlib.import_module, PACKAGES):
+        for name in sorted(package.__all__, key=str.lower):
+            yield f"{package.__name__}.{name}", getattr(package, name)
+
+
+def own_bases(thing: Any) -> list[type]:
+    """A class and those of its bases that are not another library's."""
+    return [base for base in getattr(thing, "__mro__", ()) if _is_ours(base)]
+
+
+def members(thing: Any) -> dict[str, Any]:
+    """The public methods and properties, by name."""
+    found = {}
+    for base in reversed(own_bases(thing)):
+        options = dataclasses.fields(base) if dataclasses.is_dataclass(base) else ()
+        for name in vars(base).keys() - {option.name for option in options}:
+            member = getattr(thing, name, None)
+            # scikit-learn adds methods of its own to a subclass.
+            if (name == "__call__" or not name.startswith("_")) and _is_ours(member):
+                found[name] = member
+    return dict(sorted(found.items()))
+
+
+def attributes(thing: Any) -> list[str]:
+    """The public attributes that an object sets on itself, other than its options."""
+    found = described(thing, "Attributes").union(*map(_assigned, own_bases(thing)))
+    return sorted(found - {*options(thing), *members(thing), *_CONVENTIONAL})
+
+
+def options(thing: Any) -> list[str]:
+    return [] if _is_error(thing) else list(inspect.signature(thing).parameters)
+
+
+def described(thing: Any, section: str) -> set[str]:
+    """The names that a section describes, in the docstrings of `thing` and its bases."""
+    names = set()
+    for owner in own_bases(thing) or [thing]:
+        for part in inspect.cleandoc(owner.__doc__ or "").split("\n\n"):
+            if part.startswith(f"{section}\n---"):
+                lines = re.findall(r"^(\w.*)\n ", part, re.MULTILINE)
+                names.update(name for line in lines for name in line.split(", "))
+    return names
+
+
+def listing() -> str:
+    lines = ["# The public interface. `python -m scripts.surface` writes this file."]
+    for name, thing in exports():
+        lines += ["", _heading(name, thing)]
+        for member, value in members(thing).items():
+            lines.append(f"    {member}{_call(value) if callable(value) else ''}")
+        lines += [f"    {attribute}" for attribute in attributes(thing)]
+    for name, command in sorted(typer.main.get_command(app).commands.items()):
+        arguments = [each for each in command.params if each.param_type_name == "argument"]
+        lines += ["", " ".join(["$ streamdml", name, *(a.metavar or a.name for a in arguments)])]
+        lines += sorted(f"    {_flag(each)}" for each in command.params if each not in arguments)
+    return "\n".join(lines) + "\n"
+
+
+@functools.cache
+def _assigned(kind: type) -> set[str]:
+    return {
+        node.attr
+        for node in ast.walk(ast.parse(inspect.getsource(kind)))
+        if isinstance(node, ast.Attribute)
+        and isinstance(node.ctx, ast.Store)
+        and ast.unparse(node.value) == "self"
+        and not node.attr.startswith("_")
+    }
+
+
+def _heading(name: str, thing: Any) -> str:
+    return f"{name}: {thing.__base__.__name__}" if _is_error(thing) else name + _call(thing)
+
+
+def _call(function: Any) -> str:
+    """The signature without its types, and the fields of a named tuple that it returns."""
+    signature = inspect.signature(function)
+    bare = [
+        parameter.replace(annotation=parameter.empty)
+        for parameter in signature.parameters.values()
+        if parameter.name != "self"
+    ]
+    returned = signature.return_annotation
+    records = [kind for kind in (returned, *get_args(returned)) if hasattr(kind, "_fields")]
+    fields = "".join(f" -> ({', '.join(record._fields)})" for record in records)
+    return f"{inspect.Signature(bare)}{fields}"
+
+
+def _flag(option: Any) -> str:
+    names = " / ".join(option.opts + option.secondary_opts)
+    if option.required:
+        return f"{names} (required)"
+    return names if option.default is None or option.is_flag else f"{names}={option.default}"
+
+
+def _is_ours(thing: Any) -> bool:
+    """A constant has no module, and counts as ours."""
+    module = getattr(getattr(thing, "fget", thing), "__module__", "streamdml")
+    return module is not None and module.startswith("streamdml")
+
+
+def _is_error(thing: Any) -> bool:
+    return isinstance(thing, type) and issubclass(thing, Exception)
+
+
+if __name__ == "__main__":
+    LISTING.write_text(listing(), "utf-8")
