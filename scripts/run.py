@@ -1,7 +1,8 @@
-"""Set up a virtual environment in .venv, and run the demo or the tests in it.
+"""Set up a virtual environment in .venv, and run the demo, the tests or the docs' build in it.
 
 python3 scripts/run.py demo
 python3 scripts/run.py test [pytest's arguments]
+python3 scripts/run.py docs
 """
 
 import hashlib
@@ -17,6 +18,7 @@ CONSTRAINTS = ROOT / "scripts" / "constraints.txt"
 
 TASKS = {
     "demo": (".", ["streamdml", "demo"]),
+    "docs": (".[docs]", ["scripts.docs"]),
     # Three processes keep two cores busy, as the one with the Kafka tests mostly waits.
     "test": (".[dev]", ["pytest", "--numprocesses=3", "--dist=loadgroup"]),
 }
