@@ -74,7 +74,7 @@ def listing() -> str:
     for name, thing in exports():
         lines += ["", _heading(name, thing)]
         for member, value in members(thing).items():
-            lines.append(f"    {member}{_call(value) if callable(value) else ''}")
+            lines.append(f"    {member}{_call(value) if callable(value) else _fields(value)}")
         lines += [f"    {attribute}" for attribute in attributes(thing)]
     for name, command in sorted(typer.main.get_command(app).commands.items()):
         arguments = [each for each in command.params if each.param_type_name == "argument"]
@@ -100,17 +100,20 @@ def _heading(name: str, thing: Any) -> str:
 
 
 def _call(function: Any) -> str:
-    """The signature without its types, and the fields of a named tuple that it returns."""
-    signature = inspect.signature(function)
+    """The signature without its types."""
     bare = [
         parameter.replace(annotation=parameter.empty)
-        for parameter in signature.parameters.values()
+        for parameter in inspect.signature(function).parameters.values()
         if parameter.name != "self"
     ]
-    returned = signature.return_annotation
+    return f"{inspect.Signature(bare)}{_fields(function)}"
+
+
+def _fields(member: Any) -> str:
+    """The fields of the named tuple that a method or a property returns, if it does."""
+    returned = getattr(getattr(member, "fget", member), "__annotations__", {}).get("return")
     records = [kind for kind in (returned, *get_args(returned)) if hasattr(kind, "_fields")]
-    fields = "".join(f" -> ({', '.join(record._fields)})" for record in records)
-    return f"{inspect.Signature(bare)}{fields}"
+    return "".join(f"  # fields: {', '.join(record._fields)}" for record in records)
 
 
 def _flag(option: Any) -> str:

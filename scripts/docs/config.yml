@@ -33,6 +33,7 @@ plugins:
             extensions: [../../scripts/docs/inheritance.py]
             docstring_style: numpy
             docstring_options: {warn_missing_types: false}
+            docstring_section_style: list
             heading_level: 1
             inherited_members: true
             merge_init_into_class: true
