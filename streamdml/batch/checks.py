@@ -86,10 +86,14 @@ def table(estimator: Any, X: Any, *, reset: bool) -> Floats:
     return rows
 
 
-def labeled(estimator: Any, X: Any, y: Any, unlabeled: Hashable) -> tuple[Floats, Rows]:
+def require_target(estimator: Any, y: Any) -> None:
     if y is None:
         name = type(estimator).__name__
         raise InputError(f"{name} requires y to be passed, but the target y is None")
+
+
+def labeled(estimator: Any, X: Any, y: Any, unlabeled: Hashable) -> tuple[Floats, Rows]:
+    require_target(estimator, y)
     points, known = table(estimator, X, reset=True), dict[Hashable, int]()
     labels = numbered(_column(y, len(points), "y"), known)
     for label, number in known.items():

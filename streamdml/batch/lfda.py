@@ -67,10 +67,8 @@ class LFDA(Solver):
         widths = np.linalg.norm(X - X[farthest], axis=1) * (farthest != NONE)
         if self.affinity == "gaussian":
             widths[:] = self.bandwidth or widths.mean()
-        between, within = (
-            len(X) * np.atleast_2d(np.cov(X.T, bias=True)),
-            np.zeros((X.shape[1],) * 2),
-        )
+        between = len(X) * np.atleast_2d(np.cov(X.T, bias=True))
+        within = np.zeros_like(between)
         for part in classes.slices():
             members = X[part] - X[part].mean(axis=0)
             if self.affinity == "knn":

@@ -77,9 +77,7 @@ def labelled_rows(y: Any, unlabeled: Hashable) -> NDArray[np.intp]:
 
 
 def checked_classes(classifier: Any, y: Any) -> NDArray[Any]:
-    if y is None:
-        name = type(classifier).__name__
-        raise InputError(f"{name} requires y to be passed, but the target y is None")
+    checks.require_target(classifier, y)
     with checks.as_input_errors():
         labels: NDArray[Any] = column_or_1d(y, warn=True)
         checks.require_present(labels)

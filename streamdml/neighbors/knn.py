@@ -78,11 +78,8 @@ class MetricKNN(ClassifierMixin, UnderMetric):  # type: ignore[misc]
         rows = rows[self._positions]
         Z, count = self._map(rows), min(self.n_neighbors, len(rows))
         if self.n_prototypes is not None:
-            Z, y, count = (
-                self._keep_prototypes(rows, Z, y, self.n_prototypes),
-                self.prototype_labels_,
-                1,
-            )
+            Z = self._keep_prototypes(rows, Z, y, self.n_prototypes)
+            y, count = self.prototype_labels_, 1
         self._search = KNeighborsClassifier(count, weights=self.weights).fit(Z, y)
         self.classes_ = self._search.classes_
         return self

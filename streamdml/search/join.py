@@ -189,10 +189,8 @@ class Join:
             self._early.setdefault(click.impression, {})[click.position] = click
         for lane, deadlines in saved["deadlines"].items():
             self._deadlines[lane] = [(a, b, c, key_from_json(id)) for a, b, c, id in deadlines]
-        self.waiting_clicks, (self._arrivals, self.duplicates) = (
-            len(saved["early"]),
-            typed(saved["counts"], list[int]),
-        )
+        self.waiting_clicks = len(saved["early"])
+        self._arrivals, self.duplicates = typed(saved["counts"], list[int])
 
 
 def checked_position(position: Any, results: int | None = None) -> int:

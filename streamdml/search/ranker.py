@@ -9,6 +9,7 @@ import numpy as np
 from streamdml import evidence, frames
 from streamdml.errors import InputError, brief
 from streamdml.features import Features, is_sequence
+from streamdml.online.size import require_size
 from streamdml.search import vectors as held
 from streamdml.search.join import Click, checked_position, checked_time
 from streamdml.search.lessons import Lesson
@@ -205,7 +206,7 @@ class FeedbackRanker(RankerState):
         features = self._features.including(table[:1] if is_sequence(table) else table)
         if len(table) and not features.width:
             raise InputError("a vector needs at least one number")
-        self._require_size(features.width)
+        require_size(self._rank(features.width), features.width)
         return features
 
 

@@ -1,16 +1,16 @@
 """The state of a ranker: what it serves, how feedback moves that, and how it is saved."""
 
+import inspect
 import logging
 import secrets
 from typing import Any, Self
 
 import numpy as np
 
-from streamdml import options
+from streamdml import options, start
 from streamdml.errors import InputError, brief
 from streamdml.features import Features
 from streamdml.metric import Metric
-from streamdml.online import size
 from streamdml.search.items import Items
 from streamdml.search.join import Join
 from streamdml.search.lessons import Lesson, in_folds
@@ -23,10 +23,6 @@ _log = logging.getLogger("streamdml")
 
 _STRANGERS, _AXES_SAMPLE = 128, 4096
 _WIDEST_IDENTITY = 3072  # Its file can still be published.
-_OPTIONS = (
-    *("distance", "n_components", "init", "guard", "batch_size", "learning_rate"),
-    *("join_window", "max_waiting", "seed"),
-)
 
 
 class RankerState(Savable):
@@ -47,8 +43,7 @@ class RankerState(Savable):
     ) -> None:
         if distance not in (None, "euclidean", "cosine"):
             raise InputError(f"distance must be 'euclidean' or 'cosine', not {brief(distance)}")
-        if not (init is None or isinstance(init, Metric)):
-            raise InputError(f"init must be a Metric, as from Metric.load, not {brief(init)}")
+        start.require_metric(init)
         if not isinstance(guard, bool):
             raise InputError(f"guard must be True or False, not {brief(guard)}")
         options.require_whole("n_components", 1 if n_components is None else n_components, 1)
@@ -170,8 +165,8 @@ class RankerState(Savable):
         for _ in range(8):
             moved = points.T @ (points @ axes / largest**2)
             axes = np.linalg.qr(moved + 1e-9 * axes).Q
-        start: Floats = axes.T if served is None else axes.T @ served
-        return start
+        reduced: Floats = axes.T if served is None else axes.T @ served
+        return reduced
 
     def _serve(self, components: Floats) -> None:
         self._served, self._snapshot = np.ascontiguousarray(components), None
@@ -198,14 +193,12 @@ class RankerState(Savable):
         self._twins, self._pending = None, []
 
     def _settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _OPTIONS}
+        return {name: getattr(self, name) for name in inspect.signature(RankerState).parameters}
 
     def _state(self) -> State:
-        settings, shelf = self._settings(), Shelf()
-        init = settings.pop("init")
+        shelf = Shelf()
         values = {
             "learner": type(self).__name__,
-            "options": settings,
             "seed": self._seed,
             "counts": dict(self._counts),
             "features": self._features.to_json(),
@@ -216,22 +209,18 @@ class RankerState(Savable):
         self._join.add_to(state, shelf)
         if self._twins is not None:
             self._twins.add_to(state)
-        if init is not None:
-            state.arrays["init"] = np.frombuffer(init.to_bytes(), np.uint8)
+        start.add_options(state, self._settings())
         state.arrays["vectors"] = shelf.table(self._features.width)
         return state
 
     @classmethod
     def _from_state(cls, state: State) -> Self:
         values, saved = state
-        init = Metric.from_bytes(saved["init"].tobytes()) if "init" in saved else None
-        ranker, shelf = cls(**values["options"], init=init), Shelf(saved["vectors"])
+        ranker, shelf = cls(**start.saved_options(state)), Shelf(saved["vectors"])
         ranker._seed = typed(values["seed"], int)
         ranker._counts = {name: typed(values["counts"][name], int) for name in ranker._counts}
-        ranker._features, ranker._served = (
-            Features.from_json(values["features"]),
-            saved.get("served"),
-        )
+        ranker._features = Features.from_json(values["features"])
+        ranker._served = saved.get("served")
         tables = (saved[name] for name in ("vectors", "served", "prior") if name in saved)
         if any(table.shape[1:] != (ranker._features.width,) for table in tables):
             raise ValueError("its arrays do not fit its features")
@@ -240,6 +229,3 @@ class RankerState(Savable):
         ranker._join.restore(state, shelf)
         ranker._twins = Twins.from_state(state) if "twins" in values else None
         return ranker
-
-    def _require_size(self, width: int) -> None:
-        size.require_size(self._rank(width), width)
