@@ -1,12 +1,13 @@
 """What a column holds, judged from its name and its first cells."""
 
 import enum
+import itertools
 import math
 import re
-from collections.abc import Sequence
+from typing import Any
 
 from streamdml.errors import InputError, brief
-from streamdml.tables.cells import ANY_NUMBER, looks_numeric, with_advice
+from streamdml.tables.cells import ANY_NUMBER, Notation, looks_numeric, with_advice
 from streamdml.tables.table import Table
 
 _MOST_GUESSED_CATEGORIES, _FEW = 100, 10
@@ -40,11 +41,7 @@ def kind_of(table: Table, column: str, *, is_wanted: bool) -> Kind:
     """A column that `is_wanted` is not left out for what it looks like."""
     if column in table.nominal:
         return Kind.CATEGORIES
-    cells, notation = table.cells_at(table.columns[column]), table.notation
-    plain = notation.plain_numbers(cells)
-    values: Sequence[float | str] = plain or [notation.value(cell) for cell in cells]
-    texts = [value for value in values if isinstance(value, str)]
-    numbers = [value for value in values if not (isinstance(value, str) or math.isnan(value))]
+    texts, numbers = _texts_and_numbers(table.cells_at(table.columns[column]), table.notation)
     if _are_slips(texts, numbers):
         return Kind.NUMBERS if is_wanted else _kind_of_numbers(column, numbers)
 
@@ -72,6 +69,15 @@ def kind_of(table: Table, column: str, *, is_wanted: bool) -> Kind:
     return Kind.TEXT if 2 * sum(" " in text for text in texts) > count else Kind.IDENTIFIERS
 
 
+def _texts_and_numbers(cells: list[Any], notation: Notation) -> tuple[list[str], list[float]]:
+    """What is missing is in neither."""
+    if plain := notation.plain_numbers(cells):
+        return [], list(itertools.filterfalse(math.isnan, plain))
+    values = list(map(notation.value, cells))
+    texts = [value for value in values if isinstance(value, str)]
+    return texts, [value for value in values if not (isinstance(value, str) or math.isnan(value))]
+
+
 def _are_slips(texts: list[str], numbers: list[float]) -> bool:
     """Tell whether the text is so rare as to be mistakes in a column of numbers."""
     return len(texts) <= max(len(numbers) / 10, min(2, len(numbers)))
@@ -79,7 +85,7 @@ def _are_slips(texts: list[str], numbers: list[float]) -> bool:
 
 def _kind_of_numbers(column: str, numbers: list[float]) -> Kind:
     is_named_date = bool(_DATE_NAME.fullmatch(column[-_LONGEST_CATEGORY:]))
-    if not (numbers and all(number.is_integer() for number in numbers)):
+    if not (numbers and all(map(float.is_integer, numbers))):
         is_epoch = is_named_date and min(numbers, default=0) > _EARLIEST_EPOCH
         return Kind.DATES if is_epoch else Kind.NUMBERS
     count, distinct = len(numbers), len(set(numbers))

@@ -133,10 +133,17 @@ def take_sample(rows: Rows) -> list[tuple[int, Row]]:
     for line, row in itertools.islice(rows, SAMPLE_ROWS):
         sample.append((line, row))
         if isinstance(row, list):
-            size += _BYTES_A_CELL * len(row) + sum(len(c) for c in row if isinstance(c, str))
+            size += _BYTES_A_CELL * len(row) + _characters_in(row)
         if size > _SAMPLE_BYTES and len(sample) >= _FEWEST_SAMPLE_ROWS:
             break
     return sample
+
+
+def _characters_in(row: list[Any]) -> int:
+    try:
+        return len("".join(row))
+    except TypeError:
+        return sum(len(cell) for cell in row if isinstance(cell, str))
 
 
 def require_width(name: str, width: int) -> None:
