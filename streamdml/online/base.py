@@ -216,6 +216,17 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
         """What a run's summary says beside its counts."""
         return {}
 
+    def _rehearse(self, rows: Floats, labels: Sequence[Hashable]) -> tuple[int, int]:
+        """Predict each checked row, then learn it. Count the metric's hits, and the baseline's."""
+        correct = baseline_correct = 0
+        for row, label in zip(rows, labels, strict=True):
+            if known := self._window.labels:
+                code = search.predict_standardized(self._baseline_arrays, row, self.n_neighbors)
+                baseline_correct += known[code] == label
+                correct += self._predict(row) == label
+            self._keep(row, label, 1.0, None)
+        return correct, baseline_correct
+
     # For subclasses
 
     @abc.abstractmethod

@@ -1,12 +1,13 @@
 """The one loop that takes records, wherever they come from, to a learner."""
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
 from streamdml.errors import InputError
 from streamdml.online.base import OnlineLearner
 from streamdml.online.pairs import PairQueue
+from streamdml.stream.blocks import BlockReader
 from streamdml.stream.counts import Counts
 from streamdml.stream.events import (
     Chunklet,
@@ -21,7 +22,10 @@ from streamdml.stream.events import (
 
 
 class Source(Protocol):
-    """Records and their positions. Decoding is apart, so that a bad record cannot end the loop."""
+    """Records and their positions. Decoding is apart, so that a bad record cannot end the loop.
+
+    A table may also have a `BlockReader`, as `blocks`.
+    """
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]: ...
 
@@ -59,8 +63,21 @@ class Engine:
         self._pairs = PairQueue(learner)
 
     def run(self, source: Source) -> None:
-        counts, pairs, decode = self.counts, self._pairs, source.decode
-        for position, record in source:
+        blocks: BlockReader | None = getattr(source, "blocks", None)
+        if blocks is None:
+            self._learn_each(source, source.decode)
+            return
+        for block in blocks.split(source):
+            if ready := blocks.read(block, self.learner):
+                self._count_tests(len(block), *self.learner._rehearse(*ready))
+            else:
+                self._learn_each(block, source.decode)
+
+    def _learn_each(
+        self, records: Iterable[tuple[Any, Any]], decode: Callable[[Any], Event]
+    ) -> None:
+        counts, pairs = self.counts, self._pairs
+        for position, record in records:
             try:
                 event = decode(record)
                 if type(event) is Pair and pairs.add(
@@ -79,7 +96,10 @@ class Engine:
         learner, w = self.learner, event.weight
         match event:
             case Labeled():
-                self._test_then_learn(event)
+                predicted, baseline = learner._predict_with_baseline(event.x)
+                learner.learn_one(event.x, event.y, w, event.id)
+                self._count_tests(1, predicted == event.y, baseline == event.y)
+                return
             case Pair():
                 learner.learn_pair(event.a, event.b, event.similar, distance=event.distance, w=w)
             case Triplet():
@@ -93,9 +113,9 @@ class Engine:
                 raise InputError(f"{kind_of(event)} events are for --learner feedback")
         self.counts.events += 1
 
-    def _test_then_learn(self, event: Labeled) -> None:
-        predicted, baseline = self.learner._predict_with_baseline(event.x)
-        self.learner.learn_one(event.x, event.y, event.weight, event.id)
-        self.counts.labeled += 1
-        self.counts.correct += predicted == event.y
-        self.counts.baseline_correct += baseline == event.y
+    def _count_tests(self, rows: int, correct: int, baseline_correct: int) -> None:
+        counts = self.counts
+        counts.events += rows
+        counts.labeled += rows
+        counts.correct += correct
+        counts.baseline_correct += baseline_correct

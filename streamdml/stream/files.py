@@ -8,6 +8,7 @@ import numpy as np
 
 from streamdml.errors import InputError
 from streamdml.features import Features
+from streamdml.stream.blocks import BlockReader
 from streamdml.stream.events import Event, Labeled, decode_event
 from streamdml.stream.order import ClassOrder
 from streamdml.stream.rows import LabeledRows, Labels
@@ -27,6 +28,9 @@ class FileSource(Protocol):
     def columns(self) -> dict[str, Any] | None: ...
 
     @property
+    def blocks(self) -> BlockReader | None: ...
+
+    @property
     def features(self) -> list[str]:
         """The names that are known before any record is read."""
 
@@ -44,7 +48,7 @@ class FileSource(Protocol):
 class EventLines:
     """An event a line."""
 
-    columns = None
+    columns = blocks = None
 
     def __init__(self, file: InputFile) -> None:
         self._file, self.order = file, ClassOrder()
@@ -79,7 +83,7 @@ class Shuffled:
             source.encode,
             source.fingerprint,
         )
-        self._source, self._seed = source, seed
+        self.blocks, self._source, self._seed = source.blocks, source, seed
 
     def __iter__(self) -> Iterator[tuple[int, Any]]:
         records = list(self._source)
@@ -93,7 +97,7 @@ def event_source(
     """`known` are the features of the model that is to learn from it."""
     table = read_table(file, reading)
     if table is not None:
-        return LabeledRows(table, reading, labels, known or Features())
+        return LabeledRows(file, table, reading, labels, known or Features())
     for flag in ("feature", "drop", "category"):
         if getattr(reading, flag):
             raise InputError(f"--{flag} is for tables, and {file.name} holds events")

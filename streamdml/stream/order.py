@@ -1,11 +1,13 @@
 """Noticing that a file is sorted by class."""
 
-from collections.abc import Hashable
+import operator
+from collections.abc import Hashable, Sequence
 
 from streamdml import limits
 
 _SHORTEST_RUN = 5  # on average
 _MOST_RUNS_A_CLASS = 2  # as when a sorted test set follows a sorted training set
+_MOST_RUNS = _MOST_RUNS_A_CLASS * limits.MOST_CLASSES
 
 
 class ClassOrder:
@@ -21,8 +23,15 @@ class ClassOrder:
         if label != self._last:
             self._last = label
             self._runs += 1
-            if self._runs <= _MOST_RUNS_A_CLASS * limits.MOST_CLASSES:
+            if self._runs <= _MOST_RUNS:
                 self._classes.add(hash(label))
+
+    def extend(self, labels: Sequence[Hashable]) -> None:
+        self._rows += len(labels)
+        self._runs += sum(map(operator.ne, labels, [self._last, *labels]))
+        self._last = labels[-1]
+        if self._runs <= _MOST_RUNS:
+            self._classes.update(map(hash, labels))
 
     @property
     def is_sorted(self) -> bool:

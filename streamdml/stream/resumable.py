@@ -26,7 +26,7 @@ class ResumableFile:
     """
 
     def __init__(self, source: FileSource, path: Path | None, checkpoint: Checkpoint) -> None:
-        self.decode = source.decode
+        self.decode, self.blocks = source.decode, source.blocks
         self._source = source
         self._name = "standard input" if path is None else str(path)
         self._digest = hashlib.sha256()

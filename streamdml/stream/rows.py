@@ -9,11 +9,13 @@ from streamdml.categories import Encoding, Indicator
 from streamdml.errors import InputError, brief
 from streamdml.evidence import checked_label
 from streamdml.features import Features
+from streamdml.stream.blocks import BlockReader
 from streamdml.stream.events import CATEGORIES, Labeled, Unlabeled, encode_event
 from streamdml.stream.order import ClassOrder
 from streamdml.tables.points import LabelReader, PointReader, category_in, loosely
 from streamdml.tables.reading import Reading
 from streamdml.tables.roles import assign_roles
+from streamdml.tables.source import InputFile
 from streamdml.tables.table import Row, Rows, Table
 from streamdml.values import to_number
 
@@ -27,7 +29,9 @@ Labels = Literal["needed", "partial", "optional"]
 class LabeledRows:
     """An event a row. Categories are those `known`, those of the first rows, and any that come."""
 
-    def __init__(self, table: Table, reading: Reading, labels: Labels, known: Features) -> None:
+    def __init__(
+        self, file: InputFile, table: Table, reading: Reading, labels: Labels, known: Features
+    ) -> None:
         self._table, self._needs_label = table, labels == "needed"
         label, numbers, categories = assign_roles(
             table, reading, known, needs_label=labels != "optional"
@@ -36,9 +40,10 @@ class LabeledRows:
         self.order = ClassOrder()
         self._numbers, self._label = numbers, table.columns.get(label or "")
         self._labels = LabelReader()
+        positions = {name: table.columns[name] for name in numbers}
         self._points = PointReader(
             table.notation,
-            {name: table.columns[name] for name in numbers},
+            positions,
             {name: table.columns[name] for name in categories},
         )
         self._say_once = functools.cache(_log.warning)
@@ -56,6 +61,12 @@ class LabeledRows:
             for category in sorted(found):
                 self._admit(name, category)
         limits.require_within(len(self.features), limits.MOST_FEATURES, "features")
+        self.blocks: BlockReader | None = None
+        # A pipe may pause, and the rows that have come must not wait for a block to fill.
+        if file.size and self._label is not None and not categories:
+            self.blocks = BlockReader(
+                file, table.notation, positions, self._label, self._labels, self.order
+            )
 
     @property
     def features(self) -> list[str]:

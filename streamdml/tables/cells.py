@@ -64,8 +64,11 @@ class Notation:
         self._grouped = re.compile(f"[-+]?{_grouped(gaps, decimal)}")
         self._without_gaps = str.maketrans("", "", gaps)
 
-    def plain_numbers(self, cells: Sequence[Any]) -> list[float] | None:
-        """The quick way, for cells that are all plain numbers. Else None."""
+    def plain_numbers(self, cells: Sequence[Any], *, only_json: bool = False) -> list[float] | None:
+        """The quick way, for cells that are all plain numbers. Else None.
+
+        With `only_json`, no cell's number depends on the others: JSON and float() differ on -0.
+        """
         try:
             if type(cells[0]) is not str:
                 math.fsum(cells)  # Unlike float(), this does not parse text.
@@ -78,7 +81,9 @@ class Notation:
             try:  # It is four times as quick as float(), but takes no +1, .5 or nan.
                 numbers = _read_json(f"[{text}]")
             except msgspec.DecodeError:
-                numbers = [] if "_" in text else list(map(float, cells))  # float() takes 1_0.
+                if only_json or "_" in text:  # float() takes 1_0.
+                    return None
+                numbers = list(map(float, cells))
         except (ValueError, TypeError, IndexError, OverflowError):
             return None
         return numbers if len(numbers) == len(cells) else None

@@ -25,7 +25,7 @@ class PointReader:
         self, notation: Notation, numbers: Mapping[Any, int], categories: Mapping[str, int]
     ) -> None:
         self._notation, self._names, self._categories = notation, tuple(numbers), categories
-        self._pick = _picker(list(numbers.values()))
+        self._pick = picker(list(numbers.values()))
 
     def read(self, row: Row) -> dict[Any, Any]:
         if isinstance(row, InputError):
@@ -90,7 +90,7 @@ def category_in(cell: Any) -> str | None:
     return None if means_missing(text) else text
 
 
-def _picker(positions: list[int]) -> Callable[[list[Any]], Sequence[Any]]:
+def picker(positions: list[int]) -> Callable[[list[Any]], Sequence[Any]]:
     start = positions[0] if positions else 0
     if positions == list(range(start, start + len(positions))):
         return operator.itemgetter(slice(start, start + len(positions)))

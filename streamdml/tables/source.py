@@ -60,6 +60,10 @@ class InputFile:
     def bytes_read(self) -> int:
         return self._file.tell() if self.size else 0
 
+    @property
+    def bytes_unpacked(self) -> int:
+        return self._content.bytes_given
+
     def stream(self) -> IO[bytes]:
         return io.BufferedReader(self._content, 1 << 16)
 
@@ -133,7 +137,7 @@ class _Previewed(io.RawIOBase):
     """A stream whose first bytes can be looked at. It waits for no more than a signature."""
 
     def __init__(self, stream: Any, name: str) -> None:
-        self._stream, self._name, self.start = stream, name, b""
+        self._stream, self._name, self.start, self.bytes_given = stream, name, b"", 0
         while len(self.start) < _SIGNATURE_BYTES and (more := self._next(_START_BYTES)):
             self.start += more
         self._unread = self.start
@@ -145,6 +149,7 @@ class _Previewed(io.RawIOBase):
         data = self._unread[: len(buffer)] or self._next(len(buffer))
         self._unread = self._unread[len(data) :]
         buffer[: len(data)] = data
+        self.bytes_given += len(data)
         return len(data)
 
     def _next(self, size: int) -> bytes:
