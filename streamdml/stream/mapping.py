@@ -4,13 +4,13 @@ import csv
 import functools
 import logging
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TextIO
 
 from streamdml.categories import Indicator, as_text
 from streamdml.errors import InputError, brief, printable
 from streamdml.metric import Metric
-from streamdml.stream.events import Item, Labeled, Unlabeled, decode_event
+from streamdml.stream.events import Event, Item, Labeled, Unlabeled, decode_event
 from streamdml.stream.files import EventLines
 from streamdml.tables.cells import looks_numeric
 from streamdml.tables.formats import read_table
@@ -87,19 +87,24 @@ def _event_points(file: InputFile, keep: Sequence[str]) -> _Points:
     if set(keep) - {"id"}:
         raise InputError(f"{file.name} holds events, of which --keep takes only id")
 
-    def point(record: bytes) -> Any:
-        event = decode_event(record)
+    def events() -> Iterator[tuple[int, Event | InputError]]:
+        for line, record in EventLines(file):
+            try:
+                yield line, decode_event(record)
+            except InputError as error:
+                yield line, error
+
+    def point(event: Event | InputError) -> Any:
+        if isinstance(event, InputError):
+            raise event
         if not isinstance(event, Labeled | Unlabeled | Item) or event.x is None:
             raise InputError("only labeled, unlabeled and item events have one point to map")
         return event.x
 
-    def kept(record: bytes) -> list[Any]:
-        try:
-            return [decode_event(record).id for _ in keep]
-        except InputError:
-            return [None] * len(keep)
+    def kept(event: Event | InputError) -> list[Any]:
+        return [None if isinstance(event, InputError) else event.id] * len(keep)
 
-    return _Points(EventLines(file), point, keep, kept)
+    return _Points(events(), point, keep, kept)
 
 
 def _table_points(metric: Metric, table: Table, keep: Sequence[str]) -> _Points:
