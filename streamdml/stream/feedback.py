@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from streamdml.errors import InputError
 from streamdml.search import FeedbackRanker
 from streamdml.stream.counts import Counts
-from streamdml.stream.engine import Source
+from streamdml.stream.engine import Polled, Source
 from streamdml.stream.events import Click, Event, Impression, Item, Rating, encode_event, kind_of
 
 
@@ -31,8 +31,8 @@ class FeedbackEngine:
         self._reads_lines = True
 
     def run(self, source: Source) -> None:
+        self._reads_lines = not isinstance(source, Polled)
         for position, record in source:
-            self._reads_lines = isinstance(position, int)
             try:
                 if record is None and position.key is not None:
                     self._delete(position.key)
