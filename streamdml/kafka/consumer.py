@@ -1,6 +1,7 @@
 """Learning from Kafka topics."""
 
 import contextlib
+import logging
 import threading
 from collections.abc import Sequence
 from functools import partial
@@ -24,6 +25,8 @@ from streamdml.stream.checkpoint import checked_seconds, resume
 from streamdml.stream.curator import Curator
 from streamdml.stream.folder import StateFolder
 from streamdml.stream.history import History
+
+_log = logging.getLogger("streamdml")
 
 
 def consume(
@@ -130,7 +133,14 @@ def consume(
             )
         if address is not None:
             stack.enter_context(monitoring.serving(loop.status, *address))
-        return loop.run(stop)
+        summary = loop.run(stop)
+    if summary["rejected"] > summary["events"]:
+        _log.warning(
+            "%s of the %s records were rejected: the dead letters in %s give the reasons",
+            *(f"{summary['rejected']:,}", f"{summary['rejected'] + summary['events']:,}"),
+            new_letters(),
+        )
+    return summary
 
 
 def _checked_topics(inputs: str | Sequence[str], *outputs: str | None) -> list[str]:

@@ -95,6 +95,16 @@ def test_bad_records_become_dead_letters_and_change_nothing(job, to_topic):
     assert [letters[place]["value"] for place in (0, 1, 3)] == ["", None, EVENTS[0][:-9].decode()]
 
 
+def test_a_run_that_rejects_most_records_says_so(job, caplog):
+    job.create([b"a,b", b"1,2"])
+    job.run()
+    assert "2 of the 2 records were rejected" in caplog.text
+    caplog.clear()
+    job.send(EVENTS[:2])
+    job.run()
+    assert "records were rejected" not in caplog.text
+
+
 def test_a_letter_that_a_crash_cut_off_is_replaced(job):
     job.create([b"first"])
     job.run()
