@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from streamdml.cli import console, flags
+from streamdml.cli.gathering import gather
 from streamdml.cli.reading import with_table_flags
 from streamdml.errors import InputError, brief
 from streamdml.tables.reading import Reading
@@ -34,7 +35,7 @@ def compare(
     marks = (getattr(getattr(each, "solver", each), "unlabeled", None) for each in solvers)
     none = next((mark for mark in marks if mark is not None and "all" not in names), None)
     takes = ["labels", "unlabeled points"]
-    gathered = flags.gathered(file, reading, "compare", takes, unlabeled=none)
+    gathered = gather(file, reading, "compare", takes, unlabeled=none)
     with console.announcing_compilation():
         results = cross_validate(solvers, gathered.evidence(), gathered.names, folds, seed)
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from streamdml.cli import console, flags
+from streamdml.cli.gathering import gather
 from streamdml.cli.reading import with_table_flags
 from streamdml.errors import InputError
 from streamdml.tables.reading import Reading
@@ -46,7 +47,7 @@ def fit(
     for path in filter(None, [out, mapped]):
         require_writable(path, file)
     solved: Any = getattr(model, "solver", model)  # the one inside a kernel form
-    gathered = flags.gathered(
+    gathered = gather(
         *(file, reading, title(model), model._takes),
         needs_labels=getattr(solved, "_is_supervised", True),
         unlabeled=getattr(solved, "unlabeled", None),

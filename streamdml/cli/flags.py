@@ -1,20 +1,15 @@
 """Arguments and flags that several commands take."""
 
 import json
-from collections.abc import Collection, Hashable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from streamdml.cli import console
 from streamdml.errors import InputError, brief
-from streamdml.tables.reading import Reading
 
 if TYPE_CHECKING:
-    from streamdml.metric import Metric
     from streamdml.stream import catalog
-    from streamdml.stream.gathering import Gathering
 
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 MetricFile = Annotated[Path, Argument(metavar="METRIC", help="A metric file.")]
@@ -70,45 +65,6 @@ def chosen_learner(
     if "solve_every" in options and options.get("solver") is None:
         raise InputError("--solve-every needs a --solver")
     return make_learner(name, options)
-
-
-def gathered(
-    file: Path,
-    reading: Reading,
-    user: str,
-    takes: Collection[str],
-    *,
-    needs_labels: bool = True,
-    unlabeled: Hashable = None,
-    init: "Metric | None" = None,
-) -> "Gathering":
-    """Read a whole file for a batch solver."""
-    from streamdml.batch.catalog import LINEAR
-    from streamdml.stream.files import event_source
-    from streamdml.stream.gathering import Gathering
-    from streamdml.stream.rows import Labels
-    from streamdml.tables.source import open_input
-
-    gathering = Gathering(user, takes, unlabeled)
-    with open_input(file, reading.encoding) as text:
-        labels: Labels = "needed" if "unlabeled points" not in takes else "partial"
-        known = None if init is None else init._features
-        source = event_source(text, reading, labels if needs_labels else "optional", known)
-        with console.progress(text, lambda: str(gathering.counts)):
-            gathering.read(source, console.Refusals())
-    if not gathering.kinds <= set(takes):
-        able = [
-            name
-            for name, solver in LINEAR.items()
-            if solver._is_supervised and gathering.kinds <= set(solver._takes)
-        ]
-        console.note(
-            f"note: fit takes all of these kinds with --solver {' or '.join(able)}"
-            if able
-            else "note: no solver takes all of these kinds of event"
-        )
-    console.require_mostly_used(text, gathering.counts.events, gathering.counts.rejected)
-    return gathering
 
 
 def listed(values: list[str]) -> list[str]:
