@@ -50,6 +50,9 @@ def together(model, events, partitions, *, exchange=True):
             each.start_round()
     merged = blank_like(model, shards[0].learner._features)
     shard.merge(merged, shares)
+    published = merged.metric.to_bytes()
+    shard.fill_window(merged, shares)
+    assert merged.metric.to_bytes() == published
     return merged, shards
 
 

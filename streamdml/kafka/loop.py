@@ -11,10 +11,10 @@ from streamdml.errors import StreamError
 from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.letters import DeadLetters
 from streamdml.kafka.membership import Membership
-from streamdml.kafka.monitor import Status
 from streamdml.kafka.plan import Plan
 from streamdml.kafka.publisher import Publisher
 from streamdml.kafka.reader import TopicReader
+from streamdml.kafka.status import Status
 from streamdml.kafka.trouble import Unavailable, absent
 from streamdml.kafka.turns import PROGRESS_SECONDS, Turns
 from streamdml.stream.catalog import make_engine

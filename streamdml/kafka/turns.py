@@ -4,7 +4,7 @@ import abc
 import time
 from threading import Event
 
-from streamdml.kafka.monitor import Status
+from streamdml.kafka.status import Status
 from streamdml.kafka.trouble import Outage, Unavailable
 
 PROGRESS_SECONDS = 30

@@ -84,5 +84,11 @@ def merge(blank: Learner, shares: Sequence[Share]) -> None:
         ranker.merge(blank, shares)
     elif shares and isinstance(blank, OnlineLearner):
         online.merge(blank, shares)
-        if (invited := guests.invited(blank, shares, blank.window_size)).labels:
-            guests.seat(blank, invited)
+
+
+def fill_window(merged: Learner, shares: Sequence[Share]) -> None:
+    """Give it rows to predict by. Its metric stays as it is."""
+    if isinstance(merged, OnlineLearner):
+        invited = guests.invited(merged, shares, merged.window_size)
+        if invited.labels:
+            guests.seat(merged, invited)

@@ -66,14 +66,17 @@ def test_partitions_of_one_class_each_still_teach(team):
     assert gains[0] > 0.8 * gains[1] > 0.05
 
 
-def test_periodic_solves(team):
+def test_periodic_solves(team, caplog):
     X, y = blobs(1200)
     team.create(partitions=2)
     team.send_rows(X, y, y == 1)  # One has a single class, which alone no solver takes.
+    caplog.set_level("DEBUG", "streamdml")
     summary = team.run(AutoMetric(solver="lda", solve_every=130, seed=0))
     assert summary["events"] == team.revisions()[-1][1].events == 1200
     assert summary["solves"] == sum((np.bincount(y == 1) - 66) // 130)
     assert summary["failed_solves"] == summary["skipped_solves"] == 0
+    speakers = {line.split(": ")[0] for line in caplog.messages if "solve at event" in line}
+    assert speakers == {f"{team.topic}/0", f"{team.topic}/1"}
 
 
 def test_rankers_share_the_topic_of_items(team):

@@ -7,6 +7,7 @@ from typing import Any
 from streamdml.features import Features
 from streamdml.kafka.cluster import Cluster, Layout
 from streamdml.kafka.group.catalogue import SharedCatalogue
+from streamdml.kafka.group.naming import named_in_log
 from streamdml.kafka.group.outcome import adopt, blank_like
 from streamdml.kafka.group.state_topic import StateTopic
 from streamdml.kafka.letters import DeadLetters
@@ -87,7 +88,8 @@ class Holdings:
         for part, offset in self._reader.offsets.items():
             each = self.held[part]
             if with_labels or not each.shard.checkpoint.counts.labeled:
-                has_learned |= each.shard.learn()
+                with named_in_log(part):
+                    has_learned |= each.shard.learn()
             each.offset = each.shard.backlog[0].offset if each.shard.backlog else offset
             if part.topic == self._plan.items:
                 self.catalogue.empty(each.shard.learner)

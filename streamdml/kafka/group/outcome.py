@@ -20,7 +20,7 @@ class Outcome:
     def __init__(
         self, entries: Mapping[Any, Entry], items: str | None, round_seconds: float
     ) -> None:
-        self.counts = sum((entry.counts for entry in entries.values()), Counts())
+        self.counts = total_counts(entries)
         self.heard_from = {part for part, entry in entries.items() if entry.counts.events}
         learning = {
             part: entry
@@ -46,6 +46,10 @@ class Outcome:
         blank = blank_like(pattern, features if self.shares else None)
         shard.merge(blank, list(self.shares.values()))
         return blank
+
+
+def total_counts(entries: Mapping[Any, Entry]) -> Counts:
+    return sum((entry.counts for entry in entries.values()), Counts())
 
 
 def blank_like(learner: Learner, features: Features | None) -> Learner:

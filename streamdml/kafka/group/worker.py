@@ -15,19 +15,22 @@ from streamdml.kafka.group.assignment import Assignee, Assignment
 from streamdml.kafka.group.commits import commit
 from streamdml.kafka.group.exchange import Exchange
 from streamdml.kafka.group.holdings import Holdings
-from streamdml.kafka.group.outcome import Outcome, blank_like
+from streamdml.kafka.group.naming import name_of
+from streamdml.kafka.group.outcome import Outcome, blank_like, total_counts
 from streamdml.kafka.group.records import Charter, require_features
 from streamdml.kafka.group.state_topic import StateTopic
 from streamdml.kafka.group.transaction import Transactions
 from streamdml.kafka.letters import DeadLetters
-from streamdml.kafka.monitor import Status
 from streamdml.kafka.plan import Plan
 from streamdml.kafka.publisher import Publisher
+from streamdml.kafka.status import Status
 from streamdml.kafka.trouble import Unavailable
 from streamdml.kafka.turns import PROGRESS_SECONDS, Turns
+from streamdml.metric import Metric
 from streamdml.stream.catalog import Learner
 from streamdml.stream.checkpoint import take_on
 from streamdml.stream.counts import Counts, in_words
+from streamdml.stream.shard import fill_window
 
 _log = logging.getLogger("streamdml")
 
@@ -68,9 +71,12 @@ class Worker(Turns):
         finally:
             self._member.leave(reachable=self._is_prepared)
             self._disconnect()
+        outcome = self._outcome()
         if self._state.entries:
-            take_on(self._learner, self._merged(), self._learner._settings())
-        return self._summary(self._outcome())
+            merged = outcome.merged(self._blank, self._state.features)
+            fill_window(merged, list(outcome.shares.values()))
+            take_on(self._learner, merged, self._learner._settings())
+        return self._summary(outcome)
 
     def _recover(self, error: Unavailable) -> None:
         self._disconnect()
@@ -107,7 +113,7 @@ class Worker(Turns):
             self._assignment, self._has_features = assignment, self._state.features is not None
             self.status.partitions = len(assignment.partitions)
             if self._has_features:
-                names = ", ".join(f"{topic}/{number}" for topic, number in assignment.partitions)
+                names = ", ".join(map(name_of, assignment.partitions))
                 _log.info("holding %s", names or "no partition")
             self._exchange.start_anew()
             self._end_round(assignment, publish=False)
@@ -148,7 +154,7 @@ class Worker(Turns):
         outcome = self._outcome()
         self._exchange.run(outcome)
         if publish:
-            self._announcer.announce(assignment, lambda: self._merged().metric)
+            self._announcer.announce(assignment, self._metric)
             self._round_at = time.monotonic() + self._plan.checkpoint_every
             self._outage.end()
         self._note_progress(outcome)
@@ -156,9 +162,9 @@ class Worker(Turns):
     def _commit(self, assignment: Assignment) -> None:
         if commit(self._holdings.held, self._state, self._transactions, assignment.generation):
             self.status.saved_at = time.time()
-        before = self._outcome().counts
+        before = total_counts(self._state.entries)
         self._state.catch_up()
-        if self._outcome().counts != before:  # The others are not idle.
+        if total_counts(self._state.entries) != before:  # The others are not idle.
             self._quiet_since = time.monotonic()
 
     def _is_quiet(self, now: float) -> bool:
@@ -170,7 +176,7 @@ class Worker(Turns):
         if assignment is not None and assignment is self._member.assignment:
             try:
                 self._commit(assignment)
-                self._announcer.announce(assignment, lambda: self._merged().metric)
+                self._announcer.announce(assignment, self._metric)
             except Unavailable as error:
                 self._is_prepared = False
                 _log.warning("%s; the last commit stands, and the group carries on from it", error)
@@ -186,8 +192,8 @@ class Worker(Turns):
     def _outcome(self) -> Outcome:
         return Outcome(self._state.entries, self._plan.items, self._plan.checkpoint_every)
 
-    def _merged(self) -> Learner:
-        return self._outcome().merged(self._blank, self._state.features)
+    def _metric(self) -> Metric:
+        return self._outcome().merged(self._blank, self._state.features).metric
 
     def _summary(self, outcome: Outcome) -> dict[str, Any]:
         summary = {"learner": self._charter.learner} | outcome.counts.summary()
