@@ -1,69 +1,35 @@
-"""Print each benchmark's table as Markdown, on one thread."""
+"""Rerun the benchmarks, and write docs/benchmarks.md and its plots."""
 
 import argparse
+import os
+import sys
 from pathlib import Path
 
-from threadpoolctl import threadpool_limits
+from benchmarks.catalog import CHAPTERS
+from benchmarks.measures import in_new_process
+from benchmarks.page import Page
+from benchmarks.runner import run
+from scripts import warm_up
 
-from benchmarks import auto, batch, files, group, local, online, search, streaming
-
-BENCHMARKS = {
-    benchmark.__name__: benchmark
-    for benchmark in (
-        online.accuracy,
-        online.speed,
-        online.constraints,
-        online.low_rank,
-        online.endurance,
-        auto.auto_accuracy,
-        auto.auto_noise,
-        auto.auto_constraints,
-        auto.auto_drift,
-        auto.periodic_solves,
-        auto.letter_ceiling,
-        batch.published,
-        batch.solvers,
-        batch.peers,
-        batch.solver_memory,
-        batch.large_lmnn,
-        batch.solver_threads,
-        local.local,
-        local.online_dann,
-        local.dann_speed,
-        local.few_labels,
-        local.kernel_memory,
-        search.search_quality,
-        search.search_harm,
-        search.search_speed,
-        files.file_rate,
-        files.file_scaling,
-        files.file_limits,
-        streaming.kafka_rate,
-        streaming.kafka_solving,
-        streaming.kafka_memory,
-        streaming.kafka_kills,
-        group.group_quality,
-        group.group_rate,
-        group.group_faults,
-        group.group_sizes,
-    )
-}
+PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
 
 
 def main() -> None:
+    page = Page(PAGE, CHAPTERS)
+    names = [benchmark.name for benchmark in page.benchmarks]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that docs/benchmarks.md describes")
-    parser.add_argument("--only", action="append", choices=BENCHMARKS)
+    parser.add_argument(
+        "--only", action="extend", nargs="+", choices=names, metavar="NAME", help=", ".join(names)
+    )
     arguments = parser.parse_args()
     if not (arguments.data / "letter.npz").is_file():
         parser.error(f"{arguments.data} has no letter.npz")
-    for name in arguments.only or BENCHMARKS:
-        print(f"\n## {name}\n")
-        with threadpool_limits(1):
-            for number, row in enumerate(BENCHMARKS[name](arguments.data)):
-                print(f"| {' | '.join(row)} |", flush=True)
-                if number == 0:
-                    print("|---" * len(row) + "|")
+    chosen = [each for each in page.benchmarks if each.name in (arguments.only or names)]
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+    in_new_process(warm_up.main)
+    if failed := run(chosen, arguments.data.resolve(), page):
+        sys.exit(f"These failed, and keep their old sections: {' '.join(failed)}")
 
 
 if __name__ == "__main__":

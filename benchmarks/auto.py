@@ -1,6 +1,5 @@
 """AutoMetric, against its own candidates."""
 
-import statistics
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,12 +8,10 @@ from numpy.typing import NDArray
 
 from benchmarks import data
 from benchmarks.measures import Table
-from benchmarks.online import LEARNERS, STREAMS
+from benchmarks.online import SMALL, STREAMS, euclideans
 from streamdml import AutoMetric, Metric, OnlineITML, batch
-from streamdml.auto.fixed import Euclidean, Frozen, Standardized
+from streamdml.auto.fixed import Frozen
 from streamdml.online.base import OnlineLearner
-
-SMALL = ["iris", "wine", "ionosphere", "balance_scale"]
 
 
 def hits(model: OnlineLearner, X: NDArray, y: NDArray) -> NDArray:
@@ -24,29 +21,6 @@ def hits(model: OnlineLearner, X: NDArray, y: NDArray) -> NDArray:
         right.append(model.predict_one(x) == label)
         model.learn_one(x, label)
     return np.array(right)
-
-
-def euclideans() -> list[OnlineLearner]:
-    return [kind(5, 1000, None, None, 0) for kind in (Euclidean, Standardized)]
-
-
-def auto_accuracy(folder: Path) -> Table:
-    yield [
-        *("", "raw", "standardised", "best learner", "AutoMetric"),
-        *("over the better Euclidean", "over the best learner", "switches"),
-    ]
-    gains = []
-    for name in [*STREAMS, "banking77", *SMALL]:
-        X, y, _ = data.load(folder, name)
-        raw, standardised = (hits(model, X, y).mean() for model in euclideans())
-        best = max(hits(learner(seed=0), X, y).mean() for learner in LEARNERS)
-        ours = hits(model := AutoMetric(seed=0), X, y).mean()
-        gains.append(100 * (ours - max(raw, standardised)))
-        yield [
-            *(name, *(f"{score:.3f}" for score in (raw, standardised, best, ours))),
-            *(f"{gains[-1]:+.1f}", f"{100 * (ours - best):+.1f}", str(model.counts["switches"])),
-        ]
-    yield ["mean", "", "", "", "", f"{statistics.mean(gains):+.1f}", "", ""]
 
 
 def with_noise(X: NDArray, y: NDArray, share: float, seeds: int = 5) -> tuple[float, float, int]:
@@ -62,17 +36,31 @@ def with_noise(X: NDArray, y: NDArray, share: float, seeds: int = 5) -> tuple[fl
     return ours - best, np.sqrt(best * (1 - best) / len(y) / seeds), max(switches)
 
 
-def auto_noise(folder: Path) -> Table:
+def auto_noise(folder: Path, rows: int = 5000) -> Table:
+    """Noisy labels.
+
+    Some or all labels are replaced by random ones, in at most the first 5,000 rows of each set.
+    Each cell is `AutoMetric` less the better Euclidean distance, in points, as the mean of five
+    seeds, with the binomial standard error of that mean. Beside it are the most switches in any one
+    run.
+    """
     yield ["", "30% random", "most switches", "all random", "most switches"]
-    for name in [*STREAMS[:-1], *SMALL]:  # Ten runs of mnist5k would take a quarter of an hour.
+    for name in [*STREAMS[:7], *SMALL]:  # The wide ones would take many minutes.
+        X, y, _ = data.load(folder, name)
         cells = [name]
         for share in (0.3, 1):
-            gain, error, switches = with_noise(*data.load(folder, name)[:2], share)
+            gain, error, switches = with_noise(X[:rows], y[:rows], share)
             cells += [f"{100 * gain:+.2f} ± {100 * error:.2f}", str(switches)]
         yield cells
 
 
 def auto_constraints(folder: Path, count: int = 20_000) -> Table:
+    """Choosing without labels.
+
+    As for the [single learners](#constraints), drawn at random, with the candidate that was served
+    at the end. A chunklet is an anchor and its near partner. `AutoMetric` serves what wins on the
+    evidence, and so can still lose in 3-NN accuracy.
+    """
     yield ["", "Euclidean", "from pairs", "from triplets", "from chunklets"]
     for name in ["letter", "isolet1", "segment", "optdigits", "satimage"]:
         split = data.split(*data.load(folder, name)[:2])
@@ -98,8 +86,14 @@ def swapping(
     return X, y
 
 
-def auto_drift(folder: Path, seeds: int = 10) -> Table:
-    yield ["features", "", "before", *(f"window {number}" for number in range(1, 5))]
+def auto_drift(folder: Path, seeds: int = 5) -> Table:
+    """Drift.
+
+    A synthetic stream of eight classes, whose four informative features change places with noise
+    features after 10,000 rows. The figures are the accuracy over the three windows of 1,000 rows
+    before that, and over each one after, as the mean of five seeds.
+    """
+    yield ["", "", "before", *(f"window {number}" for number in range(1, 5))]
     for informative, noise in ((4, 4), (4, 28)):
         models = {
             "AutoMetric": lambda: AutoMetric(seed=0),
@@ -107,24 +101,38 @@ def auto_drift(folder: Path, seeds: int = 10) -> Table:
             "OnlineITML": lambda: OnlineITML(seed=0),
         }
         streams = [swapping(20_000, informative, noise, seed) for seed in range(seeds)]
+        problem = f"{informative} of {informative + noise} features"
         for name, make in models.items():
-            windows = np.mean([hits(make(), *s) for s in streams], axis=0).reshape(20, -1).mean(1)
-            scores = [windows[7:10].mean(), *windows[10:14]]
-            yield [f"{informative} of {informative + noise}", name, *(f"{s:.3f}" for s in scores)]
+            runs = [hits(make(), X[:14_000], y[:14_000]) for X, y in streams]
+            windows = np.mean(runs, axis=0).reshape(14, -1).mean(axis=1)
+            yield [problem, name, *(f"{s:.3f}" for s in (windows[7:10].mean(), *windows[10:]))]
 
 
-def periodic_solves(folder: Path) -> Table:
+def periodic_solves(folder: Path, rows: int = 7000) -> Table:
+    """Periodic solves.
+
+    `AutoMetric`'s [stream accuracy](#accuracy) with a solve every 500 rows, over at most the first
+    7,000 rows of each set. A solver can cost accuracy, as a result that wins by chance is served
+    for a while.
+    """
     solvers = [None, "itml", "lmnn", "nca"]
     yield ["", *(solver or "no solver" for solver in solvers)]
     for name in ["letter", "segment", "optdigits", "satimage", "weather", "isolet1"]:
         X, y, _ = data.load(folder, name)
         models = (AutoMetric(solver=solver, solve_every=500, seed=0) for solver in solvers)
-        yield [name, *(f"{hits(model, X, y).mean():.3f}" for model in models)]
+        yield [name, *(f"{hits(model, X[:rows], y[:rows]).mean():.3f}" for model in models)]
 
 
 def letter_ceiling(folder: Path) -> Table:
+    """The most that a solver could add.
+
+    Stream accuracy on letter under one fixed metric that was fitted to all 20,000 rows, the tested
+    ones included, and is served from the first row. The last is tuned for this very measure. The
+    first row is for comparison, and has no solver.
+    """
     X, y, _ = data.load(folder, "letter")
-    yield ["fitted to all rows beforehand", "accuracy"]
+    yield ["", "accuracy"]
+    yield ["`AutoMetric`, as it learns", f"{hits(AutoMetric(seed=0), X, y).mean():.3f}"]
     for name, metric in _hindsight(X, y):
         yield [name, f"{hits(Frozen(5, 1000, None, metric, 0), X, y).mean():.3f}"]
 

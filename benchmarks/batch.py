@@ -1,29 +1,35 @@
 """The batch solvers."""
 
 import csv
-import os
 import statistics
-import subprocess
-import sys
-import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 from sklearn.preprocessing import MinMaxScaler
 from threadpoolctl import threadpool_limits
 
-from benchmarks import data
-from benchmarks.measures import Table, resident_megabytes, seconds
+from benchmarks import data, peer_runs
+from benchmarks.local import KERNEL_FORMS
+from benchmarks.measures import Table, in_new_process, resident_megabytes, seconds
 from streamdml import Metric, batch
 from streamdml.batch.catalog import SUPERVISED, make_solver
+from streamdml.neighbors.catalog import make_method
 
 PUBLISHED = ["LDA", "LFDA", "ITML", "NCA", "LMNN", "MMC", "MCML"]
-PEERS = {"LMNN": "mlpack_lmnn", "ITML": "metric_learn_itml", "NCA": "scikit_learn_nca"}
-PEER_SECONDS = 150
+# Each solver's peer in peer.py, and the seconds that it is allowed.
+PEERS = {
+    "LMNN": ("mlpack_lmnn", 180),
+    "ITML": ("metric_learn_itml", 60),
+    "NCA": ("scikit_learn_nca", 60),
+}
 
 
 def published(folder: Path) -> Table:
+    """Against published results.
+
+    Mean 3-NN accuracy over 13 UCI sets, in the ten folds and with the min-max scaling of J. L.
+    Suárez's pyDML-Stats, beside the results published there.
+    """
     with (folder / "published_3nn.csv").open() as file:
         table = list(csv.DictReader(file))
     names = ["Euclidean", *PUBLISHED]
@@ -49,6 +55,10 @@ def published_mean(folder: Path, name: str) -> float:
 
 
 def solvers(folder: Path) -> Table:
+    """Every linear solver.
+
+    3-NN accuracy on the test part of a standardised 70/30 split, and the time of one fit.
+    """
     names = ["segment", "satimage", "letter", "optdigits", "isolet1", "mnist5k"]
     splits = [data.split(*data.load(folder, name)[:2]) for name in names]
     yield ["", *names]
@@ -60,13 +70,24 @@ def solvers(folder: Path) -> Table:
 
 
 def peers(folder: Path) -> Table:
-    yield ["", "", "accuracy", "the peer's", "seconds", "the peer's", "times as fast"]
-    for solver, peer in PEERS.items():
+    """Against other libraries.
+
+    The [same splits](#solvers). The peers are mlpack 4.8's LMNN (L-BFGS, k = 3), metric-learn 0.7's
+    `ITML_Supervised` and scikit-learn's NCA, otherwise at their defaults. Each runs once, with a
+    limit of 180 seconds for mlpack and 60 for the others. Our time is the median of three fits
+    after a warm-up. The command installs `benchmarks/peers.txt` into `.venv-peers`, unless
+    `STREAMDML_PEERS` names a Python that has them.
+    """
+    yield [
+        *("", "", "accuracy", "the peer's accuracy"),
+        *("seconds", "the peer's seconds", "times as fast"),
+    ]
+    for solver, (peer, limit) in PEERS.items():
         for name in ("segment", "satimage", "letter"):
             split = data.split(*data.load(folder, name)[:2])
             runs = [_timed(solver, split) for _ in range(4)][1:]
             accuracy, ours = runs[0][0], statistics.median(time for _, time in runs)
-            metric, theirs = _peer(peer, split)
+            metric, theirs = peer_runs.fit(peer, split, limit)
             over = "" if metric else "over "
             yield [
                 *(solver, name, f"{accuracy:.3f}"),
@@ -76,13 +97,24 @@ def peers(folder: Path) -> Table:
 
 
 def solver_memory(folder: Path) -> Table:
-    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
-        peaks = list(pool.map(_peak, SUPERVISED, [folder] * len(SUPERVISED)))
-    yield ["", *SUPERVISED]
-    yield ["peak resident set (MB)", *(f"{peak:.0f}" for peak in peaks)]
+    """Memory of a fit.
+
+    The resident set of a process for each solver, fitting all 20,000 rows of letter. Before the fit
+    it holds Python, its libraries and the data. The kernel forms have 300 landmarks.
+    """
+    yield ["", "before the fit (MB)", "peak (MB)"]
+    for name in [*SUPERVISED, *KERNEL_FORMS]:
+        yield [name, *(f"{size:.0f}" for size in in_new_process(_memory, name, folder))]
 
 
 def large_lmnn(folder: Path, rows: int = 35_000, width: int = 164) -> Table:
+    """LMNN with billions of constraints.
+
+    A synthetic problem: 35,000 rows, 164 mixed features, 10 overlapping classes and k = 3. A fit
+    that converges ends with a search of all pairs that finds no impostor missing. A pass is the
+    blocked double-precision product of all rows with all rows, timed in the same run. Accuracy is
+    on 5,000 further rows.
+    """
     random = np.random.default_rng(0)
     y = random.integers(10, size=rows + 5000)
     X = random.normal(size=(len(y), width))
@@ -105,7 +137,12 @@ def large_lmnn(folder: Path, rows: int = 35_000, width: int = 164) -> Table:
     ]
 
 
-def solver_threads(folder: Path, rounds: int = 5) -> Table:
+def solver_threads(folder: Path, rounds: int = 7) -> Table:
+    """A second thread.
+
+    Default fits on letter's training rows, after a warm-up, with one thread and with two in turn.
+    These are the medians of seven rounds.
+    """
     split = data.split(*data.load(folder, "letter")[:2])
     yield ["", "3-NN", "seconds", "two threads: 3-NN", "seconds", "times as fast", "range of that"]
     for name in ("LMNN", "NCA"):
@@ -139,28 +176,9 @@ def _timed(name: str, split: data.Split) -> tuple[float, float]:
     return split.accuracy(solver.metric_), time
 
 
-def _peak(name: str, folder: Path) -> float:
-    threadpool_limits(1)
-    make_solver(name, {}, seed=0).fit(*data.load(folder, "letter")[:2])
-    return resident_megabytes(peak=True)
-
-
-def _peer(name: str, split: data.Split) -> tuple[Metric | None, float]:
-    """metric-learn needs an older scikit-learn, so it and mlpack have their own environment."""
-    python = sys.executable if name.startswith("scikit") else os.environ.get("STREAMDML_PEERS")
-    if not python:
-        sys.exit("Set STREAMDML_PEERS to a Python that has benchmarks/peers.txt installed.")
-    one_thread = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    with tempfile.TemporaryDirectory() as folder:
-        rows, result = Path(folder, "rows.npz"), Path(folder, "result.npz")
-        np.savez(rows, X=split.X, y=split.y)
-        command = [python, "-W", "ignore", Path(__file__).with_name("peer.py"), name, rows, result]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, env=one_thread) as process:
-            process.stdout.readline()  # Its imports are done.
-            try:
-                process.communicate(timeout=PEER_SECONDS)
-            except subprocess.TimeoutExpired:
-                process.kill()
-                return None, PEER_SECONDS
-        with np.load(result) as found:
-            return Metric(found["components"]), float(found["seconds"])
+def _memory(name: str, folder: Path) -> tuple[float, float]:
+    X, y, _ = data.load(folder, "letter")
+    solver = (make_method if name in KERNEL_FORMS else make_solver)(name, {}, seed=0)
+    before = resident_megabytes()
+    solver.fit(X, y)
+    return before, resident_megabytes(peak=True)

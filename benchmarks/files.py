@@ -3,6 +3,7 @@
 import gzip
 import itertools
 import json
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -24,7 +25,6 @@ from streamdml.stream.race import predict_then_learn
 from streamdml.tables.reading import Reading
 from streamdml.tables.source import open_input
 
-_ROUNDS = 9
 _MOST_BYTES, _MOST_SECONDS = 2 << 30, 120
 
 # The command, which then reports the processor time after its imports, and its peak memory.
@@ -44,7 +44,15 @@ finally:
 """
 
 
-def file_rate(folder: Path) -> Table:
+def file_rate(folder: Path, rounds: int = 7) -> Table:
+    """Cost of reading.
+
+    What `learn` does with letter as a CSV file, from opening it to the last row, against the same
+    engine on dicts that are in memory already. A share is the file's rate over the other's. The
+    engine also predicts by Euclidean distance, for `baseline_accuracy`; the Python loop, of
+    `predict_one` and `learn_one`, does not. The three take turns for seven rounds after a warm-up,
+    and the table has the medians, in processor time. Starting Python and importing are not counted.
+    """
     yield ["", "file, µs a row", "engine in memory", "share", "Python loop", "share"]
     rows = data.stream(folder, "letter")
     with tempfile.TemporaryDirectory() as scratch:
@@ -56,21 +64,27 @@ def file_rate(folder: Path) -> Table:
                 lambda learner=learner: Engine(learner(seed=0), print).run(_Ready(rows)),
                 lambda learner=learner: predict_then_learn(learner(seed=0), rows),
             ]
-            rounds = [[_processor_seconds(way) for way in ways] for _ in range(1 + _ROUNDS)][1:]
-            file, *others = (min(each) for each in zip(*rounds, strict=True))
-            cells = [[f"{1e6 * each / len(rows):.1f}", f"{each / file:.0%}"] for each in others]
-            yield [learner.__name__, f"{1e6 * file / len(rows):.1f}", *itertools.chain(*cells)]
-        reading = min(_processor_seconds(lambda: _read(path)) for _ in range(_ROUNDS))
+            Engine(learner(seed=0), print).run(_Ready(rows[:2000]))
+            laps = [[_processor_seconds(way) for way in ways] for _ in range(rounds)]
+            file, *others = 1e6 * np.transpose(laps) / len(rows)
+            cells = [[f"{np.median(each):.1f}", f"{np.median(each / file):.0%}"] for each in others]
+            yield [learner.__name__, f"{np.median(file):.1f}", *itertools.chain(*cells)]
+        reading = statistics.median(_processor_seconds(lambda: _read(path)) for _ in range(rounds))
         yield ["Reading alone", f"{1e6 * reading / len(rows):.1f}", "", "", "", ""]
 
 
-def file_scaling(folder: Path) -> Table:
+def file_scaling(folder: Path, size: int = 20_000) -> Table:
+    """Ten times the rows.
+
+    `streamdml learn --learner itml` on letter's rows, repeated, in a new process each time. The
+    seconds are processor time after the imports, from one run. A repeat can differ by a third.
+    """
     yield ["", "rows", "seconds", "peak MB", "ten times the rows: seconds", "peak MB", "time ratio"]
     letter = _letter(folder)
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "table")
         for name, write in _WRITERS.items():
-            rows, runs = 5_000 if name == "xlsx" else 40_000, []
+            rows, runs = size // 10 if name == "xlsx" else size, []
             for count in (rows, 10 * rows):
                 write(letter.iloc[np.arange(count) % len(letter)], path)
                 *figures, said = _measured("learn", path, "--learner", "itml", "--json")
@@ -81,6 +95,12 @@ def file_scaling(folder: Path) -> Table:
 
 
 def file_limits(_: Path) -> Table:
+    """Input past a limit.
+
+    The [same command](#file_scaling) on gzipped input past each [limit](limits.md), or `inspect`
+    for the header. The process is capped at 2 GiB of address space and 120 s. The time for classes
+    is that of learning the 100,000 that are allowed.
+    """
     yield ["past the limit on", "input", "seconds", "peak MB"]
     event = '{"type": "labeled", "y": 1, "x": %s}\n'
     cases: dict[str, tuple[str, Iterable[str]]] = {
@@ -95,7 +115,9 @@ def file_limits(_: Path) -> Table:
         "classes": ("110,000, a row each", ["a,label\n", *(f"0.5,{n}\n" for n in range(110_000))]),
     }
     with tempfile.TemporaryDirectory() as scratch:
-        path = Path(scratch, "input")
+        (path := Path(scratch, "input")).write_text("a,label\n0.5,p\n1.5,q\n")
+        seconds, peak, _ = _measured("learn", path, "--learner", "itml")
+        yield ["nothing, for comparison", "two rows", f"{seconds:.2f}", f"{peak:.0f}"]
         for name, (described, parts) in cases.items():
             with gzip.open(path, "wt", compresslevel=1) as file:
                 file.writelines(parts)

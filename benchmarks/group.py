@@ -1,7 +1,6 @@
 """Groups of workers, against a real broker on the same machine."""
 
 import itertools
-import os
 import random
 import resource
 import signal
@@ -14,7 +13,6 @@ import numpy as np
 from benchmarks import data
 from benchmarks.measures import Table, processor_seconds, seconds
 from benchmarks.streaming import pair_events, running_broker
-from scripts import warm_up
 from streamdml import AutoMetric, OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA
 from streamdml.kafka import produce
 from streamdml.stream.checkpoint import Checkpoint
@@ -27,7 +25,14 @@ _PARTITIONS = 6
 
 
 def group_quality(folder: Path) -> Table:
-    yield ["data", "learner", "Euclidean", "one process", "rows in turn", "keyed by class"]
+    """A group against one process.
+
+    Held-out 3-NN accuracy under the last metric that two workers publish, after one replay at full
+    speed of the training rows on six partitions. Keyed by class, some of optdigits' partitions and
+    most of segment's and satimage's have one class. Each figure is one run, and a group's vary
+    between runs.
+    """
+    yield ["", "", "Euclidean", "one process", "rows in turn", "keyed by class"]
     with running_broker() as broker:
         for name in ("letter", "optdigits", "segment", "satimage"):
             split = data.split(*data.load(folder, name)[:2])
@@ -45,16 +50,21 @@ def group_quality(folder: Path) -> Table:
                 yield [name, kind.__name__, *(f"{split.accuracy(each):.3f}" for each in metrics)]
 
 
-def group_rate(folder: Path) -> Table:
+def group_rate(folder: Path, labels: int = 150_000, wide_pairs: int = 60_000) -> Table:
+    """A second worker.
+
+    Workers of one thread each on six partitions, from their start to their exit, imports included.
+    They share the cores with the broker. There are 150,000 of letter's rows, and 60,000 pairs of
+    isolet1's 617 features as `$f32`. Each figure is one run.
+    """
     X, y, _ = data.load(folder, "letter")
-    rows = itertools.islice(itertools.cycle(zip(X, y.tolist(), strict=True)), 400_000)
+    rows = itertools.islice(itertools.cycle(zip(X, y.tolist(), strict=True)), labels)
     X, y, _ = data.load(folder, "isolet1")
-    pairs = data.split(X.astype(np.float32), y).pairs(120_000)
+    pairs = data.split(X.astype(np.float32), y).pairs(wide_pairs)
     yield [
         *("work", "workers", "seconds", "events a second", "times one worker"),
         *("processor seconds: workers", "broker"),
     ]
-    warm_up.main()
     with running_broker() as broker:
         for title, learner, events in (
             ("letter's labels", "auto", ({"type": "labeled", "x": x, "y": y} for x, y in rows)),
@@ -72,8 +82,13 @@ def group_rate(folder: Path) -> Table:
                 ]
 
 
-def group_faults(folder: Path, passes: int = 30) -> Table:
-    """After each pass over letter is sent, one thing befalls a worker."""
+def group_faults(folder: Path, passes: int = 15) -> Table:
+    """Joins, kills and pauses.
+
+    `rca` workers on six partitions, committing every 0.2 s. Letter is sent 15 times, and within a
+    second of each pass a worker joins, gets SIGKILL, is paused for 13 s, or gets SIGTERM. The error
+    is the largest difference from the matrix of one `OnlineRCA`, over its largest entry.
+    """
     X, y, _ = data.load(folder, "letter")
     events, alone, chance = labeled(X, y), OnlineRCA(), random.Random(0)
     faults = dict.fromkeys(("joins", "kills", "pauses", "departures"), 0)
@@ -114,6 +129,10 @@ def group_faults(folder: Path, passes: int = 30) -> Table:
 
 
 def group_sizes(_: Path) -> Table:
+    """Size of the state.
+
+    One partition's, with a full window of synthetic labelled rows.
+    """
     yield ["features", "learner", "checkpoint (MB)", "share (MB)"]
     for width, kind in itertools.product((16, 384), (OnlineITML, OnlineRCA, AutoMetric)):
         X, model = np.random.default_rng(0).normal(size=(3000, width)), kind(seed=0)
@@ -130,9 +149,8 @@ def _team(broker: Broker, topic: str | None = None) -> Team:
 
 
 def _work(team: Team, workers: int, learner: str, count: int) -> None:
-    env = os.environ | {"OMP_NUM_THREADS": "1"}
     try:
-        started = [team.start("--until-idle", 0, learner=learner, env=env) for _ in range(workers)]
+        started = [team.start("--until-idle", 0, learner=learner) for _ in range(workers)]
         assert all(finished(process)[0]["events"] == count for process in started)
     finally:
         team.end_processes()

@@ -1,16 +1,14 @@
 """The local, kernel and semi-supervised methods."""
 
 import statistics
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from threadpoolctl import threadpool_limits
 
 from benchmarks import data
-from benchmarks.measures import Table, resident_megabytes, seconds
+from benchmarks.measures import Table, seconds
 from streamdml import OnlineDANN
 from streamdml.batch import LFDA, SELF, Kernelized
 from streamdml.neighbors import DANN, MetricKNN
@@ -20,9 +18,15 @@ from streamdml.stream.race import predict_then_learn
 KERNEL_FORMS = ["kernel-itml", "kernel-rca", "kernel-dca", "kernel-lfda", "kernel-lmnn"]
 
 
-def local(folder: Path) -> Table:
+def local(folder: Path, rows: int = 7000) -> Table:
+    """Local and kernel methods.
+
+    The splits of the [linear solvers](#solvers), but from only the first 7,000 rows of letter, with
+    three neighbours. The time is for fitting and for predicting the test part, in one run.
+    """
     names = ["segment", "satimage", "letter", "optdigits"]
-    splits = [data.split(*data.load(folder, name)[:2]) for name in names]
+    sets = (data.load(folder, name) for name in names)
+    splits = [data.split(X[:rows], y[:rows]) for X, y, _ in sets]
     methods = [(name, {}) for name in ("multi-metric-lmnn", "dann", "svm-weighted-knn")]
     methods += [("flexible-knn", {"method": method}) for method in ("machete", "scythe")]
     yield ["", *names]
@@ -42,14 +46,23 @@ def _tried(model, split: data.Split) -> str:
 
 
 def online_dann(folder: Path) -> Table:
+    """DANN on streams.
+
+    The [stream accuracy](#accuracy) of `OnlineDANN`.
+    """
     names = ["letter", "segment", "optdigits", "satimage", "elec2", "weather"]
-    predict_then_learn(OnlineDANN(), data.stream(folder, "segment"))
     yield ["", *names]
     runs = [predict_then_learn(OnlineDANN(), data.stream(folder, name)) for name in names]
     yield ["accuracy", *(f"{run.accuracy:.3f}" for run in runs)]
 
 
-def dann_speed(folder: Path, queries: int = 500) -> Table:
+def dann_speed(folder: Path, queries: int = 250) -> Table:
+    """DANN against NumPy.
+
+    250 queries against the training part, as the median of three rounds in turn. The other side is
+    a NumPy loop over queries, vectorised over rows. Both use `shrinkage=0.1` and no scaling of
+    their own. With more features, both sides spend more of their time in the same matrix products.
+    """
     yield ["", "µs a query", "NumPy's", "times as fast", "accuracy", "NumPy's", "same answers"]
     for name in ("segment", "satimage", "letter", "optdigits"):
         X, y, X_test, y_test = data.split(*data.load(folder, name)[:2])
@@ -100,6 +113,11 @@ def plain_dann(X, y, query, size, shrinkage=0.1, epsilon=1.0, rounds=1, diagonal
 
 
 def few_labels(folder: Path) -> Table:
+    """Few labels.
+
+    3-NN from ten labelled rows a class, on all other rows, standardised. LFDA sees only the
+    labelled rows, and SELF all. Each figure is the mean of ten draws.
+    """
     yield ["", "Euclidean", "LFDA", "SELF"]
     for name in ("optdigits", "satimage", "segment", "letter"):
         yield [name, *(f"{mean:.3f}" for mean in few_label_scores(folder, name).mean(axis=0))]
@@ -117,16 +135,3 @@ def few_label_scores(folder: Path, name: str, draws: int = 10) -> np.ndarray:
         solvers = LFDA().fit(*split[:2]), SELF(random_state=0).fit(X, np.where(known, y, -1))
         scores.append([split.accuracy(), *(split.accuracy(each.metric_) for each in solvers)])
     return np.array(scores)
-
-
-def kernel_memory(folder: Path) -> Table:
-    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
-        peaks = list(pool.map(_peak, KERNEL_FORMS, [folder] * len(KERNEL_FORMS)))
-    yield ["", *KERNEL_FORMS]
-    yield ["peak resident set (MB)", *(f"{peak:.0f}" for peak in peaks)]
-
-
-def _peak(name: str, folder: Path) -> float:
-    threadpool_limits(1)
-    make_method(name, {}, seed=0).fit(*data.load(folder, "letter")[:2])
-    return resident_megabytes(peak=True)

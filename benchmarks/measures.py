@@ -1,12 +1,25 @@
 """What the benchmarks have in common."""
 
+import multiprocessing
 import os
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import TypeVar
 
 # Each benchmark yields the rows of a table, its header first.
 Table = Iterator[list[str]]
+Result = TypeVar("Result")
+
+
+def rows_of(measure: Callable[[Path], Table], folder: Path) -> list[list[str]]:
+    return list(measure(folder))
+
+
+def in_new_process(work: Callable[..., Result], *arguments: object) -> Result:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()
 
 
 def seconds(work: Callable[[], object]) -> float:

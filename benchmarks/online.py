@@ -2,36 +2,63 @@
 
 import gc
 import statistics
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from benchmarks import data
-from benchmarks.measures import Table, resident_megabytes
+from benchmarks.measures import Table, in_new_process, resident_megabytes
 from streamdml import AutoMetric, OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA
+from streamdml.auto.fixed import Euclidean, Standardized
+from streamdml.online.base import OnlineLearner
 from streamdml.stream.engine import Engine
 from streamdml.stream.events import Labeled
 from streamdml.stream.race import predict_then_learn, river_knn
 
 LEARNERS = [OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA]
 STREAMS = ["letter", "segment", "optdigits", "satimage", "elec2", "weather"]
-STREAMS += ["outdoor", "isolet1", "mnist5k"]
+STREAMS += ["outdoor", "isolet1", "mnist5k", "banking77"]
+SMALL = ["iris", "wine", "ionosphere", "balance_scale"]
+_TOO_WIDE_FOR_RIVER = {"mnist5k", "banking77"}
+
+
+def euclideans() -> list[OnlineLearner]:
+    return [kind(5, 1000, None, None, 0) for kind in (Euclidean, Standardized)]
 
 
 def accuracy(folder: Path) -> Table:
-    streams = [data.stream(folder, name) for name in STREAMS]
-    yield ["", *STREAMS]
-    laps = [predict_then_learn(river_knn(scaled=True), rows) for rows in streams]
-    yield ["River's scaler and k-NN", *(f"{lap.accuracy:.3f}" for lap in laps)]
-    yield ["Euclidean, standardised", *(f"{_baseline(rows):.3f}" for rows in streams)]
-    for learner in LEARNERS:
-        laps = [predict_then_learn(learner(seed=0), rows) for rows in streams]
-        yield [learner.__name__, *(f"{lap.accuracy:.3f}" for lap in laps)]
+    """Accuracy on streams.
+
+    Each row is predicted and then learned, from dicts, with 5 neighbours and a window of 1,000. A
+    row with no prediction counts as wrong. River's model is `StandardScaler | KNNClassifier` with
+    `LazySearch`, and is left out on the two sets where it takes minutes. "Raw" and "standardised"
+    are the two Euclidean distances among `AutoMetric`'s candidates, run alone. Then come
+    `OnlineITML` and the other learners. The last four sets have 150 to 625 rows.
+
+    RCA stretches every direction that varies little within a class, whether or not it tells classes
+    apart. With [`n_components`](#low_rank) it keeps only those that do.
+    """
+    names = [learner.__name__.removeprefix("Online") for learner in LEARNERS]
+    yield ["", "River", "raw", "standardised", *names, "AutoMetric", "its switches"]
+    for name in [*STREAMS, *SMALL]:
+        rows, auto = data.stream(folder, name), AutoMetric(seed=0)
+        river = "" if name in _TOO_WIDE_FOR_RIVER else _score(river_knn(scaled=True), rows)
+        models = [*euclideans(), *(learner(seed=0) for learner in LEARNERS), auto]
+        scores = [_score(model, rows) for model in models]
+        yield [name, river, *scores, str(auto.counts["switches"])]
+
+
+def _score(model: object, rows: data.Rows) -> str:
+    return f"{predict_then_learn(model, rows).accuracy:.3f}"
 
 
 def speed(folder: Path, rounds: int = 5) -> Table:
+    """Speed against River.
+
+    The [same loop](#accuracy) on letter, after a warm-up, against River's fastest set-up:
+    `KNNClassifier(engine=LazySearch(window_size=1000))` with no scaler. The models take turns for
+    five rounds, and the table has the medians.
+    """
     rows = data.stream(folder, "letter")
     makers = {"River's k-NN": lambda: river_knn(scaled=False)}
     makers |= {learner.__name__: learner for learner in [*LEARNERS, AutoMetric]}
@@ -53,7 +80,14 @@ def speed(folder: Path, rounds: int = 5) -> Table:
 
 
 def constraints(folder: Path, count: int = 20_000) -> Table:
-    yield ["", "drawn", "Euclidean", "ITML, pairs", "ITML, triplets", "LMNN", "NCA"]
+    """Pairs and triplets alone.
+
+    No labels reach the learner. It gets 20,000 pairs (half of them similar) or 20,000 triplets,
+    drawn from the training part of a standardised 70/30 split. An anchor's partners come at random
+    from all rows of its class and of the rest, or from the five nearest of each. The score is 3-NN
+    accuracy on the test part. LMNN and NCA learn from triplets.
+    """
+    yield ["", "", "Euclidean", "ITML, pairs", "ITML, triplets", "LMNN", "NCA"]
     for name in ["letter", "isolet1", "segment", "optdigits", "satimage"]:
         split = data.split(*data.load(folder, name)[:2])
         for nearby in (False, True):
@@ -68,28 +102,38 @@ def constraints(folder: Path, count: int = 20_000) -> Table:
 
 
 def low_rank(folder: Path) -> Table:
+    """Fewer dimensions.
+
+    [Stream accuracy](#accuracy) with `n_components`. Euclidean distance has all the features,
+    standardised: it is the baseline that `streamdml learn` reports.
+    """
     ranks = {"letter": 8, "optdigits": 10, "isolet1": 20, "mnist5k": 32}
     streams = {name: data.stream(folder, name) for name in ranks}
     yield ["", *(f"{name}, {len(streams[name][0][0])} to {rank}" for name, rank in ranks.items())]
-    yield ["Euclidean, all features", *(f"{_baseline(rows):.3f}" for rows in streams.values())]
+    yield ["Euclidean", *(f"{_baseline(rows):.3f}" for rows in streams.values())]
     for learner in LEARNERS:
         models = {name: learner(n_components=rank, seed=0) for name, rank in ranks.items()}
-        laps = [predict_then_learn(model, streams[name]) for name, model in models.items()]
-        yield [learner.__name__, *(f"{lap.accuracy:.3f}" for lap in laps)]
+        yield [learner.__name__, *(_score(model, streams[name]) for name, model in models.items())]
 
 
-def endurance(folder: Path) -> Table:
-    runs = [(learner, "labels") for learner in LEARNERS]
-    runs += [(OnlineITML, "pairs"), *((learner, "triplets") for learner in LEARNERS[:3])]
-    yield ["", "from", "3-NN early", "3-NN at the end", "eigenvalues of M", "memory growth (MB)"]
-    # A process each, so that what one run frees cannot hide what the next one takes.
-    with ProcessPoolExecutor(max_tasks_per_child=1) as pool:
-        for run in [pool.submit(_endure, folder, learner, kind) for learner, kind in runs]:
-            yield run.result()
+def endurance(folder: Path, updates: int = 10_000_000) -> Table:
+    """Ten million updates.
+
+    Each learner cycles through letter's training part, or through a fixed set of its random pairs
+    or triplets. Triplets get a tenth as many updates. "Early" is after 200,000. Growth is that of
+    the process's resident set from then to the end.
+    """
+    runs = [(learner, "labels", updates) for learner in LEARNERS]
+    runs += [(OnlineITML, "pairs", updates)]
+    runs += [(learner, "triplets", updates // 10) for learner in LEARNERS[:3]]
+    yield ["", "from", "updates", "3-NN early", "at the end", "eigenvalues of M", "growth (MB)"]
+    for run in runs:  # A process each, or what one run frees could hide what the next one takes.
+        yield in_new_process(_endure, folder, *run)
 
 
-def _endure(folder: Path, learner: type, kind: str) -> list[str]:
-    threadpool_limits(1)
+def _endure(
+    folder: Path, learner: type, kind: str, updates: int, early: int = 200_000
+) -> list[str]:
     split, model = data.split(*data.load(folder, "letter")[:2]), learner(seed=0)
     pairs = split.pairs(10_000)
     triplets = list(zip(*split.triplets(100_000), strict=True))
@@ -99,8 +143,8 @@ def _endure(folder: Path, learner: type, kind: str) -> list[str]:
         "triplets": lambda: [model.learn_triplet(*triplet) for triplet in triplets],
     }[kind]
     metrics, memory = [], []
-    for updates in (200_000, 10_000_000):
-        while model.metric.events < updates:
+    for mark in (early, updates):
+        while model.metric.events < mark:
             feed()
         gc.collect()
         metrics.append(model.metric)
@@ -109,6 +153,7 @@ def _endure(folder: Path, learner: type, kind: str) -> list[str]:
     return [
         learner.__name__,
         kind,
+        f"{updates:,}",
         *(f"{split.accuracy(metric):.3f}" for metric in metrics),
         f"{eigenvalues[0]:.2g} to {eigenvalues[-1]:.2g}",
         f"{memory[1] - memory[0]:.1f}",

@@ -15,6 +15,20 @@ SETS = ["banking77", "letter", "isolet1"]
 
 
 def search_quality(folder: Path) -> Table:
+    """Learning from clicks.
+
+    nDCG@10 of the test rows as queries, after 20,000 impressions with **simulated** clicks. A row
+    is relevant if it has the query's class. Half of the training rows, or 5,000 at most, are the
+    corpus, and the rest are the pool of queries. A set with no split of its own gives 30% as test
+    rows, and is standardised. Each impression shows the ten nearest under the served metric,
+    re-indexed every 500. Rank r is looked at with probability 1/√r, and then clicked with 0.9 if
+    relevant and 0.1 if not. In the cascade, users read from the top, click likewise, and leave
+    after a click with probability 0.7.
+
+    Rocchio feedback gets what no other row does: the clicks on one impression of each test query
+    itself. The batch solver gets 30,000 triplets from the ranker's own log. Where the guard serves
+    nothing new, the score stays at the untrained one.
+    """
     columns = [_scores(clicks.load(folder, name)) for name in SETS]
     yield ["", *SETS]
     for title in columns[0]:
@@ -74,8 +88,14 @@ def _from_triplets(problem: Problem, log: Log, count: int = 30_000) -> Metric:
 
 
 def search_harm(folder: Path) -> Table:
+    """Clicks that teach nothing.
+
+    [As above](#search_quality), with simulated clicks. Meaningless ones fall on any result with
+    probability 0.3, and those by position alone with 0.5/√r. Cranfield has 157 queries to learn
+    from, and 68 held out.
+    """
     runs = [(name, users) for users in (clicks.meaningless, clicks.position_alone) for name in SETS]
-    yield ["", "clicks", "untrained", "served", "the candidate that was held back"]
+    yield ["", "", "untrained", "served", "the candidate that was held back"]
     for name, users in [*runs, ("cranfield", clicks.position_biased)]:
         problem, ranker = clicks.load(folder, name), FeedbackRanker(seed=0)
         clicks.simulate(problem, ranker, users)
@@ -83,7 +103,13 @@ def search_harm(folder: Path) -> Table:
         yield [name, users.__name__.replace("_", " "), *(f"{problem.ndcg(m):.3f}" for m in metrics)]
 
 
-def search_speed(folder: Path, rounds: int = 5, count: int = 1000) -> Table:
+def search_speed(folder: Path, rounds: int = 5, count: int = 400) -> Table:
+    """Cost of a query.
+
+    At 384 features, with a learned metric served, against one exact FAISS search of 20,000 vectors
+    for the top 100. Every impression has clicks. The table has the medians of five rounds of 400
+    queries.
+    """
     import faiss
 
     problem = clicks.load(folder, "banking77")

@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import confluent_kafka
 import numpy as np
 from kafka import KafkaConsumer, TopicPartition
 
@@ -23,10 +24,18 @@ from tests.kafka.broker import Broker, eventually
 from tests.kafka.runs import Job, finished
 
 
-def kafka_rate(folder: Path, rounds: int = 3) -> Table:
-    narrow = data.split(*data.load(folder, "letter")[:2]).pairs(1_000_000)
+def kafka_rate(folder: Path, count: int = 250_000, rounds: int = 3) -> Table:
+    """Events a second.
+
+    A learner reads one partition from a real broker, which has the same cores. The consumer's time
+    is the whole call: connecting, learning, checkpoints and publishing. There are 250,000 pairs of
+    letter's rows, and 15,000 of isolet1's first 384 features. The bare loop is kafka-python with
+    `crc32c`, only counting records. The two take turns for three rounds, and the table has the
+    medians.
+    """
+    narrow = data.split(*data.load(folder, "letter")[:2]).pairs(count)
     X, y, _ = data.load(folder, "isolet1")
-    wide = data.split(X[:, :384].astype(np.float32), y).pairs(100_000)
+    wide = data.split(X[:, :384].astype(np.float32), y).pairs(count * 3 // 50)
     yield ["pairs", "learner", "a second", "compared with", "a second", "share", "range of that"]
     with running_broker() as broker:
         for title, pairs in (("16 features, as arrays", narrow), ("384 features, as `$f32`", wide)):
@@ -52,10 +61,15 @@ def _rates(job: Job, learner: type, pairs: tuple, rounds: int, *, against_polls:
     ]
 
 
-def kafka_solving(folder: Path, every: int = 40_000) -> Table:
+def kafka_solving(folder: Path, every: int = 20_000) -> Table:
+    """During a long solve.
+
+    `AutoMetric` on letter's labelled rows, over and over, with an NCA solve that is made to outlast
+    the 20,000 events until its result is due. The poll interval and the session timeout are 6 s.
+    """
     X, y, _ = data.load(folder, "letter")
     rows = itertools.islice(itertools.cycle(zip(X, y.tolist(), strict=True)), 2 * every + 1)
-    solver = batch.NCA(n_candidates=200, tol=0, max_iter=10**6, max_seconds=30)
+    solver = batch.NCA(n_candidates=200, tol=0, max_iter=10**6, max_seconds=20)
     model = AutoMetric(solver=solver, solve_every=every, solve_delay=every, sample_size=20_000)
     limits, times = {"max_poll_interval_ms": 6000, "session_timeout_ms": 6000}, []
     with running_broker() as broker:
@@ -74,8 +88,14 @@ def kafka_solving(folder: Path, every: int = 40_000) -> Table:
 
 
 def kafka_memory(folder: Path, count: int = 5_000_000) -> Table:
+    """Memory over a backlog.
+
+    The consumer process, with `OnlineITML`, working off a backlog of five million events on three
+    partitions, and publishing every second. They come from letter: seven pairs in ten, and a label,
+    a triplet and a chunklet.
+    """
     with running_broker() as broker:
-        job = _loaded(broker, itertools.islice(itertools.cycle(_mixed(folder, 100_000)), count), 3)
+        job = _backlog(broker, _mixed(folder), count, partitions=3)
         process = job.start("--publish", job.published, "--checkpoint-every", 1)
         marks, memory = range(count // 10, count + 1, count // 10), []
         try:
@@ -88,8 +108,16 @@ def kafka_memory(folder: Path, count: int = 5_000_000) -> Table:
     yield ["resident set (MB)", *(f"{megabytes:.0f}" for megabytes in memory)]
 
 
-def kafka_kills(folder: Path, count: int = 3_000_000, kills: int = 20) -> Table:
-    events, moments = _mixed(folder, 100_000) * (count // 100_000), random.Random(0)
+def kafka_kills(folder: Path, count: int = 500_000, kills: int = 20) -> Table:
+    """Killed twenty times.
+
+    The [same kinds of event](#kafka_memory). The consumer makes a checkpoint every 0.1 s. After
+    each start it gets SIGKILL at random, within 0.3 s of first saving new events. A kill is
+    mid-stream if the last event was not yet saved. The last published metric is compared with that
+    of `streamdml learn` on the same events. With several partitions the order differs from the
+    file's, and so does the metric.
+    """
+    events, moments = _mixed(folder), random.Random(0)
     yield [
         "partitions",
         "kills",
@@ -100,20 +128,20 @@ def kafka_kills(folder: Path, count: int = 3_000_000, kills: int = 20) -> Table:
     ]
     with running_broker() as broker:
         file, unbroken = broker.folder / "events.jsonl", broker.folder / "unbroken"
-        with file.open("w") as lines:
-            lines.writelines(json.dumps(event) + "\n" for event in events)
+        file.write_bytes(b"\n".join(itertools.islice(itertools.cycle(events), count)))
         learn = [sys.executable, "-m", "streamdml", "learn", file, "--out", unbroken]
         learn += ["--learner", "itml"]
         subprocess.run(learn, check=True, capture_output=True)
         for partitions in (1, 6):
-            job, reached = _loaded(broker, events, partitions), [0]
+            job, reached = _backlog(broker, events, count, partitions), [0]
             flags = ["--publish", job.published, "--checkpoint-every", 0.1, "--until-idle", 1]
             for _ in range(kills):
-                process = job.start(*flags)
-                next(line for line in process.stderr if "learning from" in line)
-                # Loading the compiled loops takes about a second, and few kills should fall there.
-                time.sleep(moments.uniform(0.5, 2.5))
-                job.end_processes()
+                job.start(*flags)
+                try:
+                    job.await_saved(min(reached[-1] + 1, count))
+                    time.sleep(moments.uniform(0, 0.3))
+                finally:
+                    job.end_processes()
                 reached.append(job.saved().counts.events)
             summary, _ = finished(job.start(*flags))
             is_same = broker.read(job.published)[-1].value == unbroken.read_bytes()
@@ -134,10 +162,28 @@ def running_broker() -> Iterator[Broker]:
             broker.kill()
 
 
-def _loaded(broker: Broker, events: Iterable[dict], partitions: int = 1) -> Job:
+def _job(broker: Broker, partitions: int) -> Job:
     job = Job(broker, Path(tempfile.mkdtemp(dir=broker.folder)))
     job.create(partitions=partitions)
+    return job
+
+
+def _loaded(broker: Broker, events: Iterable[dict]) -> Job:
+    job = _job(broker, partitions=1)
     produce(events, brokers=broker.address, topic=job.topic)
+    return job
+
+
+def _backlog(broker: Broker, events: list[bytes], count: int, partitions: int) -> Job:
+    """Cycle through the events. librdkafka writes millions in seconds, and `produce` in minutes."""
+    job = _job(broker, partitions)
+    settings = {"bootstrap.servers": broker.address, "enable.idempotence": True}
+    producer = confluent_kafka.Producer(settings | {"batch.size": 256 << 10})
+    for number in range(count):
+        producer.produce(job.topic, events[number % len(events)], partition=number % partitions)
+        if number % 50_000 == 0:
+            producer.flush()
+    producer.flush()
     return job
 
 
@@ -156,7 +202,7 @@ def pair_events(A: np.ndarray, B: np.ndarray, similar: np.ndarray) -> Iterator[d
         yield {"type": "pair", "a": a, "b": b, "similar": verdict}
 
 
-def _mixed(folder: Path, count: int) -> list[dict]:
+def _mixed(folder: Path, count: int = 100_000) -> list[bytes]:
     """Of every ten events, one is labelled, one a triplet, one a chunklet and seven are pairs."""
     split = data.split(*data.load(folder, "letter")[:2])
     triplets = zip(*(part.round(3).tolist() for part in split.triplets(count)), strict=True)
@@ -170,5 +216,5 @@ def _mixed(folder: Path, count: int) -> list[dict]:
             *[{"type": "pair", "a": anchor, "b": near, "similar": True}] * 3,
             *[{"type": "pair", "a": anchor, "b": far, "similar": False}] * 4,
         ]
-        events.append(kinds[number % 10])
+        events.append(json.dumps(kinds[number % 10]).encode())
     return events

@@ -1,0 +1,79 @@
+"""Every benchmark, in the order of the page.
+
+To add one, write a function that yields a table, with a title and its method as the docstring, and
+give it a line here, with roughly the seconds that it takes. Then run it with `--only`.
+"""
+
+from functools import partial
+
+from benchmarks import (
+    auto,
+    batch,
+    files,
+    group,
+    local,
+    online,
+    plots,
+    remarks,
+    scaling,
+    search,
+    streaming,
+)
+from benchmarks.benchmark import Benchmark
+
+timed, untimed = partial(Benchmark, is_timed=True), partial(Benchmark, is_timed=False)
+
+CHAPTERS = {
+    "Online learners": [
+        untimed(online.accuracy, 280, remark=remarks.accuracy, plot=plots.accuracy),
+        timed(online.speed, 95, plot=plots.speed),
+        timed(scaling.feature_scaling, 60, plot=plots.feature_scaling),
+        timed(scaling.window_scaling, 70, plot=plots.window_scaling),
+        untimed(online.constraints, 100, remark=remarks.columns_under_euclidean),
+        untimed(online.low_rank, 35, remark=remarks.rows_under_euclidean),
+        untimed(online.endurance, 650),
+    ],
+    "AutoMetric": [
+        untimed(auto.auto_noise, 80),
+        untimed(auto.auto_constraints, 150, remark=remarks.columns_under_euclidean),
+        untimed(auto.auto_drift, 50, plot=plots.auto_drift),
+        untimed(auto.periodic_solves, 180, remark=remarks.periodic_solves),
+        untimed(auto.letter_ceiling, 45),
+    ],
+    "Batch solvers": [
+        untimed(batch.published, 60, remark=remarks.published),
+        timed(batch.solvers, 170, remark=remarks.rows_under_euclidean),
+        timed(batch.peers, 330, remark=remarks.peers, plot=plots.peers),
+        timed(batch.solver_threads, 80),
+        timed(batch.large_lmnn, 325),
+        untimed(batch.solver_memory, 90),
+    ],
+    "Beyond one linear map": [
+        timed(local.local, 110, remark=remarks.rows_under_euclidean),
+        untimed(local.online_dann, 30),
+        timed(local.dann_speed, 22),
+        untimed(local.few_labels, 40, remark=remarks.few_labels),
+    ],
+    "Search": [
+        untimed(search.search_quality, 130, remark=remarks.search_quality),
+        untimed(search.search_harm, 80),
+        timed(search.search_speed, 35),
+    ],
+    "Files": [
+        timed(files.file_rate, 80),
+        timed(files.file_scaling, 90),
+        timed(files.file_limits, 40),
+    ],
+    "The Kafka consumer": [
+        timed(streaming.kafka_rate, 180),
+        timed(streaming.kafka_solving, 45),
+        untimed(streaming.kafka_memory, 270),
+        untimed(streaming.kafka_kills, 200),
+    ],
+    "Groups of workers": [
+        untimed(group.group_quality, 150),
+        timed(group.group_rate, 145),
+        untimed(group.group_faults, 100),
+        untimed(group.group_sizes, 15),
+    ],
+}
