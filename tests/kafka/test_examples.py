@@ -27,6 +27,8 @@ def test_the_subscriber_of_the_example_ends_with_a_gain(job):
 def test_the_docs_code_runs(broker, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     page = (ROOT / "docs" / "kafka.md").read_text("utf-8")
-    (code,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    exec(code.replace("localhost:9092", broker.address), {})
+    code = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
+    names = {}
+    exec(code.replace("localhost:9092", broker.address), names)
     assert "'events': 500" in capsys.readouterr().out
+    assert names["metric"] == names["model"].metric
