@@ -57,16 +57,17 @@ def auto_noise(folder: Path, rows: int = 5000) -> Table:
 def auto_constraints(folder: Path, count: int = 20_000) -> Table:
     """Choosing without labels.
 
-    As for the [single learners](#constraints), drawn at random, with the candidate that was served
-    at the end. A chunklet is an anchor and its near partner. `AutoMetric` serves what wins on the
-    evidence, and so can still lose in 3-NN accuracy.
+    As for the [single learners](#constraints), drawn at random, but only 5,000 from isolet1. In
+    brackets is the candidate that was served at the end. A chunklet is an anchor and its near
+    partner. `AutoMetric` serves what wins on the evidence, and so can still lose in 3-NN accuracy.
     """
     yield ["", "Euclidean", "from pairs", "from triplets", "from chunklets"]
     for name in ["letter", "isolet1", "segment", "optdigits", "satimage"]:
         split = data.split(*data.load(folder, name)[:2])
         models = [AutoMetric(seed=0) for _ in range(3)]
-        models[0].learn_pairs(*split.pairs(count))
-        for anchor, near, far in zip(*split.triplets(count), strict=True):
+        drawn = count // 4 if name == "isolet1" else count
+        models[0].learn_pairs(*split.pairs(drawn))
+        for anchor, near, far in zip(*split.triplets(drawn), strict=True):
             models[1].learn_triplet(anchor, near, far)
             models[2].learn_chunklet([anchor, near])
         cells = (f"{split.accuracy(model.metric):.3f} ({model.leader})" for model in models)
@@ -117,7 +118,7 @@ def periodic_solves(folder: Path, rows: int = 7000) -> Table:
     """
     solvers = [None, "itml", "lmnn", "nca"]
     yield ["", *(solver or "no solver" for solver in solvers)]
-    for name in ["letter", "segment", "optdigits", "satimage", "weather", "isolet1"]:
+    for name in ["letter", "segment", "optdigits", "satimage", "weather", "outdoor"]:
         X, y, _ = data.load(folder, name)
         models = (AutoMetric(solver=solver, solve_every=500, seed=0) for solver in solvers)
         yield [name, *(f"{hits(model, X[:rows], y[:rows]).mean():.3f}" for model in models)]

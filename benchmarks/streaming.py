@@ -24,24 +24,28 @@ from tests.kafka.broker import Broker, eventually
 from tests.kafka.runs import Job, finished
 
 
-def kafka_rate(folder: Path, count: int = 250_000, rounds: int = 3) -> Table:
+def kafka_rate(folder: Path, count: int = 300_000, rounds: int = 3) -> Table:
     """Events a second.
 
     A learner reads one partition from a real broker, which has the same cores. The consumer's time
-    is the whole call: connecting, learning, checkpoints and publishing. There are 250,000 pairs of
-    letter's rows, and 15,000 of isolet1's first 384 features. The bare loop is kafka-python with
-    `crc32c`, only counting records. The two take turns for three rounds, and the table has the
-    medians.
+    is the whole call: connecting, learning, checkpoints and publishing. Its fixed part would weigh
+    less in a longer run. There are 300,000 pairs of letter's rows. Of isolet1's first 384 features,
+    `OnlineITML` gets 30,000 and `AutoMetric` 10,000. The bare loop is kafka-python with `crc32c`,
+    only counting records. The two take turns for three rounds, and the table has the medians.
     """
     narrow = data.split(*data.load(folder, "letter")[:2]).pairs(count)
     X, y, _ = data.load(folder, "isolet1")
-    wide = data.split(X[:, :384].astype(np.float32), y).pairs(count * 3 // 50)
+    wide = data.split(X[:, :384].astype(np.float32), y)
     yield ["pairs", "learner", "a second", "compared with", "a second", "share", "range of that"]
     with running_broker() as broker:
-        for title, pairs in (("16 features, as arrays", narrow), ("384 features, as `$f32`", wide)):
-            job = _loaded(broker, pair_events(*pairs))
-            for learner in (OnlineITML, AutoMetric):
-                yield [title, *_rates(job, learner, pairs, rounds, against_polls=pairs is narrow)]
+        job = _loaded(broker, pair_events(*narrow))
+        for learner in (OnlineITML, AutoMetric):
+            cells = _rates(job, learner, narrow, rounds, against_polls=True)
+            yield ["16 features, as arrays", *cells]
+        for learner, fewer in ((OnlineITML, count // 10), (AutoMetric, count // 30)):
+            job = _loaded(broker, pair_events(*(pairs := wide.pairs(fewer))))
+            cells = _rates(job, learner, pairs, rounds, against_polls=False)
+            yield ["384 features, as `$f32`", *cells]
 
 
 def _rates(job: Job, learner: type, pairs: tuple, rounds: int, *, against_polls: bool) -> list[str]:
