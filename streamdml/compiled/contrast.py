@@ -21,7 +21,7 @@ CONSTRAINT_PRIOR = 0.08
 # No single step changes a distance by more than about this share, whatever its weight.
 LARGEST_RATE = 0.5
 # Nor do the steps that wait change any distance by more than this share.
-LONGEST_WAIT = 0.08
+LONGEST_WAIT = 0.05
 
 
 @inlined

@@ -167,10 +167,8 @@ def step(arrays: Arrays, near: int, count: int, rate: float, prior: float) -> bo
             middle = math.sqrt(work.squares[pulled]) * math.sqrt(work.squares[pushed])
             if work.squares[pulled] > middle / GAP:
                 for which, target in ((pulled, middle / GAP), (pushed, middle * GAP)):
-                    v, squared = (
-                        work.differences[which],
-                        _carry(work.images[which], work.terms, terms),
-                    )
+                    v = work.differences[which]
+                    squared = _carry(work.images[which], work.terms, terms)
                     _add_step(arrays, v, squared, target, rate, work.terms, terms)
                     terms += 1
         contrasts.take_step(arrays, terms)

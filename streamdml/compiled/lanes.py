@@ -1,8 +1,8 @@
 """Short vectors that stay in registers, for the loops that LLVM does not vectorise well alone.
 
 Each function is written in NumPy, which says what it means. In compiled code it becomes LLVM's
-vector instruction, which LLVM splits to fit any processor. Lanes take `+`, `-`, `*`, `&`, `|`, `~` and
-comparisons, with other lanes or a number on the right. No comparison with NaN is true.
+vector instruction, which LLVM splits to fit any processor. Lanes take `+`, `-`, `*`, `&`, `|`, `~`
+and comparisons, with other lanes or a number on the right. No comparison with NaN is true.
 """
 
 import operator

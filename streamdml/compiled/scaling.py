@@ -1,4 +1,4 @@
-"""The parts of a refresh that bring the features' scales, and all that rests on them, up to date."""
+"""The parts of a refresh that bring the features' scales, and what rests on them, up to date."""
 
 import math
 

@@ -219,11 +219,9 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
     def _rehearse(self, rows: Floats, labels: Sequence[Hashable]) -> tuple[int, int]:
         """Predict each checked row, then learn it. Count the metric's hits, and the baseline's."""
         correct = baseline_correct = 0
-        for row, label in zip(rows, labels, strict=True):
-            if known := self._window.labels:
-                code = search.predict_standardized(self._baseline_arrays, row, self.n_neighbors)
-                baseline_correct += known[code] == label
-                correct += self._predict(row) == label
+        for row, label in zip(map(bytes, rows), labels, strict=True):
+            baseline_correct += self._predict_baseline(row) == label
+            correct += self._predict(row) == label
             self._keep(row, label, 1.0, None)
         return correct, baseline_correct
 
@@ -304,10 +302,8 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
 
     def _predict_with_baseline(self, x: Point) -> tuple[Any, Any]:
         """Predict by the metric, and by standardised Euclidean distance over the same window."""
-        row = self._query(x).tobytes()
-        plain = self._predict_baseline(
-            row
-        )  # First, as it overwrites the survey that learning reuses.
+        row = self._features.complete_bytes(x) or self._query(x).tobytes()
+        plain = self._predict_baseline(row)  # First: it overwrites the survey that learning reuses.
         return self._predict(row), plain
 
     def _predict_baseline(self, row: bytes) -> Any:

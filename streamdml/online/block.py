@@ -1,4 +1,4 @@
-"""ITML's steps for pairs, gathered so that a wide L takes a block of them in two matrix products."""
+"""ITML's steps for pairs, gathered so that a wide L takes a block in two matrix products."""
 
 import numpy as np
 from scipy.linalg.blas import dgemm

@@ -15,9 +15,9 @@ import pytest
 from benchmarks.auto import hits, swapping
 from streamdml import AutoMetric, InputError, Metric, batch
 from streamdml.auto import job
-from streamdml.compiled.field import Seat
 from streamdml.auto.sample import Sample
 from streamdml.batch.catalog import LINEAR, make_solver
+from streamdml.compiled.field import Seat
 from tests.helpers import blobs, dicts, mixed_events, taught
 from tests.kafka.broker import eventually
 
