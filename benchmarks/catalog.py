@@ -13,6 +13,7 @@ from benchmarks import (
     group,
     local,
     online,
+    pairs,
     plots,
     remarks,
     scaling,
@@ -27,6 +28,7 @@ CHAPTERS = {
     "Online learners": [
         untimed(online.accuracy, 280, remark=remarks.accuracy, plot=plots.accuracy),
         timed(online.speed, 95, plot=plots.speed),
+        timed(pairs.wide_pairs, 70),
         timed(scaling.feature_scaling, 60, plot=plots.feature_scaling),
         timed(scaling.window_scaling, 70, plot=plots.window_scaling),
         untimed(online.constraints, 100, remark=remarks.columns_under_euclidean),

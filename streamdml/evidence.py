@@ -64,6 +64,8 @@ def verdicts(similar: Any, distance: Any, count: int | None) -> tuple[Floats, bo
     """Return what is said of `count` pairs (None for a lone one), and whether it is distances."""
     if (similar is None) == (distance is None):
         raise InputError("a pair needs either similar or distance, and not both")
+    if type(similar) is np.ndarray and similar.dtype == bool and similar.shape == (count,):
+        return similar.astype(np.float64), False
     check: Callable[[Any], float] = checked_distance if similar is None else checked_similar
     name, given = ("distance", distance) if similar is None else ("similar", similar)
     checked = [check(given)] if count is None else each_or_all(given, count, check, name)

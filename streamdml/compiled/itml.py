@@ -123,7 +123,7 @@ def _add_pair(
         arrays.tally[Tally.LEVEL] = 0
         rate = contrasts.next_rate(arrays, DISTANCE_BOOST * rate, 0.0)
     else:
-        target = _bounded(arrays, verdict == 1, squared)
+        target = bounded(arrays, verdict == 1, squared)
         rate = contrasts.next_rate(arrays, rate, contrasts.CONSTRAINT_PRIOR)
     if target == squared:
         return count
@@ -132,7 +132,7 @@ def _add_pair(
 
 
 @inlined
-def _bounded(arrays: Arrays, similar: bool, squared: float) -> float:
+def bounded(arrays: Arrays, similar: bool, squared: float) -> float:
     """Return the nearest squared distance within the pair's bound, a running quantile."""
     gauge = Gauge.SIMILAR_PAIRS.value if similar else Gauge.DISSIMILAR_PAIRS.value
     measure(arrays, gauge, squared)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.core.typing import templates
@@ -19,6 +19,9 @@ from numpy.typing import NDArray
 
 Lanes = NDArray[Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+# In one register.
+DOUBLES = 8 if binding.get_host_cpu_features().get("avx512f") else 4
 
 _INDEX = ir.IntType(32)
 

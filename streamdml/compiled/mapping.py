@@ -10,7 +10,7 @@ from streamdml.compiled.layout import FARTHEST, TILE, Arrays, Column, Floats, Ta
 # Outside these bounds a squared distance has no usable direction.
 SMALLEST_SQUARE = 1e-250
 LARGEST_SQUARE = 1e250
-_LANES = 4
+_LANES = lanes.DOUBLES
 _REMAPPED_TOGETHER = 6
 
 

@@ -171,11 +171,16 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
                 self.learn_pair(a, b, **{name: verdict}, w=weight)
         elif used.any():
             self._adopt(features)
+            if not used.all():
+                first, second, verdicts, weights = (
+                    each[used] for each in (first, second, verdicts, weights)
+                )
             most = _NUMBERS_AT_ONCE // (2 * features.width + 1) + 1
-            for part in np.array_split(np.flatnonzero(used), range(most, used.sum(), most)):
+            for start in range(0, len(first), most):
+                part = slice(start, start + most)
                 pairs = np.stack([first[part], second[part]], axis=1)
                 self._learn_pairs(pairs, verdicts[part], are_distances, weights[part])
-                self._events += len(part)
+                self._events += len(pairs)
 
     def learn_triplet(self, anchor: Point, near: Point, far: Point, w: float = 1.0) -> None:
         """Learn that `anchor` is closer to `near` than to `far`."""

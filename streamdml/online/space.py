@@ -119,10 +119,11 @@ def varied(arrays: Arrays) -> NDArray[np.bool_]:
 def level(arrays: Arrays, newcomers: NDArray[np.bool_]) -> None:
     """Give `newcomers`, once they are scaled, the weight that is typical of the other features."""
     if newcomers.any():
-        weights = lengths(arrays.components[:, newcomers])
+        weights = lengths(arrays.components.compress(newcomers, axis=1))
         weights = np.where(weights > 0, weights, 1) * arrays.columns[Column.SCALE, newcomers]
-        typical = scaling.typical_weight(arrays, varied(arrays) & ~newcomers)
-        arrays.components[:, newcomers] *= typical / weights
+        factors = np.ones(len(newcomers))  # Scaling every column is quicker than picking some.
+        factors[newcomers] = scaling.typical_weight(arrays, varied(arrays) & ~newcomers) / weights
+        arrays.components[:] *= factors
 
 
 def scaled_map(arrays: Arrays) -> tuple[NDArray[np.bool_], Floats]:
