@@ -196,7 +196,7 @@ def _column(values: Any, count: int, name: str) -> list[Hashable]:
     listed = frames.to_list(values)
     if len(listed) != count:
         raise InputError(f"{name} has {len(listed)} values for {count} rows")
-    if not all(isinstance(value, Hashable) for value in listed):
+    if not all(issubclass(kind, Hashable) for kind in set(map(type, listed))):
         raise InputError(f"{name} must hold text, numbers or tuples")
     return listed
 

@@ -136,21 +136,28 @@ class _Terms:
             while 0 < crowded < shares and not missing:
                 shares = crowded
                 missing, crowded = self._add(Z[:size], radii[:size], shares)
-        rows, impostors = np.divmod(self._active, max(size, 1))
-        rows = np.concatenate([rows, self._given[:, 0]])
-        self._starts = np.searchsorted(rows, np.arange(len(Z) + 1))
-        self._impostors = np.concatenate([impostors, self._given[:, 2]]).astype(np.int32)
+        self._starts = np.searchsorted(self._active, size * np.arange(len(Z) + 1))
+        self._starts += np.searchsorted(self._given[:, 0], np.arange(len(Z) + 1))
+        impostors = (self._active % max(size, 1)).astype(np.int32)
+        self._impostors = np.concatenate([impostors, self._given[:, 2]])
         return missing
 
     def _add(self, Z: Floats, radii: Floats, shares: int) -> tuple[int, int]:
         """Return how many impostors were new, and how many rows had no room for more."""
         most = min(len(Z), _MOST_IMPOSTORS // shares + 1)
-        inside, spare = search.rivals_within(
-            Z, self._classes, radii, most, _SPARE_IMPOSTORS, _SPARE_REACH
-        )
-        known = _union(self._active, inside)
-        new, self._active = len(known) - len(self._active), _union(known, spare)
-        return new, int((np.bincount(inside // len(Z)) == most).sum())
+        found = search.rivals_within(Z, self._classes, radii, most, _SPARE_IMPOSTORS, _SPARE_REACH)
+
+        def merge(rows: slice) -> tuple[NDArray[np.int64], int, int]:
+            bounds = [rows.start * len(Z), rows.stop * len(Z)]
+            active, inside, spare = (
+                pairs[slice(*np.searchsorted(pairs, bounds))] for pairs in (self._active, *found)
+            )
+            known, crowded = _union(active, inside), np.bincount(inside // len(Z)) == most
+            return _union(known, spare), len(known) - len(active), int(crowded.sum())
+
+        parts, new, crowded = zip(*threads.in_parts(merge, len(Z)), strict=True)
+        self._active = np.concatenate(parts)
+        return sum(new), sum(crowded)
 
     def loss(self, Z: Floats) -> tuple[float, Floats]:
         terms = self._targets, self._starts, self._impostors, self._pulls, self._push

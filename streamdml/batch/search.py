@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 from streamdml.batch import threads
 from streamdml.batch.evidence import NONE, Partition, Rows
 from streamdml.batch.threads import Result
-from streamdml.compiled.search import sift
+from streamdml.compiled.layout import TILE, aligned_zeros, whole_tiles
+from streamdml.compiled.search import SHIFTED_TOGETHER, sift
 from streamdml.values import Floats
 
-_TILE_ROWS, _TILE_COLUMNS = 256, 1024
+_BLOCK_ROWS = 240
+_LARGE_CLASS = 1024
 
 
 def nearest_own(Z: Floats, classes: Partition, count: int) -> Rows:
@@ -29,9 +31,9 @@ def nearest_own(Z: Floats, classes: Partition, count: int) -> Rows:
 
     parts = list(classes.slices())
     # A large class shares out its own blocks.
-    threads.each(within, [part for part in parts if part.stop - part.start <= _TILE_COLUMNS])
+    threads.each(within, [part for part in parts if part.stop - part.start <= _LARGE_CLASS])
     for part in parts:
-        if part.stop - part.start > _TILE_COLUMNS:
+        if part.stop - part.start > _LARGE_CLASS:
             within(part)
     return found
 
@@ -78,25 +80,28 @@ def _search(
     """For each block of rows, `finish` gets the first row's number and `sift`'s two lists."""
     # One product in single precision gives ‖z_l‖² - 2 z_i·z_l, the distance less a row's constant.
     centred = Z - Z.mean(axis=0)
-    unit = np.abs(centred).max() or 1.0
+    unit = max(centred.max(), -centred.min()) or 1.0
     centred /= unit
     norms = np.einsum("ij,ij->i", centred, centred)
-    left = np.column_stack([centred, np.ones(len(Z))]).astype(np.float32)
-    right = np.column_stack([-2 * centred, norms]).astype(np.float32)
     inner, outer = ((bound / unit**2 - norms).astype(np.float32) for bound in (radii, limits))
+    width, tile_count = Z.shape[1] + 1, whole_tiles(len(Z))
+    points = np.zeros((TILE * tile_count, width), np.float32)
+    points[: len(Z), :-1], points[: len(Z), -1], points[len(Z) :, -1] = centred, norms, np.inf
+    tiles = aligned_zeros((tile_count, width, TILE), np.float32)
+    tiles[:] = points.reshape(tile_count, TILE, width).transpose(0, 2, 1)
+    room = 1 + count + -count % SHIFTED_TOGETHER
 
     def block(start: int) -> Result:
-        rows = slice(start, start + _TILE_ROWS)
-        size = len(left[rows])
-        inside, counts = np.empty((size, most), np.int32), np.zeros(size, np.int64)
-        beyond = np.full((size, count), NONE, np.int32)
-        scores = np.repeat(outer[rows, None], count, axis=1)
-        all_skip_from, all_skip_to = skipped[rows, 0].max(), skipped[rows, 1].min()
-        for first in range(0, len(Z), _TILE_COLUMNS):
-            if not all_skip_from <= first <= all_skip_to - _TILE_COLUMNS:
-                tile = left[rows] @ right[first : first + _TILE_COLUMNS].T
-                sift(tile, first, skipped[rows], inner[rows], inside, counts, beyond, scores)
+        rows = slice(start, min(start + _BLOCK_ROWS, len(Z)))
+        factors = -2 * points[rows]
+        factors[:, -1] = 1
+        inside, counts = np.empty((len(factors), most), np.int32), np.zeros(len(factors), np.int64)
+        beyond = np.full((len(factors), room), NONE, np.int32)
+        scores = np.repeat(outer[rows, None], room, axis=1)
+        scores[:, 0] = -np.inf
+        sift(factors, tiles, skipped[rows], inner[rows], inside, counts, beyond, scores, count)
         is_filled = np.arange(counts.max()) < counts[:, None]
-        return finish(start, np.where(is_filled, inside[:, : counts.max()], NONE), beyond)
+        inside = np.where(is_filled, inside[:, : counts.max()], NONE)
+        return finish(start, inside, beyond[:, 1 : count + 1])
 
-    return threads.each(block, range(0, len(Z), _TILE_ROWS))
+    return threads.each(block, range(0, len(Z), _BLOCK_ROWS))

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from streamdml.values import Floats
@@ -46,7 +45,8 @@ def each(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
 
 def in_parts(work: Callable[[slice], Result], rows: int) -> list[Result]:
     crew = _crew.get()
-    bounds = np.linspace(0, rows, 2 if crew is None else crew[1] + 1).astype(int).tolist()
+    parts = 1 if crew is None else crew[1]
+    bounds = [rows * part // parts for part in range(parts + 1)]
     return each(work, map(slice, bounds, bounds[1:]))
 
 

@@ -3,52 +3,81 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdml.compiled.jit import kernel
+from streamdml.compiled import lanes
+from streamdml.compiled.jit import inlined, kernel
+from streamdml.compiled.lanes import add_product
+from streamdml.compiled.layout import TILE, Keys, Singles, Slots
 
-_RUN = 64
+SHIFTED_TOGETHER = 16
+_PLACES = np.arange(TILE, dtype=np.int32)
 
 
 @kernel
 def sift(
-    scores: NDArray[np.float32],
-    first: int,
-    skipped: NDArray[np.int64],
-    radius: NDArray[np.float32],
-    inside: NDArray[np.int32],
-    inside_counts: NDArray[np.int64],
-    beyond: NDArray[np.int32],
-    beyond_scores: NDArray[np.float32],
+    rows: Singles,
+    tiles: Singles,
+    skipped: Slots,
+    radius: Singles,
+    inside: Keys,
+    inside_counts: Slots,
+    beyond: Keys,
+    beyond_scores: Singles,
+    wanted: int,
 ) -> None:
-    """Take in the scores of columns from `first` on, but for each row's `skipped` range.
+    """Score each row against each column of `tiles`, (T, d, TILE), but for its `skipped` range.
 
-    Columns under a row's `radius` are added to `inside` while there is room. Of the others,
-    `beyond` keeps the lowest in order, if they are under what `beyond_scores` began with.
+    A score is their dot product. Columns under a row's `radius` are added to `inside` while there
+    is room. Of the others, `beyond[:, 1:]` keeps the `wanted` lowest in order, if they are under
+    what `beyond_scores` began with. Scores stay in registers, three rows at a time.
     """
-    last = beyond.shape[1] - 1
-    for row in range(len(scores)):
-        line, limit = scores[row], beyond_scores[row, last]
-        line[max(skipped[row, 0] - first, 0) : max(skipped[row, 1] - first, 0)] = np.inf
-        for start in range(0, len(line), _RUN):
-            # Nearly every run has no hit, and this count takes a few vector instructions.
-            run, hits = line[start : start + _RUN], np.int32(0)
-            for place in range(len(run)):
-                hits = np.int32(hits + (run[place] < limit))
-            for place in range(len(run) if hits else 0):
-                score, column = run[place], first + start + place
-                if score >= limit:
-                    continue
-                if score < radius[row]:
-                    if inside_counts[row] < inside.shape[1]:
+    (count, width), lines = rows.shape, np.empty((3, TILE), np.float32)
+    limits = beyond_scores[:, wanted]
+    for tile in range(len(tiles)):
+        start = TILE * tile
+        for i in range(0, count, 3):
+            j, k = min(i + 1, count - 1), min(i + 2, count - 1)
+            if skipped[k, 0] <= start and start + TILE <= skipped[i, 1]:  # The ranges ascend.
+                continue
+            a = b = c = lanes.zeros(tiles, TILE)
+            for axis in range(width):
+                columns = lanes.load(tiles, start * width + axis * TILE, TILE)
+                a = add_product(a, columns, rows[np.uint64(i), axis])
+                b = add_product(b, columns, rows[np.uint64(j), axis])
+                c = add_product(c, columns, rows[np.uint64(k), axis])
+            if lanes.first((a < limits[i]) | (b < limits[j]) | (c < limits[k])) == TILE:
+                continue
+            lanes.store(lines, 0, a)
+            lanes.store(lines, TILE, b)
+            lanes.store(lines, 2 * TILE, c)
+            for row in range(i, k + 1):
+                line, lane = lanes.load(lines, (row - i) * TILE, TILE), -1
+                while True:
+                    is_later = lanes.load(_PLACES, 0, TILE) > lane
+                    lane = lanes.first((line < limits[row]) & is_later)
+                    if lane == TILE:
+                        break
+                    score, column = lines[row - i, lane], start + lane
+                    if skipped[row, 0] <= column < skipped[row, 1]:
+                        continue
+                    if score >= radius[row]:
+                        _insert(beyond, beyond_scores, row, column, score)
+                    elif inside_counts[row] < inside.shape[1]:
                         inside[row, inside_counts[row]] = column
                         inside_counts[row] += 1
-                    continue
-                slot = last
-                while slot and beyond_scores[row, slot - 1] > score:
-                    beyond[row, slot] = beyond[row, slot - 1]
-                    beyond_scores[row, slot] = beyond_scores[row, slot - 1]
-                    slot -= 1
-                beyond[row, slot], beyond_scores[row, slot] = column, score
-                limit = beyond_scores[row, last]
+
+
+@inlined
+def _insert(columns: Keys, scores: Singles, row: int, column: int, score: float) -> None:
+    """Put a score in its place in the row, with no branch. The row starts with -inf."""
+    start, stop = row * scores.shape[1], (row + 1) * scores.shape[1]
+    for at in range(stop - SHIFTED_TOGETHER, start, -SHIFTED_TOGETHER):
+        here = lanes.load(scores, at, SHIFTED_TOGETHER)
+        before = lanes.load(scores, at - 1, SHIFTED_TOGETHER)
+        stays, follows = ~(here > score), before > score
+        lanes.store(scores, at, lanes.where(follows, before, lanes.where(stays, here, score)))
+        kept = lanes.where(stays, lanes.load(columns, at, SHIFTED_TOGETHER), column)
+        moved = lanes.load(columns, at - 1, SHIFTED_TOGETHER)
+        lanes.store(columns, at, lanes.where(follows, moved, kept))
 
 
 @kernel
