@@ -43,17 +43,20 @@ def window_scaling(
 
     [The same](#feature_scaling) at 16 features with no `n_components`, once the window is full,
     over four periods of the same rows. Filling the largest window is slow, so only two learners are
-    run. A cost that is linear in the window would give ratios of 10.
+    run. A cost that is linear in the window would give ratios of 10, 10 and 100. A row scans 64
+    bytes for each in the window, so a ratio jumps where the window outgrows a processor's cache.
     """
-    steps = (f"{large:,} over {small:,}" for small, large in itertools.pairwise(windows))
-    yield ["", *(f"{window:,}" for window in windows), *steps]
+    steps = [*itertools.pairwise(range(len(windows))), (0, -1)]
+    titles = (f"{windows[large]:,} over {windows[small]:,}" for small, large in steps)
+    yield ["", *(f"{window:,}" for window in windows), *titles]
     X, y = _synthetic(max(*windows, _SETTLING) + periods * _PERIOD, 16)
     lengths = [max(window, _SETTLING) + periods * _PERIOD for window in windows]
     streams = [(X[-length:], y[-length:]) for length in lengths]
     for learner in (OnlineITML, OnlineRCA):
         models = [learner(window_size=window, seed=0) for window in windows]
         costs, cells = _steady_costs(models, streams, periods)
-        yield [learner.__name__, *cells, *(f"{ratio:.1f}" for ratio in costs[1:] / costs[:-1])]
+        ratios = (f"{costs[large] / costs[small]:.1f}" for small, large in steps)
+        yield [learner.__name__, *cells, *ratios]
 
 
 def _synthetic(rows: int, width: int) -> tuple[NDArray, NDArray]:
