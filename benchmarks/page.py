@@ -90,7 +90,7 @@ def machine() -> str:
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
     libraries = ", ".join(f"{name} {version(name)}" for name in _LIBRARIES)
     return (
-        f"{len(os.sched_getaffinity(0))} cores of {processor} with {memory:.0f} GiB, "
+        f"{os.cpu_count()} cores of {processor} with {memory:.0f} GiB, "
         f"under Python {platform.python_version()}, {libraries}"
     )
 
