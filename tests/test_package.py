@@ -13,7 +13,7 @@ ROOT = Path(__file__).parent.parent
 HELP = "from streamdml.cli import app; app(['--help'], standalone_mode=False)"
 PAGES = [
     path
-    for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    for path in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
     if "```python" in path.read_text("utf-8") and path.name != "kafka.md"  # That needs a broker.
 ]
 
