@@ -5,7 +5,7 @@ import pytest
 from scipy import linalg, optimize
 
 from streamdml import Metric, OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA
-from streamdml.compiled import itml, lmnn, nca, window
+from streamdml.compiled import itml, lmnn, nca, selection
 from tests.helpers import blobs
 
 RATE = 0.08
@@ -91,7 +91,9 @@ def test_slopes_match_finite_differences(seed, rule, loss):
     squared = np.random.default_rng(seed).uniform(1, 4, size=7)
     start = np.split(squared, [3])
     expected = numerical_gradient(lambda p: loss(p[:3], p[3:], start), squared)
-    np.testing.assert_allclose(rule.slopes(squared, 3), expected, atol=1e-7)
+    slopes = np.full(7, np.nan)
+    rule.differentiate(squared, 3, slopes)
+    np.testing.assert_allclose(slopes, expected, atol=1e-7)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -199,4 +201,4 @@ def test_rca_keeps_fishers_directions():
 def test_nearest_is_a_stable_sort(rows, wanted):
     squared = np.random.default_rng(0).choice([0, 1e-30, 0.5, 1, 2, np.inf], rows).astype("f4")
     expected = np.argsort(squared, kind="stable")[:wanted]
-    np.testing.assert_array_equal(window.nearest(squared, wanted), expected)
+    np.testing.assert_array_equal(selection.nearest(squared, wanted), expected)
