@@ -29,7 +29,7 @@ class Frozen(OnlineLearner):
                 self._refresh()
 
     def _learn_labeled(self, row: bytes, code: int, weight: float) -> bool:
-        raise NotImplementedError  # `Field` takes a row to all candidates at once.
+        return fixed.learn_labeled(self._arrays, row, code, weight)
 
     def _refresh(self) -> None:
         scaling.update_columns(self._arrays.columns)

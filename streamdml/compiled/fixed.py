@@ -7,6 +7,11 @@ from streamdml.compiled.layout import Arrays, Floats, Gauge
 from streamdml.compiled.tracking import measure, measure_pair, measure_stranger, tick, watch
 
 
+@entry
+def learn_labeled(arrays: Arrays, packed: bytes, label: int, weight: float) -> bool:
+    return keep_labeled(arrays, packed, label, weight)
+
+
 @inlined
 def keep_labeled(arrays: Arrays, packed: bytes, label: int, weight: float) -> bool:
     window.take(arrays, packed)
