@@ -5,7 +5,7 @@ import math
 
 from streamdml.compiled import contrast as contrasts
 from streamdml.compiled.gradient import descend
-from streamdml.compiled.jit import entry, inlined
+from streamdml.compiled.jit import entry, exact, inlined
 from streamdml.compiled.layout import Arrays, Floats
 from streamdml.compiled.tracking import tick
 
@@ -14,7 +14,8 @@ TEMPERATURE = 0.4  # as a share of the nearer side's mean squared distance
 NEGLIGIBLE = 0.01  # a chance of error that is not worth a step
 
 
-@inlined
+# Were its sums free to be reordered, they would round by how far apart the two arrays lie.
+@exact
 def differentiate(squared: Floats, near: int, slope: Floats) -> None:
     """Write the slopes of `-T log P`, with the temperature T held fixed:
 
