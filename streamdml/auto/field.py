@@ -75,6 +75,7 @@ class Field(dict[Seat, Any]):
         member, arrays = self._made(seat, None), self[source]._arrays
         rank, width = arrays.components.shape
         member._arrays = space.enlarged(arrays, rank, width, len(arrays.raw))
+        space.replace_map(member._arrays, arrays.components)  # It takes no step that was waiting.
         self[seat] = member
         self.share()
         if components is not None:

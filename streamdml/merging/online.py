@@ -27,7 +27,7 @@ def share_of(learner: OnlineLearner) -> Share:
     else:
         maps = {"served": learner, **_stepwise(learner)}
         for name, member in maps.items():
-            share.arrays[name] = member._components.copy()
+            share.arrays[name] = _latest_map(member)
         # As in `StepwiseLearner._rescale`, what these have learned holds on scaled features.
         moving = {id(each._arrays) for each in _stepwise(learner).values() if each.init is None}
         share.values["scaled"] = [name for name in maps if id(maps[name]._arrays) in moving]
@@ -68,6 +68,12 @@ def hasten(learner: OnlineLearner, shares: Sequence[Share]) -> None:
     learners = weights.sum() ** 2 / np.square(weights).sum()
     for member in _stepwise(learner).values():
         member._haste = min(float(np.sqrt(learners)), _MOST_HASTE)
+
+
+def _latest_map(learner: OnlineLearner) -> Floats:
+    """With the gathered steps, which `take_back` drops. In a quiet round they are all there is."""
+    arrays = learner._arrays
+    return space.stepped(arrays) if space.has_gathered(arrays) else learner._components.copy()
 
 
 def _stepwise(learner: OnlineLearner) -> dict[str, StepwiseLearner]:

@@ -91,27 +91,21 @@ class OnlineRCA(OnlineLearner):
 
     @property
     def _components(self) -> Floats:
-        return (
-            self._mapped(np.eye(self._features.width))
-            if self._solved_ridge.size
-            else self._stepped()
-        )
+        if self._solved_ridge.size:
+            return self._mapped(np.eye(self._features.width))
+        return space.stepped(self._arrays)
 
     def _project(self, row: Floats) -> Floats:
         return self._mapped(space.centered(self._arrays, row))
 
     def _mapped(self, offsets: Floats) -> Floats:
         """Steps leave the ridge as it was. Without that lag, the order of points has no say."""
+        stepped = space.stepped(self._arrays)
         if not self._solved_ridge.size:
-            return self._stepped() @ offsets
+            return stepped @ offsets
         root = np.sqrt(self._pool[Pool.FREEDOM] + self._pool[Pool.PRIOR])
         old, new = self._solved_ridge / root, self._ridge() / root
-        return UpdatedMap(self._stepped(), old, new)(offsets)
-
-    def _stepped(self) -> Floats:
-        """L, after any steps that are waiting."""
-        arrays = self._arrays
-        return arrays.gathered @ arrays.components if arrays.gathered.size else arrays.components
+        return UpdatedMap(stepped, old, new)(offsets)
 
     def _learn_chunklet(
         self, rows: Floats, weight: float, group: Hashable | None, others: list[Hashable]

@@ -87,6 +87,11 @@ def has_gathered(arrays: Arrays) -> bool:
     return not np.array_equal(arrays.gathered, np.eye(len(arrays.gathered)))
 
 
+def stepped(arrays: Arrays) -> Floats:
+    """Return L as it will be after the steps that have been gathered."""
+    return arrays.gathered @ arrays.components if arrays.gathered.size else arrays.components
+
+
 def replace_map(arrays: Arrays, components: Floats) -> None:
     """Drop what was waiting to be done to the old L. The window must follow."""
     arrays.components[:] = components
@@ -94,9 +99,12 @@ def replace_map(arrays: Arrays, components: Floats) -> None:
 
 
 def widened(arrays: Arrays, rank: int, width: int) -> Arrays:
-    """Add features. Stored rows lack them, so their distances stay as they are."""
+    """Add features. Stored rows lack them, so they add nothing to those rows' distances."""
     old_rank, old_width = arrays.components.shape
     wider = enlarged(arrays, rank, width, len(arrays.raw))
+    if rank > old_rank and has_gathered(arrays):  # They would not fit the new components.
+        wider.components[:old_rank, :old_width] = stepped(arrays)
+        wider.mapped[:, :old_rank] = arrays.gathered @ arrays.mapped
     added = wider.components[:, old_width:]
     if rank - old_rank == width - old_width:
         np.fill_diagonal(added[old_rank:], 1)
