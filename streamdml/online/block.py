@@ -56,7 +56,8 @@ class PairBlock:
     def carried(self, mapped: Floats) -> Floats:
         """Take what L has mapped, a vector or columns, through the waiting steps."""
         left, right = self._terms[:, : self._count]
-        return mapped + left.T @ (right @ mapped)
+        carried: Floats = mapped + left.T @ (right @ mapped)
+        return carried
 
     def add_to(self, state: State) -> None:
         if self._count:
