@@ -30,6 +30,12 @@ def turned_blobs(rows):
     return X @ np.linalg.qr(np.random.default_rng(0).normal(size=(12, 12))).Q, y
 
 
+def wide_pairs(count, width=66, seed=0):
+    """Pairs of blobs, wide enough for ITML's blocks, and whether each is of one class."""
+    X, y = blobs(2 * count, width - 2, seed)
+    return X[:count], X[count:], y[:count] == y[count:]
+
+
 def dicts(X):
     return [{f"f{j}": value for j, value in enumerate(row)} for row in X.tolist()]
 
@@ -54,6 +60,20 @@ def trained(learner, rows=200, **options):
     X, y = blobs(rows)
     model.learn_many(dicts(X), y)
     return model
+
+
+def within_scatter(X, groups, weights):
+    scatter = 0
+    for group in np.unique(groups):
+        rows, w = X[groups == group], weights[groups == group]
+        scatter += w.sum() * np.cov(rows.T, aweights=w, bias=True)
+    return scatter
+
+
+def regularized(scatter, X, freedom, ridge=0.05):
+    """The covariance that the docs give for OnlineRCA."""
+    width = X.shape[1]
+    return (scatter + (ridge * freedom + width) * np.diag(X.var(axis=0))) / (freedom + width)
 
 
 def assert_positive_definite(metric):

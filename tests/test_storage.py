@@ -4,12 +4,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
 
 from streamdml import FormatError, InputError, Metric, OnlineITML, OnlineNCA
 from streamdml.storage import Format, State
-from tests.helpers import blobs, dicts, predictions, trained
+from tests.helpers import blobs, dicts, predictions, trained, wide_pairs
 
 FORMATS = Path(__file__).parent / "formats"
 METRIC = Metric([[1, 2], [3, 4]], [5, 6], ["a", "b"])
@@ -139,3 +140,30 @@ def test_learner_format_1_opens(learner):
     assert model.kneighbors(X[55], 1) == ([55], [y[55]], [0])
     X, y = blobs(300, seed=1)
     assert np.mean(predictions(model, X, y) == y) > 0.85
+
+
+def assert_writes_back(model, name, key):
+    arrays = safetensors.numpy.load_file(FORMATS / name)
+    np.testing.assert_array_equal(model._state().arrays[key], arrays[key])
+    return arrays
+
+
+def test_a_learner_saved_with_gathered_steps_opens():
+    """It was made by `OnlineNCA(window_size=256, seed=0).learn_many(*blobs(400, noise=0))`."""
+    model = OnlineNCA.load(FORMATS / "OnlineNCA-gathered-1.safetensors")
+    assert_writes_back(model, "OnlineNCA-gathered-1.safetensors", "gathered")
+    X, y = blobs(400, noise=0)
+    assert model.kneighbors(X[395], 1) == ([395], [y[395]], [0])
+    X, y = blobs(300, noise=0, seed=1)
+    assert np.mean(predictions(model, X, y) == y) > 0.85
+
+
+def test_a_learner_saved_within_a_block_of_pairs_opens():
+    """It was made by `OnlineITML(seed=0).learn_pairs(*wide_pairs(170, 64))`."""
+    model = OnlineITML.load(FORMATS / "OnlineITML-steps-1.safetensors")
+    arrays = assert_writes_back(model, "OnlineITML-steps-1.safetensors", "steps")
+    (left, right), L = arrays["steps"], arrays["components"]
+    np.testing.assert_allclose(model.metric.components, L + left.T @ right @ L, atol=1e-12)
+    model.learn_pairs(*wide_pairs(2000, 64, seed=1))
+    spreads = np.diag(model.metric.matrix) * model.metric.feature_scales**2
+    assert np.argsort(spreads)[-2:].min() == 62

@@ -6,7 +6,7 @@ from scipy import linalg, optimize
 
 from streamdml import Metric, OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA
 from streamdml.compiled import itml, lmnn, nca, selection
-from tests.helpers import blobs
+from tests.helpers import blobs, regularized, within_scatter
 
 RATE = 0.08
 
@@ -119,20 +119,6 @@ def test_a_label_steps_along_the_preconditioned_gradient(seed, learner, loss, ke
         step / np.linalg.norm(step), downhill / np.linalg.norm(downhill), atol=1e-4
     )
     assert np.linalg.norm(step @ np.linalg.inv(L), 2) <= RATE
-
-
-def within_scatter(X, groups, weights):
-    scatter = 0
-    for group in np.unique(groups):
-        rows, w = X[groups == group], weights[groups == group]
-        scatter += w.sum() * np.cov(rows.T, aweights=w, bias=True)
-    return scatter
-
-
-def regularized(scatter, X, freedom, ridge=0.05):
-    """The covariance that the docs give for OnlineRCA."""
-    width = X.shape[1]
-    return (scatter + (ridge * freedom + width) * np.diag(X.var(axis=0))) / (freedom + width)
 
 
 def correlated(rows):

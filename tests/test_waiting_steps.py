@@ -1,0 +1,238 @@
+"""Steps that are taken together: blocks of wide pairs, and the late steps of a window's learner."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+
+from streamdml import AutoMetric, FormatError, Metric, OnlineITML, OnlineRCA
+from streamdml.compiled import contrast, itml, rca
+from streamdml.compiled.field import Seat
+from streamdml.compiled.layout import Tally
+from streamdml.merging import guests
+from streamdml.merging.online import share_of, take_back
+from streamdml.online import space
+from streamdml.storage import State
+from tests.helpers import (
+    SINGLE,
+    STEPWISE,
+    blobs,
+    dicts,
+    predictions,
+    regularized,
+    wide_pairs,
+    within_scatter,
+)
+
+
+def reloaded(model, folder):
+    model.save(folder / "learner")
+    return type(model).load(folder / "learner")
+
+
+def is_waiting(model, key):
+    return key in model._state().arrays
+
+
+def assert_close(model, other):
+    L, expected = model.metric.components, other.metric.components
+    np.testing.assert_allclose(L, expected, atol=1e-9 * np.abs(expected).max(), rtol=0)
+
+
+# Blocks of pairs
+
+
+def blocked_and_single(**options):
+    """Two learners that have had the same pairs. The first is in the middle of a block."""
+    models, (A, B, similar) = [OnlineITML(seed=0, **options) for _ in range(2)], wide_pairs(410)
+    models[1]._gathers_steps = False
+    for model in models:
+        model.learn_pairs(dicts(A), dicts(B), similar)
+    assert [is_waiting(model, "steps") for model in models] == [True, False]
+    return models
+
+
+@pytest.mark.parametrize("width", [64, 67])
+def test_a_block_is_a_run_of_exact_rank_one_steps(width):
+    random = np.random.default_rng(0)
+    L = np.eye(width) + 0.03 * random.normal(size=(width, width))
+    A, B = random.normal(size=(2, 400, width))
+    distances = np.linalg.norm((A - B) @ L.T, axis=1) * random.uniform(0.7, 1.4, 400)
+    weights = random.uniform(0.5, 2, 400)
+    model = OnlineITML(init=Metric(L), learning_rate=0.04)
+    model.learn_pairs(A, B, distance=distances, w=weights)
+    assert is_waiting(model, "steps")
+
+    for step, (v, t, w) in enumerate(zip(A - B, distances**2, weights, strict=True)):
+        u = L @ v
+        p = u @ u
+        eta = itml.DISTANCE_BOOST * 0.04 * w / np.sqrt(1 + step / (10 * width)) / (p * max(p, t))
+        q = 2 * p / (1 - eta * t * p + np.sqrt((1 - eta * t * p) ** 2 + 4 * eta * p * p))
+        L = L + (np.sqrt(q / p) - 1) / p * np.outer(u, u @ L)
+    np.testing.assert_allclose(model.metric.components, L, atol=1e-12, rtol=0)
+
+
+@pytest.mark.parametrize("rank", [None, 63])
+def test_every_answer_counts_the_steps_of_an_open_block(rank):
+    blocked, single = blocked_and_single(n_components=rank)
+    assert_close(blocked, single)
+    a, b = X = wide_pairs(2, seed=1)[0]
+    np.testing.assert_allclose(blocked.transform_many(X), single.transform_many(X))
+    assert blocked.transform_one(a) == pytest.approx(single.transform_one(a))
+    assert blocked.predict_pair(a, b) == pytest.approx(single.predict_pair(a, b))
+
+
+INTERRUPTIONS = {
+    "a label": lambda model, X: model.learn_many(X, [0, 1, 0]),
+    "a triplet": lambda model, X: model.learn_triplet(*X),
+    "a chunklet": lambda model, X: model.learn_chunklet(X),
+    "a new feature": lambda model, X: model.learn_pair(X[0] | {"new": 1}, X[1], False),
+    "a jump in scale": lambda model, X: model.learn_chunklet([{"f0": 9.0**n} for n in range(6)]),
+    "a restart": lambda model, X: model._restart(np.eye(len(X[0]))),
+    "a round": lambda model, X: take_back([model], [share_of(model)]),
+    "guests": lambda model, X: guests.seat(model, guests.Guests(np.eye(2), [0, 1], np.ones(2))),
+}
+
+
+@pytest.mark.parametrize("name", INTERRUPTIONS)
+def test_what_comes_within_a_block_loses_no_step(name):
+    models, (A, B, similar) = blocked_and_single(), wide_pairs(100, seed=1)
+    for model in models:
+        INTERRUPTIONS[name](model, dicts(A[:3]))
+    assert_close(*models)
+    for model in models:
+        model.learn_pairs(dicts(A), dicts(B), similar)
+    assert_close(*models)
+
+
+@pytest.mark.parametrize("rank", [None, 63])
+@pytest.mark.parametrize("said", ["verdicts", "similar only", "distances"])
+def test_batches_saves_and_reads_change_no_bit_of_wide_pairs(rank, said, tmp_path):
+    A, B, similar = wide_pairs(500)
+    A[::7, 3], A[300:, 5] = np.nan, 50 * A[300:, 5]
+    name = "distance" if said == "distances" else "similar"
+    values = {"verdicts": similar, "similar only": similar | True, "distances": 9 - 4 * similar}
+    whole, model = (OnlineITML(n_components=rank, seed=0) for _ in range(2))
+    whole.learn_pairs(A, B, **{name: values[said]})
+
+    cuts = np.unique([47, 48, 96, 97, 144, *np.random.default_rng(0).integers(1, 500, 25)])
+    for turn, part in enumerate(np.split(np.arange(500), cuts)):
+        if turn % 2:
+            model.learn_pairs(A[part], B[part], **{name: values[said][part]})
+        else:
+            for i in part:
+                model.learn_pair(A[i], B[i], **{name: values[said][i]})
+        model.metric, model.transform_one(A[0]), model.predict_pair(A[0], B[0]), share_of(model)
+        if turn % 3:
+            model = (
+                reloaded(model, tmp_path) if turn % 3 == 1 else pickle.loads(pickle.dumps(model))
+            )
+    assert model._format.pack(model._state()) == whole._format.pack(whole._state())
+
+
+@pytest.mark.parametrize("shape", [(2, 47, 66), (2, 49, 66), (2, 1, 65), (3, 1, 66), (2,)])
+def test_steps_that_no_block_could_hold_are_refused(shape, tmp_path):
+    model = blocked_and_single()[0]
+    values, arrays = model._state()
+    wrong = State(values, arrays | {"steps": np.zeros(shape)})
+    (tmp_path / "wrong").write_bytes(model._format.pack(wrong))
+    with pytest.raises(FormatError):
+        OnlineITML.load(tmp_path / "wrong")
+
+
+# Gathered steps
+
+
+def gathering(learner, width=5, **options):
+    """A learner with steps waiting, the rows that it has had, and some more."""
+    X, y = blobs(100 * width + 900, noise=width - 2)
+    model, count = learner(seed=0, **options), 100 * width + 300
+    model.learn_many(dicts(X[:count]), y[:count])
+    while not any(key.endswith("gathered") for key in model._state().arrays):
+        model.learn_one(X[count], y[count])
+        count += 1
+    return model, (X[:count], y[:count]), (X[count:], y[count:])
+
+
+@pytest.mark.parametrize("learner", SINGLE)
+def test_waiting_steps_stay_short_and_are_taken(learner):
+    model, _, (X, y) = gathering(learner)
+    bound, lengths = (rca if learner is OnlineRCA else contrast).LONGEST_WAIT, []
+    for x, label in zip(X, y, strict=True):
+        model.learn_one(x, label)
+        lengths.append(np.linalg.norm(model._arrays.gathered - np.eye(5)))
+    assert bound / 2 < max(lengths) <= bound
+    assert lengths.count(0) > 5
+
+
+@pytest.mark.parametrize("width", [2, 5, 21])
+def test_rcas_metric_is_exact_while_steps_wait(width):
+    model, (X, y), _ = gathering(OnlineRCA, width)
+    covariance = regularized(within_scatter(X, y, np.ones(len(X))), X, len(X) - 4)
+    np.testing.assert_allclose(model.metric.matrix @ covariance, np.eye(width), atol=1e-10)
+    np.testing.assert_allclose(
+        list(model.transform_one(X[0]).values()), model.metric.transform(X[0])
+    )
+
+
+@pytest.mark.parametrize("width", [3, 21])
+def test_neighbors_agree_with_the_metric_while_steps_wait(learner, width):
+    model, (X, _), (queries, _) = gathering(learner, width, window_size=301)
+    ids = np.arange(len(X) - 301, len(X))
+    for x in queries[:30]:
+        distances = model.metric.distance(x, X[ids])
+        found, best = model.kneighbors(x), np.argsort(distances)[:5]
+        assert found.ids == ids[best].tolist()
+        np.testing.assert_allclose(found.distances, distances[best])
+
+
+@pytest.mark.parametrize("rank", [None, 2])
+def test_waiting_steps_are_saved_and_copied(learner, rank, tmp_path):
+    model, _, (X, y) = gathering(learner, n_components=rank)
+    twins = reloaded(model, tmp_path), pickle.loads(pickle.dumps(model)), copy.deepcopy(model)
+    expected = predictions(model, X, y)
+    for twin in twins:
+        assert predictions(twin, X, y) == expected
+        assert twin.metric.to_bytes() == model.metric.to_bytes()
+
+
+@pytest.mark.parametrize("learner", SINGLE)
+def test_a_new_feature_loses_no_waiting_step(learner):
+    model = gathering(learner)[0]
+    expected = space.stepped(model._arrays)
+    model._adopt(model._features_with([{"new": 1}]))
+    np.testing.assert_allclose(space.stepped(model._arrays)[:5, :5], expected)
+    mapped = model._arrays.mapped.copy() / model._arrays.tally[Tally.ZOOM]
+    space.remap(model._arrays)
+    afresh = model._arrays.mapped / model._arrays.tally[Tally.ZOOM]
+    np.testing.assert_allclose(mapped, afresh, atol=1e-4)
+
+
+@pytest.mark.parametrize("learner", STEPWISE)
+def test_a_group_learns_from_rounds_of_one_row(learner):
+    """Each row's step is too short to be taken before the round's average replaces the map."""
+    model, _, (X, y) = gathering(learner, learning_rate=0.05)
+    alone, start = copy.deepcopy(model), model.metric.matrix
+    alone.learn_many(X[:150], y[:150])
+    for x, label in zip(X[:150], y[:150], strict=True):
+        model.learn_one(x, label)
+        take_back([model], [share_of(model)])
+    moved = [np.linalg.norm(each.metric.matrix - start) for each in (model, alone)]
+    assert moved[0] > 0.7 * moved[1] > 0
+
+
+@pytest.mark.parametrize("learner", SINGLE)
+def test_a_restart_drops_the_old_maps_steps(learner):
+    model = gathering(learner)[0]
+    model._restart(np.eye(5))
+    assert not is_waiting(model, "gathered")
+    np.testing.assert_array_equal(model.metric.components, np.eye(5))
+
+
+def test_a_kept_copy_has_no_steps_to_take():
+    model = gathering(AutoMetric)[0]
+    field = model._contest.field
+    source = next(seat for seat, member in field.items() if space.has_gathered(member._arrays))
+    field.freeze(Seat.KEPT, source)
+    assert not is_waiting(model, "kept.gathered")
