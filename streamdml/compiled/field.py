@@ -1,12 +1,14 @@
 """One labelled row for all of `AutoMetric`'s candidates, in one call."""
 
 from enum import IntEnum
-from typing import Any
 
 from streamdml.compiled import contrast as contrasts
 from streamdml.compiled import fixed, itml, lmnn, nca, rca, window
 from streamdml.compiled.jit import entry, inlined
-from streamdml.compiled.layout import Arrays, Floats, Tally, Vote, Work
+from streamdml.compiled.layout import Arrays, Floats, Singles, Tally, Vote, Work
+
+# `Arrays`, less the work space.
+Member = tuple[Floats, Floats, Floats, Singles, Floats, Floats, Floats, Floats, Floats]
 
 
 class Seat(IntEnum):
@@ -26,7 +28,7 @@ class Seat(IntEnum):
 
 @entry
 def learn_labeled(
-    members: tuple[tuple[Any, ...], ...],
+    members: tuple[Member, ...],
     seats: bytes,
     served: int,
     work: Work,
@@ -41,9 +43,8 @@ def learn_labeled(
 ) -> int:
     """Test each of the first `members`, who have these `seats`, and then let it learn.
 
-    A member is its arrays less its work space. They all use that of the one in place `served`, who
-    goes first, as a prediction may have left it a survey. Return a bit for each seat that is due a
-    refresh.
+    They all use the work space of the one in place `served`, who goes first, as a prediction may
+    have left it a survey. Return a bit for each seat that is due a refresh.
     """
     due, count = 0, len(seats)
     # To and fro, so that each row begins with the windows that are still in the cache.

@@ -62,9 +62,11 @@ def stored(arrays: Arrays) -> dict[str, NDArray[Any]]:
     """The arrays as files hold them, where the window is not in tiles."""
     (tiles, rank, _), capacity = arrays.mapped.shape, len(arrays.raw)
     mapped = arrays.mapped.transpose(1, 0, 2).reshape(rank, TILE * tiles)
-    window = {"mapped": mapped[:, :capacity].copy(), "votes": arrays.votes[:, :capacity].copy()}
-    waiting = {"gathered": arrays.gathered} if has_gathered(arrays) else {}
-    return {name: getattr(arrays, name) for name in _LASTING} | window | waiting
+    saved = {name: getattr(arrays, name) for name in _LASTING}
+    saved.update(mapped=mapped[:, :capacity].copy(), votes=arrays.votes[:, :capacity].copy())
+    if has_gathered(arrays):
+        saved["gathered"] = arrays.gathered
+    return saved
 
 
 def restored(saved: dict[str, NDArray[Any]], rank: int, width: int) -> Arrays:

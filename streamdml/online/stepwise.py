@@ -2,7 +2,6 @@
 
 import math
 from types import ModuleType
-from typing import ClassVar
 
 import numpy as np
 
@@ -23,7 +22,7 @@ _LARGEST_STRETCH = 1e4  # of one direction over another, on scaled features
 
 
 class StepwiseLearner(OnlineLearner):
-    _rule: ClassVar[ModuleType]  # with the compiled `learn_labeled` and `learn_triplet`
+    _rule: ModuleType  # with the compiled `learn_labeled` and `learn_triplet`
     _haste = 1.0  # A learner whose steps are averaged with others' takes longer ones.
 
     def __init__(
