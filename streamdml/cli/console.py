@@ -185,7 +185,7 @@ def announcing_compilation() -> Iterator[None]:
         def on_start(self, _: Any) -> None:
             if not self.announced:
                 self.announced = True
-                _log.info("compiling, which takes some seconds the first time")
+                _log.info("compiling, which can take a minute or two the first time")
 
         def on_end(self, _: Any) -> None:
             pass
