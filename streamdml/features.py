@@ -112,12 +112,12 @@ class Features:
         self._warn_if_strangers(point.keys())
         return self._finished(row[None])[0]  # type: ignore[no-any-return]
 
-    def rows(self, points: Any) -> Floats:
-        """Read a frame, a 2-D array or a sequence of points."""
+    def rows(self, points: Any, *, copy: bool = True) -> Floats:
+        """Read a frame, a 2-D array or a sequence of points. Only a `copy` is safe to keep."""
         if frames.is_frame(points):
             return self._read_frame(points)
         if not is_sequence(points):
-            return self._read_vectors(_as_table(points))
+            return self._read_vectors(_as_table(points), copy=copy)
         rows = np.empty((len(points), self.width))
         for position, point in enumerate(points):
             try:
@@ -183,14 +183,14 @@ class Features:
         limits.require_within(width, limits.MOST_FEATURES, "features")
         return Features(range(width), named=False)
 
-    def _read_vectors(self, table: NDArray[Any]) -> Floats:
+    def _read_vectors(self, table: NDArray[Any], *, copy: bool = True) -> Floats:
         if table.shape[1] != self.width:
             expected = f" {brief(self.names)}" if self.named and self.width else ""
             raise InputError(
                 f"a vector of length {table.shape[1]} does not fit the "
                 f"{self.width} features{expected}"
             )
-        rows = to_numbers(table, self.names)
+        rows = to_numbers(table, self.names, copy=copy or self.normalize or not self._in_order)
         if not self._in_order:
             rows[:, self.order] = rows.copy()
         return self._finished(rows)

@@ -57,10 +57,10 @@ def as_array(values: Any) -> NDArray[Any]:
     return np.asarray(values, dtype=object) if array.dtype.kind in "US" else array
 
 
-def to_numbers(table: NDArray[Any], features: Sequence[Hashable]) -> Floats:
-    """Check a table with a column for each of `features`, and return it as new floats."""
+def to_numbers(table: NDArray[Any], features: Sequence[Hashable], *, copy: bool = True) -> Floats:
+    """Check a table with a column for each of `features`, and return it as floats."""
     if table.dtype.kind in "biuf":
-        numbers = np.array(table, dtype=np.float64, order="C")
+        numbers = np.asarray(table).astype(np.float64, order="C", copy=copy)
         # vdot is the quickest test, and gives no overflow warning. NaN fails it, and is fine.
         if np.vdot(numbers, numbers) < LARGEST_VALUE**2:
             return numbers

@@ -236,3 +236,14 @@ def test_a_kept_copy_has_no_steps_to_take():
     source = next(seat for seat, member in field.items() if space.has_gathered(member._arrays))
     field.freeze(Seat.KEPT, source)
     assert not is_waiting(model, "kept.gathered")
+
+
+def test_a_batch_of_pairs_is_neither_changed_nor_kept():
+    A, B = np.random.default_rng(0).normal(size=(2, 300, 64))
+    similar = np.arange(300) % 2 == 0
+    expected, model = OnlineITML(seed=0), OnlineITML(seed=0)
+    expected.learn_pairs(A.copy(), B.copy(), similar)
+    A.flags.writeable = False
+    model.learn_pairs(A, B, similar)
+    B[:] = 0
+    assert model.metric.to_bytes() == expected.metric.to_bytes()

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from streamdml.values import Floats
 Loss = Callable[[Floats], tuple[float, Floats]]
 
 _STEPS_JUDGED = 3
+_BRIEF_PRODUCT = 10_000_000  # multiplications
 # L-BFGS's first step has length 1, which this makes a fifth of the start's length.
 _START_LENGTH = 5
 
@@ -99,9 +101,10 @@ class MapObjective:
 
     def __call__(self, loss: Loss, L: Floats) -> tuple[float, Floats]:
         X, Z = self.X, np.empty((len(self.X), len(L)))
-        threads.in_parts(lambda rows: np.matmul(X[rows], L.T, out=Z[rows]), len(X))
+        in_parts = partial(threads.in_parts, rows=len(X), is_brief=X.size * len(L) < _BRIEF_PRODUCT)
+        in_parts(lambda rows: np.matmul(X[rows], L.T, out=Z[rows]))
         value, by_rows = loss(Z)
-        gradient = np.sum(threads.in_parts(lambda rows: by_rows[rows].T @ X[rows], len(X)), axis=0)
+        gradient = np.sum(in_parts(lambda rows: by_rows[rows].T @ X[rows]), axis=0)
         if self._strength:
             divergence, pull = log_det_divergence(L)
             value, gradient = value + self._strength * divergence, gradient + self._strength * pull

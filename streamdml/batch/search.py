@@ -91,8 +91,11 @@ def _search(
     tiles[:] = points.reshape(tile_count, TILE, width).transpose(0, 2, 1)
     room = 1 + count + -count % SHIFTED_TOGETHER
 
+    # A small class is one block, or threads that each have one would queue for the GIL.
+    size = len(Z) if len(Z) <= _LARGE_CLASS else _BLOCK_ROWS
+
     def block(start: int) -> Result:
-        rows = slice(start, min(start + _BLOCK_ROWS, len(Z)))
+        rows = slice(start, min(start + size, len(Z)))
         factors = -2 * points[rows]
         factors[:, -1] = 1
         inside, counts = np.empty((len(factors), most), np.int32), np.zeros(len(factors), np.int64)
@@ -104,4 +107,4 @@ def _search(
         inside = np.where(is_filled, inside[:, : counts.max()], NONE)
         return finish(start, inside, beyond[:, 1 : count + 1])
 
-    return threads.each(block, range(0, len(Z), _BLOCK_ROWS))
+    return threads.each(block, range(0, len(Z), size))

@@ -43,10 +43,12 @@ def each(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     return list(map(work, items) if crew is None else crew[0].map(work, items))
 
 
-def in_parts(work: Callable[[slice], Result], rows: int) -> list[Result]:
+def in_parts(work: Callable[[slice], Result], rows: int, *, is_brief: bool = False) -> list[Result]:
+    """Work that `is_brief` is done before another thread would have woken."""
     crew = _crew.get()
-    parts = 1 if crew is None else crew[1]
-    bounds = [rows * part // parts for part in range(parts + 1)]
+    if crew is None or is_brief:
+        return [work(slice(0, rows))]
+    bounds = [rows * part // crew[1] for part in range(crew[1] + 1)]
     return each(work, map(slice, bounds, bounds[1:]))
 
 

@@ -157,7 +157,7 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
     ) -> None:
         """Learn from each row of `A` with that row of `B`, exactly as `learn_pair` would."""
         features = self._features_with(A, B)
-        first, second = features.rows(A), features.rows(B)
+        first, second = features.rows(A, copy=False), features.rows(B, copy=False)
         if len(first) != len(second):
             raise InputError(f"A has {len(first)} rows, but B has {len(second)}")
         verdicts, are_distances = evidence.verdicts(similar, distance, len(first))
