@@ -70,7 +70,7 @@ class NCA(IterativeSolver):
             if gain > 0:
                 L, loss, lowest = moved, moved_loss, value
             run.descent.converged = (
-                gain <= _ROUND_STEPS * self.tol * lowest and not run.descent.is_spent
+                gain <= _ROUND_STEPS * self.tol * abs(lowest) and not run.descent.is_spent
             )
             if run.descent.converged:
                 break

@@ -13,7 +13,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from streamdml import batch
-from streamdml.batch import itml, lmnn, mcml, mmc, relative, search
+from streamdml.batch import itml, lmnn, mcml, mmc, nca, relative, search
 from streamdml.batch.descent import MapObjective
 from streamdml.batch.evidence import Partition, as_rows
 from streamdml.compiled import losses
@@ -33,7 +33,9 @@ def squares(M, V):
 
 
 def assert_optimal(objective, M, found, constraints=(), within=1e-4):
-    optimum = cp.Problem(cp.Minimize(objective), list(constraints)).solve(solver="CLARABEL")
+    # With its default, longer steps, Clarabel stalls at the edge of a cone on some processors.
+    problem = cp.Problem(cp.Minimize(objective), list(constraints))
+    optimum = problem.solve(solver="CLARABEL", max_step_fraction=0.9)
     M.value = found
     assert objective.value == pytest.approx(optimum, rel=within)
 
@@ -268,3 +270,16 @@ def test_two_threads_find_what_one_does(solver, monkeypatch):
             assert threadpool_info() == before
         assert any(name.startswith("streamdml") for name in names) == (count == 2)
     np.testing.assert_allclose(*found, rtol=0, atol=1e-6 * found[0].max())
+
+
+def test_nca_converges_where_rounding_takes_its_loss_under_zero(monkeypatch):
+    loss = nca.softmax_loss
+
+    def rounded(*arguments):
+        value, gradient = loss(*arguments)
+        return value - 1e-9, gradient
+
+    monkeypatch.setattr(nca, "softmax_loss", rounded)
+    labels = np.arange(30) % 2
+    apart = labels[:, None] + np.random.default_rng(0).normal(0, 0.01, (30, 3))
+    assert batch.NCA(regularization=0, random_state=0).fit(apart, labels).n_iter_ < 20
