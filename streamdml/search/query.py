@@ -25,6 +25,11 @@ class QueryTransform:
     vectors
         The index's vectors, or a sample with several times as many rows as features.
 
+    Attributes
+    ----------
+    metric
+        The one that it was made for. Make a new transform when a ranker serves another.
+
     Examples
     --------
     >>> transform = QueryTransform(Metric([[2, 0], [0, 1]]), [[1, 0], [0, 1], [-1, 0], [0, -1]])
@@ -38,7 +43,7 @@ class QueryTransform:
             raise InputError(f"metric must be a Metric, such as ranker.metric, not {brief(metric)}")
         if not metric.components.size:
             raise InputError("this metric is still empty: its ranker has served none yet")
-        self._metric, features = metric, metric._features
+        self.metric, features = metric, metric._features
         rows = checked(Features(features.names, named=features.named).rows(vectors), False)
         if len(rows) < 2:
             raise InputError("QueryTransform needs a sample of the index: two vectors at the least")
@@ -52,7 +57,7 @@ class QueryTransform:
 
     def __call__(self, query: Any) -> Floats:
         """Return what to search the index for: shape (d,) for a query, and (n, d) for a table."""
-        L, features = self._metric.components, self._metric._features
+        L, features = self.metric.components, self.metric._features
         rows = features.row(query) if is_one_point(query) else features.rows(query)
         checked(np.atleast_2d(rows), False)
         transformed: Floats = rows @ L.T @ L - self._offset
