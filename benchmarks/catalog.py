@@ -69,7 +69,7 @@ CHAPTERS = {
     "The Kafka consumer": [
         timed(streaming.kafka_rate, 180),
         timed(streaming.kafka_solving, 45),
-        untimed(streaming.kafka_memory, 270),
+        untimed(streaming.kafka_memory, 110),
         untimed(streaming.kafka_kills, 200),
     ],
     "Groups of workers": [

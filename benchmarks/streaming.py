@@ -91,10 +91,10 @@ def kafka_solving(folder: Path, every: int = 20_000) -> Table:
     ]
 
 
-def kafka_memory(folder: Path, count: int = 5_000_000) -> Table:
+def kafka_memory(folder: Path, count: int = 2_000_000) -> Table:
     """Memory over a backlog.
 
-    The consumer process, with `OnlineITML`, working off a backlog of five million events on three
+    The consumer process, with `OnlineITML`, working off a backlog of two million events on three
     partitions, and publishing every second. They come from letter: seven pairs in ten, and a label,
     a triplet and a chunklet.
     """

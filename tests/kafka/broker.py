@@ -9,6 +9,7 @@ import uuid
 from pathlib import Path
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
+from kafka.errors import KafkaTimeoutError
 
 SCRIPT = Path(__file__).parents[2] / "scripts" / "broker"
 TOOL_MISSING = 69
@@ -55,9 +56,13 @@ class Broker:
             with socket.socket() as probe:
                 return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
+        def answers():
+            # After a kill it listens well before it has recovered its log.
+            with contextlib.suppress(KafkaTimeoutError), self.admin() as admin:
+                return admin.describe_cluster()["brokers"]
+
         eventually(listens, 600)  # The first start fetches Kafka.
-        with self.admin() as admin:
-            eventually(lambda: admin.describe_cluster()["brokers"])
+        eventually(answers, 180)
 
     @property
     def pid(self):
