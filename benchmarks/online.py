@@ -121,7 +121,8 @@ def endurance(folder: Path, updates: int = 10_000_000) -> Table:
 
     Each learner cycles through letter's training part, or through a fixed set of its random pairs
     or triplets. Triplets get a tenth as many updates. "Early" is after 200,000. Growth is that of
-    the process's resident set from then to the end.
+    the process's resident set from then to the end. It is negative where the system took pages
+    back.
     """
     runs = [(learner, "labels", updates) for learner in LEARNERS]
     runs += [(OnlineITML, "pairs", updates)]
