@@ -247,3 +247,14 @@ def test_a_batch_of_pairs_is_neither_changed_nor_kept():
     model.learn_pairs(A, B, similar)
     B[:] = 0
     assert model.metric.to_bytes() == expected.metric.to_bytes()
+
+
+@pytest.mark.parametrize("evidence", ["labels", "triplets"])
+def test_only_blocks_of_pairs_put_off_the_pull_toward_the_prior(evidence):
+    X, model = np.random.default_rng(0).normal(size=(700, 3, 64)), OnlineITML(seed=0)
+    for points in X:
+        if evidence == "labels":
+            model.learn_one(points[0], bool(points[0, 0] > 0))
+        else:
+            model.learn_triplet(*points)
+    assert model._arrays.tally[Tally.RESHAPED_AT] >= 512

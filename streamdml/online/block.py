@@ -11,10 +11,14 @@ from streamdml.storage import State, matching
 _FEWEST_CELLS = 64 * 64  # A smaller L stays in the cache, where single steps are as quick.
 
 
+def is_wide(arrays: Arrays) -> bool:
+    """A window rules blocks out, as it would have to follow each step."""
+    return arrays.components.size >= _FEWEST_CELLS and not len(arrays.raw)
+
+
 def suits(arrays: Arrays) -> bool:
-    """A window would have to follow each step. The answer changes only between blocks."""
-    is_past_start = arrays.tally[Tally.REFRESH_AT] > 2 * PAIR_BLOCK
-    return arrays.components.size >= _FEWEST_CELLS and not len(arrays.raw) and is_past_start
+    """The answer changes only between blocks."""
+    return is_wide(arrays) and arrays.tally[Tally.REFRESH_AT] > 2 * PAIR_BLOCK
 
 
 class PairBlock:

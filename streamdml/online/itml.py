@@ -7,12 +7,16 @@ from typing import Self
 import numpy as np
 
 from streamdml.compiled import itml
-from streamdml.compiled.layout import Floats
+from streamdml.compiled.layout import Floats, Gauge
 from streamdml.metric import Metric
 from streamdml.online import block
 from streamdml.online.chunklets import OpenChunklets
 from streamdml.online.stepwise import StepwiseLearner
 from streamdml.storage import State
+
+_RESHAPE_EVERY_PER_COMPONENT = 32
+_RAREST_RESHAPE = 12_000  # updates
+_PAIR_GAUGES = [Gauge.SIMILAR_PAIRS, Gauge.DISSIMILAR_PAIRS, Gauge.SHORTFALL]
 
 
 class OnlineITML(StepwiseLearner):
@@ -142,6 +146,14 @@ class OnlineITML(StepwiseLearner):
     def _refresh(self) -> None:
         self._settle()
         super()._refresh()
+
+    def _reshape_interval(self) -> int:
+        """Beside blocks of pairs, its SVD would be most of the cost."""
+        interval, arrays = super()._reshape_interval(), self._arrays
+        if block.is_wide(arrays) and arrays.gauges[_PAIR_GAUGES, 0].any():
+            rank = len(arrays.components)
+            return max(interval, min(_RESHAPE_EVERY_PER_COMPONENT * rank, _RAREST_RESHAPE))
+        return interval
 
     def _restart(self, components: Floats) -> None:
         self._block = None

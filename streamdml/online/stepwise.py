@@ -15,9 +15,6 @@ from streamdml.online import space, subspace
 from streamdml.online.base import OnlineLearner
 
 _REFRESH_EVERY = 512
-# Its SVD costs as much as several steps for each component, and the pull that is owed by then is
-# the same at any rank.
-_RESHAPE_EVERY_PER_COMPONENT = 32
 _LARGEST_STRETCH = 1e4  # of one direction over another, on scaled features
 
 
@@ -62,18 +59,18 @@ class StepwiseLearner(OnlineLearner):
     def _refresh(self) -> None:
         arrays, tally = self._arrays, self._arrays.tally
         self._rescale()
-        rank = len(arrays.components)
         if arrays.tilt.size and self.learning_rate:
             subspace.tilt(arrays, self.learning_rate)
             subspace.reseat(arrays)
-        since = tally[Tally.CLOCK] - tally[Tally.RESHAPED_AT]
-        if since >= max(_REFRESH_EVERY, _RESHAPE_EVERY_PER_COMPONENT * rank):
+        if tally[Tally.CLOCK] >= tally[Tally.RESHAPED_AT] + self._reshape_interval():
             _reshape(arrays)
         _match_distances(arrays)
         space.remap(arrays)
-        space.schedule(
-            arrays, subspace.TILT_EVERY if arrays.tilt.size else max(_REFRESH_EVERY, rank)
-        )
+        interval = max(_REFRESH_EVERY, len(arrays.components))
+        space.schedule(arrays, subspace.TILT_EVERY if arrays.tilt.size else interval)
+
+    def _reshape_interval(self) -> int:
+        return max(_REFRESH_EVERY, len(self._arrays.components))
 
     def _restart(self, components: Floats) -> None:
         super()._restart(components)
