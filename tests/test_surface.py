@@ -1,6 +1,13 @@
-"""The public interface is what docs/reference/surface.txt lists."""
+"""The public interface is what docs/reference/surface.txt lists, and it is all described."""
+
+import inspect
+import re
+
+import pytest
 
 from scripts import surface
+
+EXPORTS = dict(surface.exports())
 
 
 def test_the_interface_is_the_listed_one():
@@ -9,3 +16,16 @@ def test_the_interface_is_the_listed_one():
         "What is listed has been promised, and must keep working. "
         "To add to it, run: python -m scripts.surface"
     )
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_everything_public_is_described(name):
+    thing = EXPORTS[name]
+    assert thing.__doc__
+    described = surface.described(thing, "Parameters")
+    if described:
+        assert set(surface.options(thing)) <= described
+    else:  # A short docstring may speak of them in its text.
+        assert set(surface.options(thing)) <= set(re.findall(r"\w+", inspect.getdoc(thing)))
+    assert set(surface.attributes(thing)) <= surface.described(thing, "Attributes")
+    assert not [key for key, member in surface.members(thing).items() if not member.__doc__]

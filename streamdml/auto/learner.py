@@ -124,7 +124,7 @@ class AutoMetric(OnlineLearner):
 
     @property
     def changes(self) -> list[Change]:
-        """The last hundred of those: when, which kind, and a few words."""
+        """The last hundred of what `counts` counts, each with `events`, `kind` and `detail`."""
         return list(self._contest.changes)
 
     def learn_triplet(self, anchor: Point, near: Point, far: Point, w: float = 1.0) -> None:

@@ -36,7 +36,8 @@ def produce(
     NumPy arrays, and those of float32 travel as such. An event that is malformed raises
     `InputError`, with those before it delivered.
 
-    `compression` is "gzip", "lz4", "snappy" or "zstd". `kafka_options` are kafka-python's.
+    `brokers` is `"host:port"`, or several. `compression` is "gzip", "lz4", "snappy" or "zstd".
+    `kafka_options` are kafka-python's.
     """
     if isinstance(events, Mapping | str | bytes):
         raise InputError(f"events must be an iterable of dicts, not {brief(events)}")

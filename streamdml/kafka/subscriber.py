@@ -67,6 +67,7 @@ class MetricSubscriber:
 
     @property
     def metric(self) -> Metric | None:
+        """The newest metric, or None before the first has been read."""
         latest = self._latest
         return None if latest is None else latest[0]
 

@@ -86,6 +86,7 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
         return dict(zip(self._window.labels, shares.tolist(), strict=True))
 
     def predict_many(self, X: Any) -> Any:
+        """Return a label for each row: a series for a frame, and else an array."""
         return frames.column_like(X, [self._predict(row.tobytes()) for row in self._queries(X)])
 
     def predict_proba_many(self, X: Any) -> Any:
@@ -97,7 +98,7 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
         return frames.table_like(X, shares, labels)
 
     def kneighbors(self, x: Point, n_neighbors: int | None = None) -> Neighbors:
-        """Return the ids, labels and distances of the window's nearest rows, nearest first."""
+        """Return the `ids`, `labels` and `distances` of the window's nearest rows, in order."""
         wanted = self.n_neighbors if n_neighbors is None else n_neighbors
         options.require_whole("n_neighbors", wanted, 1)
         row, arrays, window = self._query(x), self._arrays, self._window
@@ -121,6 +122,7 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
         return dict(enumerate(mapped.tolist())) or dict.fromkeys(range(self._rank_for([x])), 0.0)
 
     def transform_many(self, X: Any) -> Any:
+        """Map each row as `transform_one` does: to a frame for a frame, and else an array."""
         mapped = self._mapped(space.centered(self._arrays, self._queries(X)).T).T
         if not self._features.width:
             mapped = np.zeros((len(mapped), self._rank_for(X)))
@@ -143,7 +145,10 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
         distance: float | None = None,
         w: float = 1.0,
     ) -> None:
-        """Learn that two points are similar, dissimilar, or a given (plain) distance apart."""
+        """Learn that two points are similar, dissimilar, or a given (plain) distance apart.
+
+        `OnlineLMNN` and `OnlineNCA` refuse pairs, and `OnlineRCA` takes only similar ones.
+        """
         verdict, is_distance = evidence.verdicts(similar, distance, None)
         self._check_pairs(verdict, is_distance)
         w = evidence.checked_weight(w)
@@ -183,7 +188,7 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
                 self._events += len(pairs)
 
     def learn_triplet(self, anchor: Point, near: Point, far: Point, w: float = 1.0) -> None:
-        """Learn that `anchor` is closer to `near` than to `far`."""
+        """Learn that `anchor` is closer to `near` than to `far`. `OnlineRCA` refuses this."""
         self._refuse("triplets")
 
     def learn_chunklet(
@@ -194,7 +199,10 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
         group: Hashable | None = None,
         differs_from: Iterable[Hashable] = (),
     ) -> None:
-        """Learn that some points share a class. A later call with the same `group` extends it."""
+        """Learn that some points share a class. A later call with the same `group` extends it.
+
+        `differs_from` names groups of another class. `OnlineLMNN` and `OnlineNCA` refuse chunklets.
+        """
         if not self._takes_chunklets:
             self._refuse("chunklets")
         group, others = evidence.checked_groups(group, differs_from)

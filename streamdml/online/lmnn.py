@@ -10,7 +10,12 @@ class OnlineLMNN(StepwiseLearner):
     Each row pulls in its three nearest of the same class, and pushes out the nearest rows of
     other classes that come within the margin.
 
-    It learns from labels and from triplets. The parameters are those of `OnlineITML`.
+    It learns from labels and from triplets.
+
+    Parameters
+    ----------
+    n_neighbors, window_size, n_components, init, learning_rate, seed
+        As for `OnlineITML`.
 
     Examples
     --------

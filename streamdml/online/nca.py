@@ -10,7 +10,12 @@ class OnlineNCA(StepwiseLearner):
     Each row picks among its nearest rows by a softmax over their distances, and the step raises
     the chance that it picks its own class.
 
-    It learns from labels and from triplets. The parameters are those of `OnlineITML`.
+    It learns from labels and from triplets.
+
+    Parameters
+    ----------
+    n_neighbors, window_size, n_components, init, learning_rate, seed
+        As for `OnlineITML`.
 
     Examples
     --------

@@ -44,22 +44,27 @@ class MetricTransformer(
 
     @property
     def metric(self) -> Metric:
+        """The frozen metric, or a snapshot of the learner's."""
         return self.learner if isinstance(self.learner, Metric) else self.learner.metric
 
     def learn_one(self, x: Point, y: Any = None, w: float = 1.0) -> None:
+        """Teach the learner a labelled point. A frozen metric passes it over."""
         if not isinstance(self.learner, Metric):
             self.learner.learn_one(x, y, w)
 
     def learn_many(self, X: Any, y: Any = None, w: Any = 1.0) -> None:
+        """Teach the learner each row in turn. A frozen metric passes them over."""
         if not isinstance(self.learner, Metric):
             self.learner.learn_many(X, y, w)
 
     def transform_one(self, x: Point) -> dict[Any, float]:
+        """Return the mapped point, keyed 0, 1, ..."""
         if isinstance(self.learner, Metric):
             return dict(enumerate(self.learner.transform([x])[0].tolist()))
         return self.learner.transform_one(x)
 
     def transform_many(self, X: Any) -> Any:
+        """Map each row: to a frame for a frame, and else an array."""
         if isinstance(self.learner, Metric):
             mapped = self.learner.transform(X)
             return frames.table_like(X, mapped, range(mapped.shape[-1]))

@@ -17,15 +17,19 @@ class UnsupervisedMap(base.MiniBatchTransformer):
         self._features = Features()
 
     def learn_one(self, x: Point) -> None:
+        """Learn from a point: a dict or a vector."""
         self._keep(*self._read_one(x))
 
     def learn_many(self, X: Any) -> None:
+        """Learn from each row of a frame or a 2-D array. One bad row refuses them all."""
         self._keep(*self._read(X))
 
     def transform_one(self, x: Point) -> dict[Any, float]:
+        """Return the mapped point, keyed 0, 1, ..."""
         return dict(enumerate(self._map(*self._read_one(x))[0].tolist()))
 
     def transform_many(self, X: Any) -> Any:
+        """Map each row: to a frame for a frame, and else an array."""
         mapped = self._map(*self._read(X))
         return frames.table_like(X, mapped, range(mapped.shape[1]))
 

@@ -51,7 +51,11 @@ class History:
             raise InputError(f"there is no state folder at {state}")
 
     def entries(self) -> list[Entry]:
-        """Return the kept revisions, oldest first."""
+        """Return the kept revisions, oldest first.
+
+        Each has its `revision`, its `time`, the run's `scores` then, and `restores`: the revision
+        whose metric it repeats after a pin or a rollback, or None.
+        """
         entries = []
         for _, path in self._numbered():
             try:
@@ -63,10 +67,12 @@ class History:
         return entries
 
     def metric(self, revision: int) -> Metric:
+        """Return a kept revision's metric."""
         return _read(self._kept(revision))[1].metric
 
     @property
     def pinned(self) -> int | None:
+        """The revision that is pinned, or None."""
         request = self._request("pinned")
         return None if request is None else request.revision
 
@@ -75,6 +81,7 @@ class History:
         self._ask("pinned", revision)
 
     def unpin(self) -> None:
+        """Publish the learner's own metric again."""
         with contextlib.suppress(FileNotFoundError):
             self._path("pinned").unlink()
             sync_folder(self._folder)
