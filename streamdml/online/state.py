@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 from river import base
 
-from streamdml import options
+from streamdml import options, start
 from streamdml.compiled.layout import Column, Floats, Tally, Vote, stored_rows
-from streamdml.errors import InputError, brief
+from streamdml.errors import InputError
 from streamdml.features import Features
 from streamdml.metric import Metric
 from streamdml.online import size, space
@@ -37,8 +37,7 @@ class LearnerState(Savable, base.Estimator):
             options.require_whole("n_components", n_components, 1)
         if seed is not None:
             options.require_whole("seed", seed, 0)
-        if not (init is None or isinstance(init, Metric)):
-            raise InputError(f"init must be a Metric, as from Metric.load, not {brief(init)}")
+        start.require_metric(init)
         self.n_neighbors = int(n_neighbors)
         self.window_size = int(window_size)
         self.n_components = None if n_components is None else int(n_components)
@@ -159,25 +158,20 @@ class LearnerState(Savable, base.Estimator):
         return dict(self._get_params())
 
     def _state(self) -> State:
-        settings = self._settings()
-        init = settings.pop("init")
         values = {
             "learner": type(self).__name__,
-            "options": settings,
             "events": self._events,
             "features": self._features.to_json(),
             "window": self._window.to_json(),
         }
-        arrays = space.stored(self._arrays)
-        if init is not None:
-            arrays["init"] = np.frombuffer(init.to_bytes(), np.uint8)
-        return State(values, arrays)
+        state = State(values, space.stored(self._arrays))
+        start.add_options(state, self._settings())
+        return state
 
     @classmethod
     def _from_state(cls, state: State) -> Self:
         values, saved = state
-        init = Metric.from_bytes(saved["init"].tobytes()) if "init" in saved else None
-        learner = cls(**values["options"], init=init)
+        learner = cls(**start.saved_options(state))
         learner._events = typed(values["events"], int)
         learner._features = Features.from_json(values["features"])
         window = learner._window = Window.from_json(values["window"], learner.window_size)
