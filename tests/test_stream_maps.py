@@ -54,7 +54,7 @@ def test_online_pca_forgets_with_a_half_life():
     old, new = spread_out(3000, 10), spread_out(2000, 10, seed=1)
     wanted = PCA(1).fit(new).components_[0]
     for half_life, low, high in ((200, 0.95, 1), (None, 0, 0.8)):
-        pca = OnlinePCA(1, half_life)
+        pca = OnlinePCA(1, half_life=half_life)
         pca.learn_many(np.r_[2 * old - 1e6, new])
         assert low < abs(pca.metric.components[0] @ wanted) < high
 

@@ -42,6 +42,7 @@ class OnlineDANN(base.Classifier):
     def __init__(
         self,
         n_neighbors: int = 5,
+        *,
         window_size: int = 1000,
         neighborhood_size: int | None = None,
         epsilon: float = 1.0,

@@ -39,7 +39,7 @@ class RandomFourierFeatures(UnsupervisedMap):
     """
 
     def __init__(
-        self, n_components: int = 200, gamma: float | None = None, seed: int | None = None
+        self, n_components: int = 200, *, gamma: float | None = None, seed: int | None = None
     ) -> None:
         options.require_whole("n_components", n_components, 1)
         options.require_between("n_components", n_components, 1, 100_000)

@@ -40,7 +40,7 @@ class OnlinePCA(UnsupervisedMap):
 
     """
 
-    def __init__(self, n_components: int = 2, half_life: float | None = None) -> None:
+    def __init__(self, n_components: int = 2, *, half_life: float | None = None) -> None:
         options.require_whole("n_components", n_components, 1)
         options.require_between("n_components", n_components, 1, limits.MOST_COMPONENTS)
         if half_life is not None:
