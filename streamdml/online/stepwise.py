@@ -66,11 +66,13 @@ class StepwiseLearner(OnlineLearner):
             _reshape(arrays)
         _match_distances(arrays)
         space.remap(arrays)
-        interval = max(_REFRESH_EVERY, len(arrays.components))
-        space.schedule(arrays, subspace.TILT_EVERY if arrays.tilt.size else interval)
+        space.schedule(arrays, subspace.TILT_EVERY if arrays.tilt.size else self._usual_interval())
+
+    def _usual_interval(self) -> int:
+        return max(_REFRESH_EVERY, len(self._arrays.components))
 
     def _reshape_interval(self) -> int:
-        return max(_REFRESH_EVERY, len(self._arrays.components))
+        return self._usual_interval()
 
     def _restart(self, components: Floats) -> None:
         super()._restart(components)
