@@ -22,6 +22,7 @@ FARTHEST = 1e12
 FIRST_MOVES = 11
 TILE = 32  # rows of the window that are kept together, and worked on at once
 STRIP = 16  # the same for columns of L
+PLACES = np.arange(TILE, dtype=np.int32)  # of the rows in a tile
 MOST_TERMS = 8  # in one step
 MOST_GATHERED = 64  # components: with more, one full k x k step costs more than many short ones
 

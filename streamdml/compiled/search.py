@@ -6,10 +6,9 @@ from numpy.typing import NDArray
 from streamdml.compiled import lanes
 from streamdml.compiled.jit import inlined, kernel
 from streamdml.compiled.lanes import add_product
-from streamdml.compiled.layout import TILE, Keys, Singles, Slots
+from streamdml.compiled.layout import PLACES, TILE, Keys, Singles, Slots
 
 SHIFTED_TOGETHER = 16
-_PLACES = np.arange(TILE, dtype=np.int32)
 
 
 @kernel
@@ -52,7 +51,7 @@ def sift(
             for row in range(i, k + 1):
                 line, lane = lanes.load(lines, (row - i) * TILE, TILE), -1
                 while True:
-                    is_later = lanes.load(_PLACES, 0, TILE) > lane
+                    is_later = lanes.load(PLACES, 0, TILE) > lane
                     lane = lanes.first((line < limits[row]) & is_later)
                     if lane == TILE:
                         break

@@ -9,16 +9,15 @@ import numpy as np
 from streamdml.compiled import lanes
 from streamdml.compiled.jit import inlined, kernel
 from streamdml.compiled.lanes import Lanes
-from streamdml.compiled.layout import TILE, Keys, Singles, Slots, whole_tiles
+from streamdml.compiled.layout import PLACES, TILE, Keys, Singles, Slots, whole_tiles
 
 ABSENT = np.int32(2**31 - 1)
-_PLACES = np.arange(TILE, dtype=np.int32)
 
 
 @inlined
 def within(tile: int, rows: int) -> Lanes:
     """Mark the lanes of a tile that are among the first `rows`."""
-    return lanes.load(_PLACES, 0, TILE) < rows - TILE * tile
+    return lanes.load(PLACES, 0, TILE) < rows - TILE * tile
 
 
 @inlined
@@ -47,10 +46,10 @@ def draw(keys: Keys, tiles: int, slots: Slots, start: int, wanted: int) -> int:
         values = lanes.load(keys, TILE * tile, TILE)
         lane = lanes.first(values == least)
         slots[place] = TILE * tile + lane
-        values = lanes.where(lanes.load(_PLACES, 0, TILE) != lane, values, ABSENT)
+        values = lanes.where(lanes.load(PLACES, 0, TILE) != lane, values, ABSENT)
         lanes.store(keys, TILE * tile, values)
         # As whole lanes: a load that follows a narrower store has to wait for it.
-        others = lanes.load(_PLACES, 0, TILE) != tile % TILE
+        others = lanes.load(PLACES, 0, TILE) != tile % TILE
         lanes.store(
             keys, group, lanes.where(others, lanes.load(keys, group, TILE), lanes.least(values))
         )
