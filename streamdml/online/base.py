@@ -78,11 +78,11 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
 
     def predict_one(self, x: Point, **kwargs: Any) -> Any:
         """Return the label that the nearest rows vote for, or None before any labelled row."""
-        return self._predict(self._features.complete_bytes(x) or self._query(x).tobytes())
+        return self._predict(self._query_bytes(x))
 
     def predict_proba_one(self, x: Point, **kwargs: Any) -> dict[Any, float]:
         """Return each label's share of the votes. A row's vote is its weight over its distance."""
-        shares = self._shares(self._query(x).tobytes())
+        shares = self._shares(self._query_bytes(x))
         return dict(zip(self._window.labels, shares.tolist(), strict=True))
 
     def predict_many(self, X: Any) -> Any:
@@ -303,6 +303,9 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
             return self._features.row(x)
         return self._queries([x])[0]  # type: ignore[no-any-return]
 
+    def _query_bytes(self, x: Point) -> bytes:
+        return self._features.complete_bytes(x) or self._query(x).tobytes()
+
     def _queries(self, X: Any) -> Floats:
         if self._features.width:
             return self._features.rows(X)
@@ -315,7 +318,7 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
 
     def _predict_with_baseline(self, x: Point) -> tuple[Any, Any]:
         """Predict by the metric, and by standardised Euclidean distance over the same window."""
-        row = self._features.complete_bytes(x) or self._query(x).tobytes()
+        row = self._query_bytes(x)
         plain = self._predict_baseline(row)  # First: it overwrites the survey that learning reuses.
         return self._predict(row), plain
 
