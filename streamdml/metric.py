@@ -8,9 +8,10 @@ from numpy.typing import ArrayLike
 
 from streamdml import frames, limits
 from streamdml.categories import Encoding, plain
+from streamdml.disk import FilePath, write_file
 from streamdml.errors import InputError, brief
 from streamdml.features import Features, is_one_point
-from streamdml.storage import FilePath, Format, State, key_from_json, key_to_json, write_file
+from streamdml.storage import Format, State, key_from_json, key_to_json
 from streamdml.values import Floats
 
 _FORMAT = Format(

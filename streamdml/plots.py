@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from streamdml.disk import replacing
 from streamdml.errors import InputError, printable
 from streamdml.importance import importances, scaled_components
 from streamdml.metric import Metric
-from streamdml.storage import replacing
 
 _MOST_FEATURES = 25
 

@@ -98,7 +98,7 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 @contextlib.contextmanager
 def text_output(path: Path | None) -> Iterator[TextIO]:
     """Standard output, or a file that is replaced whole or not at all."""
-    from streamdml.storage import replacing
+    from streamdml.disk import replacing
 
     if path is None:
         if isinstance(sys.stdout, io.TextIOWrapper):

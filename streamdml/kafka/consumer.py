@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from streamdml.disk import FilePath, require_writable
 from streamdml.errors import InputError
 from streamdml.kafka import monitor as monitoring
 from streamdml.kafka.cluster import Cluster
@@ -19,7 +20,6 @@ from streamdml.kafka.publisher import Publisher
 from streamdml.kafka.settings import Brokers, Options, checked_name, checked_topic
 from streamdml.search import FeedbackRanker
 from streamdml.signals import stop_on_signals
-from streamdml.storage import FilePath, require_writable
 from streamdml.stream.catalog import Learner
 from streamdml.stream.checkpoint import checked_seconds, resume
 from streamdml.stream.curator import Curator

@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 
-from streamdml import cli, storage
+from streamdml import cli, disk
 from streamdml.kafka.letters import DeadLetters
 from streamdml.kafka.membership import Membership
 from streamdml.kafka.publisher import Publisher
@@ -16,7 +16,7 @@ STEPS = {
     "learned": (DeadLetters, "deliver"),
     "letters delivered": (StateFolder, "save"),
     "draft written": (os, "replace"),
-    "draft renamed": (storage, "sync_folder"),
+    "draft renamed": (disk, "sync_folder"),
     "saved": (Publisher, "send"),
     "published": (Membership, "commit"),
     "offsets handed over": (Engine, "run"),
