@@ -3,7 +3,6 @@
 import gzip
 import itertools
 import json
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -49,6 +48,7 @@ def file_rate(folder: Path, rounds: int = 7) -> Table:
 
     What `learn` does with letter as a CSV file, from opening it to the last row, against the same
     engine on dicts that are in memory already. A share is the file's rate over the other's. The
+    file is read a block of rows at a time and needs no dicts, which makes up for its parsing. The
     engine also predicts by Euclidean distance, for `baseline_accuracy`; the Python loop, of
     `predict_one` and `learn_one`, does not. The three take turns for seven rounds after a warm-up,
     and the table has the medians, in processor time. Starting Python and importing are not counted.
@@ -69,8 +69,6 @@ def file_rate(folder: Path, rounds: int = 7) -> Table:
             file, *others = 1e6 * np.transpose(laps) / len(rows)
             cells = [[f"{np.median(each):.1f}", f"{np.median(each / file):.0%}"] for each in others]
             yield [learner.__name__, f"{np.median(file):.1f}", *itertools.chain(*cells)]
-        reading = statistics.median(_processor_seconds(lambda: _read(path)) for _ in range(rounds))
-        yield ["Reading alone", f"{1e6 * reading / len(rows):.1f}", "", "", "", ""]
 
 
 def file_scaling(folder: Path, size: int = 20_000) -> Table:
@@ -162,13 +160,6 @@ def _processor_seconds(work: Callable[[], object]) -> float:
 def _learn_file(learner: OnlineITML, path: Path) -> None:
     with open_input(path) as file:
         Engine(learner, print).run(event_source(file, Reading(label="label")))
-
-
-def _read(path: Path) -> None:
-    with open_input(path) as file:
-        source = event_source(file, Reading(label="label"))
-        for _, record in source:
-            source.decode(record)
 
 
 def _letter(folder: Path) -> pd.DataFrame:
