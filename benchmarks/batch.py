@@ -19,7 +19,7 @@ PUBLISHED = ["LDA", "LFDA", "ITML", "NCA", "LMNN", "MMC", "MCML"]
 # Each solver's peer in peer.py, and the seconds that it is allowed.
 PEERS = {
     "LMNN": ("mlpack_lmnn", 240),
-    "ITML": ("metric_learn_itml", 45),
+    "ITML": ("metric_learn_itml", 75),
     "NCA": ("scikit_learn_nca", 60),
 }
 
@@ -74,7 +74,7 @@ def peers(folder: Path) -> Table:
 
     The [same splits](#solvers). The peers are mlpack 4.8's LMNN (L-BFGS, k = 3), metric-learn 0.7's
     `ITML_Supervised` and scikit-learn's NCA, otherwise at their defaults. Each runs once, with a
-    limit of 240, 45 and 60 seconds respectively. Our time is the median of three fits after a
+    limit of 240, 75 and 60 seconds respectively. Our time is the median of three fits after a
     warm-up. The command installs `benchmarks/peers.txt` into `.venv-peers`, unless
     `STREAMDML_PEERS` names a Python that has them.
     """
@@ -137,26 +137,31 @@ def large_lmnn(folder: Path, rows: int = 35_000, width: int = 164) -> Table:
     ]
 
 
-def solver_threads(folder: Path, rounds: int = 7) -> Table:
+def solver_threads(folder: Path, rounds: int = 15) -> Table:
     """A second thread.
 
     Default fits on letter's training rows, after a warm-up, with one thread and with two in turn.
-    These are the medians of seven rounds.
+    These are the medians of 15 rounds. The last column shows what the machine's second core was
+    worth in the same rounds: the gain of BLAS's product of two matrices of 3,000 rows and columns.
     """
-    split = data.split(*data.load(folder, "letter")[:2])
-    yield ["", "3-NN", "seconds", "two threads: 3-NN", "seconds", "times as fast", "range of that"]
+    split, square = data.split(*data.load(folder, "letter")[:2]), np.ones((3000, 3000))
+    yield [
+        *("", "3-NN", "seconds", "two threads: 3-NN", "seconds"),
+        *("times as fast", "range of that", "a matrix product"),
+    ]
     for name in ("LMNN", "NCA"):
         _fit(name, split)
-        laps: dict[int, list[tuple[float, float]]] = {1: [], 2: []}
+        laps: dict[int, list[tuple[float, float, float]]] = {1: [], 2: []}
         for threads in [1, 2] * rounds:
             with threadpool_limits(threads):
-                laps[threads].append(_timed(name, split))
-        ratios = sorted(one[1] / two[1] for one, two in zip(*laps.values(), strict=True))
+                laps[threads].append((*_timed(name, split), seconds(lambda: square @ square)))
+        _, gains, product_gains = np.divide(laps[1], laps[2]).T
         medians = [np.median(each, axis=0) for each in laps.values()]
         yield [
             name,
-            *(cell for score, time in medians for cell in (f"{score:.3f}", f"{time:.2f}")),
-            *(f"{statistics.median(ratios):.2f}", f"{ratios[0]:.2f} to {ratios[-1]:.2f}"),
+            *(cell for score, time, _ in medians for cell in (f"{score:.3f}", f"{time:.2f}")),
+            *(f"{np.median(gains):.2f}", f"{gains.min():.2f} to {gains.max():.2f}"),
+            f"{np.median(product_gains):.2f}",
         ]
 
 
