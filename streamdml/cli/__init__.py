@@ -1,5 +1,7 @@
 """The `streamdml` command. Each command imports its work when it runs, so that help is quick."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -32,6 +34,8 @@ for action in (history, pin, unpin, rollback):
 
 
 def main() -> None:
+    # Or Python's last collection walks all of numba, River and SciPy, after the work is done.
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name may have letters that the locale lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
