@@ -3,6 +3,7 @@
 Processes that start together on an empty cache each compile everything.
 """
 
+import gc
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
@@ -11,6 +12,7 @@ from streamdml import AutoMetric, OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA
 from streamdml.auto.fixed import Euclidean
 
 X = np.random.default_rng(0).normal(size=(40, 3))
+gc.set_threshold(200_000)  # numba makes millions of objects, and each collection walks them.
 
 
 def labels_together() -> None:

@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -21,6 +22,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent.name == "kafka":
             item.add_marker(pytest.mark.xdist_group("kafka"))
+
+
+def pytest_collection_finish():
+    """What is imported by now stays for good, so the garbage collector need not walk it."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_runtest_setup(item):
