@@ -12,7 +12,6 @@ from streamdml import AutoMetric, OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA
 from streamdml.auto.fixed import Euclidean
 
 X = np.random.default_rng(0).normal(size=(40, 3))
-gc.set_threshold(200_000)  # numba makes millions of objects, and each collection walks them.
 
 
 def labels_together() -> None:
@@ -41,8 +40,14 @@ def one_by_one() -> None:
         model.learn_many(X, X[:, 0] > 0)
 
 
+def collect_rarely() -> None:
+    """numba makes millions of objects, and each collection walks them."""
+    gc.set_threshold(200_000)
+
+
 def main() -> None:
-    with ProcessPoolExecutor(1) as pool:
+    collect_rarely()
+    with ProcessPoolExecutor(1, initializer=collect_rarely) as pool:
         other = pool.submit(labels_together)
         one_by_one()
         other.result()
