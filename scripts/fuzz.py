@@ -23,7 +23,7 @@ def main() -> None:
     for loops in pkgutil.iter_modules(compiled.__path__, "streamdml.compiled."):
         importlib.import_module(loops.name)
     with atheris.instrument_imports(include=["streamdml"]):
-        from tests.files.parsers import PARSERS
+        from tests.tables.parsers import PARSERS
 
     parsers = {parser.__name__: parser for parser in PARSERS}
     if len(sys.argv) < 3 or sys.argv[1] not in parsers:

@@ -10,7 +10,7 @@ import numpy as np
 
 from streamdml import limits
 from streamdml.errors import InputError, brief
-from streamdml.values import is_missing
+from streamdml.validation.values import is_missing
 
 _WHOLE = re.compile(r"(-?\d+)\.0+")
 

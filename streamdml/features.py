@@ -10,11 +10,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdml import frames, limits
+from streamdml import limits
 from streamdml.categories import Encoding, plain
 from streamdml.errors import InputError, brief, in_row
 from streamdml.storage import key_from_json, key_to_json
-from streamdml.values import LARGEST_VALUE, Floats, as_array, to_number, to_numbers
+from streamdml.validation import frames
+from streamdml.validation.values import LARGEST_VALUE, Floats, as_array, to_number, to_numbers
 
 Point = Mapping[Any, Any] | Sequence[Any] | NDArray[Any]
 

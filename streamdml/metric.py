@@ -6,13 +6,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from streamdml import frames, limits
+from streamdml import limits
 from streamdml.categories import Encoding, plain
-from streamdml.disk import FilePath, write_file
 from streamdml.errors import InputError, brief
 from streamdml.features import Features, is_one_point
 from streamdml.storage import Format, State, key_from_json, key_to_json
-from streamdml.values import Floats
+from streamdml.storage.disk import FilePath, write_file
+from streamdml.validation import frames
+from streamdml.validation.values import Floats
 
 _FORMAT = Format(
     kind="mahalanobis", version=1, title="metric file", largest_header=limits.LARGEST_METRIC_HEADER

@@ -20,7 +20,7 @@ settings.load_profile("quick")
 def pytest_collection_modifyitems(items):
     """In a parallel run the Kafka tests go to one process, and so share one broker."""
     for item in items:
-        if item.path.parent.name == "kafka":
+        if item.nodeid.startswith("tests/kafka/"):
             item.add_marker(pytest.mark.xdist_group("kafka"))
 
 

@@ -17,9 +17,9 @@ from streamdml.auto.trials import PairTrials
 from streamdml.compiled.field import Seat
 from streamdml.compiled.layout import Column
 from streamdml.features import Features
-from streamdml.linalg import rotation
 from streamdml.storage import State, matching, typed
-from streamdml.values import Floats
+from streamdml.utils.linalg import rotation
+from streamdml.validation.values import Floats
 
 _log = logging.getLogger("streamdml")
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from streamdml.errors import InputError, brief
-from streamdml.options import chosen, made, require_between, require_whole
+from streamdml.validation.options import chosen, made, require_between, require_whole
 
 _REMEMBERED = 4096
 _LARGEST_COUNT = 1e6  # River aborts the process if it cannot allocate for one.

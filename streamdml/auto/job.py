@@ -14,7 +14,7 @@ from streamdml.batch.evidence import NONE, Evidence, Rows, as_rows, filled
 from streamdml.batch.iterative import principal_axes
 from streamdml.errors import InputError
 from streamdml.metric import Metric
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 
 def solve(solver: Solver, sample: Points, start: Floats) -> Outcome:

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamdml import evidence, limits, options
+from streamdml import limits
 from streamdml.auto import drift, solves
 from streamdml.auto.contest import Change, Contest
 from streamdml.auto.field import Field
@@ -18,6 +18,7 @@ from streamdml.features import Features, Point
 from streamdml.metric import Metric
 from streamdml.online.base import OnlineLearner
 from streamdml.storage import State
+from streamdml.validation import evidence, options
 
 _ROWS = int(Tally.ROWS)
 

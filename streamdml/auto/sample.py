@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 KINDS = ("labels", "similar pairs", "dissimilar pairs", "distances", "triplets", "chunklets")
 _DISSIMILAR = KINDS.index("dissimilar pairs")

@@ -5,7 +5,7 @@ import numpy as np
 from streamdml.compiled import trials
 from streamdml.compiled.field import Seat
 from streamdml.storage import State, matching
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 BLOCK = 16
 # Three memories, by their half-lives in tests: a long one finds small leads, and a short one finds

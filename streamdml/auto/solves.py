@@ -10,7 +10,7 @@ from streamdml.auto.sample import Note, Points, Sample
 from streamdml.auto.worker import Outcome, Worker
 from streamdml.errors import InputError, brief
 from streamdml.storage import State, matching
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 
 def made_solver(given: Any) -> Any:

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import numpy as np
 
-from streamdml import plots
 from streamdml.auto.contest import Change, Contest
 from streamdml.auto.learner import AutoMetric
 from streamdml.auto.scoreboard import BLOCK, EVER
 from streamdml.compiled.field import Seat
 from streamdml.errors import InputError
-from streamdml.values import Floats
+from streamdml.inspection import plots
+from streamdml.validation.values import Floats
 
 _MOST_SAMPLES = 2048
 _MOST_MARKS = 500

@@ -8,7 +8,7 @@ from streamdml.compiled.field import Seat
 from streamdml.compiled.trials import Kind, Remark
 from streamdml.online import space
 from streamdml.storage import State, matching
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 _REMEMBERED = 16
 _PARTS = ("counts", "differences", "squares", "remarks", "points", "said")

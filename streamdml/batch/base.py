@@ -14,7 +14,7 @@ from streamdml.batch.sampling import without_repeats
 from streamdml.batch.space import Space
 from streamdml.errors import InputError
 from streamdml.metric import Metric
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -5,7 +5,7 @@ from typing import Any
 
 from streamdml import batch
 from streamdml.batch.base import Solver
-from streamdml.options import chosen, made
+from streamdml.validation.options import chosen, made
 
 
 def plain_name(name: str) -> str:

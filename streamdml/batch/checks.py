@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import validate_data
 
-from streamdml import evidence as said
-from streamdml import frames
 from streamdml.batch.evidence import NONE, Evidence, Partition, Rows, as_rows, numbered
 from streamdml.errors import InputError, brief
-from streamdml.options import require_between, require_whole
-from streamdml.values import LARGEST_VALUE, Floats, is_missing
+from streamdml.validation import evidence as said
+from streamdml.validation import frames
+from streamdml.validation.options import require_between, require_whole
+from streamdml.validation.values import LARGEST_VALUE, Floats, is_missing
 
 # An option means the same wherever it appears.
 _LEAST = {"n_components": 1, "n_neighbors": 1, "n_candidates": 1, "max_iter": 1, "max_pairs": 1}

@@ -11,7 +11,7 @@ from scipy import optimize
 
 from streamdml.batch import threads
 from streamdml.batch.scatter import inverse_root
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 # Each returns a value, and its gradient by the argument.
 Loss = Callable[[Floats], tuple[float, Floats]]

@@ -11,7 +11,7 @@ from streamdml.batch.base import Map, Unsupervised
 from streamdml.batch.evidence import Evidence
 from streamdml.batch.space import Space
 from streamdml.errors import InputError
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 # One matrix of all pairs then takes 0.8 GB.
 MOST_ROWS = 10_000

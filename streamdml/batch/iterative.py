@@ -8,7 +8,6 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from streamdml import linalg
 from streamdml.batch import checks, threads
 from streamdml.batch.base import Solver
 from streamdml.batch.descent import Descent
@@ -18,7 +17,8 @@ from streamdml.batch.space import Space, components_for
 from streamdml.compiled.losses import squared_distances
 from streamdml.errors import InputError
 from streamdml.metric import Metric
-from streamdml.values import Floats
+from streamdml.utils import linalg
+from streamdml.validation.values import Floats
 
 
 class Run(NamedTuple):

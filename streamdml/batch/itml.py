@@ -14,7 +14,7 @@ from streamdml.batch.space import Space
 from streamdml.compiled.losses import pair_gradient, squared_distances
 from streamdml.errors import InputError, brief
 from streamdml.metric import Metric
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 _SIMILAR_PERCENTILE, _DISSIMILAR_PERCENTILE = 20, 40
 # Pairs that we pick from a row's neighbourhood bear more force than given ones, which may be drawn

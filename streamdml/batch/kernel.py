@@ -19,7 +19,7 @@ from streamdml.batch.embedding import Embedding, NonlinearMap
 from streamdml.batch.evidence import Evidence
 from streamdml.batch.graph import distinct
 from streamdml.errors import InputError, brief
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 MOST_LANDMARKS = 5_000
 _MOST_SKEW = 3

@@ -9,7 +9,7 @@ from streamdml.batch import checks, sampling, scatter
 from streamdml.batch.base import FromPairs
 from streamdml.batch.evidence import Evidence, Rows
 from streamdml.batch.space import Space
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

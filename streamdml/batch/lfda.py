@@ -8,7 +8,7 @@ from streamdml.batch import scatter, search
 from streamdml.batch.base import Solver
 from streamdml.batch.evidence import NONE, Evidence, Partition, Rows, as_rows, paired
 from streamdml.batch.space import Space
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 _BLOCK = 256
 

@@ -18,7 +18,7 @@ from streamdml.batch.iterative import (
 from streamdml.batch.scatter import pair_scatter
 from streamdml.compiled.losses import margin_loss, squared_distances
 from streamdml.errors import InputError
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 # That one search may add, in equal shares. It bounds memory where labels are noise.
 _MOST_IMPOSTORS = 4_000_000

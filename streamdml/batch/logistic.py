@@ -12,7 +12,7 @@ from streamdml.batch import checks, sampling, scatter
 from streamdml.batch.base import FromPairs
 from streamdml.batch.evidence import Evidence
 from streamdml.batch.iterative import IterativeSolver, Run
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

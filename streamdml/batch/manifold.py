@@ -11,7 +11,7 @@ from sklearn import manifold
 from streamdml.batch.embedding import Embedding
 from streamdml.batch.graph import Graph, distinct
 from streamdml.errors import InputError
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 # scikit-learn links every two parts, one pair at a time.
 _MOST_PARTS = 100

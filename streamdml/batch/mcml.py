@@ -14,7 +14,7 @@ from streamdml.batch.iterative import (
     principal_axes,
     sized_start,
 )
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 _BLOCK = 128
 

@@ -9,7 +9,7 @@ from sklearn import decomposition
 from streamdml.batch.embedding import Embedding
 from streamdml.batch.evidence import Evidence
 from streamdml.errors import InputError, brief
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -16,7 +16,7 @@ from streamdml.batch.iterative import (
     typical_length,
 )
 from streamdml.compiled.losses import pair_gradient, squared_distances
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

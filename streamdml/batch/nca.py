@@ -15,7 +15,7 @@ from streamdml.batch.iterative import (
 )
 from streamdml.batch.scatter import pair_scatter
 from streamdml.compiled.losses import softmax_loss
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 # It caps what a row costs, so that a few wrong labels cannot steer the metric.
 _FLOOR = 0.05

@@ -8,7 +8,7 @@ from sklearn import decomposition
 from streamdml.batch.base import Solver, Unsupervised
 from streamdml.batch.evidence import Evidence
 from streamdml.batch.space import Space
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

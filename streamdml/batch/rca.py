@@ -11,7 +11,7 @@ from streamdml.batch.base import FromPairs
 from streamdml.batch.evidence import Evidence, Partition
 from streamdml.batch.space import Space
 from streamdml.errors import InputError
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

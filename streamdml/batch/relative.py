@@ -10,7 +10,7 @@ from streamdml.batch.base import FromTriplets
 from streamdml.batch.evidence import Evidence
 from streamdml.batch.iterative import IterativeSolver, Run
 from streamdml.errors import InputError
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 # L-BFGS stalls at the hinge's corner, so that is rounded off over less and less of the margin.
 _ROUNDINGS = (1.0, 0.1, 0.01, 0.001)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamdml.batch.evidence import Rows
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 _BLOCK = 4096
 _LEAST_SHRINKAGE = 1e-10

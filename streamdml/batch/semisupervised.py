@@ -12,7 +12,7 @@ from streamdml.batch import checks, sampling, scatter
 from streamdml.batch.evidence import NONE, Evidence, Partition, Rows
 from streamdml.batch.lfda import LFDA
 from streamdml.batch.space import Space
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 _BETAS = (1.0, 0.9, 0.7, 0.5, 0.3, 0.1, 0.03)
 _USUAL_BETA = 0.3

@@ -4,10 +4,10 @@ import copy
 
 import numpy as np
 
-from streamdml import linalg
 from streamdml.errors import InputError, brief
 from streamdml.metric import Metric
-from streamdml.values import Floats
+from streamdml.utils import linalg
+from streamdml.validation.values import Floats
 
 
 class Space:

@@ -10,7 +10,7 @@ from streamdml.batch.base import Solver
 from streamdml.batch.evidence import Evidence, Partition
 from streamdml.batch.space import Space
 from streamdml.compiled import dann
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 _LEAST = 0.7  # In many dimensions, rows that are fully sphered have their neighbours by chance.
 

@@ -74,7 +74,7 @@ def print_json(result: dict[str, Any]) -> None:
 
 
 def print_summary(summary: dict[str, Any], as_json: bool) -> None:
-    from streamdml.stream.counts import in_words
+    from streamdml.model.counts import in_words
 
     if as_json:
         print_json(summary)
@@ -98,7 +98,7 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 @contextlib.contextmanager
 def text_output(path: Path | None) -> Iterator[TextIO]:
     """Standard output, or a file that is replaced whole or not at all."""
-    from streamdml.disk import replacing
+    from streamdml.storage.disk import replacing
 
     if path is None:
         if isinstance(sys.stdout, io.TextIOWrapper):

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from streamdml.cli import console, flags
-from streamdml.signals import stop_on_signals
+from streamdml.utils.signals import stop_on_signals
 
 
 def consume(
@@ -59,8 +59,8 @@ def consume(
     # Before the slow imports, so that even an early SIGTERM is a clean exit.
     with stop_on_signals() as stop:
         from streamdml import kafka
-        from streamdml.disk import require_writable
         from streamdml.kafka.settings import read_options
+        from streamdml.storage.disk import require_writable
 
         console.log_as_a_service(verbose)
         if out is not None and out.parent != state:

@@ -7,7 +7,7 @@ def demo(as_json: flags.Json = False) -> None:
     """Race a learned distance against Euclidean distance and River's k-NN. Needs no download."""
     from river import datasets
 
-    from streamdml.importance import importances
+    from streamdml.inspection.importance import importances
     from streamdml.online.itml import OnlineITML
     from streamdml.stream.engine import Engine
     from streamdml.stream.events import Labeled

@@ -36,9 +36,9 @@ def fit(
 ) -> None:
     """Learn a metric, or another map, from a whole file at once."""
     from streamdml.batch.base import Map
-    from streamdml.disk import require_writable
     from streamdml.metric import Metric
     from streamdml.neighbors.catalog import make_method, title
+    from streamdml.storage.disk import require_writable
     from streamdml.stream.mapping import write_mapped
 
     options = {} if init is None else {"init": Metric.load(init)}

@@ -19,10 +19,10 @@ def inspect(
     as_json: flags.Json = False,
 ) -> None:
     """Show which features a metric relies on."""
-    from streamdml.disk import require_writable
-    from streamdml.importance import importances
+    from streamdml.inspection.importance import importances
+    from streamdml.inspection.plots import plot_metric
     from streamdml.metric import Metric
-    from streamdml.plots import plot_metric
+    from streamdml.storage.disk import require_writable
 
     loaded = Metric.load(metric)
     ranked = importances(loaded)

@@ -38,8 +38,8 @@ def learn(
 ) -> None:
     """Learn a metric from a file, one record at a time."""
     from streamdml.auto.timeline import Timeline
-    from streamdml.disk import require_writable
     from streamdml.search import FeedbackRanker
+    from streamdml.storage.disk import require_writable
     from streamdml.stream.catalog import make_engine
     from streamdml.stream.checkpoint import Checkpoint, checked_seconds, resume
     from streamdml.stream.feedback import FeedbackEngine

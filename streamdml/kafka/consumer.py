@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from streamdml.disk import FilePath, require_writable
 from streamdml.errors import InputError
 from streamdml.kafka import monitor as monitoring
 from streamdml.kafka.cluster import Cluster
@@ -19,12 +18,13 @@ from streamdml.kafka.plan import Plan
 from streamdml.kafka.publisher import Publisher
 from streamdml.kafka.settings import Brokers, Options, checked_name, checked_topic
 from streamdml.search import FeedbackRanker
-from streamdml.signals import stop_on_signals
+from streamdml.storage.disk import FilePath, require_writable
 from streamdml.stream.catalog import Learner
 from streamdml.stream.checkpoint import checked_seconds, resume
 from streamdml.stream.curator import Curator
 from streamdml.stream.folder import StateFolder
 from streamdml.stream.history import History
+from streamdml.utils.signals import stop_on_signals
 
 _log = logging.getLogger("streamdml")
 

@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from streamdml.disk import sync_folder
 from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.delivery import Deliver, Outgoing, deliver
+from streamdml.storage.disk import sync_folder
 
 _log = logging.getLogger("streamdml")
 

@@ -17,9 +17,9 @@ from streamdml.kafka.reader import TopicReader
 from streamdml.kafka.status import Status
 from streamdml.kafka.trouble import Unavailable, absent
 from streamdml.kafka.turns import PROGRESS_SECONDS, Turns
+from streamdml.model.counts import in_words
 from streamdml.stream.catalog import make_engine
 from streamdml.stream.checkpoint import Checkpoint, StateStore
-from streamdml.stream.counts import in_words
 from streamdml.stream.curator import Curator
 from streamdml.stream.engine import Polled
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from streamdml.stream.counts import Counts
+from streamdml.model.counts import Counts
 
 _STUCK_SECONDS = 300
 _COUNTERS = {

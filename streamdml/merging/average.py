@@ -6,9 +6,9 @@ import numpy as np
 
 from streamdml.compiled.layout import Column
 from streamdml.features import Features
-from streamdml.linalg import lengths, rotation
 from streamdml.merging.share import Share
-from streamdml.values import Floats
+from streamdml.utils.linalg import lengths, rotation
+from streamdml.validation.values import Floats
 
 
 def mean_map(maps: Sequence[Floats], weights: Sequence[float], scales: Floats, rank: int) -> Floats:

@@ -12,7 +12,7 @@ from streamdml.online import space
 from streamdml.online.base import OnlineLearner
 from streamdml.online.itml import OnlineITML
 from streamdml.storage import key_from_json, key_to_json
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 SAMPLE_SIZE = 256
 

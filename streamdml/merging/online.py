@@ -13,7 +13,7 @@ from streamdml.online import space
 from streamdml.online.base import OnlineLearner
 from streamdml.online.rca import OnlineRCA
 from streamdml.online.stepwise import StepwiseLearner
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 _MOST_HASTE = 2.5
 

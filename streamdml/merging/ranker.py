@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from streamdml.linalg import rotation
 from streamdml.merging.average import mean_map
 from streamdml.merging.share import Share
 from streamdml.search import FeedbackRanker
-from streamdml.values import Floats
+from streamdml.utils.linalg import rotation
+from streamdml.validation.values import Floats
 
 # With many guards, one is sooner fooled by chance. So this share of the feedback must agree.
 _QUORUM = 1 / 3

@@ -9,7 +9,7 @@ from streamdml.compiled.rca import HEADER, TOUCHED, WEIGHT, Pool
 from streamdml.merging.share import Share
 from streamdml.online.rca import OnlineRCA
 from streamdml.storage import key_from_json, key_to_json
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 _Part = tuple[float, Floats, float]  # of a chunklet: its weight, its mean, and one point's weight
 

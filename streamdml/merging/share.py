@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from streamdml.features import Features
 from streamdml.storage import State
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 
 class Share(NamedTuple):

@@ -13,11 +13,11 @@ from sklearn.utils import (
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from streamdml import frames
 from streamdml.batch import checks
 from streamdml.errors import InputError, brief
 from streamdml.metric import Metric
-from streamdml.values import Floats
+from streamdml.validation import frames
+from streamdml.validation.values import Floats
 
 
 class UnderMetric(BaseEstimator):  # type: ignore[misc]

@@ -15,7 +15,7 @@ from streamdml.neighbors.local import LocalKNN
 from streamdml.neighbors.multimetric import MultiMetricLMNN
 from streamdml.neighbors.scoring import VOTERS
 from streamdml.neighbors.svm import SVMWeightedKNN
-from streamdml.options import made
+from streamdml.validation.options import made
 
 Method = Map | LocalKNN
 

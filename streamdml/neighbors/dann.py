@@ -9,7 +9,7 @@ from streamdml.batch.evidence import Rows
 from streamdml.batch.subdann import SubDANN
 from streamdml.compiled import dann
 from streamdml.neighbors.local import LocalKNN, Places
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from streamdml.batch.evidence import Rows
 from streamdml.compiled import dann, flexible
 from streamdml.neighbors.local import LocalKNN, Places
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -13,7 +13,7 @@ from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_consistent_length
 
 from streamdml.neighbors.base import UnderMetric, checked_classes, labelled_rows, means
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 
 @dataclass(eq=False, repr=False)

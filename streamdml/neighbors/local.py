@@ -13,7 +13,7 @@ from streamdml.batch.evidence import Evidence, Rows
 from streamdml.batch.space import Space
 from streamdml.compiled.layout import FARTHEST
 from streamdml.neighbors.base import checked_classes
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 Places = NDArray[np.int64]
 

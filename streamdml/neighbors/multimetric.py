@@ -16,7 +16,7 @@ from streamdml.batch.lmnn import LMNN
 from streamdml.batch.space import Space
 from streamdml.compiled.losses import pair_gradient, squared_distances
 from streamdml.neighbors.local import LocalKNN, Places, least
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 _MOST_COMPONENTS = 64
 _RIVALS, _FIRST_STEPS, _BLOCK = 15, 8, 256

@@ -11,7 +11,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from streamdml.batch.base import Map
 from streamdml.batch.evidence import NONE, Evidence, Partition, Rows
 from streamdml.neighbors.local import LocalKNN
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 Mask = NDArray[np.bool_]
 

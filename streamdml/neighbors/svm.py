@@ -9,7 +9,7 @@ from sklearn.svm import SVC
 
 from streamdml.batch.evidence import Rows
 from streamdml.neighbors.local import LocalKNN, Places, least
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 _STEPS = 6
 

@@ -7,17 +7,17 @@ from typing import Any, ClassVar, NoReturn
 import numpy as np
 from river import base
 
-from streamdml import evidence, frames, options
 from streamdml.compiled import baseline, mapping
 from streamdml.compiled import window as search
 from streamdml.compiled.layout import Arrays, Floats, Tally, Vote, stored_rows
 from streamdml.errors import InputError
 from streamdml.features import Point, is_sequence
-from streamdml.linalg import lengths
 from streamdml.online import space
 from streamdml.online.calibration import probability_similar
 from streamdml.online.state import LearnerState
 from streamdml.online.window import Neighbors
+from streamdml.utils.linalg import lengths
+from streamdml.validation import evidence, frames, options
 
 _ROWS = int(Tally.ROWS)
 _PLAIN_LABELS = frozenset({str, int, bool})

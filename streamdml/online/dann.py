@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from river import base
 
-from streamdml import evidence, options
 from streamdml.compiled import dann
 from streamdml.compiled.layout import Singles
 from streamdml.errors import InputError
 from streamdml.features import Features, Point
-from streamdml.linalg import lengths
 from streamdml.online.window import Window
-from streamdml.values import Floats
+from streamdml.utils.linalg import lengths
+from streamdml.validation import evidence, options
+from streamdml.validation.values import Floats
 
 MOST_FEATURES = 512
 

@@ -7,10 +7,10 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from streamdml import options
 from streamdml.features import Features
 from streamdml.online.unsupervised import UnsupervisedMap
-from streamdml.values import Floats
+from streamdml.validation import options
+from streamdml.validation.values import Floats
 
 
 class RandomFourierFeatures(UnsupervisedMap):

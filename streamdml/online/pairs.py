@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from streamdml.errors import InputError
-from streamdml.evidence import LARGEST_AMOUNT
 from streamdml.online.base import OnlineLearner
+from streamdml.validation.evidence import LARGEST_AMOUNT
 
 _MOST_NUMBERS = 1 << 17
 _PLAIN_NUMBERS = (float, int)

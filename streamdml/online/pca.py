@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from streamdml import limits, options
+from streamdml import limits
 from streamdml.features import Features
-from streamdml.linalg import svd
 from streamdml.metric import Metric
 from streamdml.online.unsupervised import UnsupervisedMap
-from streamdml.values import Floats
+from streamdml.utils.linalg import svd
+from streamdml.validation import options
+from streamdml.validation.values import Floats
 
 # Directions kept beyond those asked for, so that one which matters only later is not lost.
 _SPARE = 64

@@ -6,17 +6,18 @@ from typing import Self
 
 import numpy as np
 
-from streamdml import limits, options
+from streamdml import limits
 from streamdml.compiled import rca, scaling
 from streamdml.compiled.layout import Column, Floats, Tally
 from streamdml.compiled.rca import HEADER, Pool
-from streamdml.linalg import lengths, rotation
 from streamdml.metric import Metric
 from streamdml.online import scatter, space
 from streamdml.online.base import OnlineLearner
 from streamdml.online.chunklets import OpenChunklets
 from streamdml.online.ridge import UpdatedMap
 from streamdml.storage import State, matching
+from streamdml.utils.linalg import lengths, rotation
+from streamdml.validation import options
 
 _REFRESH_EVERY = 512
 _PRIOR_PER_FEATURE = 1.0  # points' worth of belief that the features are uncorrelated

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 _LARGEST_SMALL_CHANGE = 0.3
 _LEAST_RATIO = 1e-4

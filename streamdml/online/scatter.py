@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamdml.compiled.layout import Floats
-from streamdml.linalg import lengths
+from streamdml.utils.linalg import lengths
 
 _SKETCH_ROWS = 256
 

@@ -21,8 +21,8 @@ from streamdml.compiled.layout import (
     whole_tiles,
 )
 from streamdml.compiled.tracking import USUAL_REACH
-from streamdml.linalg import lengths
 from streamdml.storage import matching
+from streamdml.utils.linalg import lengths
 
 _LASTING = [name for name in Arrays._fields if name not in ("gathered", "work")]
 

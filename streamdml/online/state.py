@@ -8,14 +8,15 @@ from typing import Any, Self
 import numpy as np
 from river import base
 
-from streamdml import options, start
 from streamdml.compiled.layout import Column, Floats, Tally, Vote, stored_rows
 from streamdml.errors import InputError
 from streamdml.features import Features
 from streamdml.metric import Metric
-from streamdml.online import size, space
+from streamdml.model import start
+from streamdml.online import space
 from streamdml.online.window import Window
 from streamdml.storage import Format, Savable, State, typed
+from streamdml.validation import options, size
 
 
 class LearnerState(Savable, base.Estimator):

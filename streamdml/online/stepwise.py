@@ -5,14 +5,14 @@ from types import ModuleType
 
 import numpy as np
 
-from streamdml import evidence, options
 from streamdml.compiled import scaling
 from streamdml.compiled.layout import Arrays, Column, Floats, Gauge, Tally
 from streamdml.features import Point
-from streamdml.linalg import svd
 from streamdml.metric import Metric
 from streamdml.online import space, subspace
 from streamdml.online.base import OnlineLearner
+from streamdml.utils.linalg import svd
+from streamdml.validation import evidence, options
 
 _REFRESH_EVERY = 512
 _LARGEST_STRETCH = 1e4  # of one direction over another, on scaled features

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdml.compiled.layout import Arrays, Column, Floats, Tally, Vote, stored_rows
-from streamdml.linalg import rotation, svd
 from streamdml.online import space
+from streamdml.utils.linalg import rotation, svd
 
 TILT_EVERY = 32
 _RESEAT_EVERY = 1024

@@ -5,11 +5,11 @@ from typing import Any
 
 from river import base
 
-from streamdml import frames
 from streamdml.errors import InputError, brief
 from streamdml.features import Point
 from streamdml.metric import Metric
 from streamdml.online.base import OnlineLearner
+from streamdml.validation import frames
 
 
 # With fewer bases or another order, River's Pipeline trains the next step on unmapped features.

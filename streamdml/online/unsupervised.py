@@ -5,9 +5,9 @@ from typing import Any
 
 from river import base
 
-from streamdml import frames
 from streamdml.features import Features, Point
-from streamdml.values import Floats
+from streamdml.validation import frames
+from streamdml.validation.values import Floats
 
 
 class UnsupervisedMap(base.MiniBatchTransformer):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamdml.search.lessons import BUCKETS, Batch, Mapped
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 _POSITIONS = 100  # Any below count as the last of these.
 _CURVE_KEPT, _EVIDENCE_KEPT = 0.99999, 0.9999  # for each lesson

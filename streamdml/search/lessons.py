@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdml.search.vectors import Shelf, Vector, stacked
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]

@@ -8,7 +8,7 @@ from streamdml.errors import InputError, brief
 from streamdml.features import Features, is_one_point
 from streamdml.metric import Metric
 from streamdml.search.vectors import checked
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 
 class QueryTransform:

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from streamdml import evidence, frames
 from streamdml.errors import InputError, brief
 from streamdml.features import Features, is_sequence
-from streamdml.online.size import require_size
 from streamdml.search import vectors as held
 from streamdml.search.join import Click, checked_position, checked_time
 from streamdml.search.lessons import Lesson
 from streamdml.search.state import RankerState
 from streamdml.search.vectors import Vector
+from streamdml.validation import evidence, frames
+from streamdml.validation.size import require_size
 
 _log = logging.getLogger("streamdml")
 

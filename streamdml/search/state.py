@@ -7,17 +7,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from streamdml import options, start
 from streamdml.errors import InputError, brief
 from streamdml.features import Features
 from streamdml.metric import Metric
+from streamdml.model import start
 from streamdml.search.items import Items
 from streamdml.search.join import Join
 from streamdml.search.lessons import Lesson, in_folds
 from streamdml.search.twins import Twins
 from streamdml.search.vectors import Shelf, stacked
 from streamdml.storage import Format, Savable, State, typed
-from streamdml.values import Floats
+from streamdml.validation import options
+from streamdml.validation.values import Floats
 
 _log = logging.getLogger("streamdml")
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from streamdml.search.lessons import Batch, Mapped, mapped
 from streamdml.search.vectors import Vector
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 _TEMPERATURE = 0.7  # of the mean squared distance of what was shown
 _STRANGERS = 20  # as many as the random items count for, together

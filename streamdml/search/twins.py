@@ -7,7 +7,7 @@ from streamdml.search.lessons import Batch, mapped
 from streamdml.search.step import stepped
 from streamdml.search.vectors import Vector
 from streamdml.storage import State, matching, typed
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 # In standard errors. To leave the user's own distance takes more than to improve on a proven one.
 _FIRST_BAR, _BAR = 2.5, 1.25

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdml.errors import InputError, in_row
-from streamdml.values import Floats
+from streamdml.validation.values import Floats
 
 Vector = NDArray[np.floating[Any]]
 

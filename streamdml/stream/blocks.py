@@ -18,7 +18,7 @@ from streamdml.stream.order import ClassOrder
 from streamdml.tables.cells import Notation
 from streamdml.tables.points import LabelReader, picker
 from streamdml.tables.source import InputFile
-from streamdml.values import LARGEST_VALUE, Floats
+from streamdml.validation.values import LARGEST_VALUE, Floats
 
 Block = list[tuple[int, Any]]
 

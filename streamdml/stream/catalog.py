@@ -5,16 +5,16 @@ from typing import Any
 
 from streamdml.auto.learner import AutoMetric
 from streamdml.errors import InputError
+from streamdml.model.counts import Counts
 from streamdml.online.base import OnlineLearner
 from streamdml.online.itml import OnlineITML
 from streamdml.online.lmnn import OnlineLMNN
 from streamdml.online.nca import OnlineNCA
 from streamdml.online.rca import OnlineRCA
-from streamdml.options import chosen, made
 from streamdml.search import FeedbackRanker
-from streamdml.stream.counts import Counts
 from streamdml.stream.engine import Engine
 from streamdml.stream.feedback import FeedbackEngine
+from streamdml.validation.options import chosen, made
 
 Learner = OnlineLearner | FeedbackRanker
 

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, Self
 
-from streamdml import options
 from streamdml.errors import InputError, brief
+from streamdml.model.counts import Counts
 from streamdml.storage import Format, State, typed
 from streamdml.stream.catalog import LEARNERS, Learner
-from streamdml.stream.counts import Counts
 from streamdml.stream.positions import FilePosition, TopicPosition
+from streamdml.validation import options
 
 _log = logging.getLogger("streamdml")
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
 from streamdml.errors import InputError
+from streamdml.model.counts import Counts
 from streamdml.online.base import OnlineLearner
 from streamdml.online.pairs import PairQueue
 from streamdml.stream.blocks import BlockReader
-from streamdml.stream.counts import Counts
 from streamdml.stream.events import (
     Chunklet,
     Event,

@@ -12,9 +12,9 @@ import numpy as np
 from streamdml.categories import Encoding
 from streamdml.errors import InputError, brief
 from streamdml.limits import DEEPEST_EVENT, LARGEST_EVENT, MOST_POINTS, require_within
-from streamdml.nesting import require_shallow
 from streamdml.storage import key_from_json, key_to_json
-from streamdml.values import is_missing
+from streamdml.validation.nesting import require_shallow
+from streamdml.validation.values import is_missing
 
 
 class _Event(msgspec.Struct, tag_field="type", tag=str.lower, kw_only=True):

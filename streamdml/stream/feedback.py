@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from streamdml.errors import InputError
+from streamdml.model.counts import Counts
 from streamdml.search import FeedbackRanker
-from streamdml.stream.counts import Counts
 from streamdml.stream.engine import Polled, Source
 from streamdml.stream.events import Click, Event, Impression, Item, Rating, encode_event, kind_of
 

@@ -7,8 +7,8 @@ from typing import Self
 
 import filelock
 
-from streamdml.disk import FilePath, numbered_files, sync_folder, write_file
 from streamdml.errors import DamageError, FormatError, InputError, StreamError
+from streamdml.storage.disk import FilePath, numbered_files, sync_folder, write_file
 from streamdml.stream.checkpoint import Checkpoint
 
 _log = logging.getLogger("streamdml")

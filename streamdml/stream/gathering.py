@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from streamdml import evidence as said
 from streamdml import limits
 from streamdml.batch.checks import means_none
 from streamdml.batch.evidence import NONE, Evidence, as_rows, filled
 from streamdml.errors import InputError
 from streamdml.features import Features
-from streamdml.stream.counts import Counts
+from streamdml.model.counts import Counts
 from streamdml.stream.events import Chunklet, Event, Labeled, Pair, Triplet, Unlabeled, kind_of
 from streamdml.stream.files import FileSource
-from streamdml.values import Floats
+from streamdml.validation import evidence as said
+from streamdml.validation.values import Floats
 
 _log = logging.getLogger("streamdml")
 

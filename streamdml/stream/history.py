@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamdml.disk import FilePath, numbered_files, sync_folder, write_file
 from streamdml.errors import DamageError, InputError, brief
 from streamdml.metric import Metric
-from streamdml.options import require_whole
 from streamdml.storage import Format, State
+from streamdml.storage.disk import FilePath, numbered_files, sync_folder, write_file
+from streamdml.validation.options import require_whole
 
 _FORMAT = Format(kind="revision", version=1, title="kept revision")
 _ALL_KEPT = 16

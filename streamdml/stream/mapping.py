@@ -18,7 +18,7 @@ from streamdml.tables.points import PointReader
 from streamdml.tables.reading import Reading
 from streamdml.tables.source import InputFile
 from streamdml.tables.table import Row, Table, listed, numbered
-from streamdml.values import Floats, is_missing
+from streamdml.validation.values import Floats, is_missing
 
 _log = logging.getLogger("streamdml")
 

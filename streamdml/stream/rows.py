@@ -7,7 +7,6 @@ from typing import Any, Literal
 from streamdml import limits
 from streamdml.categories import Encoding, Indicator
 from streamdml.errors import InputError, brief
-from streamdml.evidence import checked_label
 from streamdml.features import Features
 from streamdml.stream.blocks import BlockReader
 from streamdml.stream.events import CATEGORIES, Labeled, Unlabeled, encode_event
@@ -17,7 +16,8 @@ from streamdml.tables.reading import Reading
 from streamdml.tables.roles import assign_roles
 from streamdml.tables.source import InputFile
 from streamdml.tables.table import Row, Rows, Table
-from streamdml.values import to_number
+from streamdml.validation.evidence import checked_label
+from streamdml.validation.values import to_number
 
 _log = logging.getLogger("streamdml")
 

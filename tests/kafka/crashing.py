@@ -4,10 +4,11 @@ import os
 import signal
 import sys
 
-from streamdml import cli, disk
+from streamdml import cli
 from streamdml.kafka.letters import DeadLetters
 from streamdml.kafka.membership import Membership
 from streamdml.kafka.publisher import Publisher
+from streamdml.storage import disk
 from streamdml.stream.engine import Engine
 from streamdml.stream.folder import StateFolder
 

@@ -15,7 +15,7 @@ from streamdml.stream.events import decode_event
 from tests.helpers import mixed_events
 from tests.kafka.broker import eventually, unique
 from tests.kafka.conftest import lacking
-from tests.test_vectors import VECTORS, vectors
+from tests.storage.test_vectors import VECTORS, vectors
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "processors"
 NAME = "homes"

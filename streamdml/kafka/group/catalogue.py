@@ -6,9 +6,9 @@ from streamdml.features import Features
 from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.group.outcome import blank_like
 from streamdml.kafka.reader import TopicReader
+from streamdml.model.counts import Counts
 from streamdml.search.items import Catalogue
 from streamdml.stream.catalog import Learner
-from streamdml.stream.counts import Counts
 from streamdml.stream.engine import Polled
 from streamdml.stream.feedback import FeedbackEngine
 

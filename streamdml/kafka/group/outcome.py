@@ -7,9 +7,9 @@ from streamdml.features import Features
 from streamdml.kafka.group.records import Entry
 from streamdml.merging.reports import pooled_report
 from streamdml.merging.share import Share
+from streamdml.model.counts import Counts
 from streamdml.stream import shard
 from streamdml.stream.catalog import Learner
-from streamdml.stream.counts import Counts
 
 _LEAST_HALF_LIFE, _ROUNDS_A_HALF_LIFE = 60, 12
 

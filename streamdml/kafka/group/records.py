@@ -8,10 +8,10 @@ from streamdml.errors import InputError, brief
 from streamdml.features import Features
 from streamdml.kafka.plan import Plan
 from streamdml.merging.share import Share
+from streamdml.model.counts import Counts
 from streamdml.storage import Format, State
 from streamdml.stream.catalog import Learner
 from streamdml.stream.checkpoint import checked_settings, unequal
-from streamdml.stream.counts import Counts
 
 FORMAT = Format(kind="group", version=1, title="record of a state topic")
 

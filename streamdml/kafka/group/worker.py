@@ -27,9 +27,9 @@ from streamdml.kafka.status import Status
 from streamdml.kafka.trouble import Unavailable
 from streamdml.kafka.turns import PROGRESS_SECONDS, Turns
 from streamdml.metric import Metric
+from streamdml.model.counts import Counts, in_words
 from streamdml.stream.catalog import Learner
 from streamdml.stream.checkpoint import take_on
-from streamdml.stream.counts import Counts, in_words
 from streamdml.stream.shard import fill_window
 
 _log = logging.getLogger("streamdml")

@@ -19,7 +19,7 @@ import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.MethodSource;
 
-/** The test vectors of docs/formats.md. tests/test_vectors.py checks the same ones. */
+/** The test vectors of docs/formats.md. tests/storage/test_vectors.py checks the same ones. */
 class VectorsTest {
   private static final Path ROOT = Path.of(System.getProperty("repository"));
   private static final Path VECTORS = ROOT.resolve("tests/vectors");

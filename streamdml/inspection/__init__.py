@@ -1,0 +1,1 @@
+"""Looking at a metric: which features count, and pictures."""

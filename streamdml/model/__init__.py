@@ -1,0 +1,1 @@
+"""The `Model` protocol, and the values that pass through it. None of it is public."""

@@ -1,0 +1,108 @@
+"""Checks on what comes with the points: labels, weights, verdicts and distances."""
+
+import math
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from streamdml.errors import InputError, brief, in_row
+from streamdml.validation import frames
+from streamdml.validation.values import Floats, is_missing
+
+T = TypeVar("T")
+
+LARGEST_AMOUNT = 1e100
+
+
+def checked_key(key: Any, role: str) -> Hashable:
+    """Return a label, an id or a group's name as a plain Python value."""
+    if is_missing(key):
+        raise InputError(f"the {role} is missing")
+    try:
+        hash(key)
+    except TypeError:
+        raise InputError(f"the {role} {brief(key)} is not hashable") from None
+    plain: Hashable = key.item() if isinstance(key, np.generic) else key
+    return plain
+
+
+def checked_label(label: Any) -> Hashable:
+    return checked_key(label, "label")
+
+
+def checked_id(id: Any) -> Hashable | None:
+    return None if id is None else checked_key(id, "id")
+
+
+def checked_groups(group: Any, differs_from: Any) -> tuple[Hashable | None, list[Hashable]]:
+    if isinstance(differs_from, str) or not hasattr(differs_from, "__iter__"):
+        raise InputError(f"differs_from must be a list of groups, not {brief(differs_from)}")
+    name = None if group is None else checked_key(group, "group")
+    others = [checked_key(other, "group") for other in differs_from]
+    if name in others:
+        raise InputError(f"group {brief(name)} cannot differ from itself")
+    return name, others
+
+
+def checked_weight(weight: Any) -> float:
+    return _not_negative(weight, "a weight")
+
+
+def checked_distance(distance: Any) -> float:
+    return _not_negative(distance, "a distance")
+
+
+def checked_similar(similar: Any) -> bool:
+    """Take True and False, and the 1, 0 and -1 that other libraries use for them."""
+    if isinstance(similar, int | float | np.number | np.bool_) and similar in (1, 0, -1):
+        return bool(similar == 1)
+    raise InputError(f"similar must be True or False, not {brief(similar)}")
+
+
+def verdicts(similar: Any, distance: Any, count: int | None) -> tuple[Floats, bool]:
+    """Return what is said of `count` pairs (None for a lone one), and whether it is distances."""
+    if (similar is None) == (distance is None):
+        raise InputError("a pair needs either similar or distance, and not both")
+    if type(similar) is np.ndarray and similar.dtype == bool and similar.shape == (count,):
+        return similar.astype(np.float64), False
+    check: Callable[[Any], float] = checked_distance if similar is None else checked_similar
+    name, given = ("distance", distance) if similar is None else ("similar", similar)
+    checked = [check(given)] if count is None else each_or_all(given, count, check, name)
+    return np.array(checked, dtype=np.float64), similar is None
+
+
+def each(values: Any, count: int, check: Callable[[Any], T], name: str) -> list[T]:
+    """Check one value a row."""
+    if frames.is_frame(values) or _is_lone(values):
+        raise InputError(f"{name} must be a series, an array or a list, not {brief(values)}")
+    listed = frames.to_list(values)
+    if len(listed) != count:
+        raise InputError(f"{name} has {len(listed)} values for {count} rows")
+    checked: list[T] = []
+    try:
+        checked.extend(map(check, listed))
+    except InputError as error:
+        raise in_row(error, len(checked), count) from None
+    return checked
+
+
+def each_or_all(values: Any, count: int, check: Callable[[Any], T], name: str) -> list[T]:
+    """As `each`, but a lone value stands for every row."""
+    return [check(values)] * count if _is_lone(values) else each(values, count, check, name)
+
+
+def _is_lone(values: Any) -> bool:
+    return isinstance(values, str) or not np.iterable(values)
+
+
+def _not_negative(value: Any, role: str) -> float:
+    try:
+        number = math.ldexp(value, 0)
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if not 0 <= number <= LARGEST_AMOUNT:
+        raise InputError(
+            f"{role} must be a number from 0 to {LARGEST_AMOUNT:g}, not {brief(value)}"
+        )
+    return number

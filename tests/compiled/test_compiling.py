@@ -1,0 +1,53 @@
+"""Loops compile once and say so, wherever the package is installed."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PROGRAM = """
+from streamdml.cli import console
+from streamdml.compiled.jit import entry, kernel
+
+@kernel
+def doubled(x):
+    return 2 * x
+
+@entry
+def answer(x):
+    return doubled(x)
+
+console.log_as_notes()
+with console.announcing_compilation():
+    print(answer(21))
+"""
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it knows Linux's cache folder")
+
+
+def notices(folder, **settings):
+    """Run the program as if it were installed read-only. Count the notices that it compiles."""
+    program = folder / "program.py"
+    if not program.exists():
+        program.write_text(PROGRAM)
+        # Permissions do not stop root, but a file in the folder's place does.
+        (folder / "__pycache__").touch()
+    usual = {k: v for k, v in os.environ.items() if not k.startswith(("NUMBA_", "XDG_"))}
+    environment = usual | {"PYTHONPATH": str(ROOT)} | {k: str(v) for k, v in settings.items()}
+    run = subprocess.run([sys.executable, program], env=environment, capture_output=True, text=True)
+    assert (run.returncode, run.stdout) == (0, "42\n"), run.stderr
+    return run.stderr.count("compiling")
+
+
+def test_a_read_only_install_compiles_once_into_the_users_cache(tmp_path):
+    home = tmp_path / "home"
+    assert [notices(tmp_path, HOME=home) for _ in range(2)] == [1, 0]
+    assert any((home / ".cache" / "numba").rglob("*.nbc"))
+
+
+def test_with_nowhere_to_write_it_still_runs(tmp_path):
+    assert notices(tmp_path, HOME=tmp_path / "program.py") == 1
+    assert not any(tmp_path.rglob("*.nbc"))
