@@ -9,7 +9,7 @@ from sklearn.neighbors import KNeighborsClassifier, NearestNeighbors
 from sklearn.preprocessing import StandardScaler
 
 from streamdml import Metric
-from streamdml.stream.race import Rows
+from streamdml.stream.timing import Rows
 
 # Sorted by class, or with rows that overlap their neighbours.
 SHUFFLED = {"satimage", "isolet1", "mnist5k", "iris", "wine", "banking77"}

@@ -20,7 +20,7 @@ from streamdml import AutoMetric, OnlineITML, OnlineRCA, limits
 from streamdml.stream.engine import Engine
 from streamdml.stream.events import Labeled
 from streamdml.stream.files import event_source
-from streamdml.stream.race import predict_then_learn
+from streamdml.stream.timing import predict_then_learn
 from streamdml.tables.reading import Reading
 from streamdml.tables.source import open_input
 

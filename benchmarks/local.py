@@ -13,7 +13,7 @@ from streamdml import OnlineDANN
 from streamdml.batch import LFDA, SELF, Kernelized
 from streamdml.neighbors import DANN, MetricKNN
 from streamdml.neighbors.catalog import make_method, title
-from streamdml.stream.race import predict_then_learn
+from streamdml.stream.timing import predict_then_learn
 
 KERNEL_FORMS = ["kernel-itml", "kernel-rca", "kernel-dca", "kernel-lfda", "kernel-lmnn"]
 

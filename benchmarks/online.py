@@ -13,7 +13,7 @@ from streamdml.auto.fixed import Euclidean, Standardized
 from streamdml.online.base import OnlineLearner
 from streamdml.stream.engine import Engine
 from streamdml.stream.events import Labeled
-from streamdml.stream.race import predict_then_learn, river_knn
+from streamdml.stream.timing import predict_then_learn, river_knn
 
 LEARNERS = [OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA]
 STREAMS = ["letter", "segment", "optdigits", "satimage", "elec2", "weather"]

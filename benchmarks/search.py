@@ -99,7 +99,7 @@ def search_harm(folder: Path) -> Table:
     for name, users in [*runs, ("cranfield", clicks.position_biased)]:
         problem, ranker = clicks.load(folder, name), FeedbackRanker(seed=0)
         clicks.simulate(problem, ranker, users)
-        metrics = None, ranker.metric, Metric(ranker._twins.candidate)
+        metrics = None, ranker.metric, Metric(ranker._cross_fit.candidate)
         yield [name, users.__name__.replace("_", " "), *(f"{problem.ndcg(m):.3f}" for m in metrics)]
 
 

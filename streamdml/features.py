@@ -44,10 +44,10 @@ class Features:
         self.normalize = normalize
         self.width = len(self.names)
         self.encoding = Encoding(self.names)
-        self._position = {name: position for position, name in enumerate(self.columns)}
-        if len(self._position) != self.width:
+        self.positions = {name: position for position, name in enumerate(self.columns)}
+        if len(self.positions) != self.width:
             raise InputError("feature names must be distinct")
-        self.order = np.array([self._position[name] for name in self.names], dtype=np.intp)
+        self.order = np.array([self.positions[name] for name in self.names], dtype=np.intp)
         self._in_order = self.names == self.columns
         self._pack = struct.Struct(f"{self.width}d").pack
         # With one key an itemgetter returns no tuple.
@@ -103,14 +103,14 @@ class Features:
             point = self.encoding.applied(point)
         row = np.full(self.width, np.nan)
         for name, value in point.items():
-            if name in self._position:
-                row[self._position[name]] = to_number(value, name)
+            if name in self.positions:
+                row[self.positions[name]] = to_number(value, name)
             elif not self.named:
                 raise InputError(
                     f"feature {brief(name)} is unknown: this model was made from plain vectors "
                     f"of {self.width} numbers, and has no feature names"
                 )
-        self._warn_if_strangers(point.keys())
+        self._warn_if_all_unknown(point.keys())
         return self._finished(row[None])[0]  # type: ignore[no-any-return]
 
     def rows(self, points: Any, *, copy: bool = True) -> Floats:
@@ -130,7 +130,7 @@ class Features:
     def including(self, points: Any) -> "Features":
         """Return these features and any new ones in `points`, which are as for `rows`."""
         if frames.is_frame(points):
-            return self._with_names([frames.column_names(points)])
+            return self.with_names([frames.column_names(points)])
         if not is_sequence(points):
             return self._with_width(_as_table(points).shape[1])
         features = self
@@ -139,7 +139,7 @@ class Features:
                 break
             if not _is_mapping(point):
                 features = features._with_width(len(_as_vector(point)))
-        return features._with_names(point.keys() for point in points if _is_mapping(point))
+        return features.with_names(point.keys() for point in points if _is_mapping(point))
 
     def to_json(self) -> dict[str, Any]:
         return self.categories_entry() | {
@@ -160,11 +160,11 @@ class Features:
         columns = [names[position] for position in np.argsort(saved["order"])]
         return cls(names, columns=columns, named=saved["named"], normalize=saved["normalize"])
 
-    def _with_names(self, groups: Iterable[Iterable[Hashable]]) -> "Features":
+    def with_names(self, groups: Iterable[Iterable[Hashable]]) -> "Features":
         """The new names of each group join in turn."""
         if not self.named:
             return self
-        known, raw = self._position, self.encoding.columns
+        known, raw = self.positions, self.encoding.columns
         added: dict[Hashable, None] = {}
         columns: list[Hashable] = []
         for names in groups:
@@ -202,20 +202,20 @@ class Features:
             return self._read_vectors(frames.read_columns(frame, range(len(names))))
         encoded = [name for name in self.encoding.columns if name in names]
         if not encoded:
-            self._warn_if_strangers(names)
-        known = [position for position, name in enumerate(names) if name in self._position]
+            self._warn_if_all_unknown(names)
+        known = [position for position, name in enumerate(names) if name in self.positions]
         values = frames.read_columns(frame, known)
         rows = np.full((len(values), self.width), np.nan)
-        rows[:, [self._position[names[position]] for position in known]] = values
+        rows[:, [self.positions[names[position]] for position in known]] = values
         for column in encoded:
-            places = [self._position[name] for name in self.encoding.columns[column].values()]
+            places = [self.positions[name] for name in self.encoding.columns[column].values()]
             for row, cell in zip(rows, frames.read_cells(frame, column), strict=True):
                 row[places] = list(self.encoding.applied({column: cell}).values())
         return self._finished(rows)
 
-    def _warn_if_strangers(self, names: Collection[Hashable]) -> None:
+    def _warn_if_all_unknown(self, names: Collection[Hashable]) -> None:
         # Ordinary for sparse features, so no error. More often the names are misspelt.
-        if len(names) and self._position.keys().isdisjoint(names):
+        if len(names) and self.positions.keys().isdisjoint(names):
             warnings.warn("none of a point's features is known: all count as missing", stacklevel=1)
 
     def _finished(self, rows: Floats) -> Floats:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from streamdml.compiled import fixed, scaling
-from streamdml.compiled.layout import Column, Floats, Gauge, Tally
+from streamdml.compiled.layout import Column, DistanceStat, Floats, Scalar
 from streamdml.online import space
 from streamdml.online.base import OnlineLearner
 
@@ -49,11 +49,14 @@ class Euclidean(Frozen):
 
     def _remap(self) -> None:
         arrays = self._arrays
-        level, (count, mean, _) = arrays.tally[Tally.LEVEL] or 1.0, arrays.gauges[Gauge.SHORTFALL]
+        level, (count, mean, _) = (
+            arrays.scalars[Scalar.TARGET_NORM] or 1.0,
+            arrays.distance_stats[DistanceStat.DISTANCE_RATIO],
+        )
         if count >= _DISTANCES_A_UNIT:
-            arrays.gauges[Gauge.SHORTFALL] = 0
+            arrays.distance_stats[DistanceStat.DISTANCE_RATIO] = 0
             space.resize(arrays, np.exp(mean / 2))
-            level = arrays.tally[Tally.LEVEL] = level * np.exp(mean / 2)
+            level = arrays.scalars[Scalar.TARGET_NORM] = level * np.exp(mean / 2)
         np.fill_diagonal(arrays.components, level * self._weights())
         super()._remap()
 

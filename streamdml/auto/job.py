@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from streamdml.auto.sample import KINDS, Note, Points
+from streamdml.auto.sample import KINDS, PointField, Points
 from streamdml.auto.worker import Outcome
 from streamdml.batch import checks
 from streamdml.batch.base import Solver
@@ -60,7 +60,9 @@ def as_evidence(sample: Points) -> Evidence:
 
     groups = np.unique(details[of("chunklets")])
     in_conflict = of("chunklets") & np.isin(rivals, groups)
-    conflicts = np.searchsorted(groups, sample.notes[in_conflict][:, [Note.DETAIL, Note.RIVAL]])
+    conflicts = np.searchsorted(
+        groups, sample.notes[in_conflict][:, [PointField.DETAIL, PointField.DIFFERS_FROM]]
+    )
     measured = tuples("distances", 2)
     return Evidence(
         filled(sample.rows),

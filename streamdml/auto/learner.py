@@ -7,20 +7,20 @@ import numpy as np
 
 from streamdml import limits
 from streamdml.auto import drift, solves
-from streamdml.auto.contest import Change, Contest
-from streamdml.auto.field import Field
+from streamdml.auto.candidates import Candidates
+from streamdml.auto.evaluation import score_triplet
 from streamdml.auto.sample import group_number
 from streamdml.auto.scoreboard import LONG
-from streamdml.auto.trials import score_triplet
-from streamdml.compiled.field import Seat
-from streamdml.compiled.layout import Arrays, Floats, Tally
+from streamdml.auto.selection import Change, ModelSelection
+from streamdml.compiled.candidates import CandidateId
+from streamdml.compiled.layout import Arrays, Floats, Scalar
 from streamdml.features import Features, Point
 from streamdml.metric import Metric
 from streamdml.online.base import OnlineLearner
 from streamdml.storage import State
 from streamdml.validation import evidence, options
 
-_ROWS = int(Tally.ROWS)
+_ROWS = int(Scalar.ROWS)
 
 
 class AutoMetric(OnlineLearner):
@@ -93,24 +93,24 @@ class AutoMetric(OnlineLearner):
             "window_size": self.window_size,
             "n_components": rank if rank < limits.MOST_FEATURES else None,
             "init": init,
-            "seed": int(self._arrays.tally[Tally.SEED]),
+            "seed": int(self._arrays.scalars[Scalar.SEED]),
         }
-        self._open_contest(Field(self._features, self._window, shared))
+        self._start_selection(Candidates(self._features, self._window, shared))
         if self._features.width:
-            self._contest.keep_given()
+            self._selection.keep_given()
 
     @property
     def leader(self) -> str:
         """The name of the candidate that is served."""
-        return str(self._contest.served)
+        return str(self._selection.served)
 
     @property
     def scores(self) -> dict[str, float]:
         """Each candidate's share of recent tests that it got right, best first."""
-        contest = self._contest
-        accuracies = contest.board.accuracy(LONG).tolist()
-        seats = contest.field.active() if contest.board.tests[LONG] else ()
-        return {str(s): accuracies[s] for s in sorted(seats, key=lambda s: -accuracies[s])}
+        selection = self._selection
+        accuracies = selection.board.accuracy(LONG).tolist()
+        candidate_ids = selection.candidates.active() if selection.board.tests[LONG] else ()
+        return {str(s): accuracies[s] for s in sorted(candidate_ids, key=lambda s: -accuracies[s])}
 
     @property
     def lead(self) -> float:
@@ -121,37 +121,39 @@ class AutoMetric(OnlineLearner):
     @property
     def counts(self) -> dict[str, int]:
         """The switches, drifts, solves, failed solves and skipped solves so far."""
-        return dict(self._contest.counts)
+        return dict(self._selection.counts)
 
     @property
     def changes(self) -> list[Change]:
         """The last hundred of what `counts` counts, each with `events`, `kind` and `detail`."""
-        return list(self._contest.changes)
+        return list(self._selection.changes)
 
     def learn_triplet(self, anchor: Point, near: Point, far: Point, w: float = 1.0) -> None:
         """Learn that `anchor` is closer to `near` than to `far`."""
         w = evidence.checked_weight(w)
-        points, contest = self._admit_points([anchor, near, far], w), self._contest
+        points, selection = self._admit_points([anchor, near, far], w), self._selection
         if w:
-            contest.before_event()
-            contest.board.next_line()[:] = score_triplet(contest.field, points)
-            contest.field.learn_triplet(points, w)
+            selection.before_event()
+            selection.board.next_line()[:] = score_triplet(selection.candidates, points)
+            selection.candidates.learn_triplet(points, w)
             self._events += 1
             self._end_event("triplets", points)
 
     def _keep(self, row: bytes, label: Hashable, weight: float, id: Hashable | None) -> None:
-        if self._contest.solves is not None:
-            self._contest.before_event()
+        if self._selection.solves is not None:
+            self._selection.before_event()
         OnlineLearner._keep(self, row, label, weight, id)
 
     def _learn_labeled(self, row: bytes, code: int, weight: float) -> bool:
-        contest, board = self._contest, self._contest.board
-        is_test = self._arrays.tally.item(_ROWS) > 0
-        contest.field.learn_labeled(row, code, weight, contest.served, board.block, board.filled)
+        selection, board = self._selection, self._selection.board
+        is_test = self._arrays.scalars.item(_ROWS) > 0
+        selection.candidates.learn_labeled(
+            row, code, weight, selection.served, board.block, board.filled
+        )
         board.filled += is_test
-        if contest.solves is not None:
-            contest.solves.sample.add("labels", np.frombuffer(row)[None], code)
-        contest.after_events(1)
+        if selection.solves is not None:
+            selection.solves.sample.add("labels", np.frombuffer(row)[None], code)
+        selection.after_events(1)
         self._follow()
         return False
 
@@ -161,54 +163,56 @@ class AutoMetric(OnlineLearner):
     def _learn_pairs(
         self, pairs: Floats, verdicts: Floats, are_distances: bool, weights: Floats
     ) -> None:
-        contest, start = self._contest, 0
+        selection, start = self._selection, 0
         while start < len(pairs):
-            contest.before_event()
-            count = min(contest.room_for_pairs(), len(pairs) - start)
+            selection.before_event()
+            count = min(selection.room_for_pairs(), len(pairs) - start)
             part, start = slice(start, start + count), start + count
             said = pairs[part], verdicts[part], are_distances
-            contest.trials.add(contest.field, *said, contest.events)
-            contest.field.learn_pairs(*said, weights[part])
-            if contest.solves is not None:
-                contest.solves.sample.add_pairs(*said)
-            contest.after_events(count)
+            selection.pair_evaluator.add(selection.candidates, *said, selection.events)
+            selection.candidates.learn_pairs(*said, weights[part])
+            if selection.solves is not None:
+                selection.solves.sample.add_pairs(*said)
+            selection.after_events(count)
             self._follow()
 
     def _learn_chunklet(
         self, rows: Floats, weight: float, group: Hashable | None, others: list[Hashable]
     ) -> None:
         """The test is its first point, with one of its group and one of a group that differs."""
-        contest = self._contest
-        contest.before_event()
-        field = contest.field
-        last = field[Seat.ITML]._last_points.peek
+        selection = self._selection
+        selection.before_event()
+        candidates = selection.candidates
+        last = candidates[CandidateId.ITML]._last_points.peek
         mates = [row for row in (*rows[1:2], last(group)) if row is not None][:1]
         rivals = [row for row in map(last, others) if row is not None][:1]
         points = np.array([rows[0], *mates, *rivals])
         if mates and rivals:
-            contest.board.next_line()[:] = score_triplet(field, points)
+            selection.board.next_line()[:] = score_triplet(candidates, points)
         elif mates or rivals:
-            contest.trials.add(field, points[None], np.array([len(mates)]), False, contest.events)
-        field.learn_chunklet(rows, weight, group, others)
-        field.note(np.vstack([points, rows[2:]]), len(mates), len(rivals))
-        number = -1 - contest.events if group is None else group_number(group)
+            selection.pair_evaluator.add(
+                candidates, points[None], np.array([len(mates)]), False, selection.events
+            )
+        candidates.learn_chunklet(rows, weight, group, others)
+        candidates.note(np.vstack([points, rows[2:]]), len(mates), len(rivals))
+        number = -1 - selection.events if group is None else group_number(group)
         self._end_event("chunklets", rows, number, [group_number(other) for other in others])
 
     def _end_event(self, kind: str, rows: Floats, *said: Any) -> None:
-        if self._contest.solves is not None:
-            self._contest.solves.sample.add(kind, rows, *said)
-        self._contest.after_events(1)
+        if self._selection.solves is not None:
+            self._selection.solves.sample.add(kind, rows, *said)
+        self._selection.after_events(1)
         self._follow()
 
     def _make_room(self, rows: int) -> None:
-        self._contest.field.make_room(rows)
+        self._selection.candidates.make_room(rows)
         self._follow()
 
     def _follow(self) -> None:
         """Whatever a learner answers, it answers from these arrays."""
-        self._arrays = self._contest.field[self._contest.served]._arrays
+        self._arrays = self._selection.candidates[self._selection.served]._arrays
 
-    def _open_contest(self, field: Field) -> None:
+    def _start_selection(self, candidates: Candidates) -> None:
         watch = periodic = None
         if self.drift_detector is not None:
             watch = drift.DriftWatch(drift.made_detector(self.drift_detector))
@@ -217,26 +221,26 @@ class AutoMetric(OnlineLearner):
             timing = solves.Timing(self.solve_every, delay, self.solve_timeout)
             solver = solves.made_solver(self.solver)
             periodic = solves.Solves(solver, timing, self.sample_size, self._features.width)
-        self._contest = Contest(field, self.window_size, watch, periodic)
+        self._selection = ModelSelection(candidates, self.window_size, watch, periodic)
         self._follow()
 
     def _adopt(self, features: Features) -> None:
         if features is not self._features:
-            self._contest.widen(features)
+            self._selection.widen(features)
             self._features = features
             self._follow()
 
     def _restart(self, components: Floats) -> None:
-        self._contest.hold(components)
+        self._selection.hold(components)
         self._follow()
 
     def _room(self) -> int | None:
-        contest = self._contest
-        return None if contest.solves is None else contest.solves.room(contest.events)
+        selection = self._selection
+        return None if selection.solves is None else selection.solves.room(selection.events)
 
     def _release(self) -> None:
-        if self._contest.solves is not None:
-            self._contest.solves.release()
+        if self._selection.solves is not None:
+            self._selection.solves.release()
 
     def _report(self) -> dict[str, Any]:
         counts = {name: n for name, n in self.counts.items() if self.solver or "solves" not in name}
@@ -244,35 +248,37 @@ class AutoMetric(OnlineLearner):
 
     @property
     def _baseline_arrays(self) -> Arrays:
-        return self._contest.field.base
+        return self._selection.candidates.base
 
     def _refresh(self) -> None:
         """Each candidate has its own."""
 
     def _settings(self) -> dict[str, Any]:
-        settings, contest = super()._settings(), self._contest
+        settings, selection = super()._settings(), self._selection
         if self.drift_detector is not None:
             settings["drift_detector"] = drift.described(drift.made_detector(self.drift_detector))
-        if contest.solves is not None:
-            settings["solver"] = solves.described(contest.solves.solver)
+        if selection.solves is not None:
+            settings["solver"] = solves.described(selection.solves.solver)
         return settings
 
     def __setstate__(self, state: Any) -> None:
         super().__setstate__(state)
-        self._contest.field.share(self._features, self._window)  # Each part was copied alone.
+        self._selection.candidates.share(
+            self._features, self._window
+        )  # Each part was copied alone.
         self._follow()
 
     def _state(self) -> State:
         state = super()._state()
-        self._contest.add_to(state)
+        self._selection.add_to(state)
         return state
 
     @classmethod
     def _from_state(cls, state: State) -> Self:
         learner = super()._from_state(state)
-        field = learner._contest.field
-        field.restore(state, learner._features, learner._window)
-        learner._open_contest(field)
-        learner._contest.restore(state)
+        candidates = learner._selection.candidates
+        candidates.restore(state, learner._features, learner._window)
+        learner._start_selection(candidates)
+        learner._selection.restore(state)
         learner._follow()
         return learner

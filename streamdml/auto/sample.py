@@ -13,13 +13,13 @@ KINDS = ("labels", "similar pairs", "dissimilar pairs", "distances", "triplets",
 _DISSIMILAR = KINDS.index("dissimilar pairs")
 
 
-class Note(IntEnum):
+class PointField(IntEnum):
     """What is kept beside each point."""
 
     KIND = 0  # its place in KINDS
     PLACE = 1  # of the point in its event
     DETAIL = 2  # a label's code, a distance, or a chunklet's number
-    RIVAL = 3  # the number of a chunklet that it differs from, or 0
+    DIFFERS_FROM = 3  # the number of a chunklet that it differs from, or 0
 
 
 class Points(NamedTuple):
@@ -32,7 +32,7 @@ class Sample:
 
     def __init__(self, size: int, takes: Collection[str], width: int) -> None:
         self._size, self._is_taken = size, np.array([kind in takes for kind in KINDS])
-        self.ring = Points(np.empty((0, width)), np.empty((0, len(Note))))
+        self.ring = Points(np.empty((0, width)), np.empty((0, len(PointField))))
         self.added = 0
 
     def add(self, kind: str, rows: Floats, detail: float = 0, rivals: Collection[int] = ()) -> None:
@@ -43,11 +43,11 @@ class Sample:
         self._append(rows, np.array(notes, np.float64))
 
     def add_pairs(self, pairs: Floats, verdicts: Floats, are_distances: bool) -> None:
-        notes = np.zeros((len(pairs), 2, len(Note)))
+        notes = np.zeros((len(pairs), 2, len(PointField)))
         kinds = KINDS.index("distances") if are_distances else _DISSIMILAR - verdicts[:, None]
-        notes[..., Note.KIND], notes[..., Note.DETAIL] = kinds, verdicts[:, None]
-        notes[:, 1, Note.PLACE] = 1
-        taken = self._is_taken[notes[..., Note.KIND].astype(int)]
+        notes[..., PointField.KIND], notes[..., PointField.DETAIL] = kinds, verdicts[:, None]
+        notes[:, 1, PointField.PLACE] = 1
+        taken = self._is_taken[notes[..., PointField.KIND].astype(int)]
         self._append(pairs[taken], notes[taken])
 
     def oldest_first(self) -> Points:

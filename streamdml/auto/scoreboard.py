@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from streamdml.compiled import trials
-from streamdml.compiled.field import Seat
+from streamdml.compiled import evaluation
+from streamdml.compiled.candidates import CandidateId
 from streamdml.storage import State, matching
 from streamdml.validation.values import Floats
 
@@ -23,12 +23,12 @@ class Scoreboard:
     """
 
     def __init__(self) -> None:
-        seats = len(Seat)
+        candidate_ids = len(CandidateId)
         self.filled = 0
-        self.block = np.zeros((BLOCK, 2, seats))
+        self.block = np.zeros((BLOCK, 2, candidate_ids))
         self.tests = np.zeros(3)
-        self.hits, self.merits = np.zeros((2, 3, seats))
-        self.gaps = np.zeros((3, seats, seats))  # Σ (weight · difference in merit)²
+        self.hits, self.scores = np.zeros((2, 3, candidate_ids))
+        self.gaps = np.zeros((3, candidate_ids, candidate_ids))  # Σ (weight · difference in merit)²
 
     def next_line(self) -> Floats:
         """Return where the next test's results go."""
@@ -36,16 +36,20 @@ class Scoreboard:
         line: Floats = self.block[self.filled - 1]
         return line
 
-    def close_block(self, served: Seat, active: list[Seat], more: Floats | None) -> list[bool]:
+    def close_block(
+        self, served: CandidateId, active: list[CandidateId], more: Floats | None
+    ) -> list[bool]:
         """Add up the block and `more` scores, and return the served candidate's errors in them."""
         results, self.filled = self.block[: self.filled], 0
         if more is not None:
             results = np.concatenate([results, np.stack([more, more], axis=1)])
-        seats = bytearray([served]) * len(Seat)  # An empty seat is level with what is served.
-        for seat in active:
-            seats[seat] = seat
-        sums = self.tests, self.hits, self.merits, self.gaps
-        trials.add_up(results, bytes(seats), _HALF_LIVES, *sums)
+        candidate_ids = bytearray([served]) * len(
+            CandidateId
+        )  # An empty seat is level with what is served.
+        for candidate in active:
+            candidate_ids[candidate] = candidate
+        sums = self.tests, self.hits, self.scores, self.gaps
+        evaluation.add_up(results, bytes(candidate_ids), _HALF_LIVES, *sums)
         errors: list[bool] = (results[:, HIT, int(served)] < 0.5).tolist()
         return errors
 
@@ -53,27 +57,27 @@ class Scoreboard:
         accuracies: Floats = self.hits[memory] / max(self.tests[memory], 1)
         return accuracies
 
-    def leads_over(self, seat: Seat) -> Floats:
+    def leads_over(self, candidate: CandidateId) -> Floats:
         """Return each candidate's lead in each memory, in standard errors of a paired test."""
-        leads: Floats = self.merits - self.merits[:, int(seat), None]
-        return leads / np.sqrt(self.gaps[:, int(seat)] + 1)
+        leads: Floats = self.scores - self.scores[:, int(candidate), None]
+        return leads / np.sqrt(self.gaps[:, int(candidate)] + 1)
 
-    def tie(self, seat: Seat, other: Seat) -> None:
+    def tie(self, candidate: CandidateId, other: CandidateId) -> None:
         """Give a newcomer the record of `other`. Its count of all hits is a plot's, and stays."""
-        self.block[:, :, seat] = self.block[:, :, other]
-        self.hits[:EVER, seat] = self.hits[:EVER, other]
-        self.merits[:, seat] = self.merits[:, other]
-        self.gaps[:, seat] = self.gaps[:, other]
-        self.gaps[:, :, seat] = self.gaps[:, :, other]
+        self.block[:, :, candidate] = self.block[:, :, other]
+        self.hits[:EVER, candidate] = self.hits[:EVER, other]
+        self.scores[:, candidate] = self.scores[:, other]
+        self.gaps[:, candidate] = self.gaps[:, other]
+        self.gaps[:, :, candidate] = self.gaps[:, :, other]
 
     def shorten(self) -> None:
         """Forget all but the recent tests, and let those count for little beside the next."""
         self.fade(SHORT, 0.25)
-        for part in (self.tests, self.hits, self.merits, self.gaps):
+        for part in (self.tests, self.hits, self.scores, self.gaps):
             part[LONG] = part[SHORT]
 
     def fade(self, memory: int, kept: float) -> None:
-        for part in (self.tests, self.hits, self.merits):
+        for part in (self.tests, self.hits, self.scores):
             part[memory] *= kept
         self.gaps[memory] *= kept**2
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamdml.auto.sample import Note, Points, Sample
+from streamdml.auto.sample import PointField, Points, Sample
 from streamdml.auto.worker import Outcome, Worker
 from streamdml.errors import InputError, brief
 from streamdml.storage import State, matching
@@ -78,7 +78,7 @@ class Solves:
             return delay
         return job.due - events + (delay if self._submitted(job).done() else 0)
 
-    def calm_for(self, events: int) -> int:
+    def events_until_due(self, events: int) -> int:
         """How many events may pass before a solve starts or is due."""
         return max((self._start_at if self._job is None else self._job.due) - events, 1)
 
@@ -134,7 +134,7 @@ class Solves:
         count, width = len(saved["sample_rows"]), self.sample.ring.rows.shape[1]
         self.sample.ring = Points(
             matching(saved, "sample_rows", np.empty((count, width))),
-            matching(saved, "sample_notes", np.empty((count, len(Note)))),
+            matching(saved, "sample_notes", np.empty((count, len(PointField)))),
         )
         self.sample.added, self._start_at = values["added"], values["start_at"]
         if values["due"] is not None:

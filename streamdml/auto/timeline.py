@@ -4,17 +4,17 @@ from pathlib import Path
 
 import numpy as np
 
-from streamdml.auto.contest import Change, Contest
 from streamdml.auto.learner import AutoMetric
 from streamdml.auto.scoreboard import BLOCK, EVER
-from streamdml.compiled.field import Seat
+from streamdml.auto.selection import Change, ModelSelection
+from streamdml.compiled.candidates import CandidateId
 from streamdml.errors import InputError
 from streamdml.inspection import plots
 from streamdml.validation.values import Floats
 
 _MOST_SAMPLES = 2048
 _MOST_MARKS = 500
-_SERVED = len(Seat)
+_SERVED = len(CandidateId)
 
 
 class Timeline:
@@ -24,14 +24,14 @@ class Timeline:
         if not isinstance(learner, AutoMetric):
             raise InputError("--plot shows the candidates of --learner auto")
         plots.new_figure(path)  # Find out before a long run, not after it.
-        contest, self._path = learner._contest, path
-        self._last = _totals(contest)
-        self._served, self._since = contest.served, contest.events
+        selection, self._path = learner._selection, path
+        self._last = _totals(selection)
+        self._served, self._since = selection.served, selection.events
         self._sums = np.zeros((2, _SERVED + 1))  # each one's hits, and the tests that it sat
-        self._samples = [(contest.events, self._sums.copy())]
+        self._samples = [(selection.events, self._sums.copy())]
         self._blocks, self._stride = 0, 1
         self.marks: list[Change] = []
-        contest.on_review = self._note
+        selection.on_review = self._note
 
     def rolling(self) -> tuple[Floats, dict[str, Floats], int]:
         """Return counts of events, the candidates' accuracies there, and the tests behind each."""
@@ -39,7 +39,7 @@ class Timeline:
         span = max(len(events) // 20, min(200 // (BLOCK * self._stride), len(events) // 4), 1)
         hits, tests = (sums[span:] - sums[:-span]).transpose(1, 2, 0)
         shares = np.where(tests > tests[_SERVED] / 2, hits / np.maximum(tests, 1), np.nan)
-        named = zip([*map(str, Seat), "served"], shares, strict=True)
+        named = zip([*map(str, CandidateId), "served"], shares, strict=True)
         lines = {name: line for name, line in named if np.isfinite(line).any()}
         return events[span:], lines, round(tests[_SERVED].mean()) if tests.size else 0
 
@@ -53,7 +53,9 @@ class Timeline:
             if name == "served":
                 axes.plot(events, 100 * line, "silver", label=name, linewidth=5, zorder=1)
             else:
-                axes.plot(events, 100 * line, f"C{Seat[name.upper()]:d}", label=name, linewidth=1)
+                axes.plot(
+                    events, 100 * line, f"C{CandidateId[name.upper()]:d}", label=name, linewidth=1
+                )
         for kind, color, dashes in (("switch", "gray", ":"), ("drift", "red", "--")):
             for number, mark in enumerate(m for m in self.marks if m.kind == kind):
                 label = None if number else kind
@@ -62,22 +64,22 @@ class Timeline:
         figure.legend(loc="outside right upper")
         plots.save_figure(figure, self._path)
 
-    def _note(self, contest: Contest, active: list[Seat]) -> None:
-        totals = _totals(contest)
+    def _note(self, selection: ModelSelection, active: list[CandidateId]) -> None:
+        totals = _totals(selection)
         added, self._last = totals - self._last, totals
         self._sums[:, [*active, _SERVED]] += added[:, [*active, self._served]]
-        self._served, self._blocks = contest.served, self._blocks + 1
-        if contest.changes and contest.changes[-1].events > self._since:
-            new = (change for change in contest.changes if change.events > self._since)
+        self._served, self._blocks = selection.served, self._blocks + 1
+        if selection.changes and selection.changes[-1].events > self._since:
+            new = (change for change in selection.changes if change.events > self._since)
             self.marks += [change for change in new if change.kind in ("switch", "drift")]
             del self.marks[:-_MOST_MARKS]
-        self._since = contest.events
+        self._since = selection.events
         if self._blocks % self._stride == 0:
-            self._samples.append((contest.events, self._sums.copy()))
+            self._samples.append((selection.events, self._sums.copy()))
         if len(self._samples) > _MOST_SAMPLES:
             self._samples, self._stride = self._samples[::2], 2 * self._stride
 
 
-def _totals(contest: Contest) -> Floats:
-    board = contest.board
-    return np.array([board.hits[EVER], np.full(len(Seat), board.tests[EVER])])
+def _totals(selection: ModelSelection) -> Floats:
+    board = selection.board
+    return np.array([board.hits[EVER], np.full(len(CandidateId), board.tests[EVER])])

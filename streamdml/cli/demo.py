@@ -11,7 +11,7 @@ def demo(as_json: flags.Json = False) -> None:
     from streamdml.online.itml import OnlineITML
     from streamdml.stream.engine import Engine
     from streamdml.stream.events import Labeled
-    from streamdml.stream.race import predict_then_learn, river_knn
+    from streamdml.stream.timing import predict_then_learn, river_knn
 
     rows = list(datasets.ImageSegments())  # type: ignore[no-untyped-call]
     console.note(

@@ -12,8 +12,8 @@ from streamdml.compiled.layout import (
     Arrays,
     Column,
     Floats,
+    Scalar,
     Singles,
-    Tally,
     aligned_zeros,
     stored_rows,
     whole_tiles,
@@ -56,7 +56,7 @@ def predict(arrays: Arrays, scaled: Scaled, packed: bytes, wanted: int) -> int:
         probe[_QUERY, j] = _scaled(scaled, j, mean if np.isnan(x[j]) else x[j])
         weight = scaled.units[_SCALE, j] / np.sqrt(variance) if variance > 1e-300 else 0.0
         probe[_WEIGHT, j] = min(weight, FARTHEST)
-    arrays.work.surveyed_at[0] = -1
+    arrays.work.cached_at[0] = -1
     for tile in range(whole_tiles(stored_rows(arrays))):
         total = lanes.zeros(probe, TILE)
         for j in range(len(x)):
@@ -71,7 +71,7 @@ def predict(arrays: Arrays, scaled: Scaled, packed: bytes, wanted: int) -> int:
 @inlined
 def _catch_up(arrays: Arrays, scaled: Scaled) -> None:
     """Copy the rows that are new, or all of them if a refresh has changed the units."""
-    columns, units, end = arrays.columns, scaled.units, int(arrays.tally[Tally.ROWS])
+    columns, units, end = arrays.columns, scaled.units, int(arrays.scalars[Scalar.ROWS])
     for j in range(units.shape[1]):
         center, scale = columns[Column.CENTER, j], columns[Column.SCALE, j]
         if units[_CENTER, j] != center or units[_SCALE, j] != scale:

@@ -6,9 +6,9 @@ of them should be short. Only a low-rank learner needs the differences, and othe
 
 import math
 
-from streamdml.compiled import bending, window
+from streamdml.compiled import updates, window
 from streamdml.compiled.jit import inlined
-from streamdml.compiled.layout import TILE, Arrays, Column, Floats, Tally
+from streamdml.compiled.layout import TILE, Arrays, Column, Floats, Scalar
 from streamdml.compiled.mapping import dot, multiply, subtract, usable
 from streamdml.compiled.tracking import measure_pair, watch
 
@@ -27,20 +27,22 @@ LONGEST_WAIT = 0.05
 @inlined
 def next_rate(arrays: Arrays, rate: float, prior: float) -> float:
     """Return the size of this step. It falls as 1/√t, to a floor that lets it follow drift."""
-    rank, tally = len(arrays.components), arrays.tally
-    rate = min(rate * max(1 / math.sqrt(1 + tally[Tally.STEPS] / (10 * rank)), 0.05), LARGEST_RATE)
-    tally[Tally.STEPS] += 1
-    tally[Tally.SHRINKAGE] += prior * rate / rank
+    rank, scalars = len(arrays.components), arrays.scalars
+    rate = min(
+        rate * max(1 / math.sqrt(1 + scalars[Scalar.STEPS] / (10 * rank)), 0.05), LARGEST_RATE
+    )
+    scalars[Scalar.STEPS] += 1
+    scalars[Scalar.SHRINKAGE] += prior * rate / rank
     return rate
 
 
 @inlined
 def take_step(arrays: Arrays, terms: int) -> None:
     """Late in a stream short steps wait for each other, and are all made from the same L."""
-    if bending.may_gather(arrays, arrays.tally[Tally.STEPS]):
-        bending.gather(arrays, terms, LONGEST_WAIT)
+    if updates.may_gather(arrays, arrays.scalars[Scalar.STEPS]):
+        updates.gather(arrays, terms, LONGEST_WAIT)
     else:
-        bending.bend(arrays, terms)
+        updates.apply_update(arrays, terms)
 
 
 @inlined
@@ -76,17 +78,17 @@ def of_labeled(
     arrays: Arrays, packed: bytes, label: int, weight: float, wanted: int
 ) -> tuple[int, int]:
     """Store a row, and contrast it with the `wanted` nearest of its own class and of the rest."""
-    work, unzoom = arrays.work, 1 / arrays.tally[Tally.ZOOM]
+    work, unscale = arrays.work, 1 / arrays.scalars[Scalar.WINDOW_SCALE]
     window.take(arrays, packed)
     watch(arrays, work.point)
-    window.survey(arrays)
+    window.cache_distances(arrays)
     near, count = window.find_nearest_by_class(arrays, label, wanted)
     for t in range(count):
-        if arrays.tilt.size:
+        if arrays.subspace_gradient.size:
             subtract(arrays.columns, work.point, arrays.raw[work.slots[t]], work.differences[t])
         (tile, lane), square = divmod(work.slots[t], TILE), 0.0
         for r in range(len(work.located)):
-            u = work.images[t, r] = unzoom * (work.located[r] - arrays.mapped[tile, r, lane])
+            u = work.images[t, r] = unscale * (work.located[r] - arrays.mapped[tile, r, lane])
             square += u * u
         work.squares[t] = square
     window.store(arrays, label, weight)
@@ -94,16 +96,16 @@ def of_labeled(
 
 
 @inlined
-def note_tilt(arrays: Arrays, v: Floats, direction: Floats, stretch: float) -> None:
+def add_subspace_gradient(arrays: Arrays, v: Floats, direction: Floats, stretch: float) -> None:
     """Add one term, `stretch · direction · vᵀ` on scaled features, to the plain gradient.
 
     Multiplying L from the left never changes its row space, so at low rank this is what moves it.
     `v` is used up.
     """
-    tilt = arrays.tilt
+    subspace_gradient = arrays.subspace_gradient
     for j in range(len(v)):
         v[j] = stretch * min(max(v[j] / arrays.columns[Column.SCALE, j], -10.0), 10.0)
-    for r in range(len(tilt)):
-        along, row = direction[r], tilt[r]
+    for r in range(len(subspace_gradient)):
+        along, row = direction[r], subspace_gradient[r]
         for j in range(len(v)):
             row[j] += along * v[j]

@@ -3,8 +3,8 @@
 from streamdml.compiled import contrast as contrasts
 from streamdml.compiled import window
 from streamdml.compiled.jit import entry, inlined
-from streamdml.compiled.layout import Arrays, Floats, Gauge
-from streamdml.compiled.tracking import measure, measure_pair, measure_stranger, tick, watch
+from streamdml.compiled.layout import Arrays, DistanceStat, Floats
+from streamdml.compiled.tracking import measure, measure_negative, measure_pair, tick, watch
 
 
 @entry
@@ -24,9 +24,9 @@ def keep_labeled(arrays: Arrays, packed: bytes, label: int, weight: float) -> bo
 @entry
 def note_points(arrays: Arrays, points: Floats, near: int, far: int) -> bool:
     """After the first point come `near` that are like it, then `far` unlike it, then any others."""
-    if near and not far and arrays.gauges[Gauge.DISSIMILAR_PAIRS, 0] == 0:
-        measure_stranger(arrays, points[0])
-    arrays.gauges[Gauge.DISSIMILAR_PAIRS, 0] += far
+    if near and not far and arrays.distance_stats[DistanceStat.DISSIMILAR_PAIRS, 0] == 0:
+        measure_negative(arrays, points[0])
+    arrays.distance_stats[DistanceStat.DISSIMILAR_PAIRS, 0] += far
     contrasts.of_points(arrays, points, near + far)
     for t in range(near + far):
         measure_pair(arrays, t < near, arrays.work.squares[t])
@@ -40,13 +40,13 @@ def note_pairs(
     """Note (n, 2, d) `pairs` until a refresh is due. Return how many, and whether it is."""
     for i in range(len(pairs)):
         if not are_distances:
-            if verdicts[i] and arrays.gauges[Gauge.DISSIMILAR_PAIRS, 0] == 0:
-                measure_stranger(arrays, pairs[i, 0])
-            arrays.gauges[Gauge.DISSIMILAR_PAIRS, 0] += 1 - verdicts[i]
+            if verdicts[i] and arrays.distance_stats[DistanceStat.DISSIMILAR_PAIRS, 0] == 0:
+                measure_negative(arrays, pairs[i, 0])
+            arrays.distance_stats[DistanceStat.DISSIMILAR_PAIRS, 0] += 1 - verdicts[i]
         contrasts.of_points(arrays, pairs[i], 1)
         squared = arrays.work.squares[0]
         if are_distances:
-            measure(arrays, Gauge.SHORTFALL.value, verdicts[i] * verdicts[i] / squared)
+            measure(arrays, DistanceStat.DISTANCE_RATIO.value, verdicts[i] * verdicts[i] / squared)
         else:
             measure_pair(arrays, verdicts[i] == 1, squared)
         if tick(arrays):

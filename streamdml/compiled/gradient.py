@@ -2,10 +2,10 @@
 
 import math
 
-from streamdml.compiled.bending import LEFT, RIGHT
-from streamdml.compiled.contrast import note_tilt, take_step
+from streamdml.compiled.contrast import add_subspace_gradient, take_step
 from streamdml.compiled.jit import inlined
 from streamdml.compiled.layout import Arrays
+from streamdml.compiled.updates import LEFT, RIGHT
 
 
 @inlined
@@ -37,7 +37,7 @@ def descend(arrays: Arrays, count: int, rate: float) -> None:
         for r in range(len(arrays.components)):
             left[terms, r] = to_unit * work.images[t, r]
             right[terms, r] = stretch * left[terms, r]
-        if arrays.tilt.size:
-            note_tilt(arrays, work.differences[t], left[terms], stretch)
+        if arrays.subspace_gradient.size:
+            add_subspace_gradient(arrays, work.differences[t], left[terms], stretch)
         terms += 1
     take_step(arrays, terms)

@@ -4,11 +4,11 @@ learning and fast similarity search"."""
 import math
 
 from streamdml.compiled import contrast as contrasts
-from streamdml.compiled.bending import LEFT, RIGHT, bend
 from streamdml.compiled.jit import entry, inlined
-from streamdml.compiled.layout import Arrays, Floats, Gauge, Tally
+from streamdml.compiled.layout import Arrays, DistanceStat, Floats, Scalar
 from streamdml.compiled.mapping import dot, multiply_rows, subtract, usable
-from streamdml.compiled.tracking import measure, measure_pair, measure_stranger, tick, watch
+from streamdml.compiled.tracking import measure, measure_negative, measure_pair, tick, watch
+from streamdml.compiled.updates import LEFT, RIGHT, apply_update
 
 PAIR_BLOCK = 48  # pairs whose steps a wide L takes together
 NEIGHBORS = 3  # of a row's own class, and as many of the rest
@@ -55,10 +55,12 @@ def learn_pairs(
     """
     work = arrays.work
     for i in range(len(pairs)):
-        _compare_with_stranger(arrays, pairs[i, 0], verdicts[i], are_distances)
+        _compare_with_negative(arrays, pairs[i, 0], verdicts[i], are_distances)
         contrasts.of_points(arrays, pairs[i], 1)
         v, u = work.differences[0], work.images[0]
-        bend(arrays, _add_pair(arrays, v, u, verdicts[i], are_distances, rates[i], work.terms, 0))
+        apply_update(
+            arrays, _add_pair(arrays, v, u, verdicts[i], are_distances, rates[i], work.terms, 0)
+        )
         if tick(arrays):
             return i + 1, True
     return len(pairs), False
@@ -80,9 +82,9 @@ def gather_pairs(
 
     Stop at the end of a block, too. Return also how many terms are now waiting.
     """
-    clock = int(arrays.tally[Tally.CLOCK])
+    clock = int(arrays.scalars[Scalar.CLOCK])
     if clock % PAIR_BLOCK == 0:  # It costs as much as a step, and L is up to date only here.
-        _compare_with_stranger(arrays, pairs[0, 0], verdicts[0], are_distances)
+        _compare_with_negative(arrays, pairs[0, 0], verdicts[0], are_distances)
     taken, due = 0, False
     while not due and taken < min(len(pairs), PAIR_BLOCK - clock % PAIR_BLOCK):
         for side in range(2):
@@ -97,9 +99,9 @@ def gather_pairs(
 
 
 @inlined
-def _compare_with_stranger(arrays: Arrays, x: Floats, verdict: float, is_distance: bool) -> None:
-    if not is_distance and verdict and not arrays.gauges[Gauge.DISSIMILAR_PAIRS, 0]:
-        measure_stranger(arrays, x)
+def _compare_with_negative(arrays: Arrays, x: Floats, verdict: float, is_distance: bool) -> None:
+    if not is_distance and verdict and not arrays.distance_stats[DistanceStat.DISSIMILAR_PAIRS, 0]:
+        measure_negative(arrays, x)
 
 
 @inlined
@@ -119,8 +121,8 @@ def _add_pair(
         return count
     if is_distance:
         target = verdict * verdict
-        measure(arrays, Gauge.SHORTFALL.value, target / squared)
-        arrays.tally[Tally.LEVEL] = 0
+        measure(arrays, DistanceStat.DISTANCE_RATIO.value, target / squared)
+        arrays.scalars[Scalar.TARGET_NORM] = 0
         rate = contrasts.next_rate(arrays, DISTANCE_BOOST * rate, 0.0)
     else:
         target = bounded(arrays, verdict == 1, squared)
@@ -134,23 +136,23 @@ def _add_pair(
 @inlined
 def bounded(arrays: Arrays, similar: bool, squared: float) -> float:
     """Return the nearest squared distance within the pair's bound, a running quantile."""
-    gauge = Gauge.SIMILAR_PAIRS.value if similar else Gauge.DISSIMILAR_PAIRS.value
-    measure(arrays, gauge, squared)
+    stat = DistanceStat.SIMILAR_PAIRS.value if similar else DistanceStat.DISSIMILAR_PAIRS.value
+    measure(arrays, stat, squared)
     measure_pair(arrays, similar, squared)
-    gauges = arrays.gauges
+    distance_stats = arrays.distance_stats
     if similar:
-        return min(squared, math.exp(_quantile(gauges[gauge], SIMILAR_QUANTILE) - SLACK))
+        return min(squared, math.exp(_quantile(distance_stats[stat], SIMILAR_QUANTILE) - SLACK))
     # Pushes must not outnumber pulls, or the widest direction takes over. So where dissimilar
     # pairs are the majority, only the closest of them count.
-    balance = (gauges[Gauge.SIMILAR_PAIRS, 0] + 10) / (gauges[gauge, 0] + 10)
+    balance = (distance_stats[DistanceStat.SIMILAR_PAIRS, 0] + 10) / (distance_stats[stat, 0] + 10)
     share = DISSIMILAR_QUANTILE * min(max(balance, 0.02), 1.0)
-    return max(squared, math.exp(_quantile(gauges[gauge], share) + SLACK))
+    return max(squared, math.exp(_quantile(distance_stats[stat], share) + SLACK))
 
 
 @inlined
-def _quantile(gauge: Floats, share: float) -> float:
+def _quantile(stat: Floats, share: float) -> float:
     """Estimate a quantile from a mean and a variance, by the logistic form of the normal curve."""
-    return float(gauge[1] + math.sqrt(gauge[2]) * math.log(share / (1 - share)) / 1.7)
+    return float(stat[1] + math.sqrt(stat[2]) * math.log(share / (1 - share)) / 1.7)
 
 
 @inlined
@@ -159,7 +161,7 @@ def step(arrays: Arrays, near: int, count: int, rate: float, prior: float) -> bo
     if contrasts.is_usable(arrays, near, count):
         work, rate, terms = arrays.work, contrasts.next_rate(arrays, rate, prior), 0
         triplets = min(near, count - near, 2)
-        if triplets == 2 and arrays.tally[Tally.STEPS] > EARLY_STEPS * len(arrays.components):
+        if triplets == 2 and arrays.scalars[Scalar.STEPS] > EARLY_STEPS * len(arrays.components):
             # Steps are short by now, so one of twice the length does the same at half the cost.
             triplets, rate = 1, min(2 * rate, contrasts.LARGEST_RATE)
         for t in range(triplets):
@@ -204,8 +206,8 @@ def _add_step(
         right[r] = stretch * unit[r]
     for t in range(count):
         _add_scaled(right, stretch * dot(unit, terms[LEFT, t]), terms[RIGHT, t])
-    if arrays.tilt.size:
-        contrasts.note_tilt(arrays, v, unit, stretch)
+    if arrays.subspace_gradient.size:
+        contrasts.add_subspace_gradient(arrays, v, unit, stretch)
 
 
 @inlined

@@ -31,7 +31,7 @@ class Work(NamedTuple):
     """Room for one event's work, since a loop makes no array. None of it is saved."""
 
     # The last point that was surveyed, which the next call may reuse.
-    surveyed_at: Floats  # (1,): the clock then, or -1 if the map has been changed from outside
+    cached_at: Floats  # (1,): the clock then, or -1 if the map has been changed from outside
     point: Floats  # (d,)
     located: Singles  # (k,): as the window's rows are mapped
     distances: Singles  # (TILE · T,): squared, to each row
@@ -43,7 +43,7 @@ class Work(NamedTuple):
     images: Floats  # (MOST_TERMS, k): u = Lv
     squares: Floats  # (MOST_TERMS,): p = ‖u‖²
     slopes: Floats  # (MOST_TERMS,)
-    terms: Floats  # (2, MOST_TERMS, k): see `bending`
+    terms: Floats  # (2, MOST_TERMS, k): see `updates`
     single_terms: Singles  # a step's terms, or the gathered step
     along: Floats  # (MOST_GATHERED, STRIP)
     single_along: Singles  # (MOST_GATHERED, TILE)
@@ -51,7 +51,7 @@ class Work(NamedTuple):
     @staticmethod
     def blank(rank: int, width: int, tiles: int) -> "Work":
         return Work(
-            surveyed_at=np.full(1, -1.0),
+            cached_at=np.full(1, -1.0),
             point=np.zeros(width),
             located=np.zeros(rank, np.float32),
             distances=aligned_zeros((TILE * tiles,), np.float32),
@@ -79,10 +79,12 @@ class Arrays(NamedTuple):
     raw: Floats  # (W, d), NaN where a value is missing
     mapped: Singles  # (T, k, TILE): zoom · L(raw - center), so that a scan reads straight through
     votes: Floats  # (len(Vote), TILE · T)
-    tilt: Floats  # (k, d): the plain gradient since the last refresh; (k, 0) at full rank
+    subspace_gradient: (
+        Floats  # (k, d): the plain gradient since the last refresh; (k, 0) at full rank
+    )
     gathered: Floats  # (k, k): the product of the steps that L has yet to take; or (0, 0)
-    gauges: Floats  # (len(Gauge), 3): count, mean and variance
-    tally: Floats  # (len(Tally),)
+    distance_stats: Floats  # (len(Gauge), 3): count, mean and variance
+    scalars: Floats  # (len(Tally),)
     work: Work
 
 
@@ -93,7 +95,7 @@ def whole_tiles(rows: int) -> int:
 
 @inlined
 def stored_rows(arrays: Arrays) -> int:
-    return min(int(arrays.tally[Tally.ROWS]), len(arrays.raw))
+    return min(int(arrays.scalars[Scalar.ROWS]), len(arrays.raw))
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: type[np.generic]) -> NDArray[Any]:
@@ -126,26 +128,28 @@ class Vote(IntEnum):
     WEIGHT = 1
 
 
-class Gauge(IntEnum):
+class DistanceStat(IntEnum):
     """Running moments of the logarithm of squared distances."""
 
     SIMILAR = 0  # from all evidence, for predict_pair
     DISSIMILAR = 1
     SIMILAR_PAIRS = 2  # from pairs alone, for ITML's bounds
     DISSIMILAR_PAIRS = 3
-    SHORTFALL = 4  # of a given distance over the learned one
+    DISTANCE_RATIO = 4  # of a given distance over the learned one
 
 
-class Tally(IntEnum):
+class Scalar(IntEnum):
     ROWS = 0  # labelled rows ever stored
     CLOCK = 1  # updates so far
     REFRESH_AT = 2  # the clock at which the next refresh is due
     STEPS = 3  # updates that had something to compare; the learning rate falls with them
-    ZOOM = 4
+    WINDOW_SCALE = 4
     SEED = 5
     SHRINKAGE = 6  # the pull toward the prior that is owed at the next reshaping
-    RESHAPED_AT = 7
-    LEVEL = 8  # the size of L that reshaping restores; 0 to keep the size that it finds
-    TILTED_AT = 9
-    RESEAT_AT = 10  # the row count at which a low-rank learner next tries other subspaces
-    TRUST = 11  # in a low-rank learner's subspace: the updates behind it, over the features
+    SPECTRUM_SHRUNK_AT = 7
+    TARGET_NORM = 8  # the size of L that reshaping restores; 0 to keep the size that it finds
+    SUBSPACE_STEPPED_AT = 9
+    REINITIALIZE_AT = 10  # the row count at which a low-rank learner next tries other subspaces
+    SUBSPACE_SUPPORT = (
+        11  # in a low-rank learner's subspace: the updates behind it, over the features
+    )

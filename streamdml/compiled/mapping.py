@@ -5,7 +5,7 @@ import numpy as np
 from streamdml.compiled import lanes
 from streamdml.compiled.jit import entry, exact, inlined, query
 from streamdml.compiled.lanes import Lanes, add_product
-from streamdml.compiled.layout import FARTHEST, TILE, Arrays, Column, Floats, Tally, stored_rows
+from streamdml.compiled.layout import FARTHEST, TILE, Arrays, Column, Floats, Scalar, stored_rows
 
 # Outside these bounds a squared distance has no usable direction.
 SMALLEST_SQUARE = 1e-250
@@ -113,9 +113,9 @@ def image(arrays: Arrays, x: Floats, out: Floats) -> None:
 
 
 @exact
-def zoomed(arrays: Arrays, coordinate: float) -> float:
+def window_scaled(arrays: Arrays, coordinate: float) -> float:
     """Return a coordinate as the window holds it."""
-    return float(min(max(arrays.tally[Tally.ZOOM] * coordinate, -FARTHEST), FARTHEST))
+    return float(min(max(arrays.scalars[Scalar.WINDOW_SCALE] * coordinate, -FARTHEST), FARTHEST))
 
 
 @query
@@ -127,7 +127,7 @@ def project(arrays: Arrays, x: Floats, out: Floats) -> None:
 def remap(arrays: Arrays) -> None:
     """Map each of the window's rows afresh."""
     columns, work, rows = arrays.columns, arrays.work, stored_rows(arrays)
-    work.surveyed_at[0] = -1
+    work.cached_at[0] = -1
     for start in range(0, rows, _REMAPPED_TOGETHER):
         count = min(_REMAPPED_TOGETHER, rows - start)
         for i in range(count):
@@ -136,4 +136,4 @@ def remap(arrays: Arrays) -> None:
         for i in range(count):
             tile, lane = divmod(start + i, TILE)
             for r in range(len(arrays.components)):
-                arrays.mapped[tile, r, lane] = zoomed(arrays, work.images[i, r])
+                arrays.mapped[tile, r, lane] = window_scaled(arrays, work.images[i, r])

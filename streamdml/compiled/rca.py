@@ -6,12 +6,12 @@ from enum import IntEnum
 
 import numpy as np
 
-from streamdml.compiled import bending, window
-from streamdml.compiled.bending import LEFT, RIGHT
+from streamdml.compiled import updates, window
 from streamdml.compiled.jit import entry, inlined
-from streamdml.compiled.layout import Arrays, Column, Floats, Tally
+from streamdml.compiled.layout import Arrays, Column, Floats, Scalar
 from streamdml.compiled.mapping import dot, multiply, subtract, usable
-from streamdml.compiled.tracking import measure_pair, measure_stranger, observe, tick
+from streamdml.compiled.tracking import measure_negative, measure_pair, observe, tick
+from streamdml.compiled.updates import LEFT, RIGHT
 
 # A chunklet is one row: its weight, the clock at its last point, and then its mean.
 WEIGHT, TOUCHED, HEADER = 0, 1, 2
@@ -25,7 +25,7 @@ class Pool(IntEnum):
     FREEDOM = 1  # the weight behind the scatter: points less chunklets
     PRIOR = 2  # the weight of the starting metric, in the same unit
     PENDING = 3  # rows written since the last refresh
-    STANDING = 4  # 1 while a given starting metric is still served
+    SERVES_INIT = 4  # 1 while a given starting metric is still served
 
 
 # The chunklet that a point joins, the one that all points join, the pending rows, and the pool.
@@ -62,7 +62,7 @@ def learn_members(
             for j in range(len(chunklet)):
                 chunklet[j] = 0 if j < HEADER else np.nan
         if chunklet[WEIGHT] == 0:
-            measure_stranger(arrays, x)
+            measure_negative(arrays, x)
         observe(arrays, x)
         # On average two members are twice as far apart, squared, as one is from their mean.
         spread = _pool(arrays, x, weight, sums)
@@ -101,9 +101,9 @@ def _pool(arrays: Arrays, x: Floats, weight: float, sums: Sums) -> float:
         multiply(arrays.components, pending[0, row], left[0])
     squared = dot(left[0], left[0])
     # A given metric may be in any unit, so under it each row counts as one of typical length.
-    novelty = (weight * rank if pool[Pool.STANDING] else squared) / before
+    novelty = (weight * rank if pool[Pool.SERVES_INIT] else squared) / before
     if not (novelty < 1e6 and weight < 1e6 * before):
-        arrays.tally[Tally.REFRESH_AT] = 0  # Too long a step to take accurately: solve anew.
+        arrays.scalars[Scalar.REFRESH_AT] = 0  # Too long a step to take accurately: solve anew.
         return 0.0
     if usable(squared):
         stretch, to_unit = 1 / math.sqrt(1 + novelty) - 1, 1 / math.sqrt(squared)
@@ -111,13 +111,15 @@ def _pool(arrays: Arrays, x: Floats, weight: float, sums: Sums) -> float:
             left[0, r] *= to_unit
             right[0, r] = stretch * left[0, r]
     growth, terms = math.sqrt(1 + weight / before), int(usable(squared))
-    if bending.may_gather(arrays, arrays.tally[Tally.CLOCK]):
+    if updates.may_gather(arrays, arrays.scalars[Scalar.CLOCK]):
         _scale(arrays.gathered, growth)
-        bending.gather(arrays, terms, LONGEST_WAIT)
+        updates.gather(arrays, terms, LONGEST_WAIT)
     else:
-        bending.bend(arrays, terms)
+        updates.apply_update(arrays, terms)
         _scale(arrays.components, growth)
-        arrays.tally[Tally.ZOOM] /= growth  # so that the mapped window need not grow with L
+        arrays.scalars[Scalar.WINDOW_SCALE] /= (
+            growth  # so that the mapped window need not grow with L
+        )
     return squared
 
 
@@ -137,7 +139,7 @@ def _join(
 
     r = √(nw / (n + w)) δ        m += w δ / (n + w)        n += w
     """
-    clock, mean = arrays.tally[Tally.CLOCK], chunklet[HEADER:]
+    clock, mean = arrays.scalars[Scalar.CLOCK], chunklet[HEADER:]
     members = chunklet[WEIGHT] * (keep ** (clock - chunklet[TOUCHED]) if keep < 1 else 1.0)
     share = weight / (members + weight)
     root = math.sqrt(members * share)

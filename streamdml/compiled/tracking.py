@@ -7,11 +7,11 @@ import numpy as np
 from streamdml.compiled import lanes
 from streamdml.compiled.jit import inlined, subroutine
 from streamdml.compiled.lanes import Lanes
-from streamdml.compiled.layout import FIRST_MOVES, Arrays, Column, Floats, Gauge, Tally
+from streamdml.compiled.layout import FIRST_MOVES, Arrays, Column, DistanceStat, Floats, Scalar
 from streamdml.compiled.mapping import dot, multiply, subtract, usable
 
 USUAL_REACH = 6.0
-_GAUGE_MEMORY = 200
+_STAT_MEMORY = 200
 _LANES = 4
 
 
@@ -21,9 +21,7 @@ def observe(arrays: Arrays, x: Floats) -> bool:
     columns, doubled = arrays.columns, False
     for j in range(0, len(x), _LANES):
         if not (j + _LANES <= len(x) and _observe_ordinary(columns, x, j)):
-            doubled |= _observe_each(
-                columns, x, j, min(j + _LANES, len(x)), arrays.work.surveyed_at
-            )
+            doubled |= _observe_each(columns, x, j, min(j + _LANES, len(x)), arrays.work.cached_at)
     return doubled
 
 
@@ -76,7 +74,7 @@ def _counted(value: Lanes, count: Lanes, mean: Lanes, variance: Lanes) -> tuple[
 
 
 @subroutine
-def _observe_each(columns: Floats, x: Floats, start: int, stop: int, surveyed_at: Floats) -> bool:
+def _observe_each(columns: Floats, x: Floats, start: int, stop: int, cached_at: Floats) -> bool:
     doubled = False
     for j in range(start, stop):
         value = x[j]
@@ -88,7 +86,7 @@ def _observe_each(columns: Floats, x: Floats, start: int, stop: int, surveyed_at
             columns[Column.MOVE_MEAN, j] = columns[Column.LAST, j] = value
             columns[Column.FIRST, j] = value
             columns[Column.COUNT, j] = columns[Column.MOVES, j] = 1
-            surveyed_at[0] = -1
+            cached_at[0] = -1
             continue
         columns[Column.COUNT, j] += 1
         share = 1 / columns[Column.COUNT, j]
@@ -129,7 +127,7 @@ def _observe_each(columns: Floats, x: Floats, start: int, stop: int, surveyed_at
 def watch(arrays: Arrays, x: Floats) -> None:
     """Observe a point, and call for a refresh if one of its features would drown the others."""
     if observe(arrays, x):
-        arrays.tally[Tally.REFRESH_AT] = 0
+        arrays.scalars[Scalar.REFRESH_AT] = 0
 
 
 @inlined
@@ -161,32 +159,34 @@ def _ranked(values: Floats, rank: int, origin: float) -> float:
 
 
 @inlined
-def measure(arrays: Arrays, gauge: int, squared: float) -> None:
+def measure(arrays: Arrays, stat: int, squared: float) -> None:
     """Count a squared distance toward a gauge, which forgets as the metric moves."""
     if not usable(squared):
         return
-    gauges = arrays.gauges
-    gauges[gauge, 0] += 1
+    distance_stats = arrays.distance_stats
+    distance_stats[stat, 0] += 1
     # 2/(n+1) rather than 1/n: the first distances were taken before the scales were known.
-    share = max(2 / (gauges[gauge, 0] + 1), 1 / _GAUGE_MEMORY)
-    delta = math.log(squared) - gauges[gauge, 1]
-    if gauges[gauge, 0] > FIRST_MOVES:
+    share = max(2 / (distance_stats[stat, 0] + 1), 1 / _STAT_MEMORY)
+    delta = math.log(squared) - distance_stats[stat, 1]
+    if distance_stats[stat, 0] > FIRST_MOVES:
         # The logarithm of a near duplicate's distance would swamp hundreds of ordinary ones.
-        reach = 1 + 3 * math.sqrt(gauges[gauge, 2])
+        reach = 1 + 3 * math.sqrt(distance_stats[stat, 2])
         delta = min(max(delta, -reach), reach)
-    gauges[gauge, 1] += share * delta
-    gauges[gauge, 2] = (1 - share) * (gauges[gauge, 2] + share * delta * delta)
+    distance_stats[stat, 1] += share * delta
+    distance_stats[stat, 2] = (1 - share) * (distance_stats[stat, 2] + share * delta * delta)
 
 
 @inlined
 def measure_pair(arrays: Arrays, similar: bool, squared: float) -> None:
-    measure(arrays, Gauge.SIMILAR.value if similar else Gauge.DISSIMILAR.value, squared)
+    measure(
+        arrays, DistanceStat.SIMILAR.value if similar else DistanceStat.DISSIMILAR.value, squared
+    )
 
 
 @inlined
-def measure_stranger(arrays: Arrays, x: Floats) -> None:
+def measure_negative(arrays: Arrays, x: Floats) -> None:
     """Where no pair is said to be dissimilar, let a new point and the one before it stand in."""
-    if arrays.tally[Tally.CLOCK]:
+    if arrays.scalars[Scalar.CLOCK]:
         v, u = arrays.work.differences[0], arrays.work.images[0]
         subtract(arrays.columns, x, arrays.columns[Column.LAST], v)
         multiply(arrays.components, v, u)
@@ -196,5 +196,5 @@ def measure_stranger(arrays: Arrays, x: Floats) -> None:
 @inlined
 def tick(arrays: Arrays) -> bool:
     """Count an update, and tell whether a refresh is due."""
-    arrays.tally[Tally.CLOCK] += 1
-    return bool(arrays.tally[Tally.CLOCK] >= arrays.tally[Tally.REFRESH_AT])
+    arrays.scalars[Scalar.CLOCK] += 1
+    return bool(arrays.scalars[Scalar.CLOCK] >= arrays.scalars[Scalar.REFRESH_AT])

@@ -13,13 +13,13 @@ from streamdml.compiled.layout import (
     TILE,
     Arrays,
     Floats,
+    Scalar,
     Slots,
-    Tally,
     Vote,
     stored_rows,
     whole_tiles,
 )
-from streamdml.compiled.mapping import image, zoomed
+from streamdml.compiled.mapping import image, window_scaled
 from streamdml.compiled.selection import ABSENT
 from streamdml.compiled.tracking import measure_pair
 
@@ -33,24 +33,24 @@ def take(arrays: Arrays, packed: bytes) -> None:
         is_same &= value == work.point[j]
         work.point[j] = value
     if not is_same:
-        work.surveyed_at[0] = -1
+        work.cached_at[0] = -1
 
 
 @exact
 def locate(arrays: Arrays) -> None:
     """Map the point as the window's rows are mapped, unless a survey has."""
     work = arrays.work
-    if work.surveyed_at[0] != arrays.tally[Tally.CLOCK]:
+    if work.cached_at[0] != arrays.scalars[Scalar.CLOCK]:
         image(arrays, work.point, work.images[0])
         for r in range(len(work.located)):
-            work.located[r] = zoomed(arrays, work.images[0, r])
+            work.located[r] = window_scaled(arrays, work.images[0, r])
 
 
 @exact
-def survey(arrays: Arrays) -> None:
+def cache_distances(arrays: Arrays) -> None:
     """Measure from the point to each row. A row that is predicted and then learned pays once."""
     work, z = arrays.work, arrays.work.located
-    if work.surveyed_at[0] == arrays.tally[Tally.CLOCK]:
+    if work.cached_at[0] == arrays.scalars[Scalar.CLOCK]:
         return
     locate(arrays)
     for tile in range(whole_tiles(stored_rows(arrays))):
@@ -59,7 +59,7 @@ def survey(arrays: Arrays) -> None:
             gaps = lanes.load(arrays.mapped, (tile * len(z) + r) * TILE, TILE) - z[r]
             total = lanes.add_product(total, gaps, gaps)
         lanes.store(work.distances, tile * TILE, total)
-    work.surveyed_at[0] = arrays.tally[Tally.CLOCK]
+    work.cached_at[0] = arrays.scalars[Scalar.CLOCK]
 
 
 @inlined
@@ -99,7 +99,7 @@ def find_nearest_by_class(arrays: Arrays, label: int, wanted: int) -> tuple[int,
 def store(arrays: Arrays, label: int, weight: float) -> None:
     """Put the located point in the place of the oldest row."""
     _measure_random_pair(arrays, label)
-    work, slot = arrays.work, int(arrays.tally[Tally.ROWS]) % len(arrays.raw)
+    work, slot = arrays.work, int(arrays.scalars[Scalar.ROWS]) % len(arrays.raw)
     for j in range(len(work.point)):
         arrays.raw[slot, j] = work.point[j]
     tile, lane = divmod(slot, TILE)
@@ -107,7 +107,7 @@ def store(arrays: Arrays, label: int, weight: float) -> None:
         arrays.mapped[tile, r, lane] = work.located[r]
     arrays.votes[Vote.LABEL, slot] = label
     arrays.votes[Vote.WEIGHT, slot] = weight
-    arrays.tally[Tally.ROWS] += 1
+    arrays.scalars[Scalar.ROWS] += 1
 
 
 @inlined
@@ -115,42 +115,42 @@ def _measure_random_pair(arrays: Arrays, label: int) -> None:
     """Show the gauges a typical pair: the new row with any stored one."""
     if stored_rows(arrays):
         # A hash of the clock needs no generator, and replays exactly.
-        mixed = np.uint64(arrays.tally[Tally.CLOCK] + arrays.tally[Tally.SEED])
+        mixed = np.uint64(arrays.scalars[Scalar.CLOCK] + arrays.scalars[Scalar.SEED])
         for _ in range(2):
             mixed = (mixed ^ (mixed >> np.uint64(31))) * np.uint64(0x9E3779B97F4A7C15)
         slot = int(np.int64(mixed >> np.uint64(32))) % stored_rows(arrays)
         (tile, lane), z, squared = divmod(slot, TILE), arrays.work.located, 0.0
-        unzoom = 1 / arrays.tally[Tally.ZOOM]
+        unscale = 1 / arrays.scalars[Scalar.WINDOW_SCALE]
         for r in range(len(z)):
-            squared += (unzoom * (z[r] - arrays.mapped[tile, r, lane])) ** 2
+            squared += (unscale * (z[r] - arrays.mapped[tile, r, lane])) ** 2
         measure_pair(arrays, arrays.votes[Vote.LABEL, slot] == label, squared)
 
 
 @inlined
-def poll(arrays: Arrays, packed: bytes, wanted: int) -> int:
+def knn_query(arrays: Arrays, packed: bytes, wanted: int) -> int:
     """Find a point's nearest rows, and return how many there are."""
     take(arrays, packed)
-    survey(arrays)
+    cache_distances(arrays)
     return find_nearest(arrays, wanted)
 
 
 @query
 def neighbors(arrays: Arrays, packed: bytes, out: Slots) -> None:
     """`out` must be no longer than the window."""
-    for place in range(poll(arrays, packed, len(out))):
+    for place in range(knn_query(arrays, packed, len(out))):
         out[place] = arrays.work.slots[place]
 
 
 @query
 def predict(arrays: Arrays, packed: bytes, wanted: int) -> int:
-    return winner(arrays, poll(arrays, packed, wanted))
+    return winner(arrays, knn_query(arrays, packed, wanted))
 
 
 @query
 def vote_shares(arrays: Arrays, packed: bytes, wanted: int, out: Floats) -> None:
     """Write each label's share of the votes into `out`, which starts as zeros."""
     total = 0.0
-    for slot in arrays.work.slots[: poll(arrays, packed, wanted)]:
+    for slot in arrays.work.slots[: knn_query(arrays, packed, wanted)]:
         out[int(arrays.votes[Vote.LABEL, slot])] += vote(arrays, slot)
     for label in range(len(out)):
         total += out[label]

@@ -61,12 +61,12 @@ def _probe(config: dict[str, Any]) -> None:
     """Find out why no broker can be used. The clients only ever report a timeout."""
     causes = []
     for address in config["bootstrap_servers"]:
-        connected, error = _knock(address, config)
+        connected, error = _try_broker(address, config)
         if error is None:
             return
         if connected and "SASL" not in config.get("security_protocol", ""):
             # Once may be a broker that is shutting down.
-            connected, error = _knock(address, config)
+            connected, error = _try_broker(address, config)
             if error is None:
                 return
             if connected and isinstance(error, errors.KafkaConnectionError):
@@ -80,7 +80,7 @@ def _probe(config: dict[str, Any]) -> None:
     raise Unavailable(f"no Kafka broker answers at {' or '.join(causes)}")
 
 
-def _knock(address: str, config: dict[str, Any]) -> tuple[bool, Exception | None]:
+def _try_broker(address: str, config: dict[str, Any]) -> tuple[bool, Exception | None]:
     """Connect and ask one question. Return whether the first worked, and any error."""
     client = KafkaNetClient(**config | {"bootstrap_servers": address})
     manager, connected = client._manager, False
@@ -89,7 +89,7 @@ def _knock(address: str, config: dict[str, Any]) -> tuple[bool, Exception | None
         nonlocal connected
         node = client.cluster.bootstrap_brokers()[0].node_id
         connection = manager.get_connection(node, _CONNECT_MS, refresh_metadata_on_err=False)
-        _keep_last_words(connection)
+        _keep_final_bytes(connection)
         await manager.wait_for(connection.init_future, _CONNECT_MS)
         connected = True
         await connection.send_request(MetadataRequest(topics=[]), request_timeout_ms=_CONNECT_MS)
@@ -103,7 +103,7 @@ def _knock(address: str, config: dict[str, Any]) -> tuple[bool, Exception | None
     return True, None
 
 
-def _keep_last_words(connection: Any) -> None:
+def _keep_final_bytes(connection: Any) -> None:
     """kafka-python drops bytes that come together with the end of a stream, as a refusal does."""
     connection_made = connection.connection_made
 

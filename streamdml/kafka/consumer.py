@@ -21,9 +21,9 @@ from streamdml.search import FeedbackRanker
 from streamdml.storage.disk import FilePath, require_writable
 from streamdml.stream.catalog import Learner
 from streamdml.stream.checkpoint import checked_seconds, resume
-from streamdml.stream.curator import Curator
 from streamdml.stream.folder import StateFolder
 from streamdml.stream.history import History
+from streamdml.stream.revisions import RevisionSelector
 from streamdml.utils.signals import stop_on_signals
 
 _log = logging.getLogger("streamdml")
@@ -126,10 +126,10 @@ def consume(
             loop = Worker(plan, cluster, str(state_topic), learner, new_letters, publisher)
         else:
             checkpoint = resume(folder, learner)
-            curator = Curator(History(folder.path), checkpoint)
+            revisions = RevisionSelector(History(folder.path), checkpoint)
             stack.callback(learner._release)
             loop = ConsumerLoop(
-                plan, cluster, folder, checkpoint, new_letters(), publisher, curator
+                plan, cluster, folder, checkpoint, new_letters(), publisher, revisions
             )
         if address is not None:
             stack.enter_context(monitoring.serving(loop.status, *address))

@@ -14,14 +14,14 @@ from streamdml.kafka.membership import Membership
 from streamdml.kafka.plan import Plan
 from streamdml.kafka.publisher import Publisher
 from streamdml.kafka.reader import TopicReader
+from streamdml.kafka.retrying import PROGRESS_SECONDS, RetryLoop
 from streamdml.kafka.status import Status
 from streamdml.kafka.trouble import Unavailable, absent
-from streamdml.kafka.turns import PROGRESS_SECONDS, Turns
 from streamdml.model.counts import in_words
 from streamdml.stream.catalog import make_engine
 from streamdml.stream.checkpoint import Checkpoint, StateStore
-from streamdml.stream.curator import Curator
 from streamdml.stream.engine import Polled
+from streamdml.stream.revisions import RevisionSelector
 
 _log = logging.getLogger("streamdml")
 
@@ -32,7 +32,7 @@ class _CannotWrite(Unavailable):
     pass
 
 
-class ConsumerLoop(Turns):
+class ConsumerLoop(RetryLoop):
     """Poll, learn and checkpoint. While a checkpoint is due and fails, nothing more is read."""
 
     def __init__(
@@ -43,11 +43,11 @@ class ConsumerLoop(Turns):
         checkpoint: Checkpoint,
         letters: DeadLetters,
         publisher: Publisher | None,
-        curator: Curator,
+        revisions: RevisionSelector,
     ) -> None:
         super().__init__(Status(checkpoint.counts, checkpoint.learner._report()))
         self._plan, self._cluster, self._store, self._checkpoint = plan, cluster, store, checkpoint
-        self._letters, self._publisher, self._curator = letters, publisher, curator
+        self._letters, self._publisher, self._revisions = letters, publisher, revisions
         self._engine = make_engine(checkpoint.learner, letters.add, checkpoint.counts)
         self._reader = TopicReader(
             cluster, plan.topics, checkpoint.topics, self._on_gap, headers=False
@@ -62,7 +62,7 @@ class ConsumerLoop(Turns):
     def run(self, stop: Event) -> dict[str, Any]:
         """Return the summary once stopped or idle, with all that was learned in a checkpoint."""
         try:
-            self._take_turns(stop)
+            self._run_steps(stop)
             self._finish()
         except StreamError:
             self._save_what_can_be()
@@ -80,7 +80,7 @@ class ConsumerLoop(Turns):
         elif self._plan.until_idle is not None and self._outage.seconds > _DISK_PATIENCE:
             raise _unsaved(error) from error
 
-    def _turn(self) -> bool:
+    def _step(self) -> bool:
         """Do the next thing, and tell whether the topics have been idle for long enough."""
         if not self._is_ready():
             self.status.problem = f"joining group {self._plan.group}"
@@ -136,17 +136,17 @@ class ConsumerLoop(Turns):
         if self._publisher is not None and self._publisher.check_topic():
             self._is_unsaved = True
         with _writing():
-            self._is_unsaved |= self._curator.follow_requests()
+            self._is_unsaved |= self._revisions.follow_requests()
         self._save()  # 1 and 2
         if self._publisher is not None:
             self._publisher.send()  # 3. Publish a metric that is known to be saved.
             self.status.revision, self.status.pinned = (
                 self._publisher.revision,
-                self._curator.pinned,
+                self._revisions.pinned,
             )
             if (own := self._publisher.own) is not None:
                 with _writing():
-                    self._curator.keep(*own)
+                    self._revisions.keep(*own)
         self._group.commit(self._saved_offsets)  # 4. Tell lag monitors.
         self._save_at = time.monotonic() + self._plan.checkpoint_every
 
@@ -157,7 +157,7 @@ class ConsumerLoop(Turns):
         with _writing():
             self._letters.deliver()  # 1. Rejects are safe before a checkpoint passes them.
         if self._publisher is not None:
-            metric = self._curator.metric()
+            metric = self._revisions.metric()
             checkpoint.revision = self._publisher.stage(metric, checkpoint.revision)
         self._write()  # 2. The model, the counts and the positions, in one write.
         self._is_unsaved, self._saved_offsets = False, offsets

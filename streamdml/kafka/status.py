@@ -47,10 +47,10 @@ class Status:
     pinned: int = 0
     is_waiting: bool = False
     saved_at: float = 0.0
-    last_turn: float = field(default_factory=time.monotonic)
+    last_step: float = field(default_factory=time.monotonic)
 
     def current_problem(self) -> str | None:
-        quiet = time.monotonic() - self.last_turn
+        quiet = time.monotonic() - self.last_step
         return (
             f"the loop has been stuck for {quiet:.0f} s" if quiet > _STUCK_SECONDS else self.problem
         )

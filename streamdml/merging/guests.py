@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamdml.auto.learner import AutoMetric
-from streamdml.compiled.layout import Tally, Vote, stored_rows
+from streamdml.compiled.layout import Scalar, Vote, stored_rows
 from streamdml.merging.share import Share
 from streamdml.online import space
 from streamdml.online.base import OnlineLearner
@@ -26,7 +26,9 @@ class Guests(NamedTuple):
 def members(learner: OnlineLearner) -> dict[str, OnlineLearner]:
     """The learners that have a map of their own."""
     if isinstance(learner, AutoMetric):
-        return {str(seat): member for seat, member in learner._contest.field.items()}
+        return {
+            str(candidate): member for candidate, member in learner._selection.candidates.items()
+        }
     return {"served": learner}
 
 
@@ -61,26 +63,26 @@ def invited(learner: OnlineLearner, shares: Sequence[Share], room: int) -> Guest
     )
 
 
-def seat(learner: OnlineLearner, guests: Guests) -> None:
+def candidate(learner: OnlineLearner, guests: Guests) -> None:
     """Put rows in the place of the window's oldest, with no id, and learn nothing from them."""
     window, count = learner._window, len(guests.labels)
-    first = int(learner._arrays.tally[Tally.ROWS])
+    first = int(learner._arrays.scalars[Scalar.ROWS])
     if len(learner._arrays.raw) < min(first + count, window.size):
         learner._make_room(min(first + count, window.size))
     slots = np.arange(first, first + count) % window.size
-    codes = window.add_strangers(slots.tolist(), guests.labels)
+    codes = window.add_peer_rows(slots.tolist(), guests.labels)
     # The learner may have met new features since the guests were chosen.
     missing = [(0, 0), (0, learner._features.width - guests.rows.shape[1])]
     learner._arrays.raw[slots] = np.pad(guests.rows, missing, constant_values=np.nan)
     for member in members(learner).values():
         member._arrays.votes[:, slots] = codes, guests.weights
-        member._arrays.tally[Tally.ROWS] += count
+        member._arrays.scalars[Scalar.ROWS] += count
         space.remap(member._arrays)
 
 
 def introduce(learner: OnlineLearner, guests: Guests, shares: Sequence[Share]) -> None:
     """Let a solver see the guests, and `differs_from` name the others' groups."""
-    if isinstance(learner, AutoMetric) and (solves := learner._contest.solves) is not None:
+    if isinstance(learner, AutoMetric) and (solves := learner._selection.solves) is not None:
         known = {row.tobytes() for row in solves.sample.oldest_first().rows}
         for row, label in zip(guests.rows, guests.labels, strict=True):
             if row.tobytes() not in known:
@@ -94,7 +96,7 @@ def introduce(learner: OnlineLearner, guests: Guests, shares: Sequence[Share]) -
 
 def _own_slots(learner: OnlineLearner) -> list[int]:
     arrays, ids = learner._arrays, learner._window.ids
-    end = int(arrays.tally[Tally.ROWS])
+    end = int(arrays.scalars[Scalar.ROWS])
     slots = (number % len(arrays.raw) for number in range(end - stored_rows(arrays), end))
     return [slot for slot in slots if ids[slot] is not None][-SAMPLE_SIZE:]
 

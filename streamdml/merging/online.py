@@ -15,7 +15,7 @@ from streamdml.online.rca import OnlineRCA
 from streamdml.online.stepwise import StepwiseLearner
 from streamdml.validation.values import Floats
 
-_MOST_HASTE = 2.5
+_LARGEST_RATE_SCALE = 2.5
 
 
 def share_of(learner: OnlineLearner) -> Share:
@@ -67,7 +67,7 @@ def hasten(learner: OnlineLearner, shares: Sequence[Share]) -> None:
     weights = np.array([share.weight for share in shares])
     learners = weights.sum() ** 2 / np.square(weights).sum()
     for member in _stepwise(learner).values():
-        member._haste = min(float(np.sqrt(learners)), _MOST_HASTE)
+        member._learning_rate_scale = min(float(np.sqrt(learners)), _LARGEST_RATE_SCALE)
 
 
 def _latest_map(learner: OnlineLearner) -> Floats:

@@ -18,8 +18,8 @@ def share_of(ranker: FeedbackRanker) -> Share:
     share = Share(ranker._features, dict(ranker._counts), {})
     if ranker._counts["switches"] and ranker._served is not None:
         share.arrays["served"] = ranker._served
-    if ranker._twins is not None:
-        share.arrays["twins"] = ranker._twins.maps.copy()
+    if ranker._cross_fit is not None:
+        share.arrays["twins"] = ranker._cross_fit.maps.copy()
     return share
 
 
@@ -38,17 +38,17 @@ def merge(blank: FeedbackRanker, shares: Sequence[Share]) -> None:
 def take_back(rankers: Sequence[FeedbackRanker], shares: Sequence[Share]) -> None:
     """A query has the same twin everywhere, so each twin stays a stranger to the other's."""
     shares = [share for share in shares if "twins" in share.arrays]
-    own = [ranker._twins for ranker in rankers if ranker._twins is not None]
+    own = [ranker._cross_fit for ranker in rankers if ranker._cross_fit is not None]
     for fold in range(2 if shares and own else 0):
         maps = [share.arrays["twins"][fold].astype(np.float64) for share in shares]
         mean = _mean(maps, [share.values["learned"] for share in shares])
         turned: dict[bytes, Floats] = {}
-        for twins in own:
+        for cross_fit in own:
             # Steps mix a twin with its prior, and the candidate mixes the twins.
-            key = twins.prior.tobytes()
+            key = cross_fit.prior.tobytes()
             if key not in turned:
-                turned[key] = rotation(mean, twins.prior.astype(np.float64)) @ mean
-            twins.maps[fold] = turned[key]
+                turned[key] = rotation(mean, cross_fit.prior.astype(np.float64)) @ mean
+            cross_fit.maps[fold] = turned[key]
 
 
 def _mean(maps: Sequence[Floats], weights: Sequence[float]) -> Floats:

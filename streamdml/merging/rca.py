@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from streamdml.compiled.layout import Column, Tally
+from streamdml.compiled.layout import Column, Scalar
 from streamdml.compiled.rca import HEADER, TOUCHED, WEIGHT, Pool
 from streamdml.merging.share import Share
 from streamdml.online.rca import OnlineRCA
@@ -22,7 +22,7 @@ def add_statistics(learner: OnlineRCA, share: Share) -> None:
         for name in learner._chunklets._rows
     ]
     chunklets = np.array([learner._overall, *learner._chunklets._rows.values()])
-    ages = learner._arrays.tally[Tally.CLOCK] - chunklets[:, TOUCHED]
+    ages = learner._arrays.scalars[Scalar.CLOCK] - chunklets[:, TOUCHED]
     share.values["chunklets"] = list(map(key_to_json, names))
     share.values["freedom"] = float(pool[Pool.FREEDOM])
     share.arrays.update(scatters=learner._folded(learner._ridge())[0], means=chunklets[:, HEADER:])

@@ -25,7 +25,7 @@ class Share(NamedTuple):
         if self.features.columns == features.columns:
             return array
         table = np.full((*array.shape[:-1], features.width), blank)
-        table[..., [features._position[column] for column in self.features.columns]] = array
+        table[..., [features.positions[column] for column in self.features.columns]] = array
         return table
 
     def to_state(self) -> State:
@@ -38,4 +38,4 @@ class Share(NamedTuple):
 
 def all_features(features: Features, shares: Sequence[Share]) -> Features:
     """Return `features`, and after them any that only the shares have."""
-    return features._with_names(share.features.names for share in shares)
+    return features.with_names(share.features.names for share in shares)

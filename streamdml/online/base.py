@@ -9,7 +9,7 @@ from river import base
 
 from streamdml.compiled import baseline, mapping
 from streamdml.compiled import window as search
-from streamdml.compiled.layout import Arrays, Floats, Tally, Vote, stored_rows
+from streamdml.compiled.layout import Arrays, Floats, Scalar, Vote, stored_rows
 from streamdml.errors import InputError
 from streamdml.features import Point, is_sequence
 from streamdml.online import space
@@ -19,7 +19,7 @@ from streamdml.online.window import Neighbors
 from streamdml.utils.linalg import lengths
 from streamdml.validation import evidence, frames, options
 
-_ROWS = int(Tally.ROWS)
+_ROWS = int(Scalar.ROWS)
 _PLAIN_LABELS = frozenset({str, int, bool})
 # The window is in single precision, and RCA's lags a little, so more rows are measured exactly.
 _SPARE_NEIGHBORS = 8
@@ -132,7 +132,7 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
         """Return the probability that two points are similar, were half of all pairs so."""
         first, second = self._query(a), self._query(b)
         distance = min(float(self._distances(first[None], second)[0]), 1e150)
-        return probability_similar(self._arrays.gauges, distance**2)
+        return probability_similar(self._arrays.distance_stats, distance**2)
 
     # Other evidence
 
@@ -279,7 +279,7 @@ class OnlineLearner(LearnerState, base.MiniBatchClassifier):
         return True
 
     def _keep(self, row: bytes, label: Hashable, weight: float, id: Hashable | None) -> None:
-        window, number = self._window, int(self._arrays.tally.item(_ROWS))
+        window, number = self._window, int(self._arrays.scalars.item(_ROWS))
         if number < window.size and number == len(self._arrays.raw):
             self._make_room(min(2 * number + 64, window.size))
         self._events += 1

@@ -5,7 +5,7 @@ from scipy.linalg.blas import dgemm
 
 from streamdml.compiled import itml
 from streamdml.compiled.itml import PAIR_BLOCK
-from streamdml.compiled.layout import Arrays, Floats, Tally, aligned_zeros
+from streamdml.compiled.layout import Arrays, Floats, Scalar, aligned_zeros
 from streamdml.storage import State, matching
 
 _FEWEST_CELLS = 64 * 64  # A smaller L stays in the cache, where single steps are as quick.
@@ -18,7 +18,7 @@ def is_wide(arrays: Arrays) -> bool:
 
 def suits(arrays: Arrays) -> bool:
     """The answer changes only between blocks."""
-    return is_wide(arrays) and arrays.tally[Tally.REFRESH_AT] > 2 * PAIR_BLOCK
+    return is_wide(arrays) and arrays.scalars[Scalar.REFRESH_AT] > 2 * PAIR_BLOCK
 
 
 class PairBlock:
@@ -42,7 +42,7 @@ class PairBlock:
         learned, due, self._count = itml.gather_pairs(
             arrays, pairs, verdicts, are_distances, rates, *space, self._count
         )
-        if arrays.tally[Tally.CLOCK] % PAIR_BLOCK == 0:
+        if arrays.scalars[Scalar.CLOCK] % PAIR_BLOCK == 0:
             self.settle(arrays.components)
         return learned, due
 
@@ -69,7 +69,7 @@ class PairBlock:
 
     def restore(self, state: State, arrays: Arrays) -> None:
         count = state.arrays["steps"].shape[1]
-        if not (suits(arrays) and count <= arrays.tally[Tally.CLOCK] % PAIR_BLOCK):
+        if not (suits(arrays) and count <= arrays.scalars[Scalar.CLOCK] % PAIR_BLOCK):
             raise ValueError("more steps are waiting than the block can have had")
         self._terms[:, :count] = matching(state.arrays, "steps", self._terms[:, :count])
         self._count = count

@@ -2,19 +2,22 @@
 
 import math
 
-from streamdml.compiled.layout import Floats, Gauge
+from streamdml.compiled.layout import DistanceStat, Floats
 
 
-def probability_similar(gauges: Floats, squared: float) -> float:
+def probability_similar(distance_stats: Floats, squared: float) -> float:
     """Take `log p` as normal within each kind of pair, and both kinds as equally common.
 
     The log-odds are then `(midpoint - log p) · gap / variance`: a linear discriminant.
     """
-    similar, dissimilar = gauges[Gauge.SIMILAR], gauges[Gauge.DISSIMILAR]
-    seen = [gauge for gauge in (similar, dissimilar) if gauge[0]]
+    similar, dissimilar = (
+        distance_stats[DistanceStat.SIMILAR],
+        distance_stats[DistanceStat.DISSIMILAR],
+    )
+    seen = [stat for stat in (similar, dissimilar) if stat[0]]
     if not seen:
         return 0.5
-    variance = max(sum(gauge[2] for gauge in seen) / len(seen), 0.01)
+    variance = max(sum(stat[2] for stat in seen) / len(seen), 0.01)
     deviation = math.sqrt(variance)
     # A kind that was never seen is put three deviations from the other.
     near = similar[1] if similar[0] else dissimilar[1] - 3 * deviation

@@ -7,16 +7,20 @@ from typing import Self
 import numpy as np
 
 from streamdml.compiled import itml
-from streamdml.compiled.layout import Floats, Gauge
+from streamdml.compiled.layout import DistanceStat, Floats
 from streamdml.metric import Metric
 from streamdml.online import block
 from streamdml.online.chunklets import OpenChunklets
 from streamdml.online.stepwise import StepwiseLearner
 from streamdml.storage import State
 
-_RESHAPE_EVERY_PER_COMPONENT = 32
-_RAREST_RESHAPE = 12_000  # updates
-_PAIR_GAUGES = [Gauge.SIMILAR_PAIRS, Gauge.DISSIMILAR_PAIRS, Gauge.SHORTFALL]
+_SHRINK_EVERY_PER_COMPONENT = 32
+_RAREST_SHRINK = 12_000  # updates
+_PAIR_STATS = [
+    DistanceStat.SIMILAR_PAIRS,
+    DistanceStat.DISSIMILAR_PAIRS,
+    DistanceStat.DISTANCE_RATIO,
+]
 
 
 class OnlineITML(StepwiseLearner):
@@ -126,7 +130,7 @@ class OnlineITML(StepwiseLearner):
     def _learn_pairs(
         self, pairs: Floats, verdicts: Floats, are_distances: bool, weights: Floats
     ) -> None:
-        rates, done = weights * (self.learning_rate * self._haste), 0
+        rates, done = weights * (self.learning_rate * self._learning_rate_scale), 0
         while done < len(pairs):
             if self._block is None and self._gathers_steps and block.suits(self._arrays):
                 self._block = block.PairBlock(*self._arrays.components.shape)
@@ -147,12 +151,12 @@ class OnlineITML(StepwiseLearner):
         self._settle()
         super()._refresh()
 
-    def _reshape_interval(self) -> int:
+    def _shrink_interval(self) -> int:
         """Beside blocks of pairs, its SVD would be most of the cost."""
-        interval, arrays = super()._reshape_interval(), self._arrays
-        if block.is_wide(arrays) and arrays.gauges[_PAIR_GAUGES, 0].any():
+        interval, arrays = super()._shrink_interval(), self._arrays
+        if block.is_wide(arrays) and arrays.distance_stats[_PAIR_STATS, 0].any():
             rank = len(arrays.components)
-            return max(interval, min(_RESHAPE_EVERY_PER_COMPONENT * rank, _RAREST_RESHAPE))
+            return max(interval, min(_SHRINK_EVERY_PER_COMPONENT * rank, _RAREST_SHRINK))
         return interval
 
     def _restart(self, components: Floats) -> None:

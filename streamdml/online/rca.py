@@ -8,7 +8,7 @@ import numpy as np
 
 from streamdml import limits
 from streamdml.compiled import rca, scaling
-from streamdml.compiled.layout import Column, Floats, Tally
+from streamdml.compiled.layout import Column, Floats, Scalar
 from streamdml.compiled.rca import HEADER, Pool
 from streamdml.metric import Metric
 from streamdml.online import scatter, space
@@ -86,7 +86,7 @@ class OnlineRCA(OnlineLearner):
         self._pending = np.zeros((len(self._scatters), 1, width))
         self._pool = np.zeros(len(Pool))
         self._pool[Pool.KEEP] = 1 - self.forgetting
-        self._pool[Pool.STANDING] = width > 0
+        self._pool[Pool.SERVES_INIT] = width > 0
         self._pool[Pool.PRIOR] = max(_INIT_PER_FEATURE * width, 1)
         self._solved_ridge = np.empty(0)  # Empty unless the steps since have been exact.
 
@@ -168,8 +168,8 @@ class OnlineRCA(OnlineLearner):
             ridge = self._ridge()
             self._scatters, basis, self._deviations = self._folded(ridge)
             if pool[Pool.FREEDOM] >= pool[Pool.PRIOR]:
-                pool[Pool.STANDING] = 0
-            if not pool[Pool.STANDING]:
+                pool[Pool.SERVES_INIT] = 0
+            if not pool[Pool.SERVES_INIT]:
                 self._solve(ridge, basis, np.hypot(self._deviations, ridge))
         space.remap(arrays)
         wait = space.schedule(arrays, max(_REFRESH_EVERY, rank))
@@ -181,7 +181,7 @@ class OnlineRCA(OnlineLearner):
         super()._restart(components)
         self._forget(0)
         self._solved_ridge = np.empty(0)
-        self._pool[Pool.STANDING] = 1
+        self._pool[Pool.SERVES_INIT] = 1
         self._pool[Pool.PRIOR] = max(_INIT_PER_FEATURE * self._features.width, 1)
 
     def _forget(self, events: int) -> None:
@@ -260,7 +260,7 @@ class OnlineRCA(OnlineLearner):
     @classmethod
     def _from_state(cls, state: State) -> Self:
         learner, saved = super()._from_state(state), state.arrays
-        width, tally = learner._features.width, learner._arrays.tally
+        width, scalars = learner._features.width, learner._arrays.scalars
         learner._overall = matching(saved, "overall", learner._new_chunklet())
         learner._chunklets = OpenChunklets.from_state(state, len(learner._overall))
         learner._scatters = matching(saved, "scatters", learner._blank_scatters(width))
@@ -268,7 +268,9 @@ class OnlineRCA(OnlineLearner):
         learner._pool = matching(saved, "pool", learner._pool)
         if "ridge" in saved:
             learner._solved_ridge = matching(saved, "ridge", np.empty(width))
-        room = learner._pool[Pool.PENDING] + max(tally[Tally.REFRESH_AT] - tally[Tally.CLOCK], 1)
+        room = learner._pool[Pool.PENDING] + max(
+            scalars[Scalar.REFRESH_AT] - scalars[Scalar.CLOCK], 1
+        )
         like = np.empty((len(learner._scatters), int(room), width))
         learner._pending = matching(saved, "pending", like)
         return learner

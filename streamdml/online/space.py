@@ -12,9 +12,9 @@ from streamdml.compiled.layout import (
     TILE,
     Arrays,
     Column,
+    DistanceStat,
     Floats,
-    Gauge,
-    Tally,
+    Scalar,
     Vote,
     Work,
     aligned_zeros,
@@ -31,8 +31,8 @@ def allocate(rank: int = 0, width: int = 0, capacity: int = 0) -> Arrays:
     columns = np.zeros((Column.FIRST + FIRST_MOVES, width))
     columns[Column.SCALE] = 1
     columns[Column.REACH] = USUAL_REACH
-    tally = np.zeros(len(Tally))
-    tally[[Tally.ZOOM, Tally.LEVEL]] = 1
+    scalars = np.zeros(len(Scalar))
+    scalars[[Scalar.WINDOW_SCALE, Scalar.TARGET_NORM]] = 1
     tiles = whole_tiles(capacity)
     return Arrays(
         components=aligned_zeros((rank, width), np.float64),
@@ -40,10 +40,10 @@ def allocate(rank: int = 0, width: int = 0, capacity: int = 0) -> Arrays:
         raw=np.full((capacity, width), np.nan),
         mapped=aligned_zeros((tiles, rank, TILE), np.float32),
         votes=aligned_zeros((len(Vote), TILE * tiles), np.float64),
-        tilt=np.zeros((rank, width if rank < width else 0)),
+        subspace_gradient=np.zeros((rank, width if rank < width else 0)),
         gathered=np.eye(rank if rank <= MOST_GATHERED else 0),
-        gauges=np.zeros((len(Gauge), 3)),
-        tally=tally,
+        distance_stats=np.zeros((len(DistanceStat), 3)),
+        scalars=scalars,
         work=Work.blank(rank, width, tiles),
     )
 
@@ -111,7 +111,7 @@ def widened(arrays: Arrays, rank: int, width: int) -> Arrays:
     if rank - old_rank == width - old_width:
         np.fill_diagonal(added[old_rank:], 1)
     else:
-        random = np.random.default_rng([int(arrays.tally[Tally.SEED]), width])
+        random = np.random.default_rng([int(arrays.scalars[Scalar.SEED]), width])
         added[:] = random.standard_normal(added.shape)
     widest = wider.columns[Column.SCALE].max(where=varied(wider), initial=0)
     wider.columns[Column.SCALE, old_width:] = scaling.IDLE_SCALE * widest or 1.0
@@ -149,12 +149,12 @@ def set_scaled_map(arrays: Arrays, active: NDArray[np.bool_], scaled: Floats) ->
 def resize(arrays: Arrays, factor: float) -> None:
     """Multiply every distance by `factor`. The window must follow."""
     arrays.components[:] *= factor
-    arrays.gauges[: Gauge.SHORTFALL, 1] += 2 * np.log(factor)
+    arrays.distance_stats[: DistanceStat.DISTANCE_RATIO, 1] += 2 * np.log(factor)
 
 
 def remap(arrays: Arrays) -> None:
     """Map the window afresh, which also clears the rounding error that steps leave in it."""
-    arrays.tally[Tally.ZOOM] = 1 / scaling.typical_weight(arrays, varied(arrays))
+    arrays.scalars[Scalar.WINDOW_SCALE] = 1 / scaling.typical_weight(arrays, varied(arrays))
     mapping.remap(arrays)
 
 
@@ -166,7 +166,7 @@ def centered(arrays: Arrays, rows: Floats) -> Floats:
 
 def schedule(arrays: Arrays, longest_wait: int) -> int:
     """Set the next refresh, and return the wait: short at first, while scales are still unsure."""
-    clock = int(arrays.tally[Tally.CLOCK])
+    clock = int(arrays.scalars[Scalar.CLOCK])
     wait = min(max(clock // 4, 1), longest_wait)
-    arrays.tally[Tally.REFRESH_AT] = clock + wait
+    arrays.scalars[Scalar.REFRESH_AT] = clock + wait
     return wait

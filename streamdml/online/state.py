@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from river import base
 
-from streamdml.compiled.layout import Column, Floats, Tally, Vote, stored_rows
+from streamdml.compiled.layout import Column, Floats, Scalar, Vote, stored_rows
 from streamdml.errors import InputError
 from streamdml.features import Features
 from streamdml.metric import Metric
@@ -49,7 +49,7 @@ class LearnerState(Savable, base.Estimator):
         self._features = Features()
         self._window = Window(self.window_size)
         self._arrays = space.allocate()
-        self._arrays.tally[Tally.SEED] = secrets.randbits(48) if seed is None else seed % 2**48
+        self._arrays.scalars[Scalar.SEED] = secrets.randbits(48) if seed is None else seed % 2**48
         if init is not None and init.components.size:
             self._start_from(init)
 
@@ -89,13 +89,13 @@ class LearnerState(Savable, base.Estimator):
     def _restart(self, components: Floats) -> None:
         """Carry on from another map of the same shape. The window stays."""
         space.replace_map(self._arrays, components)
-        self._arrays.gauges[:] = 0
+        self._arrays.distance_stats[:] = 0
         space.remap(self._arrays)
 
     def _replace_map(self, components: Floats) -> None:
         """Go on from a map that is close to its own. The window must follow."""
         space.replace_map(self._arrays, components)
-        self._arrays.tilt[:] = 0  # It was a gradient by the old L.
+        self._arrays.subspace_gradient[:] = 0  # It was a gradient by the old L.
 
     def _return_to(self, metric: Metric) -> None:
         """Carry on from one of this learner's earlier metrics. Newer features start at 0."""
@@ -134,7 +134,7 @@ class LearnerState(Savable, base.Estimator):
         self._arrays = space.enlarged(self._arrays, rank, width, 0)
         self._arrays.components[: len(components)] = components
         self._arrays.columns[Column.CENTER] = init.center
-        self._arrays.tally[Tally.LEVEL] = 0
+        self._arrays.scalars[Scalar.TARGET_NORM] = 0
 
     def _adopt(self, features: Features) -> None:
         """Make room for new features. Every check on the evidence must come before this."""
@@ -178,7 +178,7 @@ class LearnerState(Savable, base.Estimator):
         window = learner._window = Window.from_json(values["window"], learner.window_size)
         width, capacity = learner._features.width, len(saved["raw"])
         arrays = learner._arrays = space.restored(saved, learner._rank(width), width)
-        rows = arrays.tally[Tally.ROWS]
+        rows = arrays.scalars[Scalar.ROWS]
         codes = arrays.votes[Vote.LABEL, : stored_rows(arrays)]
         if not (
             0 <= min(rows, window.size) <= len(window.ids) <= capacity <= window.size

@@ -6,7 +6,7 @@ from types import ModuleType
 import numpy as np
 
 from streamdml.compiled import scaling
-from streamdml.compiled.layout import Arrays, Column, Floats, Gauge, Tally
+from streamdml.compiled.layout import Arrays, Column, DistanceStat, Floats, Scalar
 from streamdml.features import Point
 from streamdml.metric import Metric
 from streamdml.online import space, subspace
@@ -20,7 +20,7 @@ _LARGEST_STRETCH = 1e4  # of one direction over another, on scaled features
 
 class StepwiseLearner(OnlineLearner):
     _rule: ModuleType  # with the compiled `learn_labeled` and `learn_triplet`
-    _haste = 1.0  # A learner whose steps are averaged with others' takes longer ones.
+    _learning_rate_scale = 1.0  # A learner whose steps are averaged with others' takes longer ones.
 
     def __init__(
         self,
@@ -36,7 +36,7 @@ class StepwiseLearner(OnlineLearner):
         self.learning_rate = float(learning_rate)
         super().__init__(n_neighbors, window_size, n_components, init, seed)
         if init is not None:
-            self._arrays.tally[Tally.TRUST] = subspace.FOUND_TRUST
+            self._arrays.scalars[Scalar.SUBSPACE_SUPPORT] = subspace.GIVEN_SUPPORT
 
     def learn_triplet(self, anchor: Point, near: Point, far: Point, w: float = 1.0) -> None:
         """Learn that `anchor` is closer to `near` than to `far`."""
@@ -47,40 +47,42 @@ class StepwiseLearner(OnlineLearner):
             self._learn_triplet(points, w)
 
     def _learn_labeled(self, row: bytes, code: int, weight: float) -> bool:
-        rate = self.learning_rate * self._haste
+        rate = self.learning_rate * self._learning_rate_scale
         return self._rule.learn_labeled(self._arrays, row, code, weight, rate)  # type: ignore[no-any-return]
 
     def _learn_triplet(self, points: Floats, weight: float) -> None:
         if self._rule.learn_triplet(
-            self._arrays, points, weight * self.learning_rate * self._haste
+            self._arrays, points, weight * self.learning_rate * self._learning_rate_scale
         ):
             self._refresh()
 
     def _refresh(self) -> None:
-        arrays, tally = self._arrays, self._arrays.tally
+        arrays, scalars = self._arrays, self._arrays.scalars
         self._rescale()
-        if arrays.tilt.size and self.learning_rate:
-            subspace.tilt(arrays, self.learning_rate)
-            subspace.reseat(arrays)
-        if tally[Tally.CLOCK] >= tally[Tally.RESHAPED_AT] + self._reshape_interval():
-            _reshape(arrays)
+        if arrays.subspace_gradient.size and self.learning_rate:
+            subspace.step(arrays, self.learning_rate)
+            subspace.reinitialize(arrays)
+        if scalars[Scalar.CLOCK] >= scalars[Scalar.SPECTRUM_SHRUNK_AT] + self._shrink_interval():
+            _shrink_spectrum(arrays)
         _match_distances(arrays)
         space.remap(arrays)
-        space.schedule(arrays, subspace.TILT_EVERY if arrays.tilt.size else self._usual_interval())
+        space.schedule(
+            arrays, subspace.STEP_EVERY if arrays.subspace_gradient.size else self._usual_interval()
+        )
 
     def _usual_interval(self) -> int:
         return max(_REFRESH_EVERY, len(self._arrays.components))
 
-    def _reshape_interval(self) -> int:
+    def _shrink_interval(self) -> int:
         return self._usual_interval()
 
     def _restart(self, components: Floats) -> None:
         super()._restart(components)
-        self._arrays.tally[[Tally.LEVEL, Tally.SHRINKAGE]] = 0
+        self._arrays.scalars[[Scalar.TARGET_NORM, Scalar.SHRINKAGE]] = 0
 
     def _forget(self, events: int) -> None:
-        tally = self._arrays.tally
-        tally[Tally.STEPS] = min(tally[Tally.STEPS], events)
+        scalars = self._arrays.scalars
+        scalars[Scalar.STEPS] = min(scalars[Scalar.STEPS], events)
 
     def _rescale(self) -> None:
         """Keep what was learned on scaled features, as the scales change."""
@@ -96,19 +98,19 @@ class StepwiseLearner(OnlineLearner):
         arrays.components[:] *= np.where(free & settled, old_scale / columns[Column.SCALE], 1)
         space.level(arrays, free & ~settled)
         columns[Column.ACTIVE] = space.varied(arrays)
-        if arrays.tally[Tally.CLOCK] == 1 and free.all():
-            arrays.gauges[:] = 0  # They were read before any scale was known.
+        if arrays.scalars[Scalar.CLOCK] == 1 and free.all():
+            arrays.distance_stats[:] = 0  # They were read before any scale was known.
 
 
-def _reshape(arrays: Arrays) -> None:
+def _shrink_spectrum(arrays: Arrays) -> None:
     """Pull toward Euclidean distance on scaled features, and hold the overall size.
 
     Steps multiply, so alone they would let the singular values drift to zero or infinity.
     Here `A = L · diag(scale) = U S Vᵀ` becomes `U S^(1/(1+λ)) Vᵀ`, which turns no output.
     """
-    tally, (active, scaled) = arrays.tally, space.scaled_map(arrays)
-    shrinkage, tally[Tally.SHRINKAGE] = tally[Tally.SHRINKAGE], 0
-    tally[Tally.RESHAPED_AT] = tally[Tally.CLOCK]
+    scalars, (active, scaled) = arrays.scalars, space.scaled_map(arrays)
+    shrinkage, scalars[Scalar.SHRINKAGE] = scalars[Scalar.SHRINKAGE], 0
+    scalars[Scalar.SPECTRUM_SHRUNK_AT] = scalars[Scalar.CLOCK]
     if not active.any():
         return
     outputs, stretches, inputs = svd(scaled)
@@ -119,15 +121,15 @@ def _reshape(arrays: Arrays) -> None:
     relative = np.maximum(relative, relative.max() / _LARGEST_STRETCH) ** (1 / (1 + shrinkage))
     relative /= math.sqrt(np.mean(relative**2))
     space.set_scaled_map(arrays, active, (outputs * (size * relative)) @ inputs)
-    tally[Tally.LEVEL] = tally[Tally.LEVEL] or size
-    space.resize(arrays, tally[Tally.LEVEL] / size)
+    scalars[Scalar.TARGET_NORM] = scalars[Scalar.TARGET_NORM] or size
+    space.resize(arrays, scalars[Scalar.TARGET_NORM] / size)
 
 
 def _match_distances(arrays: Arrays) -> None:
     """Jump to the unit of the given distances, which rank-one steps would reach only slowly."""
-    count, mean, variance = arrays.gauges[Gauge.SHORTFALL]
+    count, mean, variance = arrays.distance_stats[DistanceStat.DISTANCE_RATIO]
     if count >= 16:
-        arrays.gauges[Gauge.SHORTFALL] = 0
+        arrays.distance_stats[DistanceStat.DISTANCE_RATIO] = 0
         if abs(mean) > 0.5 + 3 * math.sqrt(variance / count):
             space.resize(arrays, math.exp(mean / 2))
-            arrays.tally[Tally.LEVEL] = 0
+            arrays.scalars[Scalar.TARGET_NORM] = 0

@@ -9,29 +9,29 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdml.compiled.layout import Arrays, Column, Floats, Tally, Vote, stored_rows
+from streamdml.compiled.layout import Arrays, Column, Floats, Scalar, Vote, stored_rows
 from streamdml.online import space
 from streamdml.utils.linalg import rotation, svd
 
-TILT_EVERY = 32
-_RESEAT_EVERY = 1024
+STEP_EVERY = 32
+_REINITIALIZE_EVERY = 1024
 _FEWEST_ROWS = 48
 _SAMPLE_ROWS = 1000
 # The size of a turn, over the learning rate. Without labels there is no reseating to help.
-_LABEL_TILT = 0.85
-_CONSTRAINT_TILT = 2.5
-FOUND_TRUST = 30.0  # in a subspace that was given, or solved for
+_LABEL_STEP = 0.85
+_CONSTRAINT_STEP = 2.5
+GIVEN_SUPPORT = 30.0  # in a subspace that was given, or solved for
 
 
-def tilt(arrays: Arrays, learning_rate: float) -> None:
+def step(arrays: Arrays, learning_rate: float) -> None:
     """Turn the subspace along the part of the plain gradient that lies outside it."""
-    tally = arrays.tally
-    if tally[Tally.CLOCK] < tally[Tally.TILTED_AT] + TILT_EVERY:
+    scalars = arrays.scalars
+    if scalars[Scalar.CLOCK] < scalars[Scalar.SUBSPACE_STEPPED_AT] + STEP_EVERY:
         return
-    tally[Tally.TILTED_AT] = tally[Tally.CLOCK]
+    scalars[Scalar.SUBSPACE_STEPPED_AT] = scalars[Scalar.CLOCK]
     active, scaled = space.scaled_map(arrays)
-    gradient = arrays.tilt[:, active]
-    arrays.tilt[:] = 0
+    gradient = arrays.subspace_gradient[:, active]
+    arrays.subspace_gradient[:] = 0
     rank, width = scaled.shape
     if width <= rank:
         return
@@ -40,24 +40,24 @@ def tilt(arrays: Arrays, learning_rate: float) -> None:
     gradient -= gradient @ inputs.T @ inputs
     length = math.sqrt(np.vdot(gradient, gradient) / rank)
     if length > 1e-12:
-        tally[Tally.TRUST] += TILT_EVERY / width
-        size = _LABEL_TILT if tally[Tally.ROWS] else _CONSTRAINT_TILT
-        size *= learning_rate * max(1 / math.sqrt(1 + tally[Tally.TRUST]), 0.02)
+        scalars[Scalar.SUBSPACE_SUPPORT] += STEP_EVERY / width
+        size = _LABEL_STEP if scalars[Scalar.ROWS] else _CONSTRAINT_STEP
+        size *= learning_rate * max(1 / math.sqrt(1 + scalars[Scalar.SUBSPACE_SUPPORT]), 0.02)
         left, _, right = svd(inputs + size / length * gradient)
         space.set_scaled_map(arrays, active, (outputs * stretches) @ left @ right)
 
 
-def reseat(arrays: Arrays) -> None:
+def reinitialize(arrays: Arrays) -> None:
     """Now and then, jump to a closed-form subspace if it is clearly better on the window.
 
     Neighbours in a subspace that misses the signal are strangers, and their gradient leads nowhere.
     Each candidate is made from the older rows and judged, by its nearest neighbour, on the newer.
     """
-    rows = int(arrays.tally[Tally.ROWS])
+    rows = int(arrays.scalars[Scalar.ROWS])
     count = min(stored_rows(arrays), _SAMPLE_ROWS)
-    if count < _FEWEST_ROWS or rows < arrays.tally[Tally.RESEAT_AT]:
+    if count < _FEWEST_ROWS or rows < arrays.scalars[Scalar.REINITIALIZE_AT]:
         return
-    arrays.tally[Tally.RESEAT_AT] = rows + min(rows // 2, _RESEAT_EVERY)
+    arrays.scalars[Scalar.REINITIALIZE_AT] = rows + min(rows // 2, _REINITIALIZE_EVERY)
     active, current = space.scaled_map(arrays)
     slots = np.arange(rows - count, rows) % len(arrays.raw)
     points = space.centered(arrays, arrays.raw[slots])[:, active]
@@ -81,7 +81,9 @@ def reseat(arrays: Arrays) -> None:
         if gains.sum() > 2 * math.sqrt(np.count_nonzero(gains)):  # a sign test
             best, best_hits = candidate, candidate_hits
     if best is not current:
-        arrays.tally[Tally.TRUST] = max(arrays.tally[Tally.TRUST], FOUND_TRUST)
+        arrays.scalars[Scalar.SUBSPACE_SUPPORT] = max(
+            arrays.scalars[Scalar.SUBSPACE_SUPPORT], GIVEN_SUPPORT
+        )
         size = float(np.linalg.norm(current) / np.linalg.norm(best))
         space.set_scaled_map(arrays, active, size * rotation(best, current) @ best)
 

@@ -38,7 +38,7 @@ class Window:
         except KeyError:
             return self.code(label)
 
-    def add_strangers(self, slots: list[int], labels: list[Hashable]) -> list[int]:
+    def add_peer_rows(self, slots: list[int], labels: list[Hashable]) -> list[int]:
         """Note rows that were not learned from, which alone have no id."""
         self.ids += [None] * (max(slots) + 1 - len(self.ids))
         for slot in slots:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamdml.search.lessons import BUCKETS, Batch, Mapped
+from streamdml.search.examples import BUCKETS, Batch, Mapped
 from streamdml.validation.values import Floats
 
 _POSITIONS = 100  # Any below count as the last of these.
@@ -28,11 +28,11 @@ class Guard:
         self.curve[0] += np.bincount(positions, minlength=_POSITIONS)
         self.curve[1] += np.bincount(positions, batch.clicks[listed], _POSITIONS)
 
-    def looks(self, batch: Batch) -> Floats:
+    def propensities(self, batch: Batch) -> Floats:
         """Each result's chance of being seen: its position's share of clicks, over the highest."""
         rates = (self.curve[1] + 0.1) / (self.curve[0] + 1)
-        looks = rates[np.minimum(batch.positions, _POSITIONS - 1)] / rates.max()
-        return np.where(batch.are_ratings[batch.owners], 1.0, looks)
+        propensities = rates[np.minimum(batch.positions, _POSITIONS - 1)] / rates.max()
+        return np.where(batch.are_ratings[batch.owners], 1.0, propensities)
 
     def weigh(self, batch: Batch, new: Mapped, old: Mapped) -> None:
         """Add the log-likelihood ratio of two accounts of the clicks. In one they follow position
@@ -40,8 +40,8 @@ class Guard:
         under the new metric. So if clicks follow position alone, in any way, its mean is negative.
         """
         change = np.clip(_SENSITIVITY * (old.squares - new.squares), -3, 3)
-        looks = self.looks(batch)
-        expected = np.log(batch.summed(looks * np.exp(change)) / batch.summed(looks))
+        propensities = self.propensities(batch)
+        expected = np.log(batch.summed(propensities * np.exp(change)) / batch.summed(propensities))
         ratios = batch.summed(change * batch.clicks) - batch.summed(batch.clicks) * expected
         if batch.are_ratings.any():
             ratios[batch.are_ratings] = _of_ratings(batch, new, old)
@@ -56,7 +56,7 @@ def _of_ratings(batch: Batch, new: Mapped, old: Mapped) -> Floats:
     rated = batch.are_ratings
     after, before = (
         np.log(each.squares[batch.starts[rated]] + 0.01)
-        - np.log(each.stranger_squares[rated].mean(axis=1) + 0.01)
+        - np.log(each.negative_squares[rated].mean(axis=1) + 0.01)
         for each in (new, old)
     )
     change, liked = _SENSITIVITY * (before - after), batch.clicks[batch.starts[rated]]

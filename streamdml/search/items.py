@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamdml.errors import InputError, brief
-from streamdml.search.vectors import Shelf, Vector
+from streamdml.search.vectors import Vector, VectorTable
 from streamdml.storage import key_from_json, key_to_json
 
 _MOST_SHOWN = 1024
@@ -75,15 +75,15 @@ class Items:
             pool = [pool[slot] for slot in random.integers(len(pool), size=count)]
         return [self.catalogue.vectors[id] for _, id in pool] if is_catalogue else list(pool)
 
-    def to_json(self, shelf: Shelf) -> dict[str, Any]:
+    def to_json(self, table: VectorTable) -> dict[str, Any]:
         items = {} if self._is_borrowed else self.catalogue.vectors
-        ids, vectors = list(map(key_to_json, items)), shelf.put(items.values())
-        return {"ids": ids, "vectors": vectors, "shown": shelf.put(self._shown)}
+        ids, vectors = list(map(key_to_json, items)), table.put(items.values())
+        return {"ids": ids, "vectors": vectors, "shown": table.put(self._shown)}
 
-    def restore(self, saved: dict[str, Any], shelf: Shelf) -> None:
-        for id, vector in zip(saved["ids"], shelf.get(saved["vectors"]), strict=True):
+    def restore(self, saved: dict[str, Any], table: VectorTable) -> None:
+        for id, vector in zip(saved["ids"], table.get(saved["vectors"]), strict=True):
             self.put(key_from_json(id), vector)
-        self._shown = shelf.get(saved["shown"])
+        self._shown = table.get(saved["shown"])
 
     def _own(self) -> Catalogue:
         if self._is_borrowed:

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamdml.errors import InputError, brief
-from streamdml.search.lessons import Lesson
-from streamdml.search.vectors import Shelf
+from streamdml.search.examples import Example
+from streamdml.search.vectors import VectorTable
 from streamdml.storage import State, key_from_json, key_to_json, typed
 
 _REMEMBERED = 100_000
@@ -31,7 +31,7 @@ class Click(NamedTuple):
 
 
 class _Open(NamedTuple):
-    lesson: Lesson
+    example: Example
     time: float | None
 
 
@@ -50,28 +50,30 @@ class Join:
         self._deadlines: dict[str, list[tuple[float, int, bool, Hashable]]] = {}
         self._done: OrderedDict[int, None] = OrderedDict()
         self._arrivals = self.waiting_clicks = self.duplicates = 0
-        self.closed: list[Lesson] = []
+        self.closed: list[Example] = []
         self.refused: list[tuple[Click, str]] = []
 
     @property
     def waiting(self) -> int:
         return len(self._open)
 
-    def add_impression(self, id: Hashable, lesson: Lesson, time: float | None, lane: str) -> int:
+    def add_impression(
+        self, id: Hashable, example: Example, time: float | None, source: str
+    ) -> int:
         """Return how many events now count: it, and the clicks that were waiting for it."""
         if id in self._open or _digest(id) in self._done:
             self.duplicates += 1
-            self._merge(id, lesson)
+            self._merge(id, example)
             return 0
-        self._open[id], counted = _Open(lesson, time), 1
+        self._open[id], counted = _Open(example, time), 1
         for click in self._take_early(id):
             try:
                 counted += self._attach(click)
             except InputError as error:
                 self.refused.append((click, str(error)))
         if time is not None:
-            self._pass(lane, time, False, id)
-        elif lesson.clicked:  # It has its clicks, and no time to wait by.
+            self._pass(source, time, False, id)
+        elif example.clicked:  # It has its clicks, and no time to wait by.
             self._close(id)
         else:
             self._untimed[id] = None
@@ -79,7 +81,7 @@ class Join:
             self._close(next(iter(self._untimed or self._open)))
         return counted
 
-    def add_click(self, click: Click, lane: str) -> int:
+    def add_click(self, click: Click, source: str) -> int:
         """Return 1 if it counts, and 0 if it is a repeat or must wait."""
         id = click.impression
         if id in self._open:
@@ -95,7 +97,7 @@ class Join:
             self.duplicates += 1
             return 0
         early[click.position], self.waiting_clicks = click, self.waiting_clicks + 1
-        self._pass(lane, click.time, True, id)
+        self._pass(source, click.time, True, id)
         while self.waiting_clicks > self._most:
             self._give_up(next(iter(self._early)))
         return 0
@@ -109,9 +111,9 @@ class Join:
             self._give_up(id)
 
     def _attach(self, click: Click) -> int:
-        lesson, time = self._open[click.impression]
-        checked_position(click.position, len(lesson.results))
-        if click.position in lesson.clicked:
+        example, time = self._open[click.impression]
+        checked_position(click.position, len(example.results))
+        if click.position in example.clicked:
             self.duplicates += 1
             return 0
         if time is not None and click.time is not None and click.time > time + self._seconds:
@@ -119,20 +121,20 @@ class Join:
                 f"impression {brief(click.impression)} has expired: the click came "
                 f"{click.time - time:,.0f} s after it, and join_window is {self._seconds:g}"
             )
-        clicked = tuple(sorted([*lesson.clicked, click.position]))
-        self._open[click.impression] = _Open(lesson._replace(clicked=clicked), time)
+        clicked = tuple(sorted([*example.clicked, click.position]))
+        self._open[click.impression] = _Open(example._replace(clicked=clicked), time)
         return 1
 
-    def _merge(self, id: Hashable, again: Lesson) -> None:
+    def _merge(self, id: Hashable, again: Example) -> None:
         """Some logs send an impression once more, with its clicks."""
-        if id in self._open and len(again.results) == len(self._open[id].lesson.results):
-            lesson, time = self._open[id]
-            clicked = tuple(sorted({*lesson.clicked, *again.clicked}))
-            self._open[id] = _Open(lesson._replace(clicked=clicked), time)
+        if id in self._open and len(again.results) == len(self._open[id].example.results):
+            example, time = self._open[id]
+            clicked = tuple(sorted({*example.clicked, *again.clicked}))
+            self._open[id] = _Open(example._replace(clicked=clicked), time)
 
-    def _pass(self, lane: str, now: float, is_click: bool, id: Hashable) -> None:
+    def _pass(self, source: str, now: float, is_click: bool, id: Hashable) -> None:
         """Give a newcomer its deadline, and deal with those that have passed."""
-        deadlines = self._deadlines.setdefault(lane, [])
+        deadlines = self._deadlines.setdefault(source, [])
         self._arrivals += 1
         heapq.heappush(deadlines, (now + self._seconds, self._arrivals, is_click, id))
         while deadlines[0][0] < now:
@@ -144,7 +146,7 @@ class Join:
 
     def _close(self, id: Hashable) -> None:
         if id in self._open:
-            self.closed.append(self._open.pop(id).lesson)
+            self.closed.append(self._open.pop(id).example)
             self._untimed.pop(id, None)
             self._done[_digest(id)] = None
             if len(self._done) > _REMEMBERED:
@@ -159,12 +161,12 @@ class Join:
         reason = f"impression {brief(id)} is unknown: it did not come while the click waited"
         self.refused += [(click, reason) for click in self._take_early(id)]
 
-    def add_to(self, state: State, shelf: Shelf) -> None:
+    def add_to(self, state: State, table: VectorTable) -> None:
         state.arrays["done"] = np.fromiter(self._done, np.int64, len(self._done))
         state.values["join"] = {
             "open": [
-                [key_to_json(id), lesson.to_json(shelf), time]
-                for id, (lesson, time) in self._open.items()
+                [key_to_json(id), example.to_json(table), time]
+                for id, (example, time) in self._open.items()
             ],
             "early": [
                 [key_to_json(id), *click[1:]]
@@ -172,23 +174,23 @@ class Join:
                 for click in clicks.values()
             ],
             "deadlines": {
-                lane: [[*deadline[:3], key_to_json(deadline[3])] for deadline in deadlines]
-                for lane, deadlines in self._deadlines.items()
+                source: [[*deadline[:3], key_to_json(deadline[3])] for deadline in deadlines]
+                for source, deadlines in self._deadlines.items()
             },
             "counts": [self._arrivals, self.duplicates],
         }
 
-    def restore(self, state: State, shelf: Shelf) -> None:
+    def restore(self, state: State, table: VectorTable) -> None:
         saved = state.values["join"]
         self._done = OrderedDict.fromkeys(state.arrays["done"].tolist())
-        for id, lesson, time in saved["open"]:
-            self._open[key_from_json(id)] = _Open(Lesson.from_json(lesson, shelf), time)
+        for id, example, time in saved["open"]:
+            self._open[key_from_json(id)] = _Open(Example.from_json(example, table), time)
         self._untimed.update((id, None) for id, each in self._open.items() if each.time is None)
         for id, *rest in saved["early"]:
             click = Click(key_from_json(id), *rest)
             self._early.setdefault(click.impression, {})[click.position] = click
-        for lane, deadlines in saved["deadlines"].items():
-            self._deadlines[lane] = [(a, b, c, key_from_json(id)) for a, b, c, id in deadlines]
+        for source, deadlines in saved["deadlines"].items():
+            self._deadlines[source] = [(a, b, c, key_from_json(id)) for a, b, c, id in deadlines]
         self.waiting_clicks = len(saved["early"])
         self._arrivals, self.duplicates = typed(saved["counts"], list[int])
 

@@ -9,8 +9,8 @@ import numpy as np
 from streamdml.errors import InputError, brief
 from streamdml.features import Features, is_sequence
 from streamdml.search import vectors as held
+from streamdml.search.examples import Example
 from streamdml.search.join import Click, checked_position, checked_time
-from streamdml.search.lessons import Lesson
 from streamdml.search.state import RankerState
 from streamdml.search.vectors import Vector
 from streamdml.validation import evidence, frames
@@ -105,7 +105,7 @@ class FeedbackRanker(RankerState):
         w = evidence.checked_weight(w)
         features, point, results = self._read(query, [item])
         self._adopt(features)
-        self._take(Lesson(point, results, (0,) if liked else (), w, is_rating=True))
+        self._take(Example(point, results, (0,) if liked else (), w, is_rating=True))
 
     def flush(self) -> None:
         """Wait for no more clicks, and take a step on whatever is left, as at the end of a log."""
@@ -128,7 +128,7 @@ class FeedbackRanker(RankerState):
     # For the engine. Each returns the number of events that have come to count.
 
     def _impression(
-        self, query: Any, results: Any, clicked: Any, id: Any, time: Any, w: Any, lane: str
+        self, query: Any, results: Any, clicked: Any, id: Any, time: Any, w: Any, source: str
     ) -> int:
         id, time, w = evidence.checked_id(id), checked_time(time), evidence.checked_weight(w)
         features, point, shown = self._read(query, results)
@@ -138,18 +138,18 @@ class FeedbackRanker(RankerState):
             )
         positions = {checked_position(each, len(shown)) for each in _listed(clicked, "clicked")}
         self._adopt(features)
-        lesson = Lesson(point, shown, tuple(sorted(positions)), w)
+        example = Example(point, shown, tuple(sorted(positions)), w)
         if id is None:
-            self._take(lesson)
+            self._take(example)
             return 1
-        counted = self._join.add_impression(id, lesson, time, lane)
+        counted = self._join.add_impression(id, example, time, source)
         self._take_closed()
         return counted
 
-    def _click(self, impression: Any, position: Any, time: Any, lane: str, origin: Any) -> int:
+    def _click(self, impression: Any, position: Any, time: Any, source: str, origin: Any) -> int:
         id = evidence.checked_key(impression, "impression's id")
         click = Click(id, checked_position(position), checked_time(time), origin)
-        counted = self._join.add_click(click, lane)
+        counted = self._join.add_click(click, source)
         self._take_closed()
         return counted
 
@@ -170,8 +170,8 @@ class FeedbackRanker(RankerState):
 
     def _take_closed(self) -> None:
         closed, self._join.closed = self._join.closed, []
-        for lesson in closed:
-            self._take(lesson)
+        for example in closed:
+            self._take(example)
 
     def _read(self, query: Any, results: Any, *, to_keep: bool = True) -> tuple[Features, Any, Any]:
         """Return the features that a query and its results have, and their vectors."""

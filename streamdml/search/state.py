@@ -11,18 +11,18 @@ from streamdml.errors import InputError, brief
 from streamdml.features import Features
 from streamdml.metric import Metric
 from streamdml.model import start
+from streamdml.search.cross_fitting import CrossFit
+from streamdml.search.examples import Example, in_folds
 from streamdml.search.items import Items
 from streamdml.search.join import Join
-from streamdml.search.lessons import Lesson, in_folds
-from streamdml.search.twins import Twins
-from streamdml.search.vectors import Shelf, stacked
+from streamdml.search.vectors import VectorTable, stacked
 from streamdml.storage import Format, Savable, State, typed
 from streamdml.validation import options
 from streamdml.validation.values import Floats
 
 _log = logging.getLogger("streamdml")
 
-_STRANGERS, _AXES_SAMPLE = 128, 4096
+_NEGATIVES, _AXES_SAMPLE = 128, 4096
 _WIDEST_IDENTITY = 3072  # Its file can still be published.
 
 
@@ -65,8 +65,8 @@ class RankerState(Savable):
         self._seed = secrets.randbits(48) if seed is None else int(seed)
         self._features, self._items = Features(), Items()
         self._join = Join(self.join_window, self.max_waiting)
-        self._pending: list[Lesson] = []
-        self._twins: Twins | None = None
+        self._pending: list[Example] = []
+        self._cross_fit: CrossFit | None = None
         self._served: Floats | None = None  # None is the identity, which may be too wide to hold.
         self._snapshot: Metric | None = None
         self._counts = dict.fromkeys(("learned", "served_at", "switches"), 0)
@@ -94,7 +94,7 @@ class RankerState(Savable):
     @property
     def lead(self) -> float:
         """How far feedback favours the candidate over what is served, in standard errors."""
-        return 0.0 if self._twins is None else self._twins.guard.lead
+        return 0.0 if self._cross_fit is None else self._cross_fit.guard.lead
 
     @property
     def counts(self) -> dict[str, int]:
@@ -124,39 +124,39 @@ class RankerState(Savable):
     def _rank(self, width: int) -> int:
         return min(self.n_components or width, width if self._served is None else len(self._served))
 
-    def _take(self, lesson: Lesson) -> None:
-        if lesson.weight and (lesson.clicked or lesson.is_rating):
-            self._pending.append(lesson)
+    def _take(self, example: Example) -> None:
+        if example.weight and (example.clicked or example.is_rating):
+            self._pending.append(example)
             if len(self._pending) >= self.batch_size:
                 self._step()
 
     def _step(self) -> None:
-        lessons, self._pending = self._pending, []
+        examples, self._pending = self._pending, []
         random = np.random.default_rng([self._seed, self._counts["learned"]])
-        self._counts["learned"] += len(lessons)
-        if len(self._items) < _STRANGERS:
-            for_later = (one.results[int(random.integers(len(one.results)))] for one in lessons)
+        self._counts["learned"] += len(examples)
+        if len(self._items) < _NEGATIVES:
+            for_later = (one.results[int(random.integers(len(one.results)))] for one in examples)
             self._items.note_shown(list(for_later))
-        twins = self._twins = self._twins or Twins(self._start(lessons, random))
-        batches = in_folds(lessons, self._items.sample(random, _STRANGERS), self._cosine)
+        cross_fit = self._cross_fit = self._cross_fit or CrossFit(self._start(examples, random))
+        batches = in_folds(examples, self._items.sample(random, _NEGATIVES), self._cosine)
         for batch in batches.values():
-            twins.guard.count(batch)
+            cross_fit.guard.count(batch)
         if self.guard:
-            twins.test(batches, self._served)
-            if twins.has_won:
+            cross_fit.test(batches, self._served)
+            if cross_fit.has_won:
                 _log.info("feedback favours a new metric, by %.1f standard errors", self.lead)
-                self._serve(twins.promote())
-        twins.learn(batches, self.learning_rate)
+                self._serve(cross_fit.promote())
+        cross_fit.learn(batches, self.learning_rate)
         if not self.guard:
-            self._serve(twins.promote())
+            self._serve(cross_fit.promote())
 
-    def _start(self, lessons: list[Lesson], random: np.random.Generator) -> Floats:
+    def _start(self, examples: list[Example], random: np.random.Generator) -> Floats:
         """What is served, or at low rank its principal axes."""
         width, served = self._features.width, self._served
         rank = self._rank(width)
         if rank == (width if served is None else len(served)):
             return np.eye(width) if served is None else served
-        shown = [result for lesson in lessons for result in lesson.results][:_AXES_SAMPLE]
+        shown = [result for example in examples for result in example.results][:_AXES_SAMPLE]
         points = stacked([*self._items.sample(random, _AXES_SAMPLE), *shown], self._cosine)
         points = points if served is None else points @ served.T
         points -= np.median(points, axis=0)
@@ -191,42 +191,42 @@ class RankerState(Savable):
         if names != features.names or metric.normalize != self._cosine:
             raise InputError("its features are not this ranker's")
         self._serve(metric.components[:, np.argsort(features.order)])
-        self._twins, self._pending = None, []
+        self._cross_fit, self._pending = None, []
 
     def _settings(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in inspect.signature(RankerState).parameters}
 
     def _state(self) -> State:
-        shelf = Shelf()
+        table = VectorTable()
         values = {
             "learner": type(self).__name__,
             "seed": self._seed,
             "counts": dict(self._counts),
             "features": self._features.to_json(),
-            "items": self._items.to_json(shelf),
-            "pending": [lesson.to_json(shelf) for lesson in self._pending],
+            "items": self._items.to_json(table),
+            "pending": [example.to_json(table) for example in self._pending],
         }
         state = State(values, {} if self._served is None else {"served": self._served})
-        self._join.add_to(state, shelf)
-        if self._twins is not None:
-            self._twins.add_to(state)
+        self._join.add_to(state, table)
+        if self._cross_fit is not None:
+            self._cross_fit.add_to(state)
         start.add_options(state, self._settings())
-        state.arrays["vectors"] = shelf.table(self._features.width)
+        state.arrays["vectors"] = table.stacked(self._features.width)
         return state
 
     @classmethod
     def _from_state(cls, state: State) -> Self:
         values, saved = state
-        ranker, shelf = cls(**start.saved_options(state)), Shelf(saved["vectors"])
+        ranker, table = cls(**start.saved_options(state)), VectorTable(saved["vectors"])
         ranker._seed = typed(values["seed"], int)
         ranker._counts = {name: typed(values["counts"][name], int) for name in ranker._counts}
         ranker._features = Features.from_json(values["features"])
         ranker._served = saved.get("served")
-        tables = (saved[name] for name in ("vectors", "served", "prior") if name in saved)
-        if any(table.shape[1:] != (ranker._features.width,) for table in tables):
+        matrices = (saved[name] for name in ("vectors", "served", "prior") if name in saved)
+        if any(each.shape[1:] != (ranker._features.width,) for each in matrices):
             raise ValueError("its arrays do not fit its features")
-        ranker._items.restore(values["items"], shelf)
-        ranker._pending = [Lesson.from_json(lesson, shelf) for lesson in values["pending"]]
-        ranker._join.restore(state, shelf)
-        ranker._twins = Twins.from_state(state) if "twins" in values else None
+        ranker._items.restore(values["items"], table)
+        ranker._pending = [Example.from_json(example, table) for example in values["pending"]]
+        ranker._join.restore(state, table)
+        ranker._cross_fit = CrossFit.from_state(state) if "twins" in values else None
         return ranker

@@ -38,7 +38,7 @@ def stacked(vectors: Sequence[Vector] | Vector, cosine: bool) -> Floats:
     return rows
 
 
-class Shelf:
+class VectorTable:
     """Vectors by number, for a saved state. One that is held in many places is saved once."""
 
     def __init__(self, table: Iterable[Vector] = ()) -> None:
@@ -56,5 +56,5 @@ class Shelf:
     def get(self, numbers: Iterable[int]) -> list[Vector]:
         return [self._vectors[number] for number in numbers]
 
-    def table(self, width: int) -> Vector:
+    def stacked(self, width: int) -> Vector:
         return np.array(self._vectors) if self._vectors else np.empty((0, width))

@@ -17,7 +17,7 @@ from streamdml import AutoMetric, InputError, Metric, batch
 from streamdml.auto import job
 from streamdml.auto.sample import Sample
 from streamdml.batch.catalog import LINEAR, make_solver
-from streamdml.compiled.field import Seat
+from streamdml.compiled.candidates import CandidateId
 from tests.helpers import blobs, dicts, mixed_events, taught
 from tests.kafka.broker import eventually
 
@@ -122,8 +122,8 @@ def test_a_solve_in_flight_is_part_of_a_save_and_of_a_copy(auto, tmp_path):
     points[250]["late"] = 1.0
     model.learn_many(points[:430], Y[:430])
     model.save(tmp_path / "model")
-    twins = [AutoMetric.load(tmp_path / "model"), copy.deepcopy(model)]
-    for each in (model, *twins):
+    copies = [AutoMetric.load(tmp_path / "model"), copy.deepcopy(model)]
+    for each in (model, *copies):
         each.learn_many(points[430:], Y[430:])
         each._release()
         assert (each.scores, each.metric) == (model.scores, model.metric)
@@ -151,7 +151,7 @@ def test_a_drift_brings_a_solve_on_new_evidence_alone(auto):
     model.learn_many(*swapping(5000, 4, 28, 0))
     drifted = times(model, "drift")[0]
     assert times(model, "solve") == [drifted + 1100]
-    assert model._contest.solves.sample.added == 5000 - drifted
+    assert model._selection.solves.sample.added == 5000 - drifted
 
 
 @pytest.mark.parametrize("rank", [3, 6])
@@ -159,7 +159,7 @@ def test_a_drift_brings_a_solve_on_new_evidence_alone(auto):
 def test_every_solver_takes_a_sample_of_mixed_evidence(name, rank):
     model = AutoMetric(solver=name, solve_every=10**6, sample_size=500, n_components=rank, seed=0)
     taught(mixed_events(400), model)
-    sample = model._contest.solves.sample.oldest_first()
+    sample = model._selection.solves.sample.oldest_first()
     outcome = job.solve(make_solver(name, {}, 0), sample, model.metric.components)
     assert outcome.components.shape == (rank, 6)
     assert np.isfinite(outcome.components).all()
@@ -200,7 +200,7 @@ def test_memory_is_bounded_with_a_solver_and_ever_new_groups(auto, monkeypatch):
         state = model._state()
         sizes.append(len(repr(state.values)) + sum(a.nbytes for a in state.arrays.values()))
     assert model.counts["solves"] > 150
-    assert Seat.SOLVED in model._contest.field
+    assert CandidateId.SOLVED in model._selection.field
     assert sizes[2] < 1.2 * sizes[1]
 
 

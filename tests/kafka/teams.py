@@ -59,7 +59,7 @@ class Team(Job):
         def covered():
             state.catch_up()
             is_saved = sum(entry.counts.events for entry in state.entries.values()) >= events
-            return is_saved and state.receipt.covered == state.covered
+            return is_saved and state.marker.covered == state.covered
 
         with self.watching() as state:
             eventually(covered, 120)

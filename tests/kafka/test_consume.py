@@ -138,12 +138,10 @@ def test_a_second_consumer_is_refused_and_the_first_gets_everything(job):
         assert "is locked" in finished(job.start(), 1)[1]
         with pytest.raises(StreamError, match=f"group {job.group} is in use"):
             job.run(state=job.folder / "other", kafka_options=quick)
-        stranger = KafkaConsumer(
-            job.topic, bootstrap_servers=job.broker.address, group_id=job.group
-        )
+        other = KafkaConsumer(job.topic, bootstrap_servers=job.broker.address, group_id=job.group)
         with pytest.raises(Exception, match="InconsistentGroupProtocol"):
-            eventually(lambda: stranger.poll(1000))
-        stranger.close()
+            eventually(lambda: other.poll(1000))
+        other.close()
         job.send(EVENTS[100:], partitions=[0, 1])
         job.await_saved(350)
     assert first.result()["events"] == 350

@@ -45,7 +45,7 @@ def test_a_solve_that_outlasts_the_poll_interval_pauses_reading_and_no_more(job,
 
     with job.running(model=learner, monitor=port, kafka_options=limits):
         job.await_saved(700)
-        before, (solver,) = members(), learner._contest.solves._worker._running
+        before, (solver,) = members(), learner._selection.solves._worker._running
         solver.send_signal(signal.SIGSTOP)  # The next solve takes as long as we like.
         job.send(EVENTS[700:])
         job.await_saved(1000)

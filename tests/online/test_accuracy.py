@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks import auto, batch, data, local
 from streamdml import AutoMetric, OnlineITML, OnlineRCA
-from streamdml.stream.race import predict_then_learn
+from streamdml.stream.timing import predict_then_learn
 from tests.helpers import SINGLE, STEPWISE
 
 FLOORS = {

@@ -106,9 +106,9 @@ def read_only_copy(model):
 )
 def test_a_copy_carries_on_exactly(learner, rank, duplicate):
     model = trained(learner, n_components=rank)
-    twin, (X, y) = duplicate(model), blobs(700, seed=1)
-    assert predictions(twin, X, y) == predictions(model, X, y)
-    assert twin.metric.to_bytes() == model.metric.to_bytes()
+    copied, (X, y) = duplicate(model), blobs(700, seed=1)
+    assert predictions(copied, X, y) == predictions(model, X, y)
+    assert copied.metric.to_bytes() == model.metric.to_bytes()
 
 
 def test_features_keep_their_first_order_but_key_order_changes_no_number(learner):
@@ -207,10 +207,10 @@ def test_a_weight_scales_the_step_and_the_vote(learner):
     model, x = trained(learner), np.array([3, 0, 0, 0, 2, 2])
     steps, votes = [], []
     for w in (0, 0.1, 1):
-        twin = copy.deepcopy(model)
-        twin.learn_one(x, 3, w=w)
-        steps.append(np.linalg.norm(twin.metric.matrix - model.metric.matrix))
-        votes.append(twin.predict_proba_one(x + 0.1)[3])
+        copied = copy.deepcopy(model)
+        copied.learn_one(x, 3, w=w)
+        steps.append(np.linalg.norm(copied.metric.matrix - model.metric.matrix))
+        votes.append(copied.predict_proba_one(x + 0.1)[3])
     assert 0 == steps[0] < steps[1] < steps[2]
     assert votes[0] < votes[1] < votes[2]
 

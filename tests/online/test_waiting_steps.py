@@ -8,8 +8,8 @@ import pytest
 
 from streamdml import AutoMetric, FormatError, Metric, OnlineITML, OnlineRCA
 from streamdml.compiled import contrast, itml, rca
-from streamdml.compiled.field import Seat
-from streamdml.compiled.layout import Tally
+from streamdml.compiled.candidates import CandidateId
+from streamdml.compiled.layout import Scalar
 from streamdml.merging import guests
 from streamdml.merging.online import share_of, take_back
 from streamdml.online import space
@@ -91,7 +91,9 @@ INTERRUPTIONS = {
     "a jump in scale": lambda model, X: model.learn_chunklet([{"f0": 9.0**n} for n in range(6)]),
     "a restart": lambda model, X: model._restart(np.eye(len(X[0]))),
     "a round": lambda model, X: take_back([model], [share_of(model)]),
-    "guests": lambda model, X: guests.seat(model, guests.Guests(np.eye(2), [0, 1], np.ones(2))),
+    "guests": lambda model, X: guests.candidate(
+        model, guests.Guests(np.eye(2), [0, 1], np.ones(2))
+    ),
 }
 
 
@@ -190,11 +192,11 @@ def test_neighbors_agree_with_the_metric_while_steps_wait(learner, width):
 @pytest.mark.parametrize("rank", [None, 2])
 def test_waiting_steps_are_saved_and_copied(learner, rank, tmp_path):
     model, _, (X, y) = gathering(learner, n_components=rank)
-    twins = reloaded(model, tmp_path), pickle.loads(pickle.dumps(model)), copy.deepcopy(model)
+    copies = reloaded(model, tmp_path), pickle.loads(pickle.dumps(model)), copy.deepcopy(model)
     expected = predictions(model, X, y)
-    for twin in twins:
-        assert predictions(twin, X, y) == expected
-        assert twin.metric.to_bytes() == model.metric.to_bytes()
+    for copied in copies:
+        assert predictions(copied, X, y) == expected
+        assert copied.metric.to_bytes() == model.metric.to_bytes()
 
 
 @pytest.mark.parametrize("learner", SINGLE)
@@ -203,9 +205,9 @@ def test_a_new_feature_loses_no_waiting_step(learner):
     expected = space.stepped(model._arrays)
     model._adopt(model._features_with([{"new": 1}]))
     np.testing.assert_allclose(space.stepped(model._arrays)[:5, :5], expected)
-    mapped = model._arrays.mapped.copy() / model._arrays.tally[Tally.ZOOM]
+    mapped = model._arrays.mapped.copy() / model._arrays.scalars[Scalar.WINDOW_SCALE]
     space.remap(model._arrays)
-    afresh = model._arrays.mapped / model._arrays.tally[Tally.ZOOM]
+    afresh = model._arrays.mapped / model._arrays.scalars[Scalar.WINDOW_SCALE]
     np.testing.assert_allclose(mapped, afresh, atol=1e-4)
 
 
@@ -232,9 +234,11 @@ def test_a_restart_drops_the_old_maps_steps(learner):
 
 def test_a_kept_copy_has_no_steps_to_take():
     model = gathering(AutoMetric)[0]
-    field = model._contest.field
-    source = next(seat for seat, member in field.items() if space.has_gathered(member._arrays))
-    field.freeze(Seat.KEPT, source)
+    field = model._selection.field
+    source = next(
+        candidate for candidate, member in field.items() if space.has_gathered(member._arrays)
+    )
+    field.freeze(CandidateId.KEPT, source)
     assert not is_waiting(model, "kept.gathered")
 
 
@@ -257,4 +261,4 @@ def test_only_blocks_of_pairs_put_off_the_pull_toward_the_prior(evidence):
             model.learn_one(points[0], bool(points[0, 0] > 0))
         else:
             model.learn_triplet(*points)
-    assert model._arrays.tally[Tally.RESHAPED_AT] >= 512
+    assert model._arrays.scalars[Scalar.SPECTRUM_SHRUNK_AT] >= 512

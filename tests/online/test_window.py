@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from streamdml import OnlineITML, OnlineRCA
-from streamdml.compiled.layout import Arrays, Tally, Work, stored_rows
+from streamdml.compiled.layout import Arrays, Scalar, Work, stored_rows
 from streamdml.merging import guests
 from streamdml.merging.online import share_of, take_back
 from streamdml.online import space
@@ -48,7 +48,9 @@ def test_steps_keep_the_window_mapped_at_odd_sizes(learner, width, rank, size):
         rows = stored_rows(arrays)
         expected = space.centered(arrays, arrays.raw[:rows]) @ arrays.components.T
         mapped = arrays.mapped.transpose(0, 2, 1).reshape(-1, len(arrays.components))
-        np.testing.assert_allclose(mapped[:rows], arrays.tally[Tally.ZOOM] * expected, atol=1e-4)
+        np.testing.assert_allclose(
+            mapped[:rows], arrays.scalars[Scalar.WINDOW_SCALE] * expected, atol=1e-4
+        )
         assert not mapped[rows:].any()
 
 
@@ -96,7 +98,9 @@ CHANGES = {
     "a new feature": lambda model, x: model._adopt(model._features_with([{"new": 1}])),
     "a restart": lambda model, x: model._restart(np.diag([9.0, 1, 1, 1, 1, 0.1])),
     "a round": taken_back,
-    "guests": lambda model, x: guests.seat(model, guests.Guests(x[None] + 0.1, [9], np.ones(1))),
+    "guests": lambda model, x: guests.candidate(
+        model, guests.Guests(x[None] + 0.1, [9], np.ones(1))
+    ),
 }
 
 

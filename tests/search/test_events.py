@@ -32,8 +32,8 @@ def learn(tmp_path, monkeypatch):
     return run
 
 
-def lessons(ranker):
-    return [lesson.clicked for lesson in ranker._pending]
+def pending(ranker):
+    return [example.clicked for example in ranker._pending]
 
 
 def test_late_early_and_repeated_events_teach_what_whole_impressions_do():
@@ -70,9 +70,9 @@ def test_the_window_goes_by_event_time(time):
     with refused(ranker, "outside a list of 3"):
         ranker.learn_click("a", 3, time=time(1))
     ranker.learn_impression(*SHOWN, id="b", time=time(60))
-    assert lessons(ranker) == []
+    assert pending(ranker) == []
     ranker.learn_impression(*SHOWN, id="c", time=time(61))
-    assert lessons(ranker) == [(1, 2)]
+    assert pending(ranker) == [(1, 2)]
     with refused(ranker, "'a' has expired"):
         ranker.learn_click("a", 0, time=time(1))
     ranker.learn_impression(*SHOWN, [0], id="a", time=time(0))
@@ -92,7 +92,7 @@ def test_an_impression_that_comes_again_adds_its_clicks():
     ranker = FeedbackRanker(join_window=60)
     for id, clicked, time in (("a", [], 0), ("a", [2], 0), ("b", [], 99)):
         ranker.learn_impression(*SHOWN, clicked, id=id, time=time)
-    assert lessons(ranker) == [(2,)]
+    assert pending(ranker) == [(2,)]
 
 
 def test_one_wrong_date_does_not_end_all_joins():
@@ -101,7 +101,7 @@ def test_one_wrong_date_does_not_end_all_joins():
         ranker.learn_impression(*SHOWN, id=id, time=time)
     ranker.learn_click("a", 1.0, time=40)
     ranker.learn_impression(*SHOWN, id="c", time=100)
-    assert lessons(ranker) == [(1,)]
+    assert pending(ranker) == [(1,)]
 
 
 def test_without_times_an_impression_waits_only_if_it_has_no_click():
@@ -112,9 +112,9 @@ def test_without_times_an_impression_waits_only_if_it_has_no_click():
     with refused(ranker, "'z' is unknown"):
         ranker.learn_click("z", 0)
     for id in range(1000):
-        assert lessons(ranker) == [(0,)]
+        assert pending(ranker) == [(0,)]
         ranker.learn_impression(*SHOWN, id=id)
-    assert lessons(ranker) == [(0,), (2,)]
+    assert pending(ranker) == [(0,), (2,)]
 
 
 def test_the_window_is_bounded_when_time_stands_still(monkeypatch, caplog):

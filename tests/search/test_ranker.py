@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 
 from benchmarks import clicks
 from streamdml import FormatError, InputError, Metric, OnlineITML
-from streamdml.search import FeedbackRanker, QueryTransform, lessons, step
+from streamdml.search import FeedbackRanker, QueryTransform, examples, step
 from tests.helpers import assert_positive_definite, dicts, refused
 from tests.search import synthetic
 
@@ -104,35 +104,37 @@ def test_the_gradient_matches_finite_differences(rank, wants_longer):
     said = [((0, 2), False, 3), ((1,), False, 3), ((0,), True, 1), ((), True, 1)]
     query = random.normal(size=4)
     some = [
-        lessons.Lesson(query, query + random.normal(size=(n, 4)), c, 1.0, r) for c, r, n in said
+        examples.Example(query, query + random.normal(size=(n, 4)), c, 1.0, r) for c, r, n in said
     ]
-    for lesson in some:  # What is clicked is nearer than the rest, or farther.
-        results, clicked = lesson.results, list(lesson.clicked)
+    for example in some:  # What is clicked is nearer than the rest, or farther.
+        results, clicked = example.results, list(example.clicked)
         results[clicked] = query + (results[clicked] - query) * (0.01 if wants_longer else 1.5)
-    (batch,) = lessons.in_folds(some, query + random.normal(size=(5, 4)), False).values()
-    looks, L = random.uniform(0.3, 1, 8), random.normal(size=(rank, 4))
-    looks[-2:] = 1
+    (batch,) = examples.in_folds(some, query + random.normal(size=(5, 4)), False).values()
+    propensities, L = random.uniform(0.3, 1, 8), random.normal(size=(rank, 4))
+    propensities[-2:] = 1
 
     def loss(moved):
-        now, total = lessons.mapped(batch, moved), 0
+        now, total = examples.mapped(batch, moved), 0
         if not wants_longer:  # T stays as it was under L.
-            sizes = [np.square(lessons.mapped(batch, M).differences).sum() for M in (moved, L)]
+            sizes = [np.square(examples.mapped(batch, M).differences).sum() for M in (moved, L)]
             now.squares[:] *= sizes[0] / sizes[1]
-            now.stranger_squares[:] *= sizes[0] / sizes[1]
-        for n, lesson in enumerate(some):
+            now.negative_squares[:] *= sizes[0] / sizes[1]
+        for n, example in enumerate(some):
             own = batch.owners == n
             near = np.exp(-now.squares[own] / step._TEMPERATURE)
-            rival = lesson.is_rating * np.exp(-1 / step._TEMPERATURE)
-            everything = near @ np.where(batch.clicks[own], 1, looks[own]) + rival
-            everything += np.exp(-now.stranger_squares[n] / step._TEMPERATURE).sum()
-            answers = near[list(lesson.clicked)] if lesson.clicked else np.array([rival])
-            weights = looks[own][list(lesson.clicked) or [0]] ** -0.5
+            rival = example.is_rating * np.exp(-1 / step._TEMPERATURE)
+            everything = near @ np.where(batch.clicks[own], 1, propensities[own]) + rival
+            everything += np.exp(-now.negative_squares[n] / step._TEMPERATURE).sum()
+            answers = near[list(example.clicked)] if example.clicked else np.array([rival])
+            weights = propensities[own][list(example.clicked) or [0]] ** -0.5
             total -= weights @ np.log(answers / everything)
         return total
 
     nudges = 1e-5 * np.eye(L.size).reshape(-1, *L.shape)
     expected = np.reshape([loss(L + nudge) - loss(L - nudge) for nudge in nudges], L.shape)
-    found = step.gradient(batch, lessons.mapped(batch, L), lessons.mapped(batch, None), looks)
+    found = step.gradient(
+        batch, examples.mapped(batch, L), examples.mapped(batch, None), propensities
+    )
     np.testing.assert_allclose(*(G / np.linalg.norm(G) for G in (found, expected)), atol=1e-4)
 
 
@@ -178,13 +180,17 @@ def test_a_copy_carries_on_exactly(tmp_path, options, cut):
     events = synthetic.item_events(PROBLEM) + synthetic.log_events(PROBLEM, 2000)
     ranker = synthetic.teach(FeedbackRanker(join_window=60, **options), events[:cut])
     ranker.save(tmp_path / "ranker")
-    twins = [FeedbackRanker.load(tmp_path / "ranker"), copy.deepcopy(ranker)]
-    twins.append(pickle.loads(pickle.dumps(ranker)))
+    copies = [FeedbackRanker.load(tmp_path / "ranker"), copy.deepcopy(ranker)]
+    copies.append(pickle.loads(pickle.dumps(ranker)))
     synthetic.teach(ranker, events[cut:])
     assert ranker.counts["learned"] > 1000
-    for twin in twins:
-        synthetic.teach(twin, events[cut:])
-        assert (twin.metric, twin.lead, twin.counts) == (ranker.metric, ranker.lead, ranker.counts)
+    for copied in copies:
+        synthetic.teach(copied, events[cut:])
+        assert (copied.metric, copied.lead, copied.counts) == (
+            ranker.metric,
+            ranker.lead,
+            ranker.counts,
+        )
     with pytest.raises(FormatError, match="not a saved learner"):
         OnlineITML.load(tmp_path / "ranker")
 

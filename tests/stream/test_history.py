@@ -11,7 +11,7 @@ from streamdml import InputError, Metric, OnlineITML, StreamError
 from streamdml.cli import app
 from streamdml.kafka import History
 from streamdml.stream.checkpoint import Checkpoint
-from streamdml.stream.curator import Curator
+from streamdml.stream.revisions import RevisionSelector
 from tests.helpers import accuracy, blobs, dicts, trained
 
 SUMMARY = {"learner": "OnlineNCA", "events": 9, "accuracy": 0.75, "baseline_accuracy": 0.5}
@@ -35,9 +35,9 @@ def test_old_revisions_are_thinned_and_a_pin_outlives_that(tmp_path):
     assert kept[-16:] == list(range(285, 301))
     assert kept[:4] == [64, 96, 128, 160]
     assert len(kept) < 34
-    curator = Curator(History(tmp_path), Checkpoint(OnlineITML()))
-    assert curator.follow_requests()
-    assert curator.metric() == Metric([[3]])
+    revisions = RevisionSelector(History(tmp_path), Checkpoint(OnlineITML()))
+    assert revisions.follow_requests()
+    assert revisions.metric() == Metric([[3]])
 
 
 def test_the_commands(tmp_path):
@@ -83,10 +83,10 @@ def test_a_learner_goes_back_to_an_earlier_metric_and_learns_on(learner, rank):
 
 def test_a_rollback_that_does_not_fit_is_reported_once_and_changes_nothing(tmp_path, caplog):
     keep(tmp_path, 1).roll_back(1)
-    curator = Curator(History(tmp_path), Checkpoint(model := trained(OnlineITML)))
+    revisions = RevisionSelector(History(tmp_path), Checkpoint(model := trained(OnlineITML)))
     before = model.metric
-    assert (curator.follow_requests(), curator.follow_requests()) == (True, False)
-    assert curator.metric() == before
+    assert (revisions.follow_requests(), revisions.follow_requests()) == (True, False)
+    assert revisions.metric() == before
     assert "cannot roll back to revision 1" in caplog.text
 
 
@@ -94,7 +94,7 @@ def test_a_damaged_pin_is_never_taken_for_none(tmp_path):
     keep(tmp_path, 1).pin(1)
     (tmp_path / "history" / "pinned.safetensors").write_bytes(b"")
     with pytest.raises(StreamError, match="pin again"):
-        Curator(History(tmp_path), Checkpoint(OnlineITML())).follow_requests()
+        RevisionSelector(History(tmp_path), Checkpoint(OnlineITML())).follow_requests()
 
 
 def test_other_damaged_files_are_reported_and_passed_over(tmp_path, caplog):
@@ -103,7 +103,7 @@ def test_other_damaged_files_are_reported_and_passed_over(tmp_path, caplog):
         (tmp_path / "history" / f"{name}.safetensors").write_bytes(b"")
     with pytest.warns(UserWarning, match="left out"):
         assert [entry.revision for entry in History(tmp_path).entries()] == [2]
-    assert not Curator(History(tmp_path), Checkpoint(OnlineITML())).follow_requests()
+    assert not RevisionSelector(History(tmp_path), Checkpoint(OnlineITML())).follow_requests()
     assert "ask for it again" in caplog.text
 
 

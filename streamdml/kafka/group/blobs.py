@@ -26,14 +26,14 @@ class Blobs:
         self.whole: dict[str, bytes] = {}  # in the order of their last writing
         self.pieces: dict[str, int] = {}
         self.unfinished: dict[str, tuple[bytes | None, list[bytes]]] = {}
-        self.strangers: dict[bytes | None, int] = {}  # the offsets of records that are not pieces
+        self.foreign: dict[bytes | None, int] = {}  # the offsets of records that are not pieces
 
     def add(self, record: Any) -> None:
         key, headers = _KEY.fullmatch(record.key or b""), dict(record.headers)
-        self.strangers.pop(record.key, None)
+        self.foreign.pop(record.key, None)
         count = headers.get("pieces") or b""
         if record.value is not None and not (key and count.isdigit() and len(count) < 10):
-            self.strangers[record.key] = record.offset
+            self.foreign[record.key] = record.offset
         elif key:
             name = key[1].decode(errors="replace")
             self._add_piece(name, int(key[2]), record.value, headers.get("write"), count)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from streamdml.kafka.group.holdings import Holding
+from streamdml.kafka.group.partitions import AssignedPartition
 from streamdml.kafka.group.records import Entry
 from streamdml.kafka.group.state_topic import StateTopic
 from streamdml.kafka.group.transaction import Transactions
@@ -15,14 +15,17 @@ _TRANSACTION_BYTES = 32 << 20
 
 
 def commit(
-    held: Mapping[Any, Holding], state: StateTopic, transactions: Transactions, generation: Any
+    partitions: Mapping[Any, AssignedPartition],
+    state: StateTopic,
+    transactions: Transactions,
+    generation: Any,
 ) -> bool:
     """Tell whether there was anything to save."""
-    waiting = [pair for pair in held.items() if pair[1].is_unsaved]
+    waiting = [pair for pair in partitions.items() if pair[1].is_unsaved]
     for _, each in waiting:
         if len(each.letters):
             each.letters.prepare()
-    batch: dict[Any, tuple[Holding, bytes]] = {}
+    batch: dict[Any, tuple[AssignedPartition, bytes]] = {}
     for part, each in waiting:
         each.shard.checkpoint.revision = each.serial + 1  # This ties it to its entry.
         batch[part] = each, each.shard.checkpoint.to_bytes()
@@ -34,7 +37,7 @@ def commit(
 
 
 def _commit_together(
-    batch: Mapping[Any, tuple[Holding, bytes]],
+    batch: Mapping[Any, tuple[AssignedPartition, bytes]],
     state: StateTopic,
     transactions: Transactions,
     generation: Any,

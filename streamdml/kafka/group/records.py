@@ -16,7 +16,7 @@ from streamdml.stream.checkpoint import checked_settings, unequal
 FORMAT = Format(kind="group", version=1, title="record of a state topic")
 
 
-class Charter(NamedTuple):
+class GroupConfig(NamedTuple):
     """What all of a group's workers must have in common. `settings` has a digest for `init`."""
 
     group: str
@@ -32,7 +32,7 @@ class Charter(NamedTuple):
             settings["init"] = f"metric {hashlib.sha256(init.to_bytes()).hexdigest()[:16]}"
         return cls(plan.group, sorted(plan.topics), plan.items, type(learner).__name__, settings)
 
-    def differences(self, given: "Charter") -> list[str]:
+    def differences(self, given: "GroupConfig") -> list[str]:
         found = [
             f"{name} {brief(own)}, not {brief(other)}"
             for name, own, other in zip(self._fields[:-1], self, given, strict=False)
@@ -89,7 +89,7 @@ class Entry(NamedTuple):
             return cls(**fields)
 
 
-class Receipt(NamedTuple):
+class PublishMarker(NamedTuple):
     """The group's last revision, with the sum of the serials that it covers."""
 
     covered: int = 0

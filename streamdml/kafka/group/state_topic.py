@@ -19,7 +19,7 @@ from streamdml.kafka.cluster import Cluster, Layout
 from streamdml.kafka.delivery import Deliver, deliver
 from streamdml.kafka.group import blobs
 from streamdml.kafka.group.log import Log
-from streamdml.kafka.group.records import FORMAT, Charter, Entry, Place, Receipt, packed
+from streamdml.kafka.group.records import FORMAT, Entry, GroupConfig, Place, PublishMarker, packed
 from streamdml.kafka.trouble import Unavailable
 from streamdml.stream.checkpoint import Checkpoint
 
@@ -41,8 +41,8 @@ class StateTopic:
     def __init__(self, cluster: Cluster, name: str) -> None:
         self.name, self._cluster = name, cluster
         self.entries: dict[Any, Entry] = {}
-        self.receipt = Receipt()
-        self.charter: Charter | None = None
+        self.marker = PublishMarker()
+        self.config: GroupConfig | None = None
         self.features: Features | None = None
         self._layout: Layout | None = None
         self._tail, self._position = Log(cluster, name), 0
@@ -101,15 +101,15 @@ class StateTopic:
 
     # What the first worker settles for all
 
-    def agree_on(self, charter: Charter) -> None:
-        if self.charter is None:
+    def agree_on(self, config: GroupConfig) -> None:
+        if self.config is None:
             is_empty = not any(self._cluster.ends(self.name, self._current_layout()))
-            self.settle(charter.group)
-            if self.charter is None and not is_empty:
+            self.settle(config.group)
+            if self.config is None and not is_empty:
                 raise self._damaged("it has records, but none that says what it was made with")
-        if self.charter is None:
-            self._claim("charter", charter._asdict())
-        if self.charter is not None and (differences := self.charter.differences(charter)):
+        if self.config is None:
+            self._claim("charter", config._asdict())
+        if self.config is not None and (differences := self.config.differences(config)):
             raise InputError(
                 f"{self} was made with {'; '.join(differences)}: join the group as it was made, "
                 "or start another group with another state topic"
@@ -183,8 +183,8 @@ class StateTopic:
     def write_entry(self, through: Deliver, part: Any, entry: Entry) -> None:
         self._write(through, f"entry/{_name(part)}", entry.to_bytes())
 
-    def write_receipt(self, through: Deliver, receipt: Receipt) -> None:
-        self._write(through, "receipt", packed(receipt._asdict()))
+    def write_marker(self, through: Deliver, marker: PublishMarker) -> None:
+        self._write(through, "receipt", packed(marker._asdict()))
 
     def _write(self, through: Deliver, name: str, data: bytes) -> None:
         before = self._blobs.pieces.get(name, 0)
@@ -200,13 +200,13 @@ class StateTopic:
             if part not in self.entries or entry.serial > self.entries[part].serial:
                 self.entries[part] = entry
         elif kind == "charter":
-            self.charter = self.charter or _unpacked(data, name, lambda v: Charter(**v))
+            self.config = self.config or _unpacked(data, name, lambda v: GroupConfig(**v))
         elif kind == "features":
             self.features = self.features or _unpacked(data, name, Features.from_json)
         else:
-            receipt = _unpacked(data, name, lambda values: Receipt(**values))
-            if receipt[:2] >= self.receipt[:2]:  # Else this worker has written a later one.
-                self.receipt = receipt
+            marker = _unpacked(data, name, lambda values: PublishMarker(**values))
+            if marker[:2] >= self.marker[:2]:  # Else this worker has written a later one.
+                self.marker = marker
 
     def _current_layout(self) -> Layout:
         layout = self._cluster.layouts([self.name]).get(self.name)
@@ -219,7 +219,7 @@ class StateTopic:
 
     @contextlib.contextmanager
     def _checking(self, found: blobs.Blobs, partition: int) -> Iterator[None]:
-        for key, offset in found.strangers.items():
+        for key, offset in found.foreign.items():
             raise StreamError(
                 f"topic {self.name} has a record that is no part of a state, at partition "
                 f"{partition}, offset {offset}: give the state a topic of its own, or clear the "

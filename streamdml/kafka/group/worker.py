@@ -10,22 +10,22 @@ from kafka import TopicPartition
 
 from streamdml.errors import InputError
 from streamdml.kafka.cluster import Cluster
-from streamdml.kafka.group.announcer import Announcer
 from streamdml.kafka.group.assignment import Assignee, Assignment
 from streamdml.kafka.group.commits import commit
 from streamdml.kafka.group.exchange import Exchange
-from streamdml.kafka.group.holdings import Holdings
 from streamdml.kafka.group.naming import name_of
 from streamdml.kafka.group.outcome import Outcome, blank_like, total_counts
-from streamdml.kafka.group.records import Charter, require_features
+from streamdml.kafka.group.partitions import AssignedPartitions
+from streamdml.kafka.group.publishing import GroupPublisher
+from streamdml.kafka.group.records import GroupConfig, require_features
 from streamdml.kafka.group.state_topic import StateTopic
 from streamdml.kafka.group.transaction import Transactions
 from streamdml.kafka.letters import DeadLetters
 from streamdml.kafka.plan import Plan
 from streamdml.kafka.publisher import Publisher
+from streamdml.kafka.retrying import PROGRESS_SECONDS, RetryLoop
 from streamdml.kafka.status import Status
 from streamdml.kafka.trouble import Unavailable
-from streamdml.kafka.turns import PROGRESS_SECONDS, Turns
 from streamdml.metric import Metric
 from streamdml.model.counts import Counts, in_words
 from streamdml.stream.catalog import Learner
@@ -35,7 +35,7 @@ from streamdml.stream.shard import fill_window
 _log = logging.getLogger("streamdml")
 
 
-class Worker(Turns):
+class Worker(RetryLoop):
     """Learn from the partitions that Kafka assigns, and end each round in a commit."""
 
     def __init__(
@@ -48,16 +48,16 @@ class Worker(Turns):
         publisher: Publisher | None,
     ) -> None:
         self._plan, self._cluster, self._learner = plan, cluster, learner
-        self._charter, self._publishes = Charter.of(plan, learner), publisher is not None
+        self._config, self._publishes = GroupConfig.of(plan, learner), publisher is not None
         self._blank, self._letters = blank_like(learner, None), new_letters()
         self._topics = [*plan.topics, *plan.item_topics]
         state = self._state = StateTopic(cluster, state_topic)
         self._member = Assignee(cluster, plan.group, self._topics, f"topic-{state_topic}")
         self._transactions = Transactions(cluster, plan.group)
-        self._holdings = Holdings(plan, cluster, state, self._blank, new_letters)
-        self._exchange = Exchange(state, self._holdings)
+        self._assigned = AssignedPartitions(plan, cluster, state, self._blank, new_letters)
+        self._exchange = Exchange(state, self._assigned)
         first = TopicPartition(min(plan.topics), 0)
-        self._announcer = Announcer(first, state, self._transactions, publisher)
+        self._group_publisher = GroupPublisher(first, state, self._transactions, publisher)
         self._assignment: Assignment | None = None
         super().__init__(Status(Counts(), self._blank._report()))
         self._is_prepared = self._has_features = False
@@ -66,7 +66,7 @@ class Worker(Turns):
     def run(self, stop: Event) -> dict[str, Any]:
         """Return the group's summary once stopped or idle. The learner gets the group's metric."""
         try:
-            self._take_turns(stop)
+            self._run_steps(stop)
             self._finish()
         finally:
             self._member.leave(reachable=self._is_prepared)
@@ -81,27 +81,33 @@ class Worker(Turns):
     def _recover(self, error: Unavailable) -> None:
         self._disconnect()
 
-    def _turn(self) -> bool:
+    def _step(self) -> bool:
         """Do the next thing, and tell whether the whole group has been idle for long enough."""
-        assignment, holdings, status = self._ready(), self._holdings, self.status
+        assignment, assigned, status = self._ready(), self._assigned, self.status
         if assignment is None:
             status.problem = f"joining group {self._plan.group}"
             return False
-        has_learned = holdings.learn(with_labels=not self._exchange.is_awaited)
+        has_learned = assigned.learn(with_labels=not self._exchange.is_awaited)
         if not self._has_features and self._agree_on_features():
             return False
-        now, held = time.monotonic(), holdings.held.values()
-        status.problem, status.lag = None, holdings.lag()
-        status.is_waiting = any(each.shard.is_waiting for each in held)
-        if has_learned or any(each.shard.backlog for each in held):
+        now, partitions = time.monotonic(), assigned.partitions.values()
+        status.problem, status.lag = None, assigned.lag()
+        status.is_waiting = any(each.shard.is_waiting for each in partitions)
+        if has_learned or any(each.shard.backlog for each in partitions):
             self._quiet_since = now
         is_due = now >= self._round_at or self._is_quiet(now)
-        is_stuck = self._exchange.is_awaited or any(each.shard.is_at_round_end for each in held)
-        if is_due or (is_stuck and not has_learned) or any(each.letters.is_full for each in held):
+        is_stuck = self._exchange.is_awaited or any(
+            each.shard.is_at_round_end for each in partitions
+        )
+        if (
+            is_due
+            or (is_stuck and not has_learned)
+            or any(each.letters.is_full for each in partitions)
+        ):
             self._end_round(assignment, publish=is_due)
         state = self._state
-        is_published = state.receipt.covered == state.covered
-        return self._is_quiet(now) and is_published and holdings.behind() == set()
+        is_published = state.marker.covered == state.covered
+        return self._is_quiet(now) and is_published and assigned.behind() == set()
 
     def _ready(self) -> Assignment | None:
         if not self._is_prepared:
@@ -109,7 +115,7 @@ class Worker(Turns):
         assignment = self._member.assignment if self._member.is_held() else None
         if assignment is not None and assignment is not self._assignment:
             self._assignment = None
-            self._holdings.take_over(assignment.partitions)
+            self._assigned.take_over(assignment.partitions)
             self._assignment, self._has_features = assignment, self._state.features is not None
             self.status.partitions = len(assignment.partitions)
             if self._has_features:
@@ -122,7 +128,7 @@ class Worker(Turns):
     def _prepare(self) -> None:
         """A worker that does not fit is refused before it joins, so the others never notice."""
         state, plan = self._state, self._plan
-        is_first = state.charter is None
+        is_first = state.config is None
         layouts = plan.require(self._cluster, self._topics)
         state.prepare(plan.group, sum(layout.partitions for layout in layouts.values()))
         state.catch_up()
@@ -130,7 +136,7 @@ class Worker(Turns):
             require_features(state.features, self._blank._features, str(state))
         if not state.entries and self._learner._features.width > self._blank._features.width:
             raise InputError("a group starts from a new learner: pass this one's metric as init")
-        state.agree_on(self._charter)
+        state.agree_on(self._config)
         self._transactions.prepare()
         self._is_prepared = True
         if is_first:
@@ -141,11 +147,11 @@ class Worker(Turns):
 
     def _agree_on_features(self) -> bool:
         """Tell whether that was done now. Then all begins again: another's claim may have won."""
-        if (features := self._holdings.features) is not None:
+        if (features := self._assigned.features) is not None:
             self._state.claim_features(features)
         if self._state.features is None:
             return False
-        self._holdings.drop()
+        self._assigned.drop()
         self._assignment = None
         return True
 
@@ -154,13 +160,15 @@ class Worker(Turns):
         outcome = self._outcome()
         self._exchange.run(outcome)
         if publish:
-            self._announcer.announce(assignment, self._metric)
+            self._group_publisher.publish(assignment, self._metric)
             self._round_at = time.monotonic() + self._plan.checkpoint_every
             self._outage.end()
         self._note_progress(outcome)
 
     def _commit(self, assignment: Assignment) -> None:
-        if commit(self._holdings.held, self._state, self._transactions, assignment.generation):
+        if commit(
+            self._assigned.partitions, self._state, self._transactions, assignment.generation
+        ):
             self.status.saved_at = time.time()
         before = total_counts(self._state.entries)
         self._state.catch_up()
@@ -176,7 +184,7 @@ class Worker(Turns):
         if assignment is not None and assignment is self._member.assignment:
             try:
                 self._commit(assignment)
-                self._announcer.announce(assignment, self._metric)
+                self._group_publisher.publish(assignment, self._metric)
             except Unavailable as error:
                 self._is_prepared = False
                 _log.warning("%s; the last commit stands, and the group carries on from it", error)
@@ -184,8 +192,8 @@ class Worker(Turns):
     def _disconnect(self) -> None:
         """New clients start from the given addresses, and so find brokers that have moved."""
         self._is_prepared, self._assignment = False, None
-        self._holdings.drop()
-        self._announcer.forget()
+        self._assigned.drop()
+        self._group_publisher.forget()
         for client in (self._transactions, self._state, self._cluster):
             client.close()
 
@@ -196,18 +204,18 @@ class Worker(Turns):
         return self._outcome().merged(self._blank, self._state.features).metric
 
     def _summary(self, outcome: Outcome) -> dict[str, Any]:
-        summary = {"learner": self._charter.learner} | outcome.counts.summary()
+        summary = {"learner": self._config.learner} | outcome.counts.summary()
         summary |= outcome.report(self._blank)
         if self._plan.items is not None:
-            summary["items"] = len(self._holdings.catalogue)
+            summary["items"] = len(self._assigned.catalogue)
         if self._publishes:
-            summary["revision"] = self._state.receipt.revision
+            summary["revision"] = self._state.marker.revision
         return summary
 
     def _note_progress(self, outcome: Outcome) -> None:
         now, summary = time.monotonic(), self._summary(outcome)
         self.status.counts, self.status.report = outcome.counts, summary
-        self.status.revision = self._state.receipt.revision
+        self.status.revision = self._state.marker.revision
         if now >= self._report_at and outcome.counts.events:
             self._report_at = now + PROGRESS_SECONDS
             _log.info("the group has %s", in_words(summary))

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from streamdml.search.examples import Batch, mapped
 from streamdml.search.guard import Guard
-from streamdml.search.lessons import Batch, mapped
 from streamdml.search.step import stepped
 from streamdml.search.vectors import Vector
 from streamdml.storage import State, matching, typed
@@ -15,14 +15,14 @@ _FIRST_LOG_ODDS = 5.0  # Chance reaches it about once in 150 runs, however often
 _EARLY_STEPS, _LEAST_RATE = 15, 0.2
 
 
-class Twins:
-    """Their mean is the candidate. `rivals` are what they were when it was last served."""
+class CrossFit:
+    """Their mean is the candidate. `incumbents` are what they were when it was last served."""
 
     def __init__(self, start: Floats) -> None:
         self.scale = float(np.abs(start).max()) or 1.0
         self.prior = np.ascontiguousarray(start / self.scale, np.float32)
         self.maps = np.array([self.prior, self.prior])
-        self.rivals: Vector | None = None
+        self.incumbents: Vector | None = None
         self.guard, self.steps = Guard(), 0
 
     @property
@@ -32,43 +32,48 @@ class Twins:
 
     @property
     def has_won(self) -> bool:
-        if self.rivals is not None:
+        if self.incumbents is not None:
             return self.guard.lead > _BAR
         return self.guard.lead > _FIRST_BAR and bool(self.guard.evidence.sum() > _FIRST_LOG_ODDS)
 
     def test(self, batches: dict[int, Batch], served: Floats | None) -> None:
         own = None
-        if self.rivals is None and served is not None:
+        if self.incumbents is None and served is not None:
             own = (served / (np.abs(served).max() or 1.0)).astype(np.float32)
         for fold, batch in batches.items():
-            rival = own if self.rivals is None else self.rivals[1 - fold]
+            rival = own if self.incumbents is None else self.incumbents[1 - fold]
             self.guard.weigh(batch, mapped(batch, self.maps[1 - fold]), mapped(batch, rival))
 
     def learn(self, batches: dict[int, Batch], rate: float) -> None:
         self.steps += 1
         rate *= max((1 + self.steps / _EARLY_STEPS) ** -0.5, _LEAST_RATE)
         for fold, batch in batches.items():
-            looks = self.guard.looks(batch)
-            self.maps[fold] = stepped(self.maps[fold], self.prior, batch, looks, rate)
+            propensities = self.guard.propensities(batch)
+            self.maps[fold] = stepped(self.maps[fold], self.prior, batch, propensities, rate)
 
     def promote(self) -> Floats:
-        self.rivals, self.guard.evidence[:] = self.maps.copy(), 0
+        self.incumbents, self.guard.evidence[:] = self.maps.copy(), 0
         return self.candidate
 
     def add_to(self, state: State) -> None:
         state.values["twins"] = {"scale": self.scale, "steps": self.steps}
         state.arrays.update(prior=self.prior, maps=self.maps, **vars(self.guard))
-        if self.rivals is not None:
-            state.arrays["rivals"] = self.rivals
+        if self.incumbents is not None:
+            state.arrays["rivals"] = self.incumbents
 
     @classmethod
-    def from_state(cls, state: State) -> "Twins":
+    def from_state(cls, state: State) -> "CrossFit":
         values, saved = state.values["twins"], state.arrays
-        twins = cls(saved["prior"])
-        twins.scale, twins.steps = typed(values["scale"], float), typed(values["steps"], int)
-        twins.prior = saved["prior"]
-        twins.maps = matching(saved, "maps", twins.maps)
-        twins.rivals = matching(saved, "rivals", twins.maps) if "rivals" in saved else None
-        for name, like in list(vars(twins.guard).items()):
-            setattr(twins.guard, name, matching(saved, name, like))
-        return twins
+        cross_fit = cls(saved["prior"])
+        cross_fit.scale, cross_fit.steps = (
+            typed(values["scale"], float),
+            typed(values["steps"], int),
+        )
+        cross_fit.prior = saved["prior"]
+        cross_fit.maps = matching(saved, "maps", cross_fit.maps)
+        cross_fit.incumbents = (
+            matching(saved, "rivals", cross_fit.maps) if "rivals" in saved else None
+        )
+        for name, like in list(vars(cross_fit.guard).items()):
+            setattr(cross_fit.guard, name, matching(saved, name, like))
+        return cross_fit

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamdml.auto import judge
+from streamdml.auto import rules
+from streamdml.auto.candidates import LEARNERS, Candidates
 from streamdml.auto.drift import DriftWatch
-from streamdml.auto.field import LEARNERS, Field
+from streamdml.auto.evaluation import PairEvaluator
 from streamdml.auto.scoreboard import BLOCK, LONG, Scoreboard
 from streamdml.auto.solves import Solves
-from streamdml.auto.trials import PairTrials
-from streamdml.compiled.field import Seat
+from streamdml.compiled.candidates import CandidateId
 from streamdml.compiled.layout import Column
 from streamdml.features import Features
 from streamdml.storage import State, matching, typed
@@ -37,24 +37,28 @@ class Change(NamedTuple):
     detail: str
 
 
-class Contest:
+class ModelSelection:
     """All of it falls on counts of events, so the same evidence always has the same outcome."""
 
     def __init__(
-        self, field: Field, window_size: int, watch: DriftWatch | None, solves: Solves | None
+        self,
+        candidates: Candidates,
+        window_size: int,
+        watch: DriftWatch | None,
+        solves: Solves | None,
     ) -> None:
-        self.field, self.solves, self._watch = field, solves, watch
+        self.candidates, self.solves, self._watch = candidates, solves, watch
         self._period = max(window_size, _SHORTEST_PERIOD)
         self.board = Scoreboard()
-        self.trials = PairTrials(
-            field.base.components.shape[1], min(self._period // 4, _MOST_PAIRS)
+        self.pair_evaluator = PairEvaluator(
+            candidates.base.components.shape[1], min(self._period // 4, _MOST_PAIRS)
         )
-        self.served, self.events = Seat.LMNN, 0
+        self.served, self.events = CandidateId.LMNN, 0
         self.counts = dict.fromkeys(COUNTED, 0)
         self.changes: deque[Change] = deque(maxlen=_CHANGES_KEPT)
-        self.on_review: Callable[[Contest, list[Seat]], None] | None = None
-        self._judge = judge.Judge()
-        self._keep_at, self._wary_until = self._period, 0
+        self.on_review: Callable[[ModelSelection, list[CandidateId]], None] | None = None
+        self._rules = rules.SelectionRules()
+        self._keep_at, self._recovering_until = self._period, 0
 
     def before_event(self) -> None:
         """This may wait for the solver."""
@@ -73,113 +77,125 @@ class Contest:
 
     def room_for_pairs(self) -> int:
         """How many may be learned at once, with the outcome that they would have one by one."""
-        room = self.trials.room
-        return room if self.solves is None else min(room, self.solves.calm_for(self.events))
+        room = self.pair_evaluator.room
+        return room if self.solves is None else min(room, self.solves.events_until_due(self.events))
 
     def after_events(self, count: int) -> None:
-        if not self.events and Seat.LMNN not in self.field.active() and self.served is Seat.LMNN:
-            self.served = Seat.ITML
+        if (
+            not self.events
+            and CandidateId.LMNN not in self.candidates.active()
+            and self.served is CandidateId.LMNN
+        ):
+            self.served = CandidateId.ITML
         self.events += count
-        if self.board.filled == BLOCK or (self.trials.waiting and not self.trials.room):
+        if self.board.filled == BLOCK or (
+            self.pair_evaluator.waiting and not self.pair_evaluator.room
+        ):
             self._review()
         if self.solves is not None:
-            self.solves.advance(self.events, self.field[self.served]._arrays.components)
+            self.solves.advance(self.events, self.candidates[self.served]._arrays.components)
 
     def widen(self, features: Features) -> None:
-        added = features.width - self.field.base.components.shape[1]
-        self.field.widen(features)
-        self.trials.widen(len(self.field.base.components), added)
+        added = features.width - self.candidates.base.components.shape[1]
+        self.candidates.widen(features)
+        self.pair_evaluator.widen(len(self.candidates.base.components), added)
         if self.solves is not None:
             self.solves.sample.widen(added)
-        if self.served not in self.field:
-            self.served = Seat.ITML
+        if self.served not in self.candidates:
+            self.served = CandidateId.ITML
 
     def keep_given(self, components: Floats | None = None) -> None:
         """A user's own metric gives way only to one that is clearly better."""
-        self.field.freeze(Seat.KEPT, Seat.ITML, components)
-        self._judge.kept_accuracy = 1.0
+        self.candidates.freeze(CandidateId.KEPT, CandidateId.ITML, components)
+        self._rules.kept_accuracy = 1.0
 
     def hold(self, components: Floats) -> None:
         """Serve this map, and start everything else from it."""
-        for seat in (Seat.SOLVED, Seat.CHALLENGER):
-            self.field.pop(seat, None)
-        self.trials.waiting = 0  # They would test metrics that are gone.
+        for candidate in (CandidateId.SOLVED, CandidateId.CHALLENGER):
+            self.candidates.pop(candidate, None)
+        self.pair_evaluator.waiting = 0  # They would test metrics that are gone.
         self.keep_given(components)
-        for seat in Seat:
-            if seat in LEARNERS:
-                self.field[seat]._restart(components)
-            if seat in self.field:
-                self._tie(seat, self.served)
-        self.served, self._keep_at = Seat.KEPT, self.events + self._period
+        for candidate in CandidateId:
+            if candidate in LEARNERS:
+                self.candidates[candidate]._restart(components)
+            if candidate in self.candidates:
+                self._tie(candidate, self.served)
+        self.served, self._keep_at = CandidateId.KEPT, self.events + self._period
         if self.solves is not None:
             self.solves.cancel()
             self.solves.start_afresh(self.events, self._period)
 
     def _review(self) -> None:
-        active = self.field.active()
-        of_pairs = self.trials.score(self.field) if self.trials.waiting else None
+        active = self.candidates.active()
+        of_pairs = (
+            self.pair_evaluator.score(self.candidates) if self.pair_evaluator.waiting else None
+        )
         if not (errors := self.board.close_block(self.served, active, of_pairs)):
             return
         if self._watch is not None and self._watch.has_worsened(errors):
             self._on_drift()
-        successor = self._judge.successor(self.board, self.served, active, len(errors))
+        successor = self._rules.successor(self.board, self.served, active, len(errors))
         if successor is not None:
             self._record("switches", "switch", f"from {self.served} to {successor}")
             self.served = successor
-        if Seat.CHALLENGER in self.field and judge.challenger_wins(self.board):
-            self.field[Seat.SOLVED] = self.field.pop(Seat.CHALLENGER)
-            self._tie(Seat.SOLVED, Seat.CHALLENGER)
-        if self.events < self._wary_until:
+        if CandidateId.CHALLENGER in self.candidates and rules.challenger_wins(self.board):
+            self.candidates[CandidateId.SOLVED] = self.candidates.pop(CandidateId.CHALLENGER)
+            self._tie(CandidateId.SOLVED, CandidateId.CHALLENGER)
+        if self.events < self._recovering_until:
             # Or a learner that has caught up would long be blamed for its time behind.
             self.board.fade(LONG, 0.25 ** (len(errors) / self._period))
-            for seat, source in judge.stragglers(self.board, active).items():
-                self.field[seat]._restart(self.field[source]._arrays.components)
-                self.field[seat]._forget(0 if source is Seat.STANDARDIZED else self._period)
-                self._tie(seat, source)
-        elif self.events >= self._keep_at and self.served is not Seat.KEPT:
+            for candidate, source in rules.lagging_learners(self.board, active).items():
+                self.candidates[candidate]._restart(self.candidates[source]._arrays.components)
+                self.candidates[candidate]._forget(
+                    0 if source is CandidateId.STANDARDIZED else self._period
+                )
+                self._tie(candidate, source)
+        elif self.events >= self._keep_at and self.served is not CandidateId.KEPT:
             self._keep_at = self.events + self._period // 2
-            if self._judge.should_keep(self.board, self.served, Seat.KEPT in self.field):
-                self.field.freeze(Seat.KEPT, self.served)
-                self._tie(Seat.KEPT, self.served)
+            if self._rules.should_keep(
+                self.board, self.served, CandidateId.KEPT in self.candidates
+            ):
+                self.candidates.freeze(CandidateId.KEPT, self.served)
+                self._tie(CandidateId.KEPT, self.served)
         if self.on_review is not None:
             self.on_review(self, active)
 
     def _on_drift(self) -> None:
         self._record("drifts", "drift", f"{self.served} has begun to err more")
-        if self.events >= self._wary_until:
+        if self.events >= self._recovering_until:
             self.board.shorten()
-            for seat in LEARNERS:
-                self.field[seat]._forget(self._period)
+            for candidate in LEARNERS:
+                self.candidates[candidate]._forget(self._period)
             if self.solves is not None:
                 self.solves.start_afresh(self.events, self._period)
-            self._wary_until = self.events + 2 * self._period
+            self._recovering_until = self.events + 2 * self._period
 
     def _is_sound(self, L: Floats) -> bool:
         with np.errstate(all="ignore"):
-            size = np.abs(L * self.field.base.columns[Column.SCALE, : L.shape[1]]).max()
+            size = np.abs(L * self.candidates.base.columns[Column.SCALE, : L.shape[1]]).max()
         return bool(1e-100 < size < 1e100)
 
     def _enter(self, L: Floats) -> None:
         """A result has to beat the one before it, if that is any good, and else what is served."""
         served, scales = (
-            self.field[self.served]._arrays.components,
-            self.field.base.columns[Column.SCALE],
+            self.candidates[self.served]._arrays.components,
+            self.candidates.base.columns[Column.SCALE],
         )
         # Features that came since the solve began have no part in it.
         L = np.pad(L, [(0, new - old) for new, old in zip(served.shape, L.shape, strict=True)])
         L = rotation(L * scales, served * scales) @ L
-        is_good = self.board.leads_over(self.served)[LONG, Seat.SOLVED] > 0
-        if self.served is Seat.SOLVED or (Seat.SOLVED in self.field and is_good):
-            seat, rival = Seat.CHALLENGER, Seat.SOLVED
+        is_good = self.board.leads_over(self.served)[LONG, CandidateId.SOLVED] > 0
+        if self.served is CandidateId.SOLVED or (CandidateId.SOLVED in self.candidates and is_good):
+            candidate, rival = CandidateId.CHALLENGER, CandidateId.SOLVED
         else:
-            seat, rival = Seat.SOLVED, self.served
-            self.field.pop(Seat.CHALLENGER, None)
-        self.field.freeze(seat, Seat.ITML, L)
-        self._tie(seat, rival)
+            candidate, rival = CandidateId.SOLVED, self.served
+            self.candidates.pop(CandidateId.CHALLENGER, None)
+        self.candidates.freeze(candidate, CandidateId.ITML, L)
+        self._tie(candidate, rival)
 
-    def _tie(self, seat: Seat, other: Seat) -> None:
-        self.board.tie(seat, other)
-        self.trials.measure_again(self.field, seat)
+    def _tie(self, candidate: CandidateId, other: CandidateId) -> None:
+        self.board.tie(candidate, other)
+        self.pair_evaluator.measure_again(self.candidates, candidate)
 
     def _record(self, count: str, kind: str, detail: str, level: int = logging.INFO) -> None:
         self.counts[count] += 1
@@ -192,11 +208,11 @@ class Contest:
             "events": self.events,
             "counts": dict(self.counts),
             "changes": [list(change) for change in self.changes],
-            "judge": dataclasses.asdict(self._judge),
+            "judge": dataclasses.asdict(self._rules),
             "keep_at": self._keep_at,
-            "wary_until": self._wary_until,
+            "wary_until": self._recovering_until,
         }
-        for part in (self.field, self.board, self.trials, self.solves):
+        for part in (self.candidates, self.board, self.pair_evaluator, self.solves):
             if part is not None:
                 part.add_to(state)
         if self._watch is not None:
@@ -205,12 +221,15 @@ class Contest:
     def restore(self, state: State) -> None:
         """The field must be restored, and all else as wide as it."""
         values = state.values["contest"]
-        self.served, self.events = Seat[values["served"].upper()], typed(values["events"], int)
+        self.served, self.events = (
+            CandidateId[values["served"].upper()],
+            typed(values["events"], int),
+        )
         self.counts.update(typed(values["counts"], dict[str, int]))
         self.changes.extend(typed(values["changes"], list[Change]))
-        self._judge = typed(values["judge"], judge.Judge)
-        self._keep_at, self._wary_until = values["keep_at"], values["wary_until"]
-        for part in (self.board, self.trials, self.solves):
+        self._rules = typed(values["judge"], rules.SelectionRules)
+        self._keep_at, self._recovering_until = values["keep_at"], values["wary_until"]
+        for part in (self.board, self.pair_evaluator, self.solves):
             if part is not None:
                 part.restore(state)
         if self._watch is not None:

@@ -10,7 +10,7 @@ from streamdml.stream.history import History, Request
 _log = logging.getLogger("streamdml")
 
 
-class Curator:
+class RevisionSelector:
     def __init__(self, history: History, checkpoint: Checkpoint) -> None:
         self._history, self._checkpoint = history, checkpoint
         self._pin: Request | None = None

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdml.search.vectors import Shelf, Vector, stacked
+from streamdml.search.vectors import Vector, VectorTable, stacked
 from streamdml.validation.values import Floats
 
 Indices = NDArray[np.intp]
@@ -16,7 +16,7 @@ Mask = NDArray[np.bool_]
 BUCKETS = 4096
 
 
-class Lesson(NamedTuple):
+class Example(NamedTuple):
     """An impression, or a rating as a list of one."""
 
     query: Vector
@@ -25,12 +25,12 @@ class Lesson(NamedTuple):
     weight: float
     is_rating: bool = False
 
-    def to_json(self, shelf: Shelf) -> list[Any]:
-        return [shelf.put([self.query, *self.results]), self.clicked, self.weight, self.is_rating]
+    def to_json(self, table: VectorTable) -> list[Any]:
+        return [table.put([self.query, *self.results]), self.clicked, self.weight, self.is_rating]
 
     @classmethod
-    def from_json(cls, saved: list[Any], shelf: Shelf) -> "Lesson":
-        query, *results = shelf.get(saved[0])
+    def from_json(cls, saved: list[Any], table: VectorTable) -> "Example":
+        query, *results = table.get(saved[0])
         return cls(query, results, tuple(range(len(results))[p] for p in saved[1]), *saved[2:])
 
 
@@ -46,7 +46,7 @@ class Batch(NamedTuple):
     owners: Indices  # (N,): each result's lesson
     positions: Indices  # (N,)
     clicks: Mask  # (N,)
-    strangers: Vector  # (m, d)
+    negatives: Vector  # (m, d)
 
     def summed(self, values: NDArray[Any]) -> Floats:
         """Add up a value of each result, by lesson."""
@@ -59,18 +59,18 @@ class Mapped(NamedTuple):
 
     queries: Vector
     differences: Vector  # of each result from its query
-    strangers: Vector
+    negatives: Vector
     squares: Floats  # (N,), over their mean
-    stranger_squares: Floats  # (n, m), in the same unit
+    negative_squares: Floats  # (n, m), in the same unit
 
 
 def in_folds(
-    lessons: Sequence[Lesson], strangers: Sequence[Vector], cosine: bool
+    examples: Sequence[Example], negatives: Sequence[Vector], cosine: bool
 ) -> dict[int, Batch]:
     """Split lessons in two by query. Points are centred and scaled, for single precision."""
-    queries = stacked([lesson.query for lesson in lessons], cosine)
+    queries = stacked([example.query for example in examples], cosine)
     center, buckets = np.median(queries, axis=0), np.array(list(map(_bucket, queries)))
-    others = stacked(strangers, cosine) - center
+    others = stacked(negatives, cosine) - center
     unit = np.median(np.abs(others).max(axis=1)) or 1.0
 
     def singles(offsets: Floats) -> Vector:
@@ -80,17 +80,17 @@ def in_folds(
     batches, random_items = {}, singles(others)
     for fold in np.unique(buckets % 2).tolist():
         places = np.flatnonzero(buckets % 2 == fold)
-        own = [lessons[place] for place in places.tolist()]
-        sizes = np.array([len(lesson.results) for lesson in own])
+        own = [examples[place] for place in places.tolist()]
+        sizes = np.array([len(example.results) for example in own])
         starts, owners = np.cumsum(sizes) - sizes, np.repeat(np.arange(len(own)), sizes)
         clicks = np.zeros(len(owners), bool)
         clicks[[at + p for at, one in zip(starts, own, strict=True) for p in one.clicked]] = True
-        results = stacked([result for lesson in own for result in lesson.results], cosine)
+        results = stacked([result for example in own for result in example.results], cosine)
         results -= center
         batches[fold] = Batch(
             singles(queries[places] - center),
-            np.array([lesson.weight for lesson in own]),
-            np.array([lesson.is_rating for lesson in own]),
+            np.array([example.weight for example in own]),
+            np.array([example.is_rating for example in own]),
             buckets[places],
             starts,
             singles(results),
@@ -104,13 +104,13 @@ def in_folds(
 
 def mapped(batch: Batch, L: Vector | None) -> Mapped:
     """None is the identity."""
-    parts = batch.queries, batch.results - batch.queries[batch.owners], batch.strangers
-    queries, differences, strangers = parts if L is None else (part @ L.T for part in parts)
+    parts = batch.queries, batch.results - batch.queries[batch.owners], batch.negatives
+    queries, differences, negatives = parts if L is None else (part @ L.T for part in parts)
     squares = _squares(differences)
-    far = _squares(queries)[:, None] + _squares(strangers) - 2.0 * (queries @ strangers.T)
+    far = _squares(queries)[:, None] + _squares(negatives) - 2.0 * (queries @ negatives.T)
     # An outlier must not set the unit.
     unit = np.minimum(squares, 20 * np.median(squares) or np.inf).mean() or 1.0
-    return Mapped(queries, differences, strangers, squares / unit, np.maximum(far, 0) / unit)
+    return Mapped(queries, differences, negatives, squares / unit, np.maximum(far, 0) / unit)
 
 
 def _squares(rows: Vector) -> Floats:

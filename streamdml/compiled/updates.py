@@ -22,11 +22,11 @@ _FEWEST_ROWS = 256
 
 
 @inlined
-def bend(arrays: Arrays, count: int) -> None:
+def apply_update(arrays: Arrays, count: int) -> None:
     """Multiply L and the mapped window by the step with `count` terms."""
     if count:
         left, right = _paired(arrays, count)
-        _bend_both(arrays, left, right)
+        _update_both(arrays, left, right)
 
 
 @inlined
@@ -45,7 +45,7 @@ def gather(arrays: Arrays, count: int, longest: float) -> None:
     if count == 0:
         return
     A, (left, right) = arrays.gathered, _paired(arrays, count)
-    _bend_matrix(A, left, right, arrays.work.along)
+    _update_matrix(A, left, right, arrays.work.along)
     square = float(len(A))
     for r in range(len(A)):
         square -= 2 * A[r, r]
@@ -58,7 +58,7 @@ def gather(arrays: Arrays, count: int, longest: float) -> None:
 @inlined
 def take_gathered(arrays: Arrays) -> None:
     A = arrays.gathered
-    _bend_both(arrays, A[:0], A)
+    _update_both(arrays, A[:0], A)
     for r in range(len(A)):
         for s in range(len(A)):
             A[r, s] = r == s
@@ -74,26 +74,26 @@ def _paired(arrays: Arrays, count: int) -> tuple[Floats, Floats]:
 
 
 @inlined
-def _bend_both(arrays: Arrays, left: Floats, right: Floats) -> None:
+def _update_both(arrays: Arrays, left: Floats, right: Floats) -> None:
     work, tiles = arrays.work, whole_tiles(stored_rows(arrays))
-    _bend_matrix(arrays.components, left, right, work.along)
+    _update_matrix(arrays.components, left, right, work.along)
     if tiles:
-        _bend_window(arrays.mapped[:tiles], left, right, work.single_terms, work.single_along)
+        _update_window(arrays.mapped[:tiles], left, right, work.single_terms, work.single_along)
 
 
 @subroutine
-def _bend_matrix(matrix: Floats, left: Floats, right: Floats, along: Floats) -> None:
+def _update_matrix(matrix: Floats, left: Floats, right: Floats, along: Floats) -> None:
     width = matrix.shape[1]
     for start in range(0, width - STRIP + 1, STRIP):
-        _bend_strip(matrix, start, width, left, right, along)
+        _update_strip(matrix, start, width, left, right, along)
     for start in range(width - width % STRIP, width - 3, 4):
-        _bend_four(matrix, start, width, left, right, along)
+        _update_four(matrix, start, width, left, right, along)
     for start in range(width - width % 4, width):
-        _bend_one(matrix, start, width, left, right, along)
+        _update_one(matrix, start, width, left, right, along)
 
 
 @subroutine
-def _bend_window(
+def _update_window(
     mapped: Singles, left: Floats, right: Floats, room: Singles, along: Singles
 ) -> None:
     rank = mapped.shape[1]
@@ -104,13 +104,13 @@ def _bend_window(
                 target[t, r] = source[t, r]
     # Backwards, as a scan has just left the last tiles in the nearest cache.
     for tile in range(len(mapped) - 1, -1, -1):
-        _bend_tile(mapped, tile * rank * TILE, TILE, lefts, rights, along)
+        _update_tile(mapped, tile * rank * TILE, TILE, lefts, rights, along)
 
 
-def _bender(columns: int) -> Callable[..., None]:
+def _column_updater(columns: int) -> Callable[..., None]:
     """Make the loop for a constant number of columns, which is what keeps them in registers."""
 
-    def bend_columns(
+    def multiply_columns(
         matrix: Matrix, start: int, stride: int, left: Matrix, right: Matrix, along: Matrix
     ) -> None:
         """Multiply them by `I + leftᵀ right` or, where `left` has no rows, by `right` itself."""
@@ -134,8 +134,8 @@ def _bender(columns: int) -> Callable[..., None]:
                 row = add_product(add_product(row, a, first[r]), b, second[r])
                 lanes.store(matrix, start + r * stride, row)
 
-    bend_columns.__qualname__ += str(columns)
-    return inlined(bend_columns)
+    multiply_columns.__qualname__ += str(columns)
+    return inlined(multiply_columns)
 
 
-_bend_tile, _bend_strip, _bend_four, _bend_one = map(_bender, (TILE, STRIP, 4, 1))
+_update_tile, _update_strip, _update_four, _update_one = map(_column_updater, (TILE, STRIP, 4, 1))

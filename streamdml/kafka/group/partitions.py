@@ -21,7 +21,7 @@ from streamdml.stream.shard import Shard
 
 
 @dataclass
-class Holding:
+class AssignedPartition:
     """It has the state of entry `serial`, and what came after that up to `offset`."""
 
     shard: Shard
@@ -36,7 +36,7 @@ class Holding:
         return self.offset != UNREAD and (self.topic_id, self.offset) != self.saved
 
 
-class Holdings:
+class AssignedPartitions:
     def __init__(
         self,
         plan: Plan,
@@ -47,30 +47,33 @@ class Holdings:
     ) -> None:
         self._plan, self._cluster, self._state = plan, cluster, state
         self._template, self._new_letters = template, new_letters
-        self.held: dict[Any, Holding] = {}
+        self.partitions: dict[Any, AssignedPartition] = {}
         self.catalogue = SharedCatalogue(cluster, plan.item_topics)
         self._reader = self._new_reader({})
 
     @property
     def features(self) -> Features | None:
         """Those of any learner here that has some."""
-        learners = [*self.catalogue.rankers, *(each.shard.learner for each in self.held.values())]
+        learners = [
+            *self.catalogue.rankers,
+            *(each.shard.learner for each in self.partitions.values()),
+        ]
         return next((each._features for each in learners if each._features.width), None)
 
-    def take_over(self, partitions: list[Any]) -> None:
+    def take_over(self, parts: list[Any]) -> None:
         """Restore each partition, unless nobody else has committed it since this worker did."""
         state, plan = self._state, self._plan
         state.settle(plan.group)
         layouts = plan.require(self._cluster, [*plan.topics, *plan.item_topics])
         self.catalogue.prepare(self._template, state.features)
-        kept = {part: self.held.pop(part) for part in partitions if part in self.held}
+        kept = {part: self.partitions.pop(part) for part in parts if part in self.partitions}
         self.drop()
-        for part in partitions:
+        for part in parts:
             serial = state.entries[part].serial if part in state.entries else 0
             is_current = part in kept and kept[part].serial == serial
-            self.held[part] = kept[part] if is_current else self._restored(part)
-            self.held[part].shard.backlog.clear()
-            adopt(self.held[part].shard.learner, state.features)
+            self.partitions[part] = kept[part] if is_current else self._restored(part)
+            self.partitions[part].shard.backlog.clear()
+            adopt(self.partitions[part].shard.learner, state.features)
         for shard in self.learning().values():
             self.catalogue.lend_to(shard.learner)
         self._reader = self._new_reader(layouts)
@@ -80,13 +83,13 @@ class Holdings:
 
         Unless `with_labels`, a learner that has had some stands still.
         """
-        paused = [part for part, each in self.held.items() if each.shard.backlog]
+        paused = [part for part, each in self.partitions.items() if each.shard.backlog]
         records = self._reader.poll(None, self.catalogue.catch_up, paused)
         for record in records:
-            self.held[record[:2]].shard.backlog.append(record)
+            self.partitions[record[:2]].shard.backlog.append(record)
         has_learned = False
         for part, offset in self._reader.offsets.items():
-            each = self.held[part]
+            each = self.partitions[part]
             if with_labels or not each.shard.checkpoint.counts.labeled:
                 with named_in_log(part):
                     has_learned |= each.shard.learn()
@@ -96,12 +99,14 @@ class Holdings:
         return has_learned
 
     def lag(self) -> int:
-        return self._reader.lag() + sum(len(each.shard.backlog) for each in self.held.values())
+        return self._reader.lag() + sum(
+            len(each.shard.backlog) for each in self.partitions.values()
+        )
 
     def learning(self) -> dict[Any, Shard]:
         """Those of the topic of items only count."""
         items = self._plan.items
-        return {part: each.shard for part, each in self.held.items() if part.topic != items}
+        return {part: each.shard for part, each in self.partitions.items() if part.topic != items}
 
     def behind(self) -> set[Any] | None:
         """The whole group's partitions that are not committed to their end. None if unknown."""
@@ -114,21 +119,21 @@ class Holdings:
         """Give up all that was learned since the last commit."""
         self._reader.close()
         self.catalogue.close()
-        while self.held:
-            self.held.popitem()[1].shard.learner._release()
+        while self.partitions:
+            self.partitions.popitem()[1].shard.learner._release()
 
-    def _restored(self, part: Any) -> Holding:
+    def _restored(self, part: Any) -> AssignedPartition:
         state, letters = self._state, self._new_letters()
         checkpoint = state.load(part) or Checkpoint(blank_like(self._template, None))
         shard, entry = Shard(checkpoint, letters.add), state.entries.get(part)
         if entry is None:
-            return Holding(shard, letters)
+            return AssignedPartition(shard, letters)
         saved = entry.topic_id, entry.offset
-        return Holding(shard, letters, entry.serial, *saved, saved)
+        return AssignedPartition(shard, letters, entry.serial, *saved, saved)
 
     def _new_reader(self, layouts: dict[str, Layout]) -> TopicReader:
         positions = {t: TopicPosition(id, [UNREAD] * count) for t, (id, count) in layouts.items()}
-        for part, each in self.held.items():
+        for part, each in self.partitions.items():
             position = positions[part.topic]
             if each.topic_id not in (None, position.id):
                 if part.topic != self._plan.items:
@@ -136,7 +141,12 @@ class Holdings:
                 each.offset = UNREAD
             each.topic_id, position.offsets[part.partition] = position.id, each.offset
         return TopicReader(
-            self._cluster, list(layouts), positions, self._on_gap, headers=False, only=self.held
+            self._cluster,
+            list(layouts),
+            positions,
+            self._on_gap,
+            headers=False,
+            only=self.partitions,
         )
 
     def _on_gap(self, what: str, offsets: int, part: Any) -> None:
@@ -144,4 +154,4 @@ class Holdings:
             raise Unavailable(what)  # Taking over again deals with it.
         if part.topic != self._plan.items:
             self._plan.face_gap(what)
-            self.held[part].shard.checkpoint.counts.lost += offsets
+            self.partitions[part].shard.checkpoint.counts.lost += offsets

@@ -2,51 +2,56 @@
 
 from dataclasses import dataclass
 
-from streamdml.auto.field import EUCLIDEANS, LEARNERS
+from streamdml.auto.candidates import EUCLIDEANS, LEARNERS
 from streamdml.auto.scoreboard import EVER, LONG, SHORT, Scoreboard
-from streamdml.compiled.field import Seat
+from streamdml.compiled.candidates import CandidateId
 
 # Leads are in standard errors. A first switch is cheap, as little is known of what is served.
 # Each one raises the bar for the next, which is what ends flapping.
 _BAR, _BAR_A_SWITCH, _SWITCH_HALF_LIFE = 1.0, 0.3, 50_000
 _EARLY_TESTS = 24  # On a few tests a standard error is itself a guess.
 # A tie goes to Euclidean distance, and against a copy, which unlike a learner will not improve.
-_BONUSES = dict.fromkeys(EUCLIDEANS, 0.5) | {Seat.KEPT: -0.5}
+_BONUSES = dict.fromkeys(EUCLIDEANS, 0.5) | {CandidateId.KEPT: -0.5}
 _SUDDEN = 3.5
 _KEEP, _KEEP_WHEN_WORSE, _WORSE_BY, _OVER_CHANCE = 2.0, 4.0, 0.05, 0.6
 
 
 @dataclass
-class Judge:
+class SelectionRules:
     recent_switches: float = 0.0
     kept_accuracy: float = 0.0
 
     def successor(
-        self, board: Scoreboard, served: Seat, active: list[Seat], tests: int
-    ) -> Seat | None:
+        self, board: Scoreboard, served: CandidateId, active: list[CandidateId], tests: int
+    ) -> CandidateId | None:
         """Return the candidate that has earned the served one's place, after more `tests`."""
         self.recent_switches *= 0.5 ** (tests / _SWITCH_HALF_LIFE)
         long, short, _ = board.leads_over(served).tolist()
-        seats = [seat for seat in active if seat is not Seat.CHALLENGER]
-        memory, winners = SHORT, [seat for seat in seats if short[seat] > _SUDDEN]
+        candidate_ids = [
+            candidate for candidate in active if candidate is not CandidateId.CHALLENGER
+        ]
+        memory, winners = (
+            SHORT,
+            [candidate for candidate in candidate_ids if short[candidate] > _SUDDEN],
+        )
         if not winners:
             bar = _BAR + _BAR_A_SWITCH * self.recent_switches + _EARLY_TESTS / board.tests[EVER]
             bar += _BONUSES.get(served, 0)
             memory = LONG
             winners = [
-                seat
-                for seat in seats
-                if short[seat] > 0 and long[seat] + _BONUSES.get(seat, 0) > bar
+                candidate
+                for candidate in candidate_ids
+                if short[candidate] > 0 and long[candidate] + _BONUSES.get(candidate, 0) > bar
             ]
         if not winners:
             return None
         self.recent_switches += 1
-        return max(winners, key=lambda seat: board.merits[memory, seat])
+        return max(winners, key=lambda candidate: board.scores[memory, candidate])
 
-    def should_keep(self, board: Scoreboard, served: Seat, has_kept: bool) -> bool:
+    def should_keep(self, board: Scoreboard, served: CandidateId, has_kept: bool) -> bool:
         """While scores are low the evidence may be nonsense, and the kept metric the good one."""
         accuracy = float(board.accuracy(SHORT)[served])
-        lead = board.leads_over(Seat.KEPT)[LONG, served]
+        lead = board.leads_over(CandidateId.KEPT)[LONG, served]
         if has_kept and accuracy < self.kept_accuracy - _WORSE_BY:
             is_better = lead > _KEEP_WHEN_WORSE and accuracy > _OVER_CHANCE
         else:
@@ -57,14 +62,24 @@ class Judge:
 
 
 def challenger_wins(board: Scoreboard) -> bool:
-    return bool(board.leads_over(Seat.SOLVED)[LONG, Seat.CHALLENGER] > _BAR)
+    return bool(board.leads_over(CandidateId.SOLVED)[LONG, CandidateId.CHALLENGER] > _BAR)
 
 
-def stragglers(board: Scoreboard, active: list[Seat]) -> dict[Seat, Seat]:
+def lagging_learners(
+    board: Scoreboard, active: list[CandidateId]
+) -> dict[CandidateId, CandidateId]:
     """Return each learner that is far behind a metric that does not learn, with that metric."""
-    fixed = [seat for seat in (Seat.STANDARDIZED, Seat.KEPT) if seat in active]
+    fixed = [
+        candidate
+        for candidate in (CandidateId.STANDARDIZED, CandidateId.KEPT)
+        if candidate in active
+    ]
     if not fixed:
         return {}
-    best = max(fixed, key=lambda seat: board.merits[SHORT, seat])
+    best = max(fixed, key=lambda candidate: board.scores[SHORT, candidate])
     leads = board.leads_over(best)[SHORT]
-    return {seat: best for seat in LEARNERS if seat in active and leads[seat] < -_SUDDEN}
+    return {
+        candidate: best
+        for candidate in LEARNERS
+        if candidate in active and leads[candidate] < -_SUDDEN
+    }

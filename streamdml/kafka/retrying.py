@@ -10,17 +10,17 @@ from streamdml.kafka.trouble import Outage, Unavailable
 PROGRESS_SECONDS = 30
 
 
-class Turns(abc.ABC):
+class RetryLoop(abc.ABC):
     def __init__(self, status: Status) -> None:
         self.status = status
         self._outage = Outage()
         self._quiet_since = time.monotonic()
 
-    def _take_turns(self, stop: Event) -> None:
+    def _run_steps(self, stop: Event) -> None:
         """Return once stopped or idle."""
         while not stop.is_set():
             try:
-                if self._turn():
+                if self._step():
                     return
             except Unavailable as error:
                 self._recover(error)
@@ -28,10 +28,10 @@ class Turns(abc.ABC):
                 self._outage.report(str(error))
                 self._outage.pause(stop)
                 self._quiet_since = time.monotonic()
-            self.status.last_turn = time.monotonic()
+            self.status.last_step = time.monotonic()
 
     @abc.abstractmethod
-    def _turn(self) -> bool:
+    def _step(self) -> bool:
         """Do the next thing, and tell whether all has been idle for long enough."""
 
     @abc.abstractmethod

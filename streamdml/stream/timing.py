@@ -9,7 +9,7 @@ from river import neighbors, preprocessing
 Rows = Sequence[tuple[dict[Any, Any], Any]]
 
 
-class Lap(NamedTuple):
+class Timing(NamedTuple):
     accuracy: float
     rows_per_second: float
 
@@ -20,10 +20,10 @@ def river_knn(*, scaled: bool) -> Any:
     return preprocessing.StandardScaler() | knn if scaled else knn
 
 
-def predict_then_learn(model: Any, rows: Rows) -> Lap:
+def predict_then_learn(model: Any, rows: Rows) -> Timing:
     """Unlike River's own evaluation, this counts a row with no prediction as wrong."""
     correct, start = 0, time.perf_counter()
     for x, y in rows:
         correct += model.predict_one(x) == y
         model.learn_one(x, y)
-    return Lap(correct / len(rows), len(rows) / (time.perf_counter() - start))
+    return Timing(correct / len(rows), len(rows) / (time.perf_counter() - start))

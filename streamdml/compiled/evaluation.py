@@ -18,7 +18,7 @@ class Kind(IntEnum):
     MEASURED = 2
 
 
-class Remark(IntEnum):
+class PairField(IntEnum):
     """What is kept beside a pair."""
 
     KIND = 0
@@ -27,44 +27,44 @@ class Remark(IntEnum):
 
 
 @entry
-def measure(arrays: Arrays, differences: Floats, out: Floats, seat: int) -> None:
+def measure(arrays: Arrays, differences: Floats, out: Floats, candidate: int) -> None:
     """Write ‖Lv‖² for each row v."""
     u = arrays.work.images[0]
     for t in range(len(differences)):
         multiply(arrays.components, differences[t], u)
         square = dot(u, u)
-        out[t, seat] = square if square < 1e300 else 1e300
+        out[t, candidate] = square if square < 1e300 else 1e300
 
 
 @entry
 def add_up(
     results: Floats,
-    seats: bytes,
+    candidate_ids: bytes,
     half_lives: Floats,
     tests: Floats,
     hits: Floats,
-    merits: Floats,
+    scores: Floats,
     gaps: Floats,
 ) -> None:
-    """Add (tests, 2, seats) `results` to each memory's faded sums. Seat i scores as `seats[i]`."""
+    """Add (tests, 2, seats) `results` to each memory's faded sums. Seat i scores as `candidate_ids[i]`."""
     for memory in range(len(half_lives)):
         kept = 0.5 ** (len(results) / half_lives[memory])
         tests[memory] = kept * tests[memory] + len(results)
-        for i in range(len(seats)):
+        for i in range(len(candidate_ids)):
             hits[memory, i] *= kept
-            merits[memory, i] *= kept
-            for j in range(len(seats)):
+            scores[memory, i] *= kept
+            for j in range(len(candidate_ids)):
                 gaps[memory, i, j] *= kept * kept
-    for i in range(len(seats)):
-        a, hit, merit = seats[i], 0.0, 0.0
+    for i in range(len(candidate_ids)):
+        a, hit, score = candidate_ids[i], 0.0, 0.0
         for t in range(len(results)):
             hit += results[t, 0, a]
-            merit += (results[t, 0, a] + results[t, 1, a]) / 2
+            score += (results[t, 0, a] + results[t, 1, a]) / 2
         for memory in range(len(half_lives)):
             hits[memory, i] += hit
-            merits[memory, i] += merit
+            scores[memory, i] += score
         for j in range(i):
-            b, gap = seats[j], 0.0
+            b, gap = candidate_ids[j], 0.0
             for t in range(len(results)):
                 gap += (
                     results[t, 0, a] + results[t, 1, a] - results[t, 0, b] - results[t, 1, b]
@@ -79,10 +79,10 @@ def rank(
     counts: NDArray[np.int64],
     known_differences: Floats,
     known_squares: Floats,
-    known_remarks: Floats,
+    known_attributes: Floats,
     differences: Floats,
     squares: Floats,
-    remarks: Floats,
+    attributes: Floats,
     out: Floats,
     compared: NDArray[np.bool_],
 ) -> None:
@@ -90,27 +90,30 @@ def rank(
 
     Mark which had any to compare with.
     """
-    remembered, seats = known_squares.shape[1], squares.shape[1]
+    remembered, candidate_ids = known_squares.shape[1], squares.shape[1]
     for i in range(len(squares)):
-        kind, level = int(remarks[i, Remark.KIND]), remarks[i, Remark.LEVEL]
+        kind, level = int(attributes[i, PairField.KIND]), attributes[i, PairField.LEVEL]
         other, count = kind if kind == Kind.MEASURED.value else 1 - kind, 0
-        for seat in range(seats):
-            out[i, seat] = 0
+        for candidate in range(candidate_ids):
+            out[i, candidate] = 0
         for t in range(remembered):
-            is_fresh = known_remarks[other, t, Remark.TIME] > remarks[i, Remark.TIME] - _STALE_AFTER
-            if is_fresh and known_remarks[other, t, Remark.LEVEL] != level:
+            is_fresh = (
+                known_attributes[other, t, PairField.TIME]
+                > attributes[i, PairField.TIME] - _STALE_AFTER
+            )
+            if is_fresh and known_attributes[other, t, PairField.LEVEL] != level:
                 count += 1
-                sign = 1.0 if known_remarks[other, t, Remark.LEVEL] > level else -1.0
-                for seat in range(seats):
-                    gap = sign * (known_squares[other, t, seat] - squares[i, seat])
-                    out[i, seat] += 0.5 * (gap > 0) + 0.5 * (gap >= 0)
+                sign = 1.0 if known_attributes[other, t, PairField.LEVEL] > level else -1.0
+                for candidate in range(candidate_ids):
+                    gap = sign * (known_squares[other, t, candidate] - squares[i, candidate])
+                    out[i, candidate] += 0.5 * (gap > 0) + 0.5 * (gap >= 0)
         compared[i] = count > 0
         counts[kind] += 1
         slot = counts[kind] % remembered
-        for seat in range(seats):
-            out[i, seat] /= max(count, 1)
-            known_squares[kind, slot, seat] = squares[i, seat]
+        for candidate in range(candidate_ids):
+            out[i, candidate] /= max(count, 1)
+            known_squares[kind, slot, candidate] = squares[i, candidate]
         for j in range(differences.shape[1]):
             known_differences[kind, slot, j] = differences[i, j]
-        for j in range(remarks.shape[1]):
-            known_remarks[kind, slot, j] = remarks[i, j]
+        for j in range(attributes.shape[1]):
+            known_attributes[kind, slot, j] = attributes[i, j]
