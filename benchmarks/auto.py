@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from benchmarks import data
 from benchmarks.measures import Table
-from benchmarks.online import SMALL, STREAMS, euclideans
+from benchmarks.online import SMALL, STREAMS, euclideans, fixed_knn
 from streamdml import AutoMetric, Metric, OnlineITML, batch
 from streamdml.auto.fixed import Frozen
 from streamdml.online.base import OnlineLearner
@@ -135,7 +135,7 @@ def letter_ceiling(folder: Path) -> Table:
     yield ["", "accuracy"]
     yield ["`AutoMetric`, as it learns", f"{hits(AutoMetric(seed=0), X, y).mean():.3f}"]
     for name, metric in _hindsight(X, y):
-        yield [name, f"{hits(Frozen(5, 1000, None, metric, 0), X, y).mean():.3f}"]
+        yield [name, f"{hits(fixed_knn(Frozen, metric), X, y).mean():.3f}"]
 
 
 def _hindsight(X: NDArray, y: NDArray, steps: int = 3000) -> Iterator[tuple[str, Metric]]:

@@ -17,8 +17,9 @@ import pandas as pd
 from benchmarks import data
 from benchmarks.measures import Table
 from streamdml import AutoMetric, OnlineITML, OnlineRCA, limits
+from streamdml.model.events import Labeled
+from streamdml.model.protocol import model_of
 from streamdml.stream.engine import Engine
-from streamdml.stream.events import Labeled
 from streamdml.stream.files import event_source
 from streamdml.stream.timing import predict_then_learn
 from streamdml.tables.reading import Reading
@@ -33,7 +34,7 @@ resource.setrlimit(resource.RLIMIT_AS, ({_MOST_BYTES}, {_MOST_BYTES}))
 resource.setrlimit(resource.RLIMIT_CPU, ({_MOST_SECONDS}, {_MOST_SECONDS}))
 from benchmarks.measures import resident_megabytes
 from streamdml import cli, OnlineITML
-import streamdml.auto.timeline, streamdml.stream.folder, streamdml.stream.resumable
+import streamdml.stream.engine, streamdml.stream.folder, streamdml.stream.resumable
 OnlineITML().learn_one([1.0, 2.0], 0)
 start = time.process_time()
 try:
@@ -61,10 +62,10 @@ def file_rate(folder: Path, rounds: int = 7) -> Table:
         for learner in (OnlineRCA, OnlineITML, AutoMetric):
             ways = [
                 lambda learner=learner: _learn_file(learner(seed=0), path),
-                lambda learner=learner: Engine(learner(seed=0), print).run(_Ready(rows)),
+                lambda learner=learner: Engine(model_of(learner(seed=0)), print).run(_Ready(rows)),
                 lambda learner=learner: predict_then_learn(learner(seed=0), rows),
             ]
-            Engine(learner(seed=0), print).run(_Ready(rows[:2000]))
+            Engine(model_of(learner(seed=0)), print).run(_Ready(rows[:2000]))
             laps = [[_processor_seconds(way) for way in ways] for _ in range(rounds)]
             file, *others = 1e6 * np.transpose(laps) / len(rows)
             cells = [[f"{np.median(each):.1f}", f"{np.median(each / file):.0%}"] for each in others]
@@ -159,7 +160,7 @@ def _processor_seconds(work: Callable[[], object]) -> float:
 
 def _learn_file(learner: OnlineITML, path: Path) -> None:
     with open_input(path) as file:
-        Engine(learner, print).run(event_source(file, Reading(label="label")))
+        Engine(model_of(learner), print).run(event_source(file, Reading(label="label")))
 
 
 def _letter(folder: Path) -> pd.DataFrame:

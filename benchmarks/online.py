@@ -2,17 +2,19 @@
 
 import gc
 import statistics
+import types
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks import data
 from benchmarks.measures import Table, in_new_process, resident_megabytes
-from streamdml import AutoMetric, OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA
-from streamdml.auto.fixed import Euclidean, Standardized
+from streamdml import AutoMetric, Metric, OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA
+from streamdml.auto.fixed import Euclidean, Frozen, Standardized
+from streamdml.model.counts import Counts
+from streamdml.model.events import Labeled
+from streamdml.model.protocol import model_of
 from streamdml.online.base import OnlineLearner
-from streamdml.stream.engine import Engine
-from streamdml.stream.events import Labeled
 from streamdml.stream.timing import predict_then_learn, river_knn
 
 LEARNERS = [OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA]
@@ -22,8 +24,14 @@ SMALL = ["iris", "wine", "ionosphere", "balance_scale"]
 _TOO_WIDE_FOR_RIVER = {"mnist5k", "banking77"}
 
 
+def fixed_knn(core: type[Frozen], init: Metric | None = None) -> OnlineLearner:
+    """Return a classifier that runs one of `AutoMetric`'s fixed candidates alone."""
+    kind = types.new_class(core.name, (OnlineLearner,), {"core": core})
+    return kind(n_neighbors=5, window_size=1000, n_components=None, init=init, seed=0)
+
+
 def euclideans() -> list[OnlineLearner]:
-    return [kind(5, 1000, None, None, 0) for kind in (Euclidean, Standardized)]
+    return [fixed_knn(Euclidean), fixed_knn(Standardized)]
 
 
 def accuracy(folder: Path) -> Table:
@@ -162,7 +170,7 @@ def _endure(
 
 
 def _baseline(rows: data.Rows) -> float:
-    engine = Engine(OnlineNCA(n_components=1, learning_rate=0), print)
-    for x, y in rows:
-        engine.learn(Labeled(x, y))
-    return engine.counts.summary()["baseline_accuracy"]
+    model, counts = model_of(OnlineNCA(n_components=1, learning_rate=0)), Counts()
+    for number, (x, y) in enumerate(rows):
+        model.apply(Labeled(x, y), number, counts)
+    return counts.totals().baseline_accuracy

@@ -20,6 +20,7 @@ from benchmarks import data
 from benchmarks.measures import Table, resident_megabytes, seconds
 from streamdml import AutoMetric, OnlineITML, batch
 from streamdml.kafka import produce
+from streamdml.online.base import core_of
 from tests.kafka.broker import Broker, eventually
 from tests.kafka.runs import Job, finished
 
@@ -80,7 +81,7 @@ def kafka_solving(folder: Path, every: int = 20_000) -> Table:
         job = _loaded(broker, ({"type": "labeled", "x": x, "y": label} for x, label in rows))
         with job.running(model=model, checkpoint_every=5, kafka_options=limits):
             for mark in (every // 4, every, 2 * every, 2 * every + 1):
-                eventually(lambda: model._events >= mark, 600)  # noqa: B023
+                eventually(lambda: core_of(model).events >= mark, 600)  # noqa: B023
                 times.append(time.monotonic())
     before, during, paused = np.diff(times)
     yield ["events a second before", "during the solve", "share", "seconds paused", "solves"]

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from sklearn.datasets import make_s_curve
 
 from streamdml import AutoMetric, batch, neighbors
-from streamdml.auto.timeline import Timeline
 from streamdml.batch import LFDA, Kernelized
+from streamdml.model.protocol import model_of
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 CLASSES = ListedColormap(["#0072b2", "#e69f00"])
@@ -86,9 +86,9 @@ def draw_course(folder: Path) -> None:
     X[:, :4] += 2 * random.normal(size=(8, 4))[y]
     X /= X.std(axis=0)
     X[6000:] = X[6000:, ::-1]
-    timeline = Timeline(model := AutoMetric(seed=0), folder / "course.png")
+    draw = model_of(model := AutoMetric(seed=0)).start_plot(folder / "course.png")
     model.learn_many(X, y)
-    timeline.plot()
+    draw()
 
 
 def draw_all(folder: Path) -> None:

@@ -2,6 +2,7 @@
 
 python3 scripts/run.py demo
 python3 scripts/run.py test [pytest's arguments]
+python3 scripts/run.py test -m slow
 python3 scripts/run.py docs
 """
 
@@ -20,7 +21,7 @@ TASKS = {
     "demo": (".", ["streamdml", "demo"]),
     "docs": (".[docs]", ["scripts.docs"]),
     # Three processes keep two cores busy, as the one with the Kafka tests mostly waits.
-    "test": (".[dev]", ["pytest", "--numprocesses=3", "--dist=loadgroup"]),
+    "test": (".[dev]", ["pytest", "--numprocesses=3", "--dist=loadgroup", "-m", "not slow"]),
 }
 
 
@@ -53,6 +54,8 @@ def main() -> None:
         sys.exit(__doc__)
     requirement, module = TASKS[sys.argv[1]]
     install(requirement)
+    if sys.argv[1] == "test":  # Or each of the tests' processes would compile for itself.
+        run([PYTHON, "-m", "scripts.warm_up"])
     run([PYTHON, "-m", *module, *sys.argv[2:]])
 
 

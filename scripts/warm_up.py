@@ -1,43 +1,63 @@
-"""Fill numba's cache with the online learners' loops.
+"""Fill numba's cache with all of streamdml's loops, on two cores.
 
 Processes that start together on an empty cache each compile everything.
 """
 
 import gc
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
-from streamdml import AutoMetric, OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA
+from streamdml import AutoMetric
 from streamdml.auto.fixed import Euclidean
+from streamdml.model.counts import Counts
+from streamdml.model.events import Labeled
+from streamdml.model.protocol import model_of
+from streamdml.stream.catalog import LEARNERS
 
 X = np.random.default_rng(0).normal(size=(40, 3))
+Y = X[:, 0] > 0
 
 
 def labels_together() -> None:
     """AutoMetric has one loop for all of its candidates. Every learner shares the queries."""
-    model = AutoMetric(seed=0)
-    model.learn_many(X, X[:, 0] > 0)
-    model.predict_proba_one(X[0])
-    model.kneighbors(X[0])
-    model.transform_one(X[0])
-    model._predict_with_baseline(X[0])
+    learner = AutoMetric(seed=0)
+    learner.learn_many(X, Y)
+    learner.predict_proba_one(X[0])
+    learner.kneighbors(X[0])
+    learner.transform_one(X[0])
+    model_of(learner).apply(Labeled(X[0], True), 1, Counts())
 
 
 def other_evidence() -> None:
-    model = AutoMetric(seed=0)  # It runs each of the other learners.
-    model.learn_pairs(X[:20], X[20:], similar=True)
-    model.learn_triplet(*X[:3])
-    model.learn_chunklet(X[:3])
+    learner = AutoMetric(seed=0)  # It runs each of the other learners.
+    learner.learn_pairs(X[:20], X[20:], similar=True)
+    learner.learn_triplet(*X[:3])
+    learner.learn_chunklet(X[:3])
     # Wide pairs are taken in blocks, once the first hundred are past.
-    OnlineITML().learn_pairs(*np.random.default_rng(0).normal(size=(2, 200, 64)), similar=True)
+    wide = np.random.default_rng(0).normal(size=(2, 200, 64))
+    LEARNERS["itml"]().learn_pairs(*wide, similar=True)
 
 
 def one_by_one() -> None:
     other_evidence()  # In this process, as the loops below call much the same functions.
+    for kind in LEARNERS.values():
+        if Labeled in model_of(kind()).takes and kind is not AutoMetric:
+            kind().learn_many(X, Y)
     fixed = Euclidean(5, 1000, None, None, 0)
-    for model in (OnlineITML(), OnlineLMNN(), OnlineNCA(), OnlineRCA(), fixed):
-        model.learn_many(X, X[:, 0] > 0)
+    fixed.adopt_features(fixed.features_with(X))
+    fixed.learn_row(X[0].tobytes(), True, 1.0, None)
+
+
+def batch_methods() -> None:
+    from streamdml import batch, neighbors
+
+    with warnings.catch_warnings(action="ignore"):
+        for solver in (batch.LMNN, batch.NCA, batch.MMC, batch.ITML, batch.SubDANN):
+            solver(random_state=0).fit(X, Y)
+        for classifier in (neighbors.DANN, neighbors.FlexibleKNN):
+            classifier().fit(X, Y).predict(X)
 
 
 def collect_rarely() -> None:
@@ -48,9 +68,10 @@ def collect_rarely() -> None:
 def main() -> None:
     collect_rarely()
     with ProcessPoolExecutor(1, initializer=collect_rarely) as pool:
-        other = pool.submit(labels_together)
+        others = [pool.submit(labels_together), pool.submit(batch_methods)]
         one_by_one()
-        other.result()
+        for other in others:
+            other.result()
 
 
 if __name__ == "__main__":

@@ -55,7 +55,7 @@ class Features:
         self._pick = operator.itemgetter(*self.columns) if quick else None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A `Struct` cannot be pickled."""
+        """Pickle the arguments, as a `Struct` cannot be. Stored pickles name `_made`."""
         options = {"columns": self.columns, "named": self.named, "normalize": self.normalize}
         return _made, (self.names, options)
 

@@ -8,6 +8,7 @@ LARGEST_EVENT = 8 << 20
 DEEPEST_EVENT = 64
 DEEPEST_HEADER = 128  # It has to hold the deepest label of any event.
 MOST_POINTS = 10_000  # in one event
+MOST_RESULTS = 1_000  # in one impression
 MOST_FEATURES = 262_144
 MOST_COLUMNS = MOST_FEATURES + 1_024
 MOST_COMPONENTS = 2_048

@@ -18,6 +18,7 @@ from streamdml.validation.values import Floats
 _FORMAT = Format(
     kind="mahalanobis", version=1, title="metric file", largest_header=limits.LARGEST_METRIC_HEADER
 )
+_ATTRIBUTES = {"_components", "_center", "_scales", "_features", "_learner", "_events"}
 
 
 class Metric:
@@ -174,13 +175,13 @@ class Metric:
     def from_bytes(cls, data: bytes) -> Self:
         """Read what `to_bytes` returned. Damaged or foreign bytes raise `FormatError`."""
         with _FORMAT.unpack(data) as state:
-            return cls._from_state(state)
+            return cls(**_arguments(state))
 
     @classmethod
     def load(cls, path: FilePath) -> Self:
         """Read a metric file. One that is damaged, or of another kind, raises `FormatError`."""
         with _FORMAT.unpack(_FORMAT.read(path), str(path)) as state:
-            return cls._from_state(state)
+            return cls(**_arguments(state))
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Metric):
@@ -195,12 +196,16 @@ class Metric:
         origin = f", {self._learner}, {self._events:,} events" if self._learner else ""
         return f"Metric({width} features -> {rank} dimensions{origin})"
 
-    def __setstate__(self, attributes: dict[str, Any]) -> None:
-        # Copying and pickling make arrays writable again.
-        self.__dict__.update(attributes)
-        for value in attributes.values():
-            if isinstance(value, np.ndarray):
-                value.flags.writeable = False
+    def __getstate__(self) -> dict[str, Any]:
+        others = {name: value for name, value in vars(self).items() if name not in _ATTRIBUTES}
+        return _FORMAT.pickled(self._state(), others)
+
+    def __setstate__(self, pickled: dict[str, Any]) -> None:
+        if "_components" in pickled:
+            pickled = _from_first_release(pickled)
+        state, attributes = _FORMAT.unpickled(pickled)
+        Metric.__init__(self, **_arguments(state))
+        vars(self).update(attributes)
 
     def _read(self, points: Any) -> Floats:
         features = self._features
@@ -234,19 +239,43 @@ class Metric:
         }
         return State(values, {"components": self._components, "center": self._center})
 
-    @classmethod
-    def _from_state(cls, state: State) -> Self:
-        values, names = state.values, state.values["feature_names"]
-        return cls(
-            state.arrays["components"],
-            state.arrays["center"],
-            None if names is None else map(key_from_json, names),
-            feature_scales=values["feature_scales"],
-            categories=values.get("categories"),
-            normalize=values["normalize"],
-            learner=values["learner"],
-            events=values["events"],
-        )
+
+def require_metric(init: Any) -> None:
+    """Refuse a learner's option `init`, unless it is a `Metric` or None."""
+    if not (init is None or isinstance(init, Metric)):
+        raise InputError(f"init must be a Metric, as from Metric.load, not {brief(init)}")
+
+
+def features_of(metric: Metric) -> Features:
+    """Return the features that `metric` reads points with, categories included."""
+    return metric._features
+
+
+def _arguments(state: State) -> dict[str, Any]:
+    """Return the arguments of the `Metric` that `state` holds."""
+    values, names = state.values, state.values["feature_names"]
+    return {
+        "components": state.arrays["components"],
+        "center": state.arrays["center"],
+        "feature_names": None if names is None else map(key_from_json, names),
+        "categories": values.get("categories"),
+    } | {name: values[name] for name in ("feature_scales", "normalize", "learner", "events")}
+
+
+def _from_first_release(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Migrate a pickle of the first release, which held a metric's attributes as they were."""
+    others = dict(attributes)
+    features = others.pop("_features")
+    metric = Metric(
+        others.pop("_components"),
+        others.pop("_center"),
+        features.names if features.named else None,
+        feature_scales=others.pop("_scales"),
+        normalize=features.normalize,
+        learner=others.pop("_learner"),
+        events=others.pop("_events"),
+    )
+    return _FORMAT.pickled(metric._state(), others)
 
 
 def _frozen(values: ArrayLike, name: str, length: int | None = None) -> Floats:

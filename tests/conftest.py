@@ -10,6 +10,8 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # Each has one core. This must precede 
 
 from tests.helpers import LEARNERS
 
+pytest_plugins = ["tests.kafka.fixtures"]
+
 FILLER_NICENESS = 5
 
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
@@ -18,9 +20,9 @@ settings.load_profile("quick")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """In a parallel run the Kafka tests go to one process, and so share one broker."""
+    """In a parallel run the tests that need a broker go to one process, and so share one."""
     for item in items:
-        if item.nodeid.startswith("tests/kafka/"):
+        if "broker" in getattr(item, "fixturenames", ()):
             item.add_marker(pytest.mark.xdist_group("kafka"))
 
 

@@ -7,11 +7,19 @@ import pickle
 import numpy as np
 import pytest
 
-from streamdml import AutoMetric, InputError, OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA
+import streamdml
+from streamdml import InputError, OnlineITML
+from streamdml.model.counts import Counts
+from streamdml.model.protocol import model_of
+from streamdml.model.saving import whole_state
+from streamdml.model.summary import Round
+from streamdml.online.base import OnlineLearner, core_of
 
-STEPWISE = [OnlineITML, OnlineLMNN, OnlineNCA]
-SINGLE = [*STEPWISE, OnlineRCA]
-LEARNERS = [*SINGLE, AutoMetric]
+# Whatever is exported gets the tests that learners share.
+_EXPORTED = [getattr(streamdml, name) for name in streamdml.__all__]
+LEARNERS = [kind for kind in _EXPORTED if issubclass(kind, OnlineLearner)]
+SINGLE = [kind for kind in LEARNERS if len(core_of(kind()).members) == 1]
+STEPWISE = [kind for kind in SINGLE if core_of(kind()).is_averaged]
 
 
 def blobs(rows=600, noise=4, seed=0):
@@ -60,6 +68,21 @@ def trained(learner, rows=200, **options):
     X, y = blobs(rows)
     model.learn_many(dicts(X), y)
     return model
+
+
+def state_of(learner):
+    return whole_state(model_of(learner))
+
+
+def saved(learner):
+    """The bytes that `save` would write."""
+    return model_of(learner).format.pack(state_of(learner))
+
+
+def after_a_round(learner, other):
+    """Let `learner` adopt what `other` has learned, but none of its rows."""
+    changed = [model_of(other).summarize()]
+    model_of(learner).adopt(Round(changed, changed, [], {}), Counts())
 
 
 def within_scatter(X, groups, weights):

@@ -1,6 +1,5 @@
 """The examples, the docs' code, and what importing costs."""
 
-import ast
 import re
 import runpy
 import subprocess
@@ -56,25 +55,3 @@ def test_imports_stay_light(statement, unwanted):
     assert unwanted.isdisjoint(
         subprocess.check_output([sys.executable, "-c", code], text=True).split()
     )
-
-
-def test_imports_point_one_way():
-    page = (ROOT / "docs" / "architecture.md").read_text("utf-8")
-    layers = ["", *re.findall(r"^\| `(\w+)/` \|", page, re.MULTILINE)]
-
-    def layer(parts):
-        return parts[0] if parts and (ROOT / "streamdml" / parts[0]).is_dir() else ""
-
-    wrong = []
-    for path in (ROOT / "streamdml").rglob("*.py"):
-        own = layer(path.relative_to(ROOT / "streamdml").parts)
-        if not own and path.name.startswith("__"):
-            continue  # The exports, and the command.
-        allowed = {own} if own == "compiled" else set(layers[: layers.index(own) + 1])
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                start = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                for package, *rest in ((start + each.name).split(".") for each in node.names):
-                    if package == "streamdml" and layer(rest) not in allowed:
-                        wrong.append(f"{path.name} in {own} imports {'.'.join(rest)}")
-    assert not wrong

@@ -1,185 +1,191 @@
 """The candidates, and the one window of rows that they share."""
 
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, cast
 
 from streamdml.auto.fixed import Euclidean, Frozen, Standardized
 from streamdml.compiled import candidates as together
 from streamdml.compiled.candidates import CandidateId
 from streamdml.compiled.layout import Arrays, Floats, Scalar
 from streamdml.features import Features
-from streamdml.metric import Metric
+from streamdml.model.saving import saved_options, with_options
 from streamdml.online import space
-from streamdml.online.base import OnlineLearner
-from streamdml.online.itml import OnlineITML
+from streamdml.online.base import OnlineLearner, core_of
+from streamdml.online.core import Core
+from streamdml.online.itml import ITMLCore, OnlineITML
 from streamdml.online.lmnn import OnlineLMNN
 from streamdml.online.nca import OnlineNCA
 from streamdml.online.rca import OnlineRCA
+from streamdml.online.rca_core import RCACore
 from streamdml.online.window import Window
 from streamdml.storage import State
 
-EUCLIDEANS = CandidateId.EUCLIDEAN, CandidateId.STANDARDIZED
-LEARNERS = CandidateId.ITML, CandidateId.LMNN, CandidateId.NCA, CandidateId.RCA
+EUCLIDEANS: dict[CandidateId, type[Frozen]] = {
+    CandidateId.EUCLIDEAN: Euclidean,
+    CandidateId.STANDARDIZED: Standardized,
+}
+LEARNERS: dict[CandidateId, type[OnlineLearner]] = {
+    CandidateId.ITML: OnlineITML,
+    CandidateId.LMNN: OnlineLMNN,
+    CandidateId.NCA: OnlineNCA,
+    CandidateId.RCA: OnlineRCA,
+}
 # For each row's path, where an enum is slow to look into.
-_CLOCK, _ITML, _RCA, _CANDIDATES = (
-    int(Scalar.CLOCK),
-    CandidateId.ITML,
-    CandidateId.RCA,
-    len(CandidateId),
-)
+_CLOCK, _MOST_CANDIDATES = int(Scalar.CLOCK), len(CandidateId)
 _SHARED = {"raw", "init", "features", "window"}
-_KINDS: tuple[Any, ...] = (
-    *(Euclidean, Standardized, OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA),
-    *(Frozen, Frozen, Frozen),
-)
 
 
-class Candidates(dict[CandidateId, Any]):
-    """Each candidate maps the window for itself. The raw rows, ids and labels are held once."""
+class Candidates(dict[CandidateId, Core]):
+    """The candidates' cores, by id. Each maps the window for itself, but its rows are held once."""
+
+    itml: ITMLCore
+    rca: RCACore
 
     def __init__(self, features: Features, window: Window, options: dict[str, Any]) -> None:
         """`options` are a learner's. They give the rank even where it follows from `init`."""
         self._features, self._window, self._options = features, window, options
-        for candidate in (*EUCLIDEANS, *LEARNERS):
-            self[candidate] = self._made(
-                candidate, options["init"] if candidate in LEARNERS else None
-            )
+        for id in (*EUCLIDEANS, *LEARNERS):
+            self[id] = _made(id, options)
         self.widen(features)
 
     @property
     def base(self) -> Arrays:
-        """Those of the candidate that sees all evidence."""
-        arrays: Arrays = self[CandidateId.ITML]._arrays
-        return arrays
+        """The arrays of the candidate that sees all evidence."""
+        return self[CandidateId.ITML].arrays
 
     def active(self) -> list[CandidateId]:
-        """A learner that has had no evidence of its kinds takes no part."""
+        """Return all but the learners that have had no evidence of their kinds."""
         return [
-            s for s in sorted(self) if s not in LEARNERS or self[s]._arrays.scalars.item(_CLOCK)
+            id for id in sorted(self) if id not in LEARNERS or self[id].arrays.scalars.item(_CLOCK)
         ]
 
     def widen(self, features: Features) -> None:
-        for candidate, member in list(self.items()):
-            if candidate in EUCLIDEANS and member._rank(features.width) < features.width:
-                del self[candidate]  # It has no form with so few components.
-            elif member._features.width < features.width:
-                member._adopt(features)
-        self.share(features)
+        for id, core in list(self.items()):
+            if id in EUCLIDEANS and core.rank_for(features.width) < features.width:
+                del self[id]  # It has no form with so few components.
+            elif core.features.width < features.width:
+                core.adopt_features(features)
+        self._features = features
+        self._link()
 
     def make_room(self, rows: int) -> None:
         rank, width = self.base.components.shape
-        for member in self.values():
-            member._arrays = space.enlarged(member._arrays, rank, width, rows)
-        self.share()
-
-    def share(self, features: Features | None = None, window: Window | None = None) -> None:
-        self._features, self._window = features or self._features, window or self._window
-        raw, self[CandidateId.ITML]._gathers_steps = self.base.raw, False
-        for member in self.values():
-            member._features, member._window = self._features, self._window
-            member._arrays = member._arrays._replace(raw=raw)
+        for core in self.values():
+            core.arrays = space.enlarged(core.arrays, rank, width, rows)
+        self._link()
 
     def freeze(
-        self, candidate: CandidateId, source: CandidateId, components: Floats | None = None
+        self, id: CandidateId, source: CandidateId, components: Floats | None = None
     ) -> None:
-        """Seat a copy of `source` that learns no more, or else these `components`."""
-        member, arrays = self._made(candidate, None), self[source]._arrays
+        """Make `id` a copy of `source` that learns no more, or else these `components`."""
+        core, arrays = _made(id, self._options), self[source].arrays
         rank, width = arrays.components.shape
-        member._arrays = space.enlarged(arrays, rank, width, len(arrays.raw))
-        space.replace_map(member._arrays, arrays.components)  # It takes no step that was waiting.
-        self[candidate] = member
-        self.share()
+        core.arrays = space.enlarged(arrays, rank, width, len(arrays.raw))
+        space.replace_map(core.arrays, arrays.components)  # It takes no step that was waiting.
+        self[id] = core
+        self._link()
         if components is not None:
-            member._restart(components)
+            core.restart(components)
+
+    def _link(self) -> None:
+        """Give every core the same features, window and raw rows."""
+        self.itml = cast(ITMLCore, self[CandidateId.ITML])
+        self.rca = cast(RCACore, self[CandidateId.RCA])
+        raw, self.itml.gathers_steps = self.base.raw, False
+        for core in self.values():
+            core.features, core.window = self._features, self._window
+            core.arrays = core.arrays._replace(raw=raw)
 
     # Evidence
 
     def learn_labeled(
         self, row: bytes, code: int, weight: float, served: CandidateId, results: Floats, line: int
     ) -> None:
-        """Write each candidate's test in a line of `results`, unless the window is empty."""
-        members, candidate_ids = [member._arrays[:-1] for member in self.values()], bytes(self)
-        members += members[:1] * (_CANDIDATES - len(members))  # Each length would be compiled anew.
-        itml, work = self[_ITML], self[served]._arrays.work
+        """Test each candidate on a row, into a line of `results`, and then let it learn."""
+        members, ids = [core.arrays[:-1] for core in self.values()], bytes(self)
+        # Each length would be compiled anew.
+        members += members[:1] * (_MOST_CANDIDATES - len(members))
         due = together.learn_labeled(
             tuple(members),
-            candidate_ids,
-            candidate_ids.index(served),
-            work,
+            ids,
+            ids.index(served),
+            self[served].arrays.work,
             row,
             code,
             weight,
-            itml.n_neighbors,
-            itml.learning_rate * itml._learning_rate_scale,
-            self[_RCA]._sums(code),
+            self.itml.n_neighbors,
+            self.itml.learning_rate * self.itml.learning_rate_scale,
+            self.rca.sums(code),
             results,
             line,
         )
         if due:
-            for candidate, member in self.items():
-                if due >> candidate & 1:
-                    member._refresh()
+            for id, core in self.items():
+                if due >> id & 1:
+                    core.refresh()
 
     def learn_pairs(
         self, pairs: Floats, verdicts: Floats, are_distances: bool, weights: Floats
     ) -> None:
-        for candidate, member in self.items():
-            if candidate is CandidateId.ITML or candidate not in LEARNERS:
-                member._learn_pairs(pairs, verdicts, are_distances, weights)
+        for core in (self.itml, *self._frozen()):
+            core.learn_pairs(pairs, verdicts, are_distances, weights)
         if not are_distances and verdicts.any():
             similar = verdicts == 1
-            self[CandidateId.RCA]._learn_members(pairs[similar], weights[similar], None)
+            self.rca.learn_members(pairs[similar], weights[similar], None)
 
     def learn_triplet(self, points: Floats, weight: float) -> None:
-        for candidate in (CandidateId.ITML, CandidateId.LMNN, CandidateId.NCA):
-            self[candidate]._learn_triplet(points, weight)
+        for id in LEARNERS:
+            if self[id].takes_triplets:
+                self[id].learn_triplet(points, weight)
         self.note(points, 1, 1)
 
     def learn_chunklet(
         self, rows: Floats, weight: float, group: Hashable | None, others: list[Hashable]
     ) -> None:
-        self[CandidateId.ITML]._learn_chunklet(rows, weight, group, others)
-        self[CandidateId.RCA]._learn_chunklet(rows, weight, group, [])
+        self.itml.learn_chunklet(rows, weight, group, others)
+        self.rca.learn_chunklet(rows, weight, group, [])
 
     def note(self, points: Floats, near: int, far: int) -> None:
         """Show evidence to the candidates that do not learn."""
-        for candidate, member in self.items():
-            if candidate not in LEARNERS:
-                member.note(points, near, far)
+        for core in self._frozen():
+            core.note(points, near, far)
+
+    def _frozen(self) -> list[Frozen]:
+        return cast("list[Frozen]", [core for id, core in self.items() if id not in LEARNERS])
 
     # State
 
     def add_to(self, state: State) -> None:
-        members = state.values["candidates"] = {}
-        for candidate, member in self.items():
-            values, arrays = member._state()
-            members[str(candidate)] = {k: v for k, v in values.items() if k not in _SHARED}
-            state.arrays.update(
-                {f"{candidate}.{k}": v for k, v in arrays.items() if k not in _SHARED}
-            )
+        saved = state.values["candidates"] = {}
+        for id, core in self.items():
+            values, arrays = with_options(core.state(), core.name, core.settings())
+            saved[str(id)] = {k: v for k, v in values.items() if k not in _SHARED}
+            state.arrays.update({f"{id}.{k}": v for k, v in arrays.items() if k not in _SHARED})
 
     def restore(self, state: State, features: Features, window: Window) -> None:
         self.clear()
-        for candidate in CandidateId:
-            if (values := state.values["candidates"].get(str(candidate))) is not None:
-                shared = ("raw", "init") if candidate in LEARNERS else ("raw",)
+        for id in CandidateId:
+            if (values := state.values["candidates"].get(str(id))) is not None:
                 arrays = {
-                    name.removeprefix(f"{candidate}."): array
+                    name.removeprefix(f"{id}."): array
                     for name, array in state.arrays.items()
-                    if name.startswith(f"{candidate}.") or name in shared
+                    if name.startswith(f"{id}.") or name in _SHARED
                 }
-                self[candidate] = _KINDS[candidate]._from_state(
-                    State(state.values | values, arrays)
-                )
-        if not self.keys() >= set(LEARNERS):
+                own = State(state.values | values, arrays)
+                self[id] = _made(id, saved_options(own))
+                self[id].restore(own)
+        if not self.keys() >= LEARNERS.keys():
             raise ValueError("a learner is missing")
-        shapes = {
-            (m._arrays.components.shape, m._arrays.scalars[Scalar.ROWS]) for m in self.values()
-        }
+        shapes = {(c.arrays.components.shape, c.arrays.scalars[Scalar.ROWS]) for c in self.values()}
         if len(shapes) > 1:
             raise ValueError("the candidates do not match")
-        self.share(features, window)
+        self._features, self._window = features, window
+        self._link()
 
-    def _made(self, candidate: CandidateId, init: Metric | None) -> OnlineLearner:
-        member: OnlineLearner = _KINDS[candidate](**self._options | {"init": init})
-        return member
+
+def _made(id: CandidateId, options: dict[str, Any]) -> Core:
+    """Return a new candidate: an online learner at its defaults, or one that does not learn."""
+    if id in LEARNERS:
+        return core_of(LEARNERS[id](**options))
+    options = options | {"init": None}
+    return EUCLIDEANS.get(id, Frozen)(**options)

@@ -58,7 +58,7 @@ def described(detector: Any) -> dict[str, Any]:
     return {"name": type(detector).__name__, "options": options}
 
 
-class DriftWatch:
+class DriftMonitor:
     """A detector's state is in no form that we can save, so the errors that made it are kept."""
 
     def __init__(self, detector: Any, errors: bytes = b"") -> None:
@@ -82,7 +82,7 @@ class DriftWatch:
         return worsened
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return DriftWatch, (self.detector, bytes(self.errors))
+        return DriftMonitor, (self.detector, bytes(self.errors))
 
     def _replay(self, errors: bytes | bytearray) -> None:
         self.errors, self._running = bytearray(errors), self.detector.clone()

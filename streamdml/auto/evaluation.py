@@ -7,36 +7,45 @@ from streamdml.compiled import evaluation
 from streamdml.compiled.candidates import CandidateId
 from streamdml.compiled.evaluation import Kind, PairField
 from streamdml.online import space
-from streamdml.storage import State, matching
+from streamdml.storage import State, grown, matching, stored_key
 from streamdml.validation.values import Floats
 
 _REMEMBERED = 16
-_PARTS = ("counts", "differences", "squares", "remarks", "points", "said")
+# The arrays that are saved, each with the axes that an enum indexes.
+_PARTS = {
+    "counts": [0],
+    "differences": [0],
+    "squares": [0, 2],
+    "attributes": [0, 2],
+    "points": [],
+    "waiting_attributes": [1],
+}
 
 
 def score_triplet(candidates: Candidates, points: Floats) -> Floats:
-    """Return each candidate's score."""
+    """Return each candidate's score: 1 if the near point is nearer, and a half for a tie."""
     squares = np.zeros((2, len(CandidateId)))
     centred = space.centered(candidates.base, points)
     differences = centred[1:] - centred[0]
-    for candidate, member in candidates.items():
-        evaluation.measure(member._arrays, differences, squares, int(candidate))
+    for id, core in candidates.items():
+        evaluation.measure(core.arrays, differences, squares, int(id))
     scores: Floats = (1 + np.sign(squares[1] - squares[0])) / 2
     return scores
 
 
 class PairEvaluator:
-    """A pair is right if it is in order with the last pairs of the other kind.
+    """The test of the candidates on pairs.
 
-    Where there are none, a point of an earlier event stands in for one that is unlike it. Pairs are
-    scored a block at a time, for speed, under the metrics that the learners had before that block.
+    A pair is right if it is in order with the last pairs of the other kind. Where there are none, a
+    point of an earlier event is the negative. Pairs are scored a block at a time, for speed, under
+    the metrics that the learners had before that block.
     """
 
     def __init__(self, width: int, most: int) -> None:
         self.waiting = self._scored = 0
-        # The waiting pairs come after some that are kept to be strangers.
+        # The waiting pairs come after some that are kept to be negatives.
         self.points = np.zeros((_REMEMBERED + most, 2, width))
-        self.said = np.zeros((most, len(PairField)))
+        self.waiting_attributes = np.zeros((most, len(PairField)))
         self._maps: dict[CandidateId, Floats] = {}
         # The last pairs of each kind.
         self.counts = np.zeros(len(Kind), np.int64)
@@ -46,8 +55,10 @@ class PairEvaluator:
 
     @property
     def room(self) -> int:
-        """Blocks are short at first, while the learners change fast."""
-        return min(max(self._scored // 16, _REMEMBERED), len(self.said)) - self.waiting
+        """How many more pairs the block takes. It is short at first, while learners change fast."""
+        return (
+            min(max(self._scored // 16, _REMEMBERED), len(self.waiting_attributes)) - self.waiting
+        )
 
     def add(
         self,
@@ -57,23 +68,21 @@ class PairEvaluator:
         are_distances: bool,
         time: int,
     ) -> None:
-        """Call it before they are learned from. They must fit in the block."""
+        """Add pairs to the block, which must have room, before they are learned from."""
         if not self.waiting:
-            self._maps = {
-                candidate: candidates[candidate]._arrays.components.copy() for candidate in LEARNERS
-            }
+            self._maps = {id: candidates[id].arrays.components.copy() for id in LEARNERS}
         start, self.waiting = self.waiting, self.waiting + len(pairs)
         self.points[_REMEMBERED + start : _REMEMBERED + self.waiting] = pairs
-        said = self.said[start : self.waiting].T
-        said[PairField.KIND] = Kind.MEASURED if are_distances else 1 - verdicts
-        said[PairField.LEVEL] = verdicts if are_distances else 1 - verdicts
-        said[PairField.TIME] = np.arange(time, time + len(pairs))
+        attributes = self.waiting_attributes[start : self.waiting].T
+        attributes[PairField.KIND] = Kind.MEASURED if are_distances else 1 - verdicts
+        attributes[PairField.LEVEL] = verdicts if are_distances else 1 - verdicts
+        attributes[PairField.TIME] = np.arange(time, time + len(pairs))
 
     def score(self, candidates: Candidates) -> Floats:
         """Return the candidates' scores for each waiting pair that can be compared with any."""
         count, self.waiting = self.waiting, 0
         points = space.centered(candidates.base, self.points[: _REMEMBERED + count])
-        firsts, said = points[_REMEMBERED:, 0], self.said[:count]
+        firsts, attributes = points[_REMEMBERED:, 0], self.waiting_attributes[:count]
         differences = firsts - points[_REMEMBERED:, 1]
         squares, scores = (
             self._measured(candidates, differences),
@@ -82,23 +91,21 @@ class PairEvaluator:
         has_negative = self._scored + np.arange(count) >= _REMEMBERED
         memory = self.counts, self.differences, self.squares, self.attributes
         compared = np.empty(count, np.bool_)
-        evaluation.rank(*memory, differences, squares, said, scores, compared)
-        lone = ~compared & has_negative & (said[:, PairField.KIND] != Kind.MEASURED)
+        evaluation.rank(*memory, differences, squares, attributes, scores, compared)
+        lone = ~compared & has_negative & (attributes[:, PairField.KIND] != Kind.MEASURED)
         if lone.any():
             negatives = self._measured(candidates, firsts[lone] - points[:count][lone, 1])
-            signs = 1 - 2 * said[lone, PairField.LEVEL, None]
+            signs = 1 - 2 * attributes[lone, PairField.LEVEL, None]
             scores[lone] = (1 + signs * np.sign(negatives - squares[lone])) / 2
         self.points[:_REMEMBERED] = self.points[count : _REMEMBERED + count]
         self._maps, self._scored = {}, self._scored + count
         known: Floats = scores[compared | lone]
         return known
 
-    def measure_again(self, candidates: Candidates, candidate: CandidateId) -> None:
-        """For a candidate that has been replaced."""
+    def measure_again(self, candidates: Candidates, id: CandidateId) -> None:
+        """Measure the remembered pairs under a candidate that has been replaced."""
         if self._scored:
-            self.squares[:, :, candidate] = _squares(
-                self.differences, candidates[candidate]._arrays.components
-            )
+            self.squares[:, :, id] = _squares(self.differences, candidates[id].arrays.components)
 
     def widen(self, rank: int, added: int) -> None:
         wider = [(0, 0), (0, 0), (0, added)]
@@ -108,27 +115,32 @@ class PairEvaluator:
 
     def add_to(self, state: State) -> None:
         state.values["waiting_pairs"] = self.waiting
-        state.arrays.update({f"trials.{name}": getattr(self, name) for name in _PARTS})
+        state.arrays.update({_key(name): getattr(self, name) for name in _PARTS})
         if self.waiting:
-            state.arrays.update({f"trials.{candidate}": L for candidate, L in self._maps.items()})
+            state.arrays.update({_key(str(id)): L for id, L in self._maps.items()})
 
     def restore(self, state: State) -> None:
-        self.waiting, saved = range(len(self.said))[state.values["waiting_pairs"]], state.arrays
-        for name in _PARTS:
-            setattr(self, name, matching(saved, f"trials.{name}", getattr(self, name)))
+        saved, kinds = state.arrays, list(Kind)
+        self.waiting = range(len(self.waiting_attributes))[state.values["waiting_pairs"]]
+        for name, axes in _PARTS.items():
+            setattr(self, name, grown(saved, _key(name), getattr(self, name), *axes))
         self._scored = int(self.counts.sum())
-        if self.room < 1 or not np.isin(self.said[:, PairField.KIND], list(Kind)).all():
+        if self.room < 1 or not np.isin(self.waiting_attributes[:, PairField.KIND], kinds).all():
             raise ValueError("the waiting pairs make no sense")
         if self.waiting:
-            self._maps = {s: matching(saved, f"trials.{s}", saved["components"]) for s in LEARNERS}
+            self._maps = {
+                id: matching(saved, _key(str(id)), saved["components"]) for id in LEARNERS
+            }
 
     def _measured(self, candidates: Candidates, differences: Floats) -> Floats:
         squares = np.zeros((len(differences), len(CandidateId)))
-        for candidate, member in candidates.items():
-            squares[:, candidate] = _squares(
-                differences, self._maps.get(candidate, member._arrays.components)
-            )
+        for id, core in candidates.items():
+            squares[:, id] = _squares(differences, self._maps.get(id, core.arrays.components))
         return squares
+
+
+def _key(name: str) -> str:
+    return f"{stored_key('pair_evaluator')}.{stored_key(name)}"
 
 
 def _squares(differences: Floats, components: Floats) -> Floats:

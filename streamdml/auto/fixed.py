@@ -5,50 +5,54 @@ import numpy as np
 from streamdml.compiled import fixed, scaling
 from streamdml.compiled.layout import Column, DistanceStat, Floats, Scalar
 from streamdml.online import space
-from streamdml.online.base import OnlineLearner
+from streamdml.online.core import Core
 
 _REFRESH_EVERY = 512
 _DISTANCES_A_UNIT = 8
 
 
-class Frozen(OnlineLearner):
-    """It keeps a window and statistics like any learner, but evidence does not move its map."""
+class Frozen(Core):
+    """A map that evidence does not move, with a window and statistics like any learner's."""
+
+    name = "Frozen"
 
     def note(self, points: Floats, near: int, far: int) -> None:
         """Count evidence toward the features' scales, and toward `predict_pair`."""
-        if fixed.note_points(self._arrays, points, near, far):
-            self._refresh()
+        if fixed.note_points(self.arrays, points, near, far):
+            self.refresh()
 
-    def _learn_pairs(
+    def learn_pairs(
         self, pairs: Floats, verdicts: Floats, are_distances: bool, weights: Floats
     ) -> None:
         while len(pairs):
-            done, due = fixed.note_pairs(self._arrays, pairs, verdicts, are_distances)
+            done, due = fixed.note_pairs(self.arrays, pairs, verdicts, are_distances)
             pairs, verdicts = pairs[done:], verdicts[done:]
             if due:
-                self._refresh()
+                self.refresh()
 
-    def _learn_labeled(self, row: bytes, code: int, weight: float) -> bool:
-        return fixed.learn_labeled(self._arrays, row, code, weight)
+    def learn_labeled(self, row: bytes, code: int, weight: float) -> bool:
+        return fixed.learn_labeled(self.arrays, row, code, weight)
 
-    def _refresh(self) -> None:
-        scaling.update_columns(self._arrays.columns)
+    def refresh(self) -> None:
+        scaling.update_columns(self.arrays.columns)
         self._remap()
-        space.schedule(self._arrays, max(_REFRESH_EVERY, len(self._arrays.components)))
+        space.schedule(self.arrays, max(_REFRESH_EVERY, len(self.arrays.components)))
 
     def _remap(self) -> None:
-        space.remap(self._arrays)
+        space.remap(self.arrays)
 
 
 class Euclidean(Frozen):
-    """It takes on the unit of any distances that it is given, and holds that as its LEVEL."""
+    """Euclidean distance. It takes on the unit of any given distances, as its TARGET_NORM."""
 
-    def _widen(self, width: int) -> None:
-        super()._widen(width)
+    name = "Euclidean"
+
+    def widen(self, width: int) -> None:
+        super().widen(width)
         self._remap()
 
     def _remap(self) -> None:
-        arrays = self._arrays
+        arrays = self.arrays
         level, (count, mean, _) = (
             arrays.scalars[Scalar.TARGET_NORM] or 1.0,
             arrays.distance_stats[DistanceStat.DISTANCE_RATIO],
@@ -61,15 +65,17 @@ class Euclidean(Frozen):
         super()._remap()
 
     def _weights(self) -> Floats:
-        return np.ones(len(self._arrays.components))
+        return np.ones(len(self.arrays.components))
 
 
 class Standardized(Euclidean):
     """Euclidean distance on features over their standard deviations."""
 
+    name = "Standardized"
+
     def _weights(self) -> Floats:
-        columns = self._arrays.columns
+        columns = self.arrays.columns
         spreads = np.sqrt(columns[Column.VARIANCE])
-        varies = space.varied(self._arrays) & (spreads > 0)
+        varies = space.varied(self.arrays) & (spreads > 0)
         weights: Floats = 1 / np.where(varies, spreads, columns[Column.SCALE])
         return weights

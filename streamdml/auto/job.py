@@ -9,7 +9,7 @@ from sklearn.base import clone
 from streamdml.auto.sample import KINDS, PointField, Points
 from streamdml.auto.worker import Outcome
 from streamdml.batch import checks
-from streamdml.batch.base import Solver
+from streamdml.batch.base import Solver, evidence_kinds, fit_evidence, is_supervised
 from streamdml.batch.evidence import NONE, Evidence, Rows, as_rows, filled
 from streamdml.batch.iterative import principal_axes
 from streamdml.errors import InputError
@@ -22,8 +22,8 @@ def solve(solver: Solver, sample: Points, start: Floats) -> Outcome:
     evidence = as_evidence(sample)
     try:
         if not evidence.size:
-            raise InputError(f"the sample has no {' or '.join(solver._takes)}")
-        if solver._is_supervised:
+            raise InputError(f"the sample has no {' or '.join(evidence_kinds(solver))}")
+        if is_supervised(solver):
             checks.classes(evidence)
     except InputError as error:
         return Outcome(None, str(error), is_skipped=True)
@@ -41,25 +41,25 @@ def _fitted(solver: Solver, evidence: Evidence, start: Floats) -> Solver:
     copy: Solver = clone(solver).set_params(**{n: options[n] for n in options.keys() & unset})
     if "n_components" in unset and len(start) < start.shape[1]:
         try:
-            return clone(copy).set_params(n_components=len(start))._fit_named(evidence, None)  # type: ignore[no-any-return]
+            return fit_evidence(clone(copy).set_params(n_components=len(start)), evidence)  # type: ignore[no-any-return]
         except InputError:
             pass  # LDA has fewer to give.
-    return copy._fit_named(evidence, None)
+    return fit_evidence(copy, evidence)
 
 
 def as_evidence(sample: Points) -> Evidence:
-    kinds, places, details, rivals = sample.notes.T
+    kinds, places, details, others = sample.notes.T[: PointField.DIFFERS_FROM + 1]
 
     def of(kind: str) -> Any:
         return kinds == KINDS.index(kind)
 
     def tuples(kind: str, size: int) -> Rows:
-        """One whose first point the ring has dropped is left out."""
+        """Return the pairs or triplets of a kind, less any whose first point was dropped."""
         firsts = np.flatnonzero(of(kind) & (places == 0))
         return as_rows(firsts[:, None] + np.arange(size), size)
 
     groups = np.unique(details[of("chunklets")])
-    in_conflict = of("chunklets") & np.isin(rivals, groups)
+    in_conflict = of("chunklets") & np.isin(others, groups)
     conflicts = np.searchsorted(
         groups, sample.notes[in_conflict][:, [PointField.DETAIL, PointField.DIFFERS_FROM]]
     )

@@ -18,6 +18,8 @@ _KEEP, _KEEP_WHEN_WORSE, _WORSE_BY, _OVER_CHANCE = 2.0, 4.0, 0.05, 0.6
 
 @dataclass
 class SelectionRules:
+    """The tests that a candidate must pass to be served or kept, and what they remember."""
+
     recent_switches: float = 0.0
     kept_accuracy: float = 0.0
 
@@ -27,29 +29,26 @@ class SelectionRules:
         """Return the candidate that has earned the served one's place, after more `tests`."""
         self.recent_switches *= 0.5 ** (tests / _SWITCH_HALF_LIFE)
         long, short, _ = board.leads_over(served).tolist()
-        candidate_ids = [
-            candidate for candidate in active if candidate is not CandidateId.CHALLENGER
-        ]
+        ids = [id for id in active if id is not CandidateId.CHALLENGER]
         memory, winners = (
             SHORT,
-            [candidate for candidate in candidate_ids if short[candidate] > _SUDDEN],
+            [id for id in ids if short[id] > _SUDDEN],
         )
         if not winners:
             bar = _BAR + _BAR_A_SWITCH * self.recent_switches + _EARLY_TESTS / board.tests[EVER]
             bar += _BONUSES.get(served, 0)
             memory = LONG
-            winners = [
-                candidate
-                for candidate in candidate_ids
-                if short[candidate] > 0 and long[candidate] + _BONUSES.get(candidate, 0) > bar
-            ]
+            winners = [id for id in ids if short[id] > 0 and long[id] + _BONUSES.get(id, 0) > bar]
         if not winners:
             return None
         self.recent_switches += 1
-        return max(winners, key=lambda candidate: board.scores[memory, candidate])
+        return max(winners, key=lambda id: board.soft_hits[memory, id])
 
     def should_keep(self, board: Scoreboard, served: CandidateId, has_kept: bool) -> bool:
-        """While scores are low the evidence may be nonsense, and the kept metric the good one."""
+        """Tell whether the served metric should replace the kept one.
+
+        While scores are low the evidence may be nonsense, and the kept metric the good one.
+        """
         accuracy = float(board.accuracy(SHORT)[served])
         lead = board.leads_over(CandidateId.KEPT)[LONG, served]
         if has_kept and accuracy < self.kept_accuracy - _WORSE_BY:
@@ -69,17 +68,9 @@ def lagging_learners(
     board: Scoreboard, active: list[CandidateId]
 ) -> dict[CandidateId, CandidateId]:
     """Return each learner that is far behind a metric that does not learn, with that metric."""
-    fixed = [
-        candidate
-        for candidate in (CandidateId.STANDARDIZED, CandidateId.KEPT)
-        if candidate in active
-    ]
+    fixed = [id for id in (CandidateId.STANDARDIZED, CandidateId.KEPT) if id in active]
     if not fixed:
         return {}
-    best = max(fixed, key=lambda candidate: board.scores[SHORT, candidate])
+    best = max(fixed, key=lambda id: board.soft_hits[SHORT, id])
     leads = board.leads_over(best)[SHORT]
-    return {
-        candidate: best
-        for candidate in LEARNERS
-        if candidate in active and leads[candidate] < -_SUDDEN
-    }
+    return {id: best for id in LEARNERS if id in active and leads[id] < -_SUDDEN}

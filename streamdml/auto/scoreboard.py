@@ -4,7 +4,7 @@ import numpy as np
 
 from streamdml.compiled import evaluation
 from streamdml.compiled.candidates import CandidateId
-from streamdml.storage import State, matching
+from streamdml.storage import State, grown, stored_key
 from streamdml.validation.values import Floats
 
 BLOCK = 16
@@ -13,22 +13,24 @@ BLOCK = 16
 LONG, SHORT, EVER = range(3)
 _HALF_LIVES = np.array([3000, 150, np.inf])
 HIT, SHARE = range(2)
-_PARTS = ("block", "tests", "hits", "merits", "gaps")
+# The arrays that are saved, each with the axes that a candidate's id indexes.
+_PARTS = {"block": [2], "tests": [], "hits": [1], "soft_hits": [1], "gaps": [1, 2]}
 
 
 class Scoreboard:
-    """A test gives a hit, and the share of the votes that were right. Both are from 0 to 1.
+    """The candidates' test results, added up at three rates of fading.
 
-    Hits are what is reported. Decisions go by merit, the mean of the two, which is less noisy.
+    A test gives a hit, and the share of the votes that were right. Both are from 0 to 1. Hits are
+    what is reported. Decisions go by soft hits, the mean of the two, which is less noisy.
     """
 
     def __init__(self) -> None:
-        candidate_ids = len(CandidateId)
+        count = len(CandidateId)
         self.filled = 0
-        self.block = np.zeros((BLOCK, 2, candidate_ids))
+        self.block = np.zeros((BLOCK, 2, count))
         self.tests = np.zeros(3)
-        self.hits, self.scores = np.zeros((2, 3, candidate_ids))
-        self.gaps = np.zeros((3, candidate_ids, candidate_ids))  # Σ (weight · difference in merit)²
+        self.hits, self.soft_hits = np.zeros((2, 3, count))
+        self.gaps = np.zeros((3, count, count))  # Σ (weight · difference in soft hits)²
 
     def next_line(self) -> Floats:
         """Return where the next test's results go."""
@@ -43,13 +45,11 @@ class Scoreboard:
         results, self.filled = self.block[: self.filled], 0
         if more is not None:
             results = np.concatenate([results, np.stack([more, more], axis=1)])
-        candidate_ids = bytearray([served]) * len(
-            CandidateId
-        )  # An empty seat is level with what is served.
-        for candidate in active:
-            candidate_ids[candidate] = candidate
-        sums = self.tests, self.hits, self.scores, self.gaps
-        evaluation.add_up(results, bytes(candidate_ids), _HALF_LIVES, *sums)
+        ids = bytearray([served]) * len(CandidateId)  # An absent one ties with what is served.
+        for id in active:
+            ids[id] = id
+        sums = self.tests, self.hits, self.soft_hits, self.gaps
+        evaluation.add_up(results, bytes(ids), _HALF_LIVES, *sums)
         errors: list[bool] = (results[:, HIT, int(served)] < 0.5).tolist()
         return errors
 
@@ -57,35 +57,36 @@ class Scoreboard:
         accuracies: Floats = self.hits[memory] / max(self.tests[memory], 1)
         return accuracies
 
-    def leads_over(self, candidate: CandidateId) -> Floats:
+    def leads_over(self, id: CandidateId) -> Floats:
         """Return each candidate's lead in each memory, in standard errors of a paired test."""
-        leads: Floats = self.scores - self.scores[:, int(candidate), None]
-        return leads / np.sqrt(self.gaps[:, int(candidate)] + 1)
+        leads: Floats = self.soft_hits - self.soft_hits[:, int(id), None]
+        return leads / np.sqrt(self.gaps[:, int(id)] + 1)
 
-    def tie(self, candidate: CandidateId, other: CandidateId) -> None:
+    def tie(self, id: CandidateId, other: CandidateId) -> None:
         """Give a newcomer the record of `other`. Its count of all hits is a plot's, and stays."""
-        self.block[:, :, candidate] = self.block[:, :, other]
-        self.hits[:EVER, candidate] = self.hits[:EVER, other]
-        self.scores[:, candidate] = self.scores[:, other]
-        self.gaps[:, candidate] = self.gaps[:, other]
-        self.gaps[:, :, candidate] = self.gaps[:, :, other]
+        self.block[:, :, id] = self.block[:, :, other]
+        self.hits[:EVER, id] = self.hits[:EVER, other]
+        self.soft_hits[:, id] = self.soft_hits[:, other]
+        self.gaps[:, id] = self.gaps[:, other]
+        self.gaps[:, :, id] = self.gaps[:, :, other]
 
     def shorten(self) -> None:
         """Forget all but the recent tests, and let those count for little beside the next."""
         self.fade(SHORT, 0.25)
-        for part in (self.tests, self.hits, self.scores, self.gaps):
+        for part in (self.tests, self.hits, self.soft_hits, self.gaps):
             part[LONG] = part[SHORT]
 
     def fade(self, memory: int, kept: float) -> None:
-        for part in (self.tests, self.hits, self.scores):
+        for part in (self.tests, self.hits, self.soft_hits):
             part[memory] *= kept
         self.gaps[memory] *= kept**2
 
     def add_to(self, state: State) -> None:
         state.values["block_filled"] = self.filled
-        state.arrays.update({f"board.{name}": getattr(self, name) for name in _PARTS})
+        state.arrays.update({f"board.{stored_key(name)}": getattr(self, name) for name in _PARTS})
 
     def restore(self, state: State) -> None:
         self.filled = range(BLOCK)[state.values["block_filled"]]
-        for name in _PARTS:
-            setattr(self, name, matching(state.arrays, f"board.{name}", getattr(self, name)))
+        for name, axes in _PARTS.items():
+            key = f"board.{stored_key(name)}"
+            setattr(self, name, grown(state.arrays, key, getattr(self, name), *axes))

@@ -1,4 +1,4 @@
-"""What follows from each test: switches, drifts, and challengers from the batch solver."""
+"""Model selection: switching candidates, meeting drift, and testing the solver's results."""
 
 import dataclasses
 import logging
@@ -10,14 +10,14 @@ import numpy as np
 
 from streamdml.auto import rules
 from streamdml.auto.candidates import LEARNERS, Candidates
-from streamdml.auto.drift import DriftWatch
+from streamdml.auto.drift import DriftMonitor
 from streamdml.auto.evaluation import PairEvaluator
 from streamdml.auto.scoreboard import BLOCK, LONG, Scoreboard
 from streamdml.auto.solves import Solves
 from streamdml.compiled.candidates import CandidateId
 from streamdml.compiled.layout import Column
 from streamdml.features import Features
-from streamdml.storage import State, matching, typed
+from streamdml.storage import State, matching, stored_key, typed
 from streamdml.utils.linalg import rotation
 from streamdml.validation.values import Floats
 
@@ -30,7 +30,7 @@ _MOST_PAIRS = 250  # between two reviews
 
 
 class Change(NamedTuple):
-    """`kind` is "switch", "drift", "solve", "failed solve" or "skipped solve"."""
+    """A switch, a drift, a solve, a failed solve or a skipped solve, as `kind` says."""
 
     events: int
     kind: str
@@ -38,16 +38,19 @@ class Change(NamedTuple):
 
 
 class ModelSelection:
-    """All of it falls on counts of events, so the same evidence always has the same outcome."""
+    """The choice of which candidate is served, reviewed after each block of tests.
+
+    All of it falls on counts of events, so the same evidence always has the same outcome.
+    """
 
     def __init__(
         self,
         candidates: Candidates,
         window_size: int,
-        watch: DriftWatch | None,
+        monitor: DriftMonitor | None,
         solves: Solves | None,
     ) -> None:
-        self.candidates, self.solves, self._watch = candidates, solves, watch
+        self.candidates, self.solves, self._monitor = candidates, solves, monitor
         self._period = max(window_size, _SHORTEST_PERIOD)
         self.board = Scoreboard()
         self.pair_evaluator = PairEvaluator(
@@ -60,8 +63,19 @@ class ModelSelection:
         self._rules = rules.SelectionRules()
         self._keep_at, self._recovering_until = self._period, 0
 
+    def scores(self) -> dict[str, float]:
+        """Return each candidate's recent accuracy, best first."""
+        accuracies = self.board.accuracy(LONG).tolist()
+        ids = self.candidates.active() if self.board.tests[LONG] else []
+        return {str(id): accuracies[id] for id in sorted(ids, key=lambda id: -accuracies[id])}
+
+    def lead(self) -> float:
+        """Return the served candidate's score less the best of the others."""
+        scores = self.scores()
+        return scores.pop(str(self.served), 0.0) - max(scores.values(), default=0.0)
+
     def before_event(self) -> None:
-        """This may wait for the solver."""
+        """Take the solver's result if that is due, which may mean waiting for it."""
         if self.solves is not None and self.solves.is_due(self.events):
             L, message, is_skipped = self.solves.take()
             name = type(self.solves.solver).__name__
@@ -71,29 +85,26 @@ class ModelSelection:
                 reason = message if L is None else "its result is not finite, or is all zeros"
                 self._record("failed_solves", "failed solve", f"{name}: {reason}", logging.WARNING)
             else:
-                self._enter(L)
+                self._add_solved(L)
                 level = logging.INFO if message else logging.DEBUG
                 self._record("solves", "solve", message or name, level)
 
     def room_for_pairs(self) -> int:
-        """How many may be learned at once, with the outcome that they would have one by one."""
+        """Return how many pairs may be learned at once, with the same outcome as one by one."""
         room = self.pair_evaluator.room
         return room if self.solves is None else min(room, self.solves.events_until_due(self.events))
 
     def after_events(self, count: int) -> None:
-        if (
-            not self.events
-            and CandidateId.LMNN not in self.candidates.active()
-            and self.served is CandidateId.LMNN
-        ):
-            self.served = CandidateId.ITML
+        if not self.events and self.served is CandidateId.LMNN:
+            has_learned = CandidateId.LMNN in self.candidates.active()
+            self.served = CandidateId.LMNN if has_learned else CandidateId.ITML
         self.events += count
         if self.board.filled == BLOCK or (
             self.pair_evaluator.waiting and not self.pair_evaluator.room
         ):
             self._review()
         if self.solves is not None:
-            self.solves.advance(self.events, self.candidates[self.served]._arrays.components)
+            self.solves.advance(self.events, self.candidates[self.served].arrays.components)
 
     def widen(self, features: Features) -> None:
         added = features.width - self.candidates.base.components.shape[1]
@@ -104,22 +115,22 @@ class ModelSelection:
         if self.served not in self.candidates:
             self.served = CandidateId.ITML
 
-    def keep_given(self, components: Floats | None = None) -> None:
-        """A user's own metric gives way only to one that is clearly better."""
+    def keep_init(self, components: Floats | None = None) -> None:
+        """Keep a user's own metric as a candidate, until another is clearly better."""
         self.candidates.freeze(CandidateId.KEPT, CandidateId.ITML, components)
         self._rules.kept_accuracy = 1.0
 
-    def hold(self, components: Floats) -> None:
+    def restart(self, components: Floats) -> None:
         """Serve this map, and start everything else from it."""
-        for candidate in (CandidateId.SOLVED, CandidateId.CHALLENGER):
-            self.candidates.pop(candidate, None)
+        for id in (CandidateId.SOLVED, CandidateId.CHALLENGER):
+            self.candidates.pop(id, None)
         self.pair_evaluator.waiting = 0  # They would test metrics that are gone.
-        self.keep_given(components)
-        for candidate in CandidateId:
-            if candidate in LEARNERS:
-                self.candidates[candidate]._restart(components)
-            if candidate in self.candidates:
-                self._tie(candidate, self.served)
+        self.keep_init(components)
+        for id in CandidateId:
+            if id in LEARNERS:
+                self.candidates[id].restart(components)
+            if id in self.candidates:
+                self._tie(id, self.served)
         self.served, self._keep_at = CandidateId.KEPT, self.events + self._period
         if self.solves is not None:
             self.solves.cancel()
@@ -132,7 +143,7 @@ class ModelSelection:
         )
         if not (errors := self.board.close_block(self.served, active, of_pairs)):
             return
-        if self._watch is not None and self._watch.has_worsened(errors):
+        if self._monitor is not None and self._monitor.has_worsened(errors):
             self._on_drift()
         successor = self._rules.successor(self.board, self.served, active, len(errors))
         if successor is not None:
@@ -144,12 +155,12 @@ class ModelSelection:
         if self.events < self._recovering_until:
             # Or a learner that has caught up would long be blamed for its time behind.
             self.board.fade(LONG, 0.25 ** (len(errors) / self._period))
-            for candidate, source in rules.lagging_learners(self.board, active).items():
-                self.candidates[candidate]._restart(self.candidates[source]._arrays.components)
-                self.candidates[candidate]._forget(
+            for id, source in rules.lagging_learners(self.board, active).items():
+                self.candidates[id].restart(self.candidates[source].arrays.components)
+                self.candidates[id].discount(
                     0 if source is CandidateId.STANDARDIZED else self._period
                 )
-                self._tie(candidate, source)
+                self._tie(id, source)
         elif self.events >= self._keep_at and self.served is not CandidateId.KEPT:
             self._keep_at = self.events + self._period // 2
             if self._rules.should_keep(
@@ -164,8 +175,8 @@ class ModelSelection:
         self._record("drifts", "drift", f"{self.served} has begun to err more")
         if self.events >= self._recovering_until:
             self.board.shorten()
-            for candidate in LEARNERS:
-                self.candidates[candidate]._forget(self._period)
+            for id in LEARNERS:
+                self.candidates[id].discount(self._period)
             if self.solves is not None:
                 self.solves.start_afresh(self.events, self._period)
             self._recovering_until = self.events + 2 * self._period
@@ -175,10 +186,10 @@ class ModelSelection:
             size = np.abs(L * self.candidates.base.columns[Column.SCALE, : L.shape[1]]).max()
         return bool(1e-100 < size < 1e100)
 
-    def _enter(self, L: Floats) -> None:
-        """A result has to beat the one before it, if that is any good, and else what is served."""
+    def _add_solved(self, L: Floats) -> None:
+        """Add a solver's result. It must beat the last one, if that is good, or else the leader."""
         served, scales = (
-            self.candidates[self.served]._arrays.components,
+            self.candidates[self.served].arrays.components,
             self.candidates.base.columns[Column.SCALE],
         )
         # Features that came since the solve began have no part in it.
@@ -186,16 +197,16 @@ class ModelSelection:
         L = rotation(L * scales, served * scales) @ L
         is_good = self.board.leads_over(self.served)[LONG, CandidateId.SOLVED] > 0
         if self.served is CandidateId.SOLVED or (CandidateId.SOLVED in self.candidates and is_good):
-            candidate, rival = CandidateId.CHALLENGER, CandidateId.SOLVED
+            id, incumbent = CandidateId.CHALLENGER, CandidateId.SOLVED
         else:
-            candidate, rival = CandidateId.SOLVED, self.served
+            id, incumbent = CandidateId.SOLVED, self.served
             self.candidates.pop(CandidateId.CHALLENGER, None)
-        self.candidates.freeze(candidate, CandidateId.ITML, L)
-        self._tie(candidate, rival)
+        self.candidates.freeze(id, CandidateId.ITML, L)
+        self._tie(id, incumbent)
 
-    def _tie(self, candidate: CandidateId, other: CandidateId) -> None:
-        self.board.tie(candidate, other)
-        self.pair_evaluator.measure_again(self.candidates, candidate)
+    def _tie(self, id: CandidateId, other: CandidateId) -> None:
+        self.board.tie(id, other)
+        self.pair_evaluator.measure_again(self.candidates, id)
 
     def _record(self, count: str, kind: str, detail: str, level: int = logging.INFO) -> None:
         self.counts[count] += 1
@@ -203,35 +214,38 @@ class ModelSelection:
         _log.log(level, "%s at event %s: %s", kind, f"{self.events:,}", detail)
 
     def add_to(self, state: State) -> None:
-        state.values["contest"] = {
+        state.values[stored_key("selection")] = {
             "served": str(self.served),
             "events": self.events,
             "counts": dict(self.counts),
             "changes": [list(change) for change in self.changes],
-            "judge": dataclasses.asdict(self._rules),
+            stored_key("rules"): dataclasses.asdict(self._rules),
             "keep_at": self._keep_at,
-            "wary_until": self._recovering_until,
+            stored_key("recovering_until"): self._recovering_until,
         }
         for part in (self.candidates, self.board, self.pair_evaluator, self.solves):
             if part is not None:
                 part.add_to(state)
-        if self._watch is not None:
-            state.arrays["errors"] = np.frombuffer(bytes(self._watch.errors), np.uint8)
+        if self._monitor is not None:
+            state.arrays["errors"] = np.frombuffer(bytes(self._monitor.errors), np.uint8)
 
     def restore(self, state: State) -> None:
-        """The field must be restored, and all else as wide as it."""
-        values = state.values["contest"]
+        """Take back a state. The candidates must be restored, and all else as wide as they are."""
+        values = state.values[stored_key("selection")]
         self.served, self.events = (
             CandidateId[values["served"].upper()],
             typed(values["events"], int),
         )
         self.counts.update(typed(values["counts"], dict[str, int]))
         self.changes.extend(typed(values["changes"], list[Change]))
-        self._rules = typed(values["judge"], rules.SelectionRules)
-        self._keep_at, self._recovering_until = values["keep_at"], values["wary_until"]
+        self._rules = typed(values[stored_key("rules")], rules.SelectionRules)
+        self._keep_at, self._recovering_until = (
+            values["keep_at"],
+            values[stored_key("recovering_until")],
+        )
         for part in (self.board, self.pair_evaluator, self.solves):
             if part is not None:
                 part.restore(state)
-        if self._watch is not None:
+        if self._monitor is not None:
             errors = matching(state.arrays, "errors", np.empty(len(state.arrays["errors"]), "u1"))
-            self._watch = DriftWatch(self._watch.detector, errors.tobytes())
+            self._monitor = DriftMonitor(self._monitor.detector, errors.tobytes())

@@ -9,7 +9,7 @@ import numpy as np
 from streamdml.auto.sample import PointField, Points, Sample
 from streamdml.auto.worker import Outcome, Worker
 from streamdml.errors import InputError, brief
-from streamdml.storage import State, matching
+from streamdml.storage import State, Unsavable, grown, matching
 from streamdml.validation.values import Floats
 
 
@@ -31,20 +31,19 @@ def made_solver(given: Any) -> Any:
     return given
 
 
-def described(solver: Any) -> dict[str, Any]:
+def described(solver: Any) -> dict[str, Any] | Unsavable:
+    """Return a solver's name and options, as a saved state holds them."""
     from streamdml.batch.catalog import LINEAR
 
     name = next((name for name, kind in LINEAR.items() if kind is type(solver)), None)
     if name is None:
-        raise InputError(
-            f"cannot save {type(solver).__name__}: it is not one of streamdml's solvers"
-        )
+        reason = f"cannot save {type(solver).__name__}: it is not one of streamdml's solvers"
+        return Unsavable(solver, reason)
     try:
         options = json.dumps(solver.get_params(), allow_nan=False, default=np.generic.item)
     except (TypeError, ValueError):
-        raise InputError(
-            f"cannot save {brief(solver)}: its options must be numbers, text or lists"
-        ) from None
+        reason = f"cannot save {brief(solver)}: its options must be numbers, text or lists"
+        return Unsavable(solver, reason)
     return {"name": name, "options": json.loads(options)}
 
 
@@ -61,25 +60,30 @@ class _Job(NamedTuple):
 
 
 class Solves:
-    """A job is part of the state, and its process is not: a copy or a resumed run solves anew."""
+    """The periodic solves: their sample, their schedule, and the one that is under way.
+
+    A job is part of the state, and its process is not: a copy or a resumed run solves anew.
+    """
 
     def __init__(self, solver: Any, timing: Timing, sample_size: int, width: int) -> None:
+        from streamdml.batch.base import evidence_kinds
+
         self.solver, self._timing = solver, timing
-        self.sample = Sample(sample_size, solver._takes, width)
+        self.sample = Sample(sample_size, evidence_kinds(solver), width)
         self._start_at = timing.every
         self._job: _Job | None = None
         self._worker: Worker | None = None
         self._future: Future[Outcome] | None = None
 
     def room(self, events: int) -> int:
-        """How many more events can be learned without waiting for a result."""
+        """Return how many more events can be learned without waiting for a result."""
         job, delay = self._job, self._timing.delay
         if job is None:
             return delay
         return job.due - events + (delay if self._submitted(job).done() else 0)
 
     def events_until_due(self, events: int) -> int:
-        """How many events may pass before a solve starts or is due."""
+        """Return how many events may pass before a solve starts or is due."""
         return max((self._start_at if self._job is None else self._job.due) - events, 1)
 
     def is_due(self, events: int) -> bool:
@@ -134,11 +138,14 @@ class Solves:
         count, width = len(saved["sample_rows"]), self.sample.ring.rows.shape[1]
         self.sample.ring = Points(
             matching(saved, "sample_rows", np.empty((count, width))),
-            matching(saved, "sample_notes", np.empty((count, len(PointField)))),
+            grown(saved, "sample_notes", np.zeros((count, len(PointField))), 1),
         )
         self.sample.added, self._start_at = values["added"], values["start_at"]
         if values["due"] is not None:
-            sample = Points(saved["job_rows"], saved["job_notes"])
+            rows = saved["job_rows"]
+            sample = Points(
+                rows, grown(saved, "job_notes", np.zeros((len(rows), len(PointField))), 1)
+            )
             self._job = _Job(sample, saved["job_start"], values["due"])
 
     def _submitted(self, job: _Job) -> Future[Outcome]:

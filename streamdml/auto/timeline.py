@@ -1,10 +1,9 @@
-"""The course of a contest, in a bounded number of samples, and a picture of it."""
+"""The course of model selection, in a bounded number of samples, and a picture of it."""
 
 from pathlib import Path
 
 import numpy as np
 
-from streamdml.auto.learner import AutoMetric
 from streamdml.auto.scoreboard import BLOCK, EVER
 from streamdml.auto.selection import Change, ModelSelection
 from streamdml.compiled.candidates import CandidateId
@@ -18,16 +17,14 @@ _SERVED = len(CandidateId)
 
 
 class Timeline:
-    """It follows `learner` from now on, for a picture in `path`."""
+    """The candidates' accuracies in `selection` from now on, for a picture in `path`."""
 
-    def __init__(self, learner: object, path: Path) -> None:
-        if not isinstance(learner, AutoMetric):
-            raise InputError("--plot shows the candidates of --learner auto")
+    def __init__(self, selection: ModelSelection, path: Path) -> None:
         plots.new_figure(path)  # Find out before a long run, not after it.
-        selection, self._path = learner._selection, path
+        self._path = path
         self._last = _totals(selection)
         self._served, self._since = selection.served, selection.events
-        self._sums = np.zeros((2, _SERVED + 1))  # each one's hits, and the tests that it sat
+        self._sums = np.zeros((2, _SERVED + 1))  # each one's hits, and its count of tests
         self._samples = [(selection.events, self._sums.copy())]
         self._blocks, self._stride = 0, 1
         self.marks: list[Change] = []

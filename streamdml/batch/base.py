@@ -2,7 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -40,20 +40,40 @@ class Map(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         tags.target_tags.required = self._is_supervised
         return tags
 
-    def _fit_named(self, evidence: Evidence, names: list[str] | None) -> Self:
-        """Fit to evidence that has been checked already, of kinds that `_takes` lists."""
-        if self._is_supervised and not evidence.size:
-            raise InputError("every row is unlabeled")
-        self.n_features_in_ = evidence.points.shape[1]
-        if names is not None:
-            self.feature_names_in_ = np.array(names, object)
-        return self._fit(evidence if self._is_supervised else Evidence(evidence.points))
-
     def _fit(self, evidence: Evidence) -> Self:
         raise NotImplementedError
 
     def _map(self, points: Floats) -> Floats:
         raise NotImplementedError
+
+
+AnyMap = TypeVar("AnyMap", bound=Map)
+
+# These are functions, as a method without an underscore would be public.
+
+
+def evidence_kinds(estimator: Any) -> tuple[str, ...]:
+    """Return the kinds of evidence that an estimator takes. All but a `Map` take labels alone."""
+    return getattr(estimator, "_takes", Map._takes)
+
+
+def is_supervised(estimator: Any) -> bool:
+    return getattr(estimator, "_is_supervised", True)
+
+
+def fit_evidence(estimator: AnyMap, evidence: Evidence, names: list[str] | None = None) -> AnyMap:
+    """Fit to evidence that has been checked already, of kinds that the estimator takes."""
+    if estimator._is_supervised and not evidence.size:
+        raise InputError("every row is unlabeled")
+    estimator.n_features_in_ = evidence.points.shape[1]
+    if names is not None:
+        estimator.feature_names_in_ = np.array(names, object)
+    return estimator._fit(evidence if estimator._is_supervised else Evidence(evidence.points))
+
+
+def map_points(estimator: Map, points: Floats) -> Floats:
+    """Map rows that have been checked already."""
+    return estimator._map(points)
 
 
 class Unsupervised(Map):

@@ -79,6 +79,11 @@ class IterativeSolver(Solver):
         return L
 
 
+def iterate(solver: IterativeSolver, evidence: Evidence, run: Run) -> Floats:
+    """Return a solver's `L`, as a part of a larger fit whose budget `run` holds."""
+    return solver._iterate(evidence, run)
+
+
 def report_convergence(estimator: Any, descent: Descent) -> None:
     estimator.n_iter_, estimator.converged_ = descent.iterations, bool(descent.converged)
     if not descent.converged:

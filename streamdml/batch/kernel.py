@@ -14,7 +14,7 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils.metaestimators import available_if
 
 from streamdml.batch import checks
-from streamdml.batch.base import Solver
+from streamdml.batch.base import Solver, fit_evidence, is_supervised, map_points
 from streamdml.batch.embedding import Embedding, NonlinearMap
 from streamdml.batch.evidence import Evidence
 from streamdml.batch.graph import distinct
@@ -171,11 +171,11 @@ class Kernelized(_WithKernel):
 
     @property
     def _is_supervised(self) -> bool:  # type: ignore[override]
-        return getattr(self.solver, "_is_supervised", True)
+        return is_supervised(self.solver)
 
     def _fit(self, evidence: Evidence) -> Self:
         solver = self._fit_landmarks(evidence.points)
-        solver._fit_named(dataclasses.replace(evidence, points=self._lifted(evidence.points)), None)
+        fit_evidence(solver, dataclasses.replace(evidence, points=self._lifted(evidence.points)))
         return self._end(evidence.points)
 
     def _fit_tables(self, method: str, tables: list[Any], *said: Any, **optional: Any) -> Self:
@@ -212,4 +212,4 @@ class Kernelized(_WithKernel):
         return lifted
 
     def _place(self, points: Floats) -> Floats:
-        return self.solver_._map(self._nystroem.transform(points))
+        return map_points(self.solver_, self._nystroem.transform(points))

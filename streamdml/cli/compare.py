@@ -44,7 +44,7 @@ def compare(
         summary = {"best": results[0].method, "accuracy": results[0].accuracy}
         summary |= {"baseline_accuracy": scores[STANDARDISED]}
         rows = [result._asdict() for result in results]
-        console.print_json(gathered.counts.summary() | summary | {"results": rows})
+        console.print_json(gathered.counts.totals().to_json() | summary | {"results": rows})
     else:
         console.print_table(
             ["method", "3-NN accuracy", "standard error", "seconds a fit"],

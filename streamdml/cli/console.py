@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 from streamdml.errors import InputError, printable
 
 if TYPE_CHECKING:
+    from streamdml.model.report import RunSummary
     from streamdml.stream.files import FileSource
     from streamdml.tables.source import InputFile
 
@@ -73,13 +74,12 @@ def print_json(result: dict[str, Any]) -> None:
     print(json.dumps(result), flush=True)
 
 
-def print_summary(summary: dict[str, Any], as_json: bool) -> None:
-    from streamdml.model.counts import in_words
+def print_result(values: dict[str, Any], words: str, as_json: bool) -> None:
+    print(json.dumps(values) if as_json else words, flush=True)
 
-    if as_json:
-        print_json(summary)
-    else:
-        print(f"{summary.get('learner') or summary['topic']}: {in_words(summary)}", flush=True)
+
+def print_summary(summary: "RunSummary", as_json: bool) -> None:
+    print_result(summary.to_json(), f"{summary.learner}: {summary.in_words()}", as_json)
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

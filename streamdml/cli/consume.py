@@ -60,17 +60,18 @@ def consume(
     with stop_on_signals() as stop:
         from streamdml import kafka
         from streamdml.kafka.settings import read_options
+        from streamdml.model.report import RunSummary
         from streamdml.storage.disk import require_writable
 
         console.log_as_a_service(verbose)
         if out is not None and out.parent != state:
             require_writable(out)
-        model = flags.chosen_learner(
+        model = flags.chosen_model(
             learner, settings, init, seed, solver=solver, solve_every=solve_every
         )
         with console.announcing_compilation():
-            summary = kafka.consume(
-                model,
+            result = kafka.consume(
+                model.learner,
                 brokers=brokers,
                 topics=flags.listed(topic),
                 group=group,
@@ -88,7 +89,8 @@ def consume(
                 kafka_options=read_options(kafka_config),
                 stop=stop,
             )
-        if out is not None and summary["events"]:
+        summary = RunSummary.from_json(result, type(model.report()))
+        if out is not None and summary.totals.events:
             model.metric.save(out)
         elif out is not None:
             console.note(f"note: nothing was learned, so {out} was not written")

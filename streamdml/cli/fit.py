@@ -1,5 +1,6 @@
 """`streamdml fit`"""
 
+import dataclasses
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -35,7 +36,7 @@ def fit(
     as_json: flags.Json = False,
 ) -> None:
     """Learn a metric, or another map, from a whole file at once."""
-    from streamdml.batch.base import Map
+    from streamdml.batch.base import Map, evidence_kinds, fit_evidence, is_supervised, map_points
     from streamdml.metric import Metric
     from streamdml.neighbors.catalog import make_method, title
     from streamdml.storage.disk import require_writable
@@ -48,29 +49,30 @@ def fit(
         require_writable(path, file)
     solved: Any = getattr(model, "solver", model)  # the one inside a kernel form
     gathered = gather(
-        *(file, reading, title(model), model._takes),
-        needs_labels=getattr(solved, "_is_supervised", True),
+        *(file, reading, title(model), evidence_kinds(model)),
+        needs_labels=is_supervised(solved),
         unlabeled=getattr(solved, "unlabeled", None),
         init=options.get("init"),
     )
     evidence, names = gathered.evidence(), gathered.names
-    summary = {"learner": title(model)} | gathered.counts.summary()
+    totals, convergence = gathered.counts.totals(), {}
     with console.announcing_compilation():
         if isinstance(model, Map):
-            model._fit_named(evidence, names)
+            fit_evidence(model, evidence, names)
         else:
             model.fit(evidence.points, evidence.labels)
         if out is not None:
             model.metric_.save(out)
         if mapped is not None:
             with console.text_output(mapped) as table:
-                write_mapped(table, model._map(evidence.points), gathered.lines)
+                write_mapped(table, map_points(model, evidence.points), gathered.lines)
         solved = getattr(model, "solver_", None) or model
         if hasattr(solved, "converged_"):
-            summary |= {"iterations": solved.n_iter_, "converged": solved.converged_}
+            convergence = {"iterations": solved.n_iter_, "converged": solved.converged_}
         if score and evidence.has_labels:
-            summary |= _held_out(model, evidence, names, seed)
-    console.print_summary(summary, as_json)
+            totals = dataclasses.replace(totals, **_held_out(model, evidence, names, seed))
+    values = {"learner": title(model)} | totals.to_json() | convergence
+    console.print_result(values, f"{title(model)}: {totals}", as_json)
 
 
 def _require_outputs(model: "Method", out: Path | None, mapped: Path | None) -> None:

@@ -9,7 +9,7 @@ from typer import Argument, Option
 from streamdml.errors import InputError, brief
 
 if TYPE_CHECKING:
-    from streamdml.stream import catalog
+    from streamdml.model.protocol import Model
 
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 MetricFile = Annotated[Path, Argument(metavar="METRIC", help="A metric file.")]
@@ -51,20 +51,20 @@ KafkaConfig = Annotated[
 Verbose = Annotated[bool, Option("--verbose", help="Show kafka-python's own log too.")]
 
 
-def chosen_learner(
+def chosen_model(
     name: str, settings: list[str] | None, init: Path | None, seed: int, **solves: Any
-) -> "catalog.Learner":
+) -> "Model":
     from streamdml.metric import Metric
-    from streamdml.stream.catalog import make_learner
+    from streamdml.stream.catalog import default_options, make_model
 
     options = {"seed": seed, "init": None if init is None else Metric.load(init)}
     options |= {option: value for option, value in solves.items() if value is not None}
-    if solves.keys() & options.keys() and name.lower() != "auto":
+    if solves.keys() & options.keys() and "solver" not in default_options(name):
         raise InputError("--solver and --solve-every need --learner auto, which tests each result")
     options |= parsed(settings)
     if "solve_every" in options and options.get("solver") is None:
         raise InputError("--solve-every needs a --solver")
-    return make_learner(name, options)
+    return make_model(name, options)
 
 
 def listed(values: list[str]) -> list[str]:

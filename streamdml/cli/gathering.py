@@ -22,7 +22,9 @@ def gather(
     unlabeled: Hashable = None,
     init: "Metric | None" = None,
 ) -> "Gathering":
+    from streamdml.batch.base import evidence_kinds, is_supervised
     from streamdml.batch.catalog import LINEAR
+    from streamdml.metric import features_of
     from streamdml.stream.files import event_source
     from streamdml.stream.gathering import Gathering
     from streamdml.stream.rows import Labels
@@ -31,7 +33,7 @@ def gather(
     gathering = Gathering(user, takes, unlabeled)
     with open_input(file, reading.encoding) as text:
         labels: Labels = "needed" if "unlabeled points" not in takes else "partial"
-        known = None if init is None else init._features
+        known = None if init is None else features_of(init)
         source = event_source(text, reading, labels if needs_labels else "optional", known)
         with console.progress(text, lambda: str(gathering.counts)):
             gathering.read(source, console.Refusals())
@@ -39,7 +41,7 @@ def gather(
         able = [
             name
             for name, solver in LINEAR.items()
-            if solver._is_supervised and gathering.kinds <= set(solver._takes)
+            if is_supervised(solver) and gathering.kinds <= set(evidence_kinds(solver))
         ]
         console.note(
             f"note: fit takes all of these kinds with --solver {' or '.join(able)}"

@@ -1,5 +1,6 @@
 """`streamdml history`, `pin`, `unpin` and `rollback`"""
 
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -15,6 +16,18 @@ State = Annotated[Path, Argument(metavar="STATE", help="A consumer's state folde
 Revision = Annotated[int, Argument(metavar="REVISION", help="One that `history` lists.")]
 
 _WHEN = "The consumer acts at its next checkpoint, or its next start."
+
+
+@dataclass
+class _Listed:
+    """What the table shows of the summary that was kept with a revision."""
+
+    learner: str
+    events: int
+    accuracy: float | None = None
+    baseline_accuracy: float | None = None
+    leader: str | None = None
+    scores: dict[str, float] = field(default_factory=dict)
 
 
 def history(
@@ -49,8 +62,10 @@ def pin(state: State, revision: Revision) -> None:
 
 def unpin(state: State) -> None:
     """Publish the learner's own metric again."""
+    from streamdml.stream.history import has_pin
+
     kept = _opened(state)
-    was_pinned = kept._path("pinned").exists()
+    was_pinned = has_pin(kept)
     kept.unpin()
     print(f"The pin has ended. {_WHEN}" if was_pinned else "Nothing was pinned.")
 
@@ -72,15 +87,19 @@ def _as_json(entry: "Entry") -> dict[str, Any]:
 
 
 def _as_row(entry: "Entry", pinned: int | None) -> list[str]:
-    summary = entry.scores
-    serving = summary.get("leader", summary["learner"])
-    shares = summary.get("accuracy"), summary.get("baseline_accuracy")
-    if summary.get("scores"):
-        shares = summary["scores"].get(serving), summary["scores"].get("standardized")
+    from streamdml.storage import typed
+
+    summary = typed(entry.scores, _Listed)
+    serving, shares = (
+        summary.leader or summary.learner,
+        (summary.accuracy, summary.baseline_accuracy),
+    )
+    if summary.scores:
+        shares = summary.scores.get(serving), summary.scores.get("standardized")
     if entry.restores is not None:  # The scores are the learner's, not this metric's.
         serving, shares = f"as {entry.restores}", (None, None)
     return [
         f"{entry.revision}{' pinned' * (entry.revision == pinned)}",
-        *(f"{entry.time:%Y-%m-%d %H:%M:%S}", f"{summary['events']:,}", serving),
+        *(f"{entry.time:%Y-%m-%d %H:%M:%S}", f"{summary.events:,}", serving),
         *("" if share is None else f"{share:.1%}" for share in shares),
     ]

@@ -37,19 +37,17 @@ def learn(
     as_json: flags.Json = False,
 ) -> None:
     """Learn a metric from a file, one record at a time."""
-    from streamdml.auto.timeline import Timeline
-    from streamdml.search import FeedbackRanker
+    from streamdml.model.events import Impression, Labeled
     from streamdml.storage.disk import require_writable
-    from streamdml.stream.catalog import make_engine
     from streamdml.stream.checkpoint import Checkpoint, checked_seconds, resume
-    from streamdml.stream.feedback import FeedbackEngine
+    from streamdml.stream.engine import Engine
     from streamdml.stream.files import Shuffled, event_source
     from streamdml.stream.folder import StateFolder
     from streamdml.stream.resumable import ResumableFile
     from streamdml.tables.source import open_input
 
     checked_seconds(checkpoint_every, "checkpoint_every")
-    model = flags.chosen_learner(
+    model = flags.chosen_model(
         learner, settings, init, seed, solver=solver, solve_every=solve_every
     )
     with (
@@ -58,31 +56,29 @@ def learn(
         console.announcing_compilation(),
         contextlib.ExitStack() as stack,
     ):
-        stack.callback(model._release)
+        stack.callback(model.close)
         for path in filter(None, (out, plot)):
             require_writable(path, file)
         run = resume(folder, model) if folder else Checkpoint(model)
-        timeline = None if plot is None else Timeline(model, plot)
-        engine, counts = make_engine(model, console.Refusals(), run.counts), run.counts
-        source = event_source(text, reading, known=model._features)
+        draw = None if plot is None else model.start_plot(plot)
+        engine, counts = Engine(model, console.Refusals(), run.counts), run.counts
+        source = event_source(text, reading, known=model.features)
         source = Shuffled(source, seed) if shuffle else source
         earlier = counts.events, counts.rejected
-        if isinstance(model, FeedbackRanker):
-            if source.columns:
-                raise InputError(f"{text.name} is a table, and --learner feedback reads events")
-        elif flush:
+        if source.columns and Labeled not in model.takes:
+            raise InputError(f"{text.name} is a table, and --learner {learner} reads events")
+        if flush and Impression not in model.takes:
             raise InputError("--flush is for --learner feedback")
-        elif source.columns:
-            # What is wrong with the columns themselves is said once, not for every row.
-            model.predict_one(dict.fromkeys(source.features))
+        if source.columns:
+            model.check_columns(source.features)
         with console.progress(text, lambda: str(counts)):
             if folder:
                 rest = ResumableFile(source, file if text.size else None, run)
                 rest.learn(engine, lambda: folder.save(run), checkpoint_every)
             else:
                 engine.run(source)
-        if isinstance(engine, FeedbackEngine) and (flush or not folder):
-            engine.finish(flush)
+        if flush or not folder:
+            engine.end_file(flush)
             if folder:
                 folder.save(run)
 
@@ -93,8 +89,8 @@ def learn(
         model.metric.save(out)
     console.note_if_sorted(text, source)
     console.print_summary(summary := run.summary(), as_json)
-    if summary.get("waiting_impressions") and not state:
+    if summary.report.waiting_events and not state:
         console.note("note: the impressions that wait were not learned; --flush learns them too")
     console.require_mostly_used(text, used, refused)
-    if timeline is not None:
-        timeline.plot()
+    if draw is not None:
+        draw()

@@ -28,30 +28,33 @@ def produce(
     """Write a file's rows or events to a Kafka topic."""
     from streamdml.kafka.producer import EventWriter
     from streamdml.kafka.settings import read_options
+    from streamdml.model.counts import Counts
     from streamdml.stream.files import Shuffled, event_source
+    from streamdml.stream.loop import process
     from streamdml.tables.source import open_input
 
     console.show_kafka_log(verbose)
-    refusals, options = console.Refusals(), read_options(kafka_config)
+    counts, options = Counts(), read_options(kafka_config)
     with (
         open_input(file, reading.encoding) as text,
         EventWriter(brokers, topic, compression, options) as writer,
     ):
         source = event_source(text, reading)
         source = Shuffled(source, seed) if shuffle else source
+
+        def send(data: bytes, line: int) -> int:
+            writer.write(data)
+            return 1
+
         with console.progress(text, lambda: f"{writer.delivered:,} events"):
-            sent = 0
             try:
-                for line, record in source:
-                    try:
-                        writer.write(source.encode(record))
-                        sent += 1
-                    except InputError as error:
-                        refusals(line, str(error))
+                process(source, source.encode, send, counts, console.Refusals())
             except InputError as error:
-                raise InputError(f"{error} ({sent:,} events before it were sent)") from None
+                raise InputError(
+                    f"{error} ({counts.events:,} events before it were sent)"
+                ) from None
 
     console.note_if_sorted(text, source)
-    summary = {"topic": topic, "events": writer.delivered, "rejected": refusals.count}
-    console.print_summary(summary, as_json)
-    console.require_mostly_used(text, writer.delivered, refusals.count)
+    totals = counts.totals()
+    console.print_result({"topic": topic} | totals.to_json(), f"{topic}: {totals}", as_json)
+    console.require_mostly_used(text, totals.events, totals.rejected)

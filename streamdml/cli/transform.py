@@ -32,6 +32,6 @@ def transform(
     with open_input(file, reading.encoding) as text, console.text_output(out) as table:
         mapped = map_file(loaded, text, reading, table, keep or (), console.Refusals())
         table.flush()
-        console.require_mostly_used(text, mapped.rows, mapped.rejected)
+        console.require_mostly_used(text, mapped.events, mapped.rejected)
     if mapped.rejected:
-        console.note(f"{mapped.rows:,} rows mapped; {mapped.rejected:,} rejected and left empty")
+        console.note(f"{mapped.events:,} rows mapped; {mapped.rejected:,} rejected and left empty")

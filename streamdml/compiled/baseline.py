@@ -40,9 +40,6 @@ class Scaled(NamedTuple):
             np.zeros((3, width), np.float32),
         )
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return Scaled.blank, self.tiles.shape[:2]
-
 
 @query
 def predict(arrays: Arrays, scaled: Scaled, packed: bytes, wanted: int) -> int:

@@ -10,7 +10,7 @@ from streamdml.compiled import updates, window
 from streamdml.compiled.jit import inlined
 from streamdml.compiled.layout import TILE, Arrays, Column, Floats, Scalar
 from streamdml.compiled.mapping import dot, multiply, subtract, usable
-from streamdml.compiled.tracking import measure_pair, watch
+from streamdml.compiled.tracking import measure_pair, observe_scaled
 
 # How hard the prior pulls, per unit of learning. A label is compared with its nearest rows, which
 # keeps every useful direction in play. Given pairs and triplets are often far apart, and left
@@ -38,7 +38,7 @@ def next_rate(arrays: Arrays, rate: float, prior: float) -> float:
 
 @inlined
 def take_step(arrays: Arrays, terms: int) -> None:
-    """Late in a stream short steps wait for each other, and are all made from the same L."""
+    """Apply the step in `work`. Late in a stream, gather it with other short steps instead."""
     if updates.may_gather(arrays, arrays.scalars[Scalar.STEPS]):
         updates.gather(arrays, terms, LONGEST_WAIT)
     else:
@@ -47,7 +47,7 @@ def take_step(arrays: Arrays, terms: int) -> None:
 
 @inlined
 def is_usable(arrays: Arrays, near: int, count: int) -> bool:
-    """Both kinds of point are there, and none coincides with the anchor."""
+    """Tell whether both kinds of point are there, and none coincides with the anchor."""
     for t in range(count):
         if not usable(arrays.work.squares[t]):
             return False
@@ -56,10 +56,10 @@ def is_usable(arrays: Arrays, near: int, count: int) -> bool:
 
 @inlined
 def of_points(arrays: Arrays, points: Floats, count: int) -> None:
-    """Watch all `points`, and contrast the first with the next `count`."""
+    """Observe all `points`, and contrast the first with the next `count`."""
     work = arrays.work
     for i in range(len(points)):
-        watch(arrays, points[i])
+        observe_scaled(arrays, points[i])
     for t in range(count):
         subtract(arrays.columns, points[0], points[t + 1], work.differences[t])
         multiply(arrays.components, work.differences[t], work.images[t])
@@ -80,7 +80,7 @@ def of_labeled(
     """Store a row, and contrast it with the `wanted` nearest of its own class and of the rest."""
     work, unscale = arrays.work, 1 / arrays.scalars[Scalar.WINDOW_SCALE]
     window.take(arrays, packed)
-    watch(arrays, work.point)
+    observe_scaled(arrays, work.point)
     window.cache_distances(arrays)
     near, count = window.find_nearest_by_class(arrays, label, wanted)
     for t in range(count):

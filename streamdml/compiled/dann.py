@@ -27,6 +27,8 @@ class Stored(NamedTuple):
 
 
 class Rule(NamedTuple):
+    """DANN's options, as its loops take them."""
+
     size: int
     epsilon: float
     shrinkage: float  # or, if negative, by the size of the neighbourhood
@@ -35,7 +37,7 @@ class Rule(NamedTuple):
 
 
 class _Local(NamedTuple):
-    """vᵀΣv = ‖v · across‖² + ‖v · along‖², and the second part is at least `least` · ‖v‖²."""
+    """A local metric: vᵀΣv = ‖v · across‖² + ‖v · along‖². The second part is ≥ `least` · ‖v‖²."""
 
     across: Singles
     along: Singles
@@ -118,7 +120,10 @@ def mean_between(rows: Stored, centers: Singles, size: int) -> Floats:
 def _candidates(
     points: Singles, plain: Singles, query: Singles, metric: _Local, wanted: int
 ) -> Slots:
-    """A few near rows set a limit, which two cheap lower bounds put most of the rest over."""
+    """Return the rows that may be nearest.
+
+    A few near rows set a limit, which two cheap lower bounds put most of the rest over.
+    """
     limit = kth_least(_squares(points, nearest(plain, 2 * wanted), query, metric), wanted)
     limit = np.float32(1.001 * limit + 1e-30)
     slots = at_most(plain, np.float32(limit / metric.least))
@@ -131,7 +136,9 @@ def _candidates(
 
 @kernel
 def _local_metric(rows: Stored, squared: Singles, rule: Rule) -> _Local:
-    """Σ = W^-½ (W^-½ B W^-½ + εI) W^-½ = W⁻¹SᵀSW⁻¹ + ε R⁻ᵀR⁻¹, for B = SᵀS and W = RRᵀ."""
+    """Return Σ = W^-½ (W^-½ B W^-½ + εI) W^-½ = W⁻¹SᵀSW⁻¹ + ε R⁻ᵀR⁻¹, for
+    B = SᵀS and W = RRᵀ.
+    """
     slots, weights = _tricube(squared, rule.size)
     means, spread = _class_means(rows, slots, weights)
     within = _within(rows, slots, weights, means)

@@ -13,6 +13,8 @@ _STALE_AFTER = 256  # events
 
 
 class Kind(IntEnum):
+    """What is said of a pair."""
+
     SIMILAR = 0
     DISSIMILAR = 1
     MEASURED = 2
@@ -39,32 +41,32 @@ def measure(arrays: Arrays, differences: Floats, out: Floats, candidate: int) ->
 @entry
 def add_up(
     results: Floats,
-    candidate_ids: bytes,
+    ids: bytes,
     half_lives: Floats,
     tests: Floats,
     hits: Floats,
-    scores: Floats,
+    soft_hits: Floats,
     gaps: Floats,
 ) -> None:
-    """Add (tests, 2, seats) `results` to each memory's faded sums. Seat i scores as `candidate_ids[i]`."""
+    """Add (tests, 2, ids) `results` to each memory's faded sums. Id i scores as `ids[i]`."""
     for memory in range(len(half_lives)):
         kept = 0.5 ** (len(results) / half_lives[memory])
         tests[memory] = kept * tests[memory] + len(results)
-        for i in range(len(candidate_ids)):
+        for i in range(len(ids)):
             hits[memory, i] *= kept
-            scores[memory, i] *= kept
-            for j in range(len(candidate_ids)):
+            soft_hits[memory, i] *= kept
+            for j in range(len(ids)):
                 gaps[memory, i, j] *= kept * kept
-    for i in range(len(candidate_ids)):
-        a, hit, score = candidate_ids[i], 0.0, 0.0
+    for i in range(len(ids)):
+        a, hit, soft_hit = ids[i], 0.0, 0.0
         for t in range(len(results)):
             hit += results[t, 0, a]
-            score += (results[t, 0, a] + results[t, 1, a]) / 2
+            soft_hit += (results[t, 0, a] + results[t, 1, a]) / 2
         for memory in range(len(half_lives)):
             hits[memory, i] += hit
-            scores[memory, i] += score
+            soft_hits[memory, i] += soft_hit
         for j in range(i):
-            b, gap = candidate_ids[j], 0.0
+            b, gap = ids[j], 0.0
             for t in range(len(results)):
                 gap += (
                     results[t, 0, a] + results[t, 1, a] - results[t, 0, b] - results[t, 1, b]
@@ -90,11 +92,11 @@ def rank(
 
     Mark which had any to compare with.
     """
-    remembered, candidate_ids = known_squares.shape[1], squares.shape[1]
+    remembered, candidates = known_squares.shape[1], squares.shape[1]
     for i in range(len(squares)):
         kind, level = int(attributes[i, PairField.KIND]), attributes[i, PairField.LEVEL]
         other, count = kind if kind == Kind.MEASURED.value else 1 - kind, 0
-        for candidate in range(candidate_ids):
+        for candidate in range(candidates):
             out[i, candidate] = 0
         for t in range(remembered):
             is_fresh = (
@@ -104,13 +106,13 @@ def rank(
             if is_fresh and known_attributes[other, t, PairField.LEVEL] != level:
                 count += 1
                 sign = 1.0 if known_attributes[other, t, PairField.LEVEL] > level else -1.0
-                for candidate in range(candidate_ids):
+                for candidate in range(candidates):
                     gap = sign * (known_squares[other, t, candidate] - squares[i, candidate])
                     out[i, candidate] += 0.5 * (gap > 0) + 0.5 * (gap >= 0)
         compared[i] = count > 0
         counts[kind] += 1
         slot = counts[kind] % remembered
-        for candidate in range(candidate_ids):
+        for candidate in range(candidates):
             out[i, candidate] /= max(count, 1)
             known_squares[kind, slot, candidate] = squares[i, candidate]
         for j in range(differences.shape[1]):

@@ -4,7 +4,13 @@ from streamdml.compiled import contrast as contrasts
 from streamdml.compiled import window
 from streamdml.compiled.jit import entry, inlined
 from streamdml.compiled.layout import Arrays, DistanceStat, Floats
-from streamdml.compiled.tracking import measure, measure_negative, measure_pair, tick, watch
+from streamdml.compiled.tracking import (
+    measure,
+    measure_negative,
+    measure_pair,
+    observe_scaled,
+    tick,
+)
 
 
 @entry
@@ -15,7 +21,7 @@ def learn_labeled(arrays: Arrays, packed: bytes, label: int, weight: float) -> b
 @inlined
 def keep_labeled(arrays: Arrays, packed: bytes, label: int, weight: float) -> bool:
     window.take(arrays, packed)
-    watch(arrays, arrays.work.point)
+    observe_scaled(arrays, arrays.work.point)
     window.locate(arrays)
     window.store(arrays, label, weight)
     return tick(arrays)
@@ -23,7 +29,7 @@ def keep_labeled(arrays: Arrays, packed: bytes, label: int, weight: float) -> bo
 
 @entry
 def note_points(arrays: Arrays, points: Floats, near: int, far: int) -> bool:
-    """After the first point come `near` that are like it, then `far` unlike it, then any others."""
+    """Observe a point, `near` that are like it, `far` unlike it, and then any others."""
     if near and not far and arrays.distance_stats[DistanceStat.DISSIMILAR_PAIRS, 0] == 0:
         measure_negative(arrays, points[0])
     arrays.distance_stats[DistanceStat.DISSIMILAR_PAIRS, 0] += far

@@ -40,7 +40,7 @@ def neighbors(rows: Stored, queries: Singles, is_machete: bool, keep: float, wan
 
 @kernel
 def _relevance(rows: Stored, region: Slots, query: Singles) -> Floats:
-    """For each feature: Σ_c (share of c among the rows near the query along it - share in all)²."""
+    """Return each feature's relevance: Σ_c (share of c near the query along it - share in all)²."""
     judged = region[:: (len(region) - 1) // _MOST_JUDGED + 1]
     near = max(int(_NEAR_SHARE * len(judged)), min(_FEWEST_NEAR, len(judged) // 2), 1)
     labels, overall = rows.labels[judged], np.zeros(rows.classes)
@@ -65,7 +65,10 @@ def _relevance(rows: Stored, region: Slots, query: Singles) -> Floats:
 def _reach(
     rows: Stored, region: Slots, query: Singles, weights: Floats, is_machete: bool
 ) -> Singles:
-    """The machete measures along the most relevant feature. The scythe takes max_j √r_j |v_j|."""
+    """Return how far each row is from the query.
+
+    The machete measures along the most relevant feature. The scythe takes max_j √r_j |v_j|.
+    """
     reach, best = np.zeros(len(region), np.float32), weights.argmax()
     for j in range(len(query)):
         if j == best or not is_machete:

@@ -7,7 +7,13 @@ from streamdml.compiled import contrast as contrasts
 from streamdml.compiled.jit import entry, inlined
 from streamdml.compiled.layout import Arrays, DistanceStat, Floats, Scalar
 from streamdml.compiled.mapping import dot, multiply_rows, subtract, usable
-from streamdml.compiled.tracking import measure, measure_negative, measure_pair, tick, watch
+from streamdml.compiled.tracking import (
+    measure,
+    measure_negative,
+    measure_pair,
+    observe_scaled,
+    tick,
+)
 from streamdml.compiled.updates import LEFT, RIGHT, apply_update
 
 PAIR_BLOCK = 48  # pairs whose steps a wide L takes together
@@ -88,7 +94,7 @@ def gather_pairs(
     taken, due = 0, False
     while not due and taken < min(len(pairs), PAIR_BLOCK - clock % PAIR_BLOCK):
         for side in range(2):
-            watch(arrays, pairs[taken, side])
+            observe_scaled(arrays, pairs[taken, side])
         subtract(arrays.columns, pairs[taken, 0], pairs[taken, 1], differences[taken])
         taken, due = taken + 1, tick(arrays)
     multiply_rows(arrays.components, differences, taken, images)

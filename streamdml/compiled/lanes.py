@@ -74,7 +74,7 @@ class _Call:
 def _compiled(
     result: Callable[..., Any], emit: Callable[[_Call], Any], first: Any = _Vector
 ) -> Callable[[Function], Function]:
-    """`result` gives the type of a call from those of its arguments, and `emit` its code."""
+    """Register a function with numba: `result` gives a call's type, and `emit` its code."""
 
     def register(function: Function) -> Function:
         class Template(templates.AbstractTemplate):  # type: ignore[misc]
@@ -135,7 +135,7 @@ def _emit_operation(name: str) -> Callable[[_Call], Any]:
 
 @_compiled(lambda array, _, n: _Vector(array.dtype, n.literal_value), _emit_load, types.Array)
 def load(array: NDArray[Any], at: int, count: int) -> Lanes:
-    """`count` must be a constant. Nothing checks that the lanes are inside the array."""
+    """Read `count` lanes, which must be a constant. Nothing checks that they are in the array."""
     return array.reshape(-1)[at : at + count].copy()
 
 

@@ -1,6 +1,7 @@
 """The arrays that a learner's loops work on.
 
 Related numbers share an array, because each array passed to a loop adds to the cost of the call.
+The enums that index them are part of the saved formats: add a member only after all the others.
 """
 
 import math
@@ -30,7 +31,7 @@ MOST_GATHERED = 64  # components: with more, one full k x k step costs more than
 class Work(NamedTuple):
     """Room for one event's work, since a loop makes no array. None of it is saved."""
 
-    # The last point that was surveyed, which the next call may reuse.
+    # The last point's distances to the window, cached for the next call.
     cached_at: Floats  # (1,): the clock then, or -1 if the map has been changed from outside
     point: Floats  # (d,)
     located: Singles  # (k,): as the window's rows are mapped
@@ -67,24 +68,21 @@ class Work(NamedTuple):
             single_along=aligned_zeros((MOST_GATHERED, TILE), np.float32),
         )
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Work.blank, (len(self.located), len(self.point), len(self.distances) // TILE)
-
 
 class Arrays(NamedTuple):
-    """With d features, k components and room for W labelled rows, in T tiles."""
+    """A learner's arrays, for d features, k components and W labelled rows in T tiles."""
 
     components: Floats  # (k, d): L
     columns: Floats  # (Column.FIRST + FIRST_MOVES, d)
     raw: Floats  # (W, d), NaN where a value is missing
-    mapped: Singles  # (T, k, TILE): zoom · L(raw - center), so that a scan reads straight through
+    mapped: Singles  # (T, k, TILE): WINDOW_SCALE · L(raw - center), in the order of a scan
     votes: Floats  # (len(Vote), TILE · T)
     subspace_gradient: (
         Floats  # (k, d): the plain gradient since the last refresh; (k, 0) at full rank
     )
     gathered: Floats  # (k, k): the product of the steps that L has yet to take; or (0, 0)
-    distance_stats: Floats  # (len(Gauge), 3): count, mean and variance
-    scalars: Floats  # (len(Tally),)
+    distance_stats: Floats  # (len(DistanceStat), 3): count, mean and variance
+    scalars: Floats  # (len(Scalar),)
     work: Work
 
 
@@ -99,7 +97,7 @@ def stored_rows(arrays: Arrays) -> int:
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: type[np.generic]) -> NDArray[Any]:
-    """Zeros that start on a cache line: vector loads that straddle two are much slower."""
+    """Return zeros that start on a cache line: vector loads that straddle two are much slower."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     buffer = np.zeros(size + 64, np.uint8)
     start = -buffer.ctypes.data % 64
@@ -120,10 +118,12 @@ class Column(IntEnum):
     LAST = 8
     REACH = 9  # how many deviations from MOVE_MEAN the next value may count for
     ACTIVE = 10  # 1 if it had varied by the last refresh
-    FIRST = 11  # this and the rows after it hold its first FIRST_MOVES values
+    FIRST = 11  # FIRST_MOVES rows from here hold its first values, so the next member is 22
 
 
 class Vote(IntEnum):
+    """What each row of the window votes with."""
+
     LABEL = 0
     WEIGHT = 1
 
@@ -139,15 +139,17 @@ class DistanceStat(IntEnum):
 
 
 class Scalar(IntEnum):
+    """A learner's single numbers."""
+
     ROWS = 0  # labelled rows ever stored
     CLOCK = 1  # updates so far
     REFRESH_AT = 2  # the clock at which the next refresh is due
     STEPS = 3  # updates that had something to compare; the learning rate falls with them
-    WINDOW_SCALE = 4
+    WINDOW_SCALE = 4  # the factor that keeps the mapped window near 1, for single precision
     SEED = 5
-    SHRINKAGE = 6  # the pull toward the prior that is owed at the next reshaping
+    SHRINKAGE = 6  # the pull toward the prior that is owed when the spectrum is next shrunk
     SPECTRUM_SHRUNK_AT = 7
-    TARGET_NORM = 8  # the size of L that reshaping restores; 0 to keep the size that it finds
+    TARGET_NORM = 8  # the size of L that shrinking restores; 0 to keep the size that it finds
     SUBSPACE_STEPPED_AT = 9
     REINITIALIZE_AT = 10  # the row count at which a low-rank learner next tries other subspaces
     SUBSPACE_SUPPORT = (

@@ -45,7 +45,7 @@ def squared_distances(Z: Floats, pairs: Rows) -> Floats:
 
 @kernel
 def pair_gradient(Z: Floats, pairs: Rows, slopes: Floats) -> Floats:
-    """`slopes` has a loss's derivative by each pair's squared distance."""
+    """Return the gradient of a loss whose derivative by each pair's square is in `slopes`."""
     gradient = np.zeros(Z.shape)
     for number in range(len(pairs)):
         if slopes[number]:

@@ -40,7 +40,7 @@ def update_columns(columns: Floats) -> None:
 
 @entry
 def typical_weight(arrays: Arrays, features: NDArray[np.bool_]) -> float:
-    """How far one scale's step in one of `features` moves a mapped point, as a root mean square."""
+    """Return how far one scale's step in one of `features` moves a mapped point, as an RMS."""
     scales, count, total = arrays.work.differences[0], 0, 0.0
     for j in range(len(features)):
         scales[j] = arrays.columns[Column.SCALE, j] if features[j] else 0.0
@@ -54,6 +54,6 @@ def typical_weight(arrays: Arrays, features: NDArray[np.bool_]) -> float:
 
 @inlined
 def _has_varied(columns: Floats, j: int) -> bool:
-    """By more than rounding error."""
+    """Tell whether a feature has varied by more than rounding error."""
     rounding = max(1e-15 * abs(columns[Column.MOVE_MEAN, j]), 1e-100)
     return bool(math.sqrt(columns[Column.MOVE_VARIANCE, j]) > rounding)

@@ -124,7 +124,7 @@ def _observe_each(columns: Floats, x: Floats, start: int, stop: int, cached_at: 
 
 
 @inlined
-def watch(arrays: Arrays, x: Floats) -> None:
+def observe_scaled(arrays: Arrays, x: Floats) -> None:
     """Observe a point, and call for a refresh if one of its features would drown the others."""
     if observe(arrays, x):
         arrays.scalars[Scalar.REFRESH_AT] = 0
@@ -133,7 +133,7 @@ def watch(arrays: Arrays, x: Floats) -> None:
 @inlined
 def _recount_first_moves(columns: Floats, j: int) -> None:
     """Clip the values that came before there was a scale to clip them by."""
-    values = columns[Column.FIRST :, j]
+    values = columns[Column.FIRST : Column.FIRST + FIRST_MOVES, j]
     median = _ranked(values, FIRST_MOVES // 2, np.nan)
     reach = USUAL_REACH * _ranked(values, FIRST_MOVES * 3 // 4, median)
     mean = square = 0.0
@@ -160,7 +160,7 @@ def _ranked(values: Floats, rank: int, origin: float) -> float:
 
 @inlined
 def measure(arrays: Arrays, stat: int, squared: float) -> None:
-    """Count a squared distance toward a gauge, which forgets as the metric moves."""
+    """Count a squared distance toward a running statistic, which forgets as the metric moves."""
     if not usable(squared):
         return
     distance_stats = arrays.distance_stats
@@ -185,7 +185,7 @@ def measure_pair(arrays: Arrays, similar: bool, squared: float) -> None:
 
 @inlined
 def measure_negative(arrays: Arrays, x: Floats) -> None:
-    """Where no pair is said to be dissimilar, let a new point and the one before it stand in."""
+    """Count a new point and the one before it as a dissimilar pair, where none is given."""
     if arrays.scalars[Scalar.CLOCK]:
         v, u = arrays.work.differences[0], arrays.work.images[0]
         subtract(arrays.columns, x, arrays.columns[Column.LAST], v)

@@ -1,4 +1,4 @@
-"""Changing L, and the mapped window with it.
+"""Low-rank updates of L, and of the mapped window with it.
 
 A step is `I + Σ left[t] right[t]ᵀ`, whose terms are rows of `work.terms[LEFT]` and `[RIGHT]`.
 """

@@ -26,7 +26,7 @@ from streamdml.compiled.tracking import measure_pair
 
 @inlined
 def take(arrays: Arrays, packed: bytes) -> None:
-    """Make this the point in `work`. Its survey stands if it is the same point as before."""
+    """Make this the point in `work`. Its cached distances stand if it is the same as before."""
     work, is_same = arrays.work, True
     for j in range(len(work.point)):
         value = lanes.unpack(packed, j)
@@ -38,7 +38,7 @@ def take(arrays: Arrays, packed: bytes) -> None:
 
 @exact
 def locate(arrays: Arrays) -> None:
-    """Map the point as the window's rows are mapped, unless a survey has."""
+    """Map the point as the window's rows are mapped, unless that is cached."""
     work = arrays.work
     if work.cached_at[0] != arrays.scalars[Scalar.CLOCK]:
         image(arrays, work.point, work.images[0])
@@ -112,7 +112,7 @@ def store(arrays: Arrays, label: int, weight: float) -> None:
 
 @inlined
 def _measure_random_pair(arrays: Arrays, label: int) -> None:
-    """Show the gauges a typical pair: the new row with any stored one."""
+    """Add a typical pair to the distance statistics: the new row with any stored one."""
     if stored_rows(arrays):
         # A hash of the clock needs no generator, and replays exactly.
         mixed = np.uint64(arrays.scalars[Scalar.CLOCK] + arrays.scalars[Scalar.SEED])
@@ -136,7 +136,7 @@ def knn_query(arrays: Arrays, packed: bytes, wanted: int) -> int:
 
 @query
 def neighbors(arrays: Arrays, packed: bytes, out: Slots) -> None:
-    """`out` must be no longer than the window."""
+    """Write the nearest slots into `out`, which must be no longer than the window."""
     for place in range(knn_query(arrays, packed, len(out))):
         out[place] = arrays.work.slots[place]
 
@@ -160,7 +160,7 @@ def vote_shares(arrays: Arrays, packed: bytes, wanted: int, out: Floats) -> None
 
 @inlined
 def vote(arrays: Arrays, slot: int) -> float:
-    """A row's weight over its distance, as in River's k-NN. A duplicate outvotes all others."""
+    """Return a row's weight over its distance, as in River. A duplicate outvotes all others."""
     distance = math.sqrt(min(arrays.work.distances[slot], 1e38)) + 1e-20
     return float(max(arrays.votes[Vote.WEIGHT, slot] / distance, 1e-300))
 

@@ -11,6 +11,7 @@ from kafka.admin import ConfigResource, MemberToRemove, OffsetSpec
 
 from streamdml.errors import InputError, StreamError
 from streamdml.kafka.connection import connect
+from streamdml.kafka.internals import drop_producer
 from streamdml.kafka.settings import Brokers, Options, checked_brokers, checked_options
 from streamdml.kafka.trouble import CODECS_HINT, attempting
 
@@ -140,11 +141,3 @@ class Cluster:
             options = {"request_timeout_ms": 10_000} | self.options
             self._admin_client = connect(KafkaAdminClient, self._brokers, options)
         return self._admin_client
-
-
-def drop_producer(producer: Any) -> None:
-    # `close` alone gives up if a flush times out, and leaves the thread sending.
-    producer._sender.force_close()
-    with contextlib.suppress(errors.KafkaError):
-        producer.close(timeout=2)
-    producer._closed = True

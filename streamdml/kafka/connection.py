@@ -7,13 +7,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kafka import errors
-from kafka.net import KafkaNetClient
-from kafka.protocol.metadata import MetadataRequest
 
 from streamdml.errors import StreamError
+from streamdml.kafka.internals import WIRE_LOGS, new_client, try_broker
 from streamdml.kafka.trouble import Unavailable, attempting, describe
 
-_CONNECT_MS = 5_000
 _DEFAULTS = {
     "client_id": "streamdml",
     "bootstrap_timeout_ms": 10_000,
@@ -22,35 +20,21 @@ _DEFAULTS = {
     "enable_auto_commit": False,
     "isolation_level": "read_committed",
 }
-# At debug level these log every byte that is sent, a password included.
-_WIRE_LOGS = ("kafka.net.connection", "kafka.net.transport", "kafka.protocol.parser")
 
 
 def connect(kind: Any, brokers: Sequence[str], options: Mapping[str, Any]) -> Any:
     """Return a consumer, producer or admin client, with those of `options` that it knows."""
     config = {**_DEFAULTS, **options, "bootstrap_servers": list(brokers)}
     if "SASL" in config.get("security_protocol", ""):
-        for name in _WIRE_LOGS:
+        for name in WIRE_LOGS:
             logging.getLogger(name).addFilter(_is_above_debug)
     _probe(config)
-    networks = []
-
-    def network(**settings: Any) -> Any:
-        networks.append(KafkaNetClient(**settings))
-        # The option of this name never gets there, and a mistyped topic would be created.
-        networks[-1].cluster.config["allow_auto_create_topics"] = False
-        return networks[-1]
-
     known = {name: value for name, value in config.items() if name in kind.DEFAULT_CONFIG}
     try:
         with attempting(f"connect to Kafka at {','.join(brokers)}"):
-            return kind(**known, kafka_client=network)
-    except BaseException as error:
-        for left in networks:  # A constructor that fails leaves its thread running.
-            left.close()
-        if isinstance(error, AssertionError | TypeError | ValueError):
-            raise StreamError(f"kafka-python refuses these options: {error}") from error
-        raise
+            return new_client(kind, known)
+    except (AssertionError, TypeError, ValueError) as error:
+        raise StreamError(f"kafka-python refuses these options: {error}") from error
 
 
 def _is_above_debug(record: logging.LogRecord) -> bool:
@@ -61,12 +45,12 @@ def _probe(config: dict[str, Any]) -> None:
     """Find out why no broker can be used. The clients only ever report a timeout."""
     causes = []
     for address in config["bootstrap_servers"]:
-        connected, error = _try_broker(address, config)
+        connected, error = try_broker(address, config)
         if error is None:
             return
         if connected and "SASL" not in config.get("security_protocol", ""):
             # Once may be a broker that is shutting down.
-            connected, error = _try_broker(address, config)
+            connected, error = try_broker(address, config)
             if error is None:
                 return
             if connected and isinstance(error, errors.KafkaConnectionError):
@@ -78,46 +62,6 @@ def _probe(config: dict[str, Any]) -> None:
             raise StreamError(f"Kafka at {address} {refusal}")
         causes.append(f"{address} ({_cause(error)})")
     raise Unavailable(f"no Kafka broker answers at {' or '.join(causes)}")
-
-
-def _try_broker(address: str, config: dict[str, Any]) -> tuple[bool, Exception | None]:
-    """Connect and ask one question. Return whether the first worked, and any error."""
-    client = KafkaNetClient(**config | {"bootstrap_servers": address})
-    manager, connected = client._manager, False
-
-    async def ask() -> None:
-        nonlocal connected
-        node = client.cluster.bootstrap_brokers()[0].node_id
-        connection = manager.get_connection(node, _CONNECT_MS, refresh_metadata_on_err=False)
-        _keep_final_bytes(connection)
-        await manager.wait_for(connection.init_future, _CONNECT_MS)
-        connected = True
-        await connection.send_request(MetadataRequest(topics=[]), request_timeout_ms=_CONNECT_MS)
-
-    try:
-        manager.run(ask)
-    except Exception as error:
-        return connected, error
-    finally:
-        client.close()
-    return True, None
-
-
-def _keep_final_bytes(connection: Any) -> None:
-    """kafka-python drops bytes that come together with the end of a stream, as a refusal does."""
-    connection_made = connection.connection_made
-
-    def patch(transport: Any) -> None:
-        receive = transport._sock_recv
-
-        def bytes_first() -> tuple[bytes, Exception | None]:
-            data, error = receive()
-            return data, None if data else error
-
-        transport._sock_recv = bytes_first
-        connection_made(transport)
-
-    connection.connection_made = patch
 
 
 def _refusal(error: Exception, config: dict[str, Any]) -> str | None:

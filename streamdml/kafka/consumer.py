@@ -17,9 +17,8 @@ from streamdml.kafka.loop import ConsumerLoop
 from streamdml.kafka.plan import Plan
 from streamdml.kafka.publisher import Publisher
 from streamdml.kafka.settings import Brokers, Options, checked_name, checked_topic
-from streamdml.search import FeedbackRanker
+from streamdml.model.protocol import Learner, model_of
 from streamdml.storage.disk import FilePath, require_writable
-from streamdml.stream.catalog import Learner
 from streamdml.stream.checkpoint import checked_seconds, resume
 from streamdml.stream.folder import StateFolder
 from streamdml.stream.history import History
@@ -102,7 +101,8 @@ def consume(
         skip_lost,
         items,
     )
-    if items is not None and not isinstance(learner, FeedbackRanker):
+    model = model_of(learner)
+    if items is not None and model.items is None:
         raise InputError("a topic of items is for --learner feedback")
     checked_name(name, "model's name")
     if publish is None and name != "default":
@@ -123,24 +123,24 @@ def consume(
         new_letters = partial(DeadLetters, cluster, letters)
         loop: ConsumerLoop | Worker
         if folder is None:
-            loop = Worker(plan, cluster, str(state_topic), learner, new_letters, publisher)
+            loop = Worker(plan, cluster, str(state_topic), model, new_letters, publisher)
         else:
-            checkpoint = resume(folder, learner)
+            checkpoint = resume(folder, model)
             revisions = RevisionSelector(History(folder.path), checkpoint)
-            stack.callback(learner._release)
+            stack.callback(model.close)
             loop = ConsumerLoop(
                 plan, cluster, folder, checkpoint, new_letters(), publisher, revisions
             )
         if address is not None:
             stack.enter_context(monitoring.serving(loop.status, *address))
         summary = loop.run(stop)
-    if summary["rejected"] > summary["events"]:
+    totals = summary.totals
+    if totals.rejected > totals.events:
         _log.warning(
             "%s of the %s records were rejected: the dead letters in %s give the reasons",
-            *(f"{summary['rejected']:,}", f"{summary['rejected'] + summary['events']:,}"),
-            new_letters(),
+            *(f"{totals.rejected:,}", f"{totals.rejected + totals.events:,}", new_letters()),
         )
-    return summary
+    return summary.to_json()
 
 
 def _checked_topics(inputs: str | Sequence[str], *outputs: str | None) -> list[str]:

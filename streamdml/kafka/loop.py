@@ -1,6 +1,7 @@
 """The consumer's loop, which owns the order of every durable step."""
 
 import contextlib
+import dataclasses
 import logging
 import time
 from collections.abc import Iterator
@@ -17,10 +18,9 @@ from streamdml.kafka.reader import TopicReader
 from streamdml.kafka.retrying import PROGRESS_SECONDS, RetryLoop
 from streamdml.kafka.status import Status
 from streamdml.kafka.trouble import Unavailable, absent
-from streamdml.model.counts import in_words
-from streamdml.stream.catalog import make_engine
+from streamdml.model.report import RunSummary
 from streamdml.stream.checkpoint import Checkpoint, StateStore
-from streamdml.stream.engine import Polled
+from streamdml.stream.engine import Engine, Polled
 from streamdml.stream.revisions import RevisionSelector
 
 _log = logging.getLogger("streamdml")
@@ -45,10 +45,10 @@ class ConsumerLoop(RetryLoop):
         publisher: Publisher | None,
         revisions: RevisionSelector,
     ) -> None:
-        super().__init__(Status(checkpoint.counts, checkpoint.learner._report()))
+        super().__init__(Status(checkpoint.counts, checkpoint.model.report()))
         self._plan, self._cluster, self._store, self._checkpoint = plan, cluster, store, checkpoint
         self._letters, self._publisher, self._revisions = letters, publisher, revisions
-        self._engine = make_engine(checkpoint.learner, letters.add, checkpoint.counts)
+        self._engine = Engine(checkpoint.model, letters.add, checkpoint.counts)
         self._reader = TopicReader(
             cluster, plan.topics, checkpoint.topics, self._on_gap, headers=False
         )
@@ -59,7 +59,7 @@ class ConsumerLoop(RetryLoop):
         self._saved_offsets: dict[Any, int] = {}
         self._save_at = self._report_at = time.monotonic()
 
-    def run(self, stop: Event) -> dict[str, Any]:
+    def run(self, stop: Event) -> RunSummary:
         """Return the summary once stopped or idle, with all that was learned in a checkpoint."""
         try:
             self._run_steps(stop)
@@ -70,8 +70,8 @@ class ConsumerLoop(RetryLoop):
         finally:
             self._group.leave(reachable=self._is_prepared)
             self._disconnect()
-        published = {} if self._publisher is None else {"revision": self._checkpoint.revision}
-        return self._checkpoint.summary() | published
+        revision = None if self._publisher is None else self._checkpoint.revision
+        return dataclasses.replace(self._checkpoint.summary(), revision=revision)
 
     def _recover(self, error: Unavailable) -> None:
         if not isinstance(error, _CannotWrite):
@@ -89,14 +89,14 @@ class ConsumerLoop(RetryLoop):
         if time.monotonic() >= self._save_at or self._letters.is_full:
             self._make_checkpoint()
         # Learning never waits for a solve here, as nothing is read that would have to.
-        room = self._checkpoint.learner._room()
+        room = self._checkpoint.model.room()
         self.status.is_waiting = room == 0
         records = self._reader.poll(room, self._read_items if self._plan.items else None)
         self._note_status()
         if records:
             self._is_unsaved = True
             self._engine.run(Polled(records))
-            self.status.report = self._checkpoint.learner._report()
+            self.status.report = self._checkpoint.model.report()
             self._quiet_since = time.monotonic()
         if (records and self.status.lag) or not self._is_idle():
             return False
@@ -222,7 +222,7 @@ class ConsumerLoop(RetryLoop):
         if time.monotonic() >= self._report_at and self._checkpoint.counts.events:
             self._report_at = time.monotonic() + PROGRESS_SECONDS
             lag = self._reader.lag()
-            done = in_words(self._checkpoint.summary())
+            done = self._checkpoint.summary().in_words()
             _log.info("%s%s", done, f"; {lag:,} to read" if lag else "")
 
 

@@ -11,6 +11,7 @@ from kafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
 
 from streamdml.errors import StreamError
 from streamdml.kafka.cluster import Cluster
+from streamdml.kafka.internals import request_rejoin
 from streamdml.kafka.trouble import Outage, Unavailable, attempting
 
 _log = logging.getLogger("streamdml")
@@ -55,7 +56,7 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
     def on_partitions_revoked(self, revoked: Any) -> None:
         # If new metadata alone has begun this join, and it outlasts one poll, kafka-python forgets
         # to finish it, and never sends another heartbeat.
-        self._consumer._coordinator.request_rejoin()
+        request_rejoin(self._consumer)
 
     def _options(self) -> dict[str, Any]:
         return {}

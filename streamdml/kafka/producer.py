@@ -14,7 +14,7 @@ from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.delivery import Outgoing, send
 from streamdml.kafka.settings import Brokers, Options, checked_topic
 from streamdml.kafka.trouble import Outage, Unavailable, attempting
-from streamdml.stream.events import decode_event, encode_event, partition_key
+from streamdml.stream.codec import decode_event, encode_event, partition_key
 
 _PATIENCE_SECONDS = 60
 _NOTICE_SECONDS = 5

@@ -7,8 +7,8 @@ from typing import Any
 from kafka import TopicPartition, errors
 
 from streamdml.kafka.cluster import Cluster, Layout
+from streamdml.kafka.internals import skip_headers_and_times
 from streamdml.kafka.trouble import Unavailable, absent, attempting
-from streamdml.kafka.unpacking import skip_headers_and_times
 from streamdml.stream.positions import TopicPosition
 
 _log = logging.getLogger("streamdml")

@@ -8,6 +8,7 @@ from typing import Any
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from streamdml.model.counts import Counts
+from streamdml.model.report import Measure, Report
 
 _STUCK_SECONDS = 300
 _COUNTERS = {
@@ -18,28 +19,14 @@ _COUNTERS = {
     "correct": "Labelled events that the metric predicted correctly",
     "baseline_correct": "Labelled events that Euclidean distance predicted correctly",
 }
-_LEARNER_COUNTERS = {
-    "switches": "Times that another candidate came to be served",
-    "drifts": "Times that the served candidate began to err more",
-    "solves": "Batch solves that gave a challenger",
-    "failed_solves": "Batch solves that raised, overran or gave no usable result",
-    "skipped_solves": "Batch solves whose sample could teach nothing",
-    "learned": "Clicked impressions and ratings that have been in a step",
-    "duplicates": "Impressions and clicks that came again",
-}
-_FEEDBACK_GAUGES = {
-    "items": "Items that can be named by id",
-    "waiting_impressions": "Impressions that may still get clicks",
-    "waiting_clicks": "Clicks that came before their impression",
-}
 
 
 @dataclass(eq=False)  # Prometheus keys its collectors by hash.
 class Status:
-    """Written by the consumer's loop, and read by the server's threads."""
+    """A consumer's health and progress, which its loop writes and the server's threads read."""
 
     counts: Counts
-    report: dict[str, Any]
+    report: Report
     problem: str | None = "starting"
     lag: int = 0
     partitions: int = 0
@@ -56,34 +43,27 @@ class Status:
         )
 
     def collect(self) -> Iterator[Any]:
+        """Return the metric families, as Prometheus asks of a collector."""
+        return map(_family, [*self._measures(), *self.report.measures()])
+
+    def _measures(self) -> Iterator[Measure]:
         for name, meaning in _COUNTERS.items():
-            yield CounterMetricFamily(f"streamdml_{name}", meaning, getattr(self.counts, name))
-        for name, meaning, value in (
-            ("healthy", "1 while /health answers 200", self.current_problem() is None),
-            ("lag_records", "Records not yet read, as of the last fetch", self.lag),
-            ("partitions", "Partitions that this process reads", self.partitions),
-            ("revision", "The last revision published", self.revision),
-            ("pinned_revision", "The revision that is pinned, or 0", self.pinned),
-            ("waiting", "1 while reading is paused for a batch solve", self.is_waiting),
-            ("checkpoint_timestamp_seconds", "When this process last saved", self.saved_at),
-        ):
-            yield GaugeMetricFamily(f"streamdml_{name}", meaning, value)
-        if self.report.keys() & _LEARNER_COUNTERS:
-            yield from _of_learner(self.report)
+            yield Measure(name, meaning, getattr(self.counts, name), is_counter=True)
+        yield Measure("healthy", "1 while /health answers 200", self.current_problem() is None)
+        yield Measure("lag_records", "Records not yet read, as of the last fetch", self.lag)
+        yield Measure("partitions", "Partitions that this process reads", self.partitions)
+        yield Measure("revision", "The last revision published", self.revision)
+        yield Measure("pinned_revision", "The revision that is pinned, or 0", self.pinned)
+        yield Measure("waiting", "1 while reading is paused for a batch solve", self.is_waiting)
+        yield Measure("checkpoint_timestamp_seconds", "When this process last saved", self.saved_at)
 
 
-def _of_learner(report: dict[str, Any]) -> Iterator[Any]:
-    for name, meaning in _LEARNER_COUNTERS.items():
-        if name in report:
-            yield CounterMetricFamily(f"streamdml_{name}", meaning, report[name])
-    for name, meaning in _FEEDBACK_GAUGES.items():
-        if name in report:
-            yield GaugeMetricFamily(f"streamdml_{name}", meaning, report[name])
-    scores, served = (
-        GaugeMetricFamily(f"streamdml_candidate_{name}", meaning, labels=["candidate"])
-        for name, meaning in (("score", "Its recent accuracy"), ("served", "1 if it is served"))
-    )
-    for candidate, score in report.get("scores", {}).items():
-        scores.add_metric([candidate], score)
-        served.add_metric([candidate], candidate == report["leader"])
-    yield from (scores, served)
+def _family(measure: Measure) -> Any:
+    kind = CounterMetricFamily if measure.is_counter else GaugeMetricFamily
+    name = f"streamdml_{measure.name}"
+    if measure.label is None:
+        return kind(name, measure.meaning, measure.value)
+    family = kind(name, measure.meaning, labels=[measure.label])
+    for label, value in measure.value.items():
+        family.add_metric([label], value)
+    return family

@@ -1,13 +1,38 @@
-"""What a run has done so far."""
+"""The counts of a run: records learned, rejected and lost, and predictions that were right."""
 
 import operator
-from collections.abc import Mapping
-from dataclasses import astuple, dataclass
+from dataclasses import asdict, astuple, dataclass
 from typing import Any
+
+
+@dataclass(frozen=True)
+class Totals:
+    """The counts as a user reads them. The accuracies are None until a label has been predicted."""
+
+    events: int
+    rejected: int
+    lost: int = 0
+    accuracy: float | None = None
+    baseline_accuracy: float | None = None
+
+    def __str__(self) -> str:
+        text = f"{self.events:,} events, {self.rejected:,} rejected"
+        if self.lost:
+            text += f", {self.lost:,} lost"
+        if self.accuracy is not None:
+            text += f", accuracy {self.accuracy:.1%}"
+            text += f" (standardised Euclidean {self.baseline_accuracy:.1%})"
+        return text
+
+    def to_json(self) -> dict[str, Any]:
+        values = asdict(self) | {"lost": self.lost or None}
+        return {name: value for name, value in values.items() if value is not None}
 
 
 @dataclass
 class Counts:
+    """What a run has done so far. It is saved in each checkpoint."""
+
     events: int = 0
     rejected: int = 0
     lost: int = 0
@@ -16,34 +41,17 @@ class Counts:
     baseline_correct: int = 0
 
     def __str__(self) -> str:
-        return in_words(self.summary())
+        return str(self.totals())
 
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(*map(operator.add, astuple(self), astuple(other)))
 
-    def summary(self) -> dict[str, Any]:
-        summary: dict[str, Any] = {"events": self.events, "rejected": self.rejected}
-        if self.lost:
-            summary["lost"] = self.lost
-        if self.labeled:
-            summary["accuracy"] = self.correct / self.labeled
-            summary["baseline_accuracy"] = self.baseline_correct / self.labeled
-        return summary
+    def add_predictions(self, rows: int, correct: int, baseline_correct: int) -> None:
+        """Count labelled rows that were predicted before they were learned."""
+        self.labeled += rows
+        self.correct += correct
+        self.baseline_correct += baseline_correct
 
-
-def in_words(summary: Mapping[str, Any]) -> str:
-    counted = (name for name in ("events", "rejected", "lost") if name in summary)
-    text = ", ".join(f"{summary[name]:,} {name}" for name in counted)
-    if "accuracy" in summary:
-        text += f", accuracy {summary['accuracy']:.1%}"
-        text += f" (standardised Euclidean {summary['baseline_accuracy']:.1%})"
-    if summary.get("scores"):
-        text += f", serving {summary['leader']}"
-    if "learned" in summary:
-        text += f"; {summary['learned']:,} learned from"
-        text += f", {summary['waiting_impressions']:,} waiting for clicks"
-        text += f", {summary['switches']:,} new metrics served"
-    if "solves" in summary:
-        text += f"; {summary['solves']:,} solves, {summary['failed_solves']:,} failed"
-        text += f", {summary['skipped_solves']:,} skipped"
-    return text
+    def totals(self) -> Totals:
+        hits = (self.correct, self.baseline_correct) if self.labeled else ()
+        return Totals(self.events, self.rejected, self.lost, *(n / self.labeled for n in hits))

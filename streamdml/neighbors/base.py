@@ -6,10 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, clone
-from sklearn.utils import (
-    _safe_indexing,  # Public, despite its name.
-    assert_all_finite,
-)
+from sklearn.utils import assert_all_finite
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
@@ -62,7 +59,7 @@ def _solved(solver: Any, X: Any, y: Any, unlabeled: Hashable) -> Metric:
         solver.set_params(unlabeled=unlabeled)
     elif unlabeled is not None:
         known = labelled_rows(y, unlabeled)
-        X, y = _safe_indexing(X, known), _safe_indexing(y, known)
+        X, y = frames.take_rows(X, known), frames.take_rows(y, known)
     metric = getattr(solver.fit(X, y), "metric_", None)
     if not isinstance(metric, Metric):
         raise InputError(f"{type(solver).__name__} ends in no Metric: put it in a Pipeline instead")

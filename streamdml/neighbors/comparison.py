@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamdml.batch import checks
+from streamdml.batch.base import evidence_kinds
 from streamdml.batch.evidence import NONE, Evidence, Partition
 from streamdml.errors import InputError
 from streamdml.neighbors import scoring
@@ -41,7 +42,7 @@ def cross_validate(
     for solver in solvers:
         name = title(solver)
         _compile(solver)
-        unused = (evidence.labels == NONE) & ("unlabeled points" not in solver._takes)
+        unused = (evidence.labels == NONE) & ("unlabeled points" not in evidence_kinds(solver))
         used = evidence.without(unused)
         try:
             with warnings.catch_warnings(record=True) as caught:

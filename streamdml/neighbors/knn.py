@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.cluster import KMeans
 from sklearn.neighbors import KNeighborsClassifier
-from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_consistent_length
 
 from streamdml.neighbors.base import UnderMetric, checked_classes, labelled_rows, means
+from streamdml.validation import frames
 from streamdml.validation.values import Floats
 
 
@@ -69,7 +69,7 @@ class MetricKNN(ClassifierMixin, UnderMetric):  # type: ignore[misc]
         given, known = y, None
         if none is not None and y is not None:
             known = labelled_rows(y, none)
-            y = _safe_indexing(y, known)
+            y = frames.take_rows(y, known)
         y = checked_classes(self, y)
         given = y if known is None else given
         rows = self._fit_metric(X, given, none)

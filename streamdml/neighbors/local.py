@@ -1,7 +1,7 @@
 """What the classifiers that have no one metric have in common."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,8 +40,6 @@ class LocalKNN(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     n_neighbors: int = 5
     standardize: bool = True
-
-    _takes: ClassVar[tuple[str, ...]] = ("labels",)
 
     def fit(self, X: Any, y: Any) -> Self:
         """Learn from rows and their classes, and keep them to vote."""

@@ -11,7 +11,7 @@ from sklearn.cluster import KMeans
 from streamdml.batch import checks, sampling, search
 from streamdml.batch.descent import Descent, log_det_divergence
 from streamdml.batch.evidence import NONE, Evidence, Partition, Rows, as_rows, paired
-from streamdml.batch.iterative import Run, report_convergence
+from streamdml.batch.iterative import Run, iterate, report_convergence
 from streamdml.batch.lmnn import LMNN
 from streamdml.batch.space import Space
 from streamdml.compiled.losses import pair_gradient, squared_distances
@@ -94,7 +94,7 @@ class MultiMetricLMNN(LocalKNN):
         )
         space = Space(points, standardize=False, reduce=True)
         evidence = Evidence(space.points, sampling.without_repeats(Evidence(points, labels)))
-        L = solver._iterate(evidence, Run(descent, random, None, space))
+        L = iterate(solver, evidence, Run(descent, random, None, space))
         descent.converged = False
         return space.outward(L).T
 

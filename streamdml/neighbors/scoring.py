@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from sklearn.base import clone
 from sklearn.neighbors import KNeighborsClassifier
 
-from streamdml.batch.base import Map
+from streamdml.batch.base import Map, fit_evidence, map_points
 from streamdml.batch.evidence import NONE, Evidence, Partition, Rows
 from streamdml.neighbors.local import LocalKNN
 from streamdml.validation.values import Floats
@@ -42,9 +42,9 @@ def method_score(
         # It does its work as it predicts, so that is timed too.
         accuracy = float(copy.score(X[test], evidence.labels[test]))
         return Score(accuracy, time.perf_counter() - start)
-    copy._fit_named(rest, names)
+    fit_evidence(copy, rest, names)
     seconds = time.perf_counter() - start
-    return Score(_accuracy(copy._map(X), evidence.labels, test), seconds)
+    return Score(_accuracy(map_points(copy, X), evidence.labels, test), seconds)
 
 
 def euclidean_score(evidence: Evidence, test: Mask, *, standardize: bool) -> Score:

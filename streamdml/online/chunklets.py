@@ -1,7 +1,7 @@
 """What is remembered of chunklets that may get more points."""
 
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Hashable, ItemsView
 from typing import Self
 
 import numpy as np
@@ -22,6 +22,10 @@ class OpenChunklets:
         if row is not None:
             self._rows.move_to_end(name)
         return row
+
+    def items(self) -> ItemsView[Hashable, Floats]:
+        """Return the names and their rows, from the one that was used longest ago."""
+        return self._rows.items()
 
     def peek(self, name: Hashable) -> Floats | None:
         return self._rows.get(name)

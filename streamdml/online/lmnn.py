@@ -1,10 +1,14 @@
 """Large-margin nearest neighbour, online."""
 
 from streamdml.compiled import lmnn
-from streamdml.online.stepwise import StepwiseLearner
+from streamdml.online.stepwise import StepwiseCore, StepwiseLearner
 
 
-class OnlineLMNN(StepwiseLearner):
+class LMNNCore(StepwiseCore):
+    rule = lmnn
+
+
+class OnlineLMNN(StepwiseLearner, core=LMNNCore):
     """Learn a distance that keeps other classes a margin away from each point's neighbours.
 
     Each row pulls in its three nearest of the same class, and pushes out the nearest rows of
@@ -31,6 +35,3 @@ class OnlineLMNN(StepwiseLearner):
     classification.
 
     """
-
-    _learns_from = "labels and triplets"
-    _rule = lmnn

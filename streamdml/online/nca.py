@@ -1,10 +1,14 @@
 """Neighbourhood components analysis, online."""
 
 from streamdml.compiled import nca
-from streamdml.online.stepwise import StepwiseLearner
+from streamdml.online.stepwise import StepwiseCore, StepwiseLearner
 
 
-class OnlineNCA(StepwiseLearner):
+class NCACore(StepwiseCore):
+    rule = nca
+
+
+class OnlineNCA(StepwiseLearner, core=NCACore):
     """Learn a distance under which a neighbour picked at random has the right class.
 
     Each row picks among its nearest rows by a softmax over their distances, and the step raises
@@ -31,6 +35,3 @@ class OnlineNCA(StepwiseLearner):
     Goldberger, Roweis, Hinton and Salakhutdinov (2004). Neighbourhood components analysis.
 
     """
-
-    _learns_from = "labels and triplets"
-    _rule = nca

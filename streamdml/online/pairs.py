@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from streamdml.errors import InputError
-from streamdml.online.base import OnlineLearner
+from streamdml.online.core import Core
 from streamdml.validation.evidence import LARGEST_AMOUNT
 
 _MOST_NUMBERS = 1 << 17
@@ -13,14 +13,14 @@ _PLAIN_NUMBERS = (float, int)
 
 
 class PairQueue:
-    """Holds pairs that the learner cannot refuse, so that one compiled call learns them all.
+    """A queue of pairs that the learner cannot refuse, for one compiled call to learn.
 
     The result is that of `learn_pair` on each, bit for bit, if the queue is flushed before the
     learner gets anything else.
     """
 
-    def __init__(self, learner: OnlineLearner) -> None:
-        self._learner = learner
+    def __init__(self, core: Core) -> None:
+        self._core = core
         self._takes_similar = {verdict: self._takes(verdict, False) for verdict in (False, True)}
         self._takes_distances = self._takes(1.0, True)
         self._points: list[bytes] = []
@@ -37,7 +37,7 @@ class PairQueue:
             taken = similar is None and self._takes_distances and _is_plain_amount(distance)
         if not (taken and (weight == 1.0 or (weight and _is_plain_amount(weight)))):
             return False
-        features = self._learner._features
+        features = self._core.features
         first, second = features.complete_bytes(a), features.complete_bytes(b)
         if first is None or second is None:
             return False
@@ -55,12 +55,12 @@ class PairQueue:
             pairs = np.frombuffer(bytearray().join(self._points)).reshape(count, 2, -1)
             verdicts, weights = np.array([self._verdicts, self._weights], np.float64)
             self._points, self._verdicts, self._weights = [], [], []
-            self._learner._learn_pairs(pairs, verdicts, self._are_distances, weights)
-            self._learner._events += count
+            self._core.learn_pairs(pairs, verdicts, self._are_distances, weights)
+            self._core.events += count
 
     def _takes(self, verdict: float, is_distance: bool) -> bool:
         try:
-            self._learner._check_pairs(np.array([verdict], np.float64), is_distance)
+            self._core.check_pairs(np.array([verdict], np.float64), is_distance)
         except InputError:
             return False
         return True

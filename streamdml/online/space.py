@@ -21,14 +21,16 @@ from streamdml.compiled.layout import (
     whole_tiles,
 )
 from streamdml.compiled.tracking import USUAL_REACH
-from streamdml.storage import matching
+from streamdml.storage import grown, matching, stored_key
 from streamdml.utils.linalg import lengths
 
+COLUMN_ROWS = max(Column.FIRST + FIRST_MOVES, max(Column) + 1)
 _LASTING = [name for name in Arrays._fields if name not in ("gathered", "work")]
+_INDEXED_BY_ENUM = {"columns", "distance_stats", "scalars", "votes"}  # along their first axis
 
 
 def allocate(rank: int = 0, width: int = 0, capacity: int = 0) -> Arrays:
-    columns = np.zeros((Column.FIRST + FIRST_MOVES, width))
+    columns = np.zeros((COLUMN_ROWS, width))
     columns[Column.SCALE] = 1
     columns[Column.REACH] = USUAL_REACH
     scalars = np.zeros(len(Scalar))
@@ -59,11 +61,8 @@ def enlarged(arrays: Arrays, rank: int, width: int, capacity: int) -> Arrays:
 
 
 def stored(arrays: Arrays) -> dict[str, NDArray[Any]]:
-    """The arrays as files hold them, where the window is not in tiles."""
-    (tiles, rank, _), capacity = arrays.mapped.shape, len(arrays.raw)
-    mapped = arrays.mapped.transpose(1, 0, 2).reshape(rank, TILE * tiles)
-    saved = {name: getattr(arrays, name) for name in _LASTING}
-    saved.update(mapped=mapped[:, :capacity].copy(), votes=arrays.votes[:, :capacity].copy())
+    """Return the arrays as files hold them."""
+    saved = {stored_key(name): array for name, array in _untiled(arrays).items()}
     if has_gathered(arrays):
         saved["gathered"] = arrays.gathered
     return saved
@@ -73,8 +72,11 @@ def restored(saved: dict[str, NDArray[Any]], rank: int, width: int) -> Arrays:
     """Undo `stored`, and refuse any array of the wrong shape."""
     capacity = len(saved["raw"])
     arrays = allocate(rank, width, capacity)
-    for name, like in stored(arrays).items():
-        array = matching(saved, name, like)
+    for name, blank in _untiled(arrays).items():
+        key = stored_key(name)
+        array = (
+            grown(saved, key, blank, 0) if name in _INDEXED_BY_ENUM else matching(saved, key, blank)
+        )
         if name == "mapped":
             tiles, lanes = np.divmod(np.arange(capacity), TILE)
             arrays.mapped[tiles, :, lanes] = array.T
@@ -83,6 +85,17 @@ def restored(saved: dict[str, NDArray[Any]], rank: int, width: int) -> Arrays:
     if "gathered" in saved:
         arrays.gathered[:] = matching(saved, "gathered", arrays.gathered)
     return arrays
+
+
+def _untiled(arrays: Arrays) -> dict[str, NDArray[Any]]:
+    """Return the lasting arrays by name, with the window's as long as its capacity."""
+    (tiles, rank, _), capacity = arrays.mapped.shape, len(arrays.raw)
+    mapped = arrays.mapped.transpose(1, 0, 2).reshape(rank, TILE * tiles)
+    window: dict[str, NDArray[Any]] = {
+        "mapped": mapped[:, :capacity].copy(),
+        "votes": arrays.votes[:, :capacity].copy(),
+    }
+    return {name: getattr(arrays, name) for name in _LASTING} | window
 
 
 def has_gathered(arrays: Arrays) -> bool:

@@ -7,20 +7,19 @@ import numpy as np
 
 from streamdml.compiled import scaling
 from streamdml.compiled.layout import Arrays, Column, DistanceStat, Floats, Scalar
-from streamdml.features import Point
 from streamdml.metric import Metric
 from streamdml.online import space, subspace
 from streamdml.online.base import OnlineLearner
+from streamdml.online.core import Core
 from streamdml.utils.linalg import svd
-from streamdml.validation import evidence, options
+from streamdml.validation import options
 
 _REFRESH_EVERY = 512
 _LARGEST_STRETCH = 1e4  # of one direction over another, on scaled features
 
 
 class StepwiseLearner(OnlineLearner):
-    _rule: ModuleType  # with the compiled `learn_labeled` and `learn_triplet`
-    _learning_rate_scale = 1.0  # A learner whose steps are averaged with others' takes longer ones.
+    learning_rate: float
 
     def __init__(
         self,
@@ -32,32 +31,50 @@ class StepwiseLearner(OnlineLearner):
         learning_rate: float = 0.2,
         seed: int | None = None,
     ) -> None:
+        super().__init__(
+            n_neighbors=n_neighbors,
+            window_size=window_size,
+            n_components=n_components,
+            init=init,
+            learning_rate=learning_rate,
+            seed=seed,
+        )
+
+
+class StepwiseCore(Core):
+    """A core that takes a small step for each piece of evidence, and keeps L well scaled."""
+
+    rule: ModuleType  # with the compiled `learn_labeled` and `learn_triplet`
+    learns_from = "labels and triplets"
+    takes_triplets = is_averaged = True
+
+    def __init__(
+        self,
+        n_neighbors: int,
+        window_size: int,
+        n_components: int | None,
+        init: Metric | None,
+        learning_rate: float,
+        seed: int | None,
+    ) -> None:
         options.require_between("learning_rate", learning_rate, 0, 10)
         self.learning_rate = float(learning_rate)
         super().__init__(n_neighbors, window_size, n_components, init, seed)
         if init is not None:
-            self._arrays.scalars[Scalar.SUBSPACE_SUPPORT] = subspace.GIVEN_SUPPORT
+            self.arrays.scalars[Scalar.SUBSPACE_SUPPORT] = subspace.GIVEN_SUPPORT
 
-    def learn_triplet(self, anchor: Point, near: Point, far: Point, w: float = 1.0) -> None:
-        """Learn that `anchor` is closer to `near` than to `far`."""
-        w = evidence.checked_weight(w)
-        points = self._admit_points([anchor, near, far], w)
-        if w:
-            self._events += 1
-            self._learn_triplet(points, w)
+    def learn_labeled(self, row: bytes, code: int, weight: float) -> bool:
+        rate = self.learning_rate * self.learning_rate_scale
+        return self.rule.learn_labeled(self.arrays, row, code, weight, rate)  # type: ignore[no-any-return]
 
-    def _learn_labeled(self, row: bytes, code: int, weight: float) -> bool:
-        rate = self.learning_rate * self._learning_rate_scale
-        return self._rule.learn_labeled(self._arrays, row, code, weight, rate)  # type: ignore[no-any-return]
-
-    def _learn_triplet(self, points: Floats, weight: float) -> None:
-        if self._rule.learn_triplet(
-            self._arrays, points, weight * self.learning_rate * self._learning_rate_scale
+    def learn_triplet(self, points: Floats, weight: float) -> None:
+        if self.rule.learn_triplet(
+            self.arrays, points, weight * self.learning_rate * self.learning_rate_scale
         ):
-            self._refresh()
+            self.refresh()
 
-    def _refresh(self) -> None:
-        arrays, scalars = self._arrays, self._arrays.scalars
+    def refresh(self) -> None:
+        arrays, scalars = self.arrays, self.arrays.scalars
         self._rescale()
         if arrays.subspace_gradient.size and self.learning_rate:
             subspace.step(arrays, self.learning_rate)
@@ -71,24 +88,24 @@ class StepwiseLearner(OnlineLearner):
         )
 
     def _usual_interval(self) -> int:
-        return max(_REFRESH_EVERY, len(self._arrays.components))
+        return max(_REFRESH_EVERY, len(self.arrays.components))
 
     def _shrink_interval(self) -> int:
         return self._usual_interval()
 
-    def _restart(self, components: Floats) -> None:
-        super()._restart(components)
-        self._arrays.scalars[[Scalar.TARGET_NORM, Scalar.SHRINKAGE]] = 0
+    def restart(self, components: Floats) -> None:
+        super().restart(components)
+        self.arrays.scalars[[Scalar.TARGET_NORM, Scalar.SHRINKAGE]] = 0
 
-    def _forget(self, events: int) -> None:
-        scalars = self._arrays.scalars
+    def discount(self, events: int) -> None:
+        scalars = self.arrays.scalars
         scalars[Scalar.STEPS] = min(scalars[Scalar.STEPS], events)
 
     def _rescale(self) -> None:
         """Keep what was learned on scaled features, as the scales change."""
-        arrays, columns = self._arrays, self._arrays.columns
+        arrays, columns = self.arrays, self.arrays.columns
         # A given metric holds as given, but for features that it never saw vary.
-        free = np.ones(self._features.width, dtype=bool)
+        free = np.ones(self.features.width, dtype=bool)
         if self.init is not None:
             scales = self.init.feature_scales
             free[: len(self.init.center)] = False if scales is None else scales == 0
@@ -103,7 +120,7 @@ class StepwiseLearner(OnlineLearner):
 
 
 def _shrink_spectrum(arrays: Arrays) -> None:
-    """Pull toward Euclidean distance on scaled features, and hold the overall size.
+    """Shrink the spectrum toward Euclidean distance on scaled features, and hold the overall size.
 
     Steps multiply, so alone they would let the singular values drift to zero or infinity.
     Here `A = L · diag(scale) = U S Vᵀ` becomes `U S^(1/(1+λ)) Vᵀ`, which turns no output.

@@ -6,7 +6,7 @@ from streamdml.search.examples import Batch, mapped
 from streamdml.search.guard import Guard
 from streamdml.search.step import stepped
 from streamdml.search.vectors import Vector
-from streamdml.storage import State, matching, typed
+from streamdml.storage import State, matching, stored_key, typed
 from streamdml.validation.values import Floats
 
 # In standard errors. To leave the user's own distance takes more than to improve on a proven one.
@@ -56,14 +56,14 @@ class CrossFit:
         return self.candidate
 
     def add_to(self, state: State) -> None:
-        state.values["twins"] = {"scale": self.scale, "steps": self.steps}
+        state.values[stored_key("cross_fit")] = {"scale": self.scale, "steps": self.steps}
         state.arrays.update(prior=self.prior, maps=self.maps, **vars(self.guard))
         if self.incumbents is not None:
-            state.arrays["rivals"] = self.incumbents
+            state.arrays[stored_key("incumbents")] = self.incumbents
 
     @classmethod
     def from_state(cls, state: State) -> "CrossFit":
-        values, saved = state.values["twins"], state.arrays
+        values, saved = state.values[stored_key("cross_fit")], state.arrays
         cross_fit = cls(saved["prior"])
         cross_fit.scale, cross_fit.steps = (
             typed(values["scale"], float),
@@ -71,9 +71,8 @@ class CrossFit:
         )
         cross_fit.prior = saved["prior"]
         cross_fit.maps = matching(saved, "maps", cross_fit.maps)
-        cross_fit.incumbents = (
-            matching(saved, "rivals", cross_fit.maps) if "rivals" in saved else None
-        )
+        if stored_key("incumbents") in saved:
+            cross_fit.incumbents = matching(saved, stored_key("incumbents"), cross_fit.maps)
         for name, like in list(vars(cross_fit.guard).items()):
             setattr(cross_fit.guard, name, matching(saved, name, like))
         return cross_fit

@@ -55,9 +55,12 @@ class Items:
             raise InputError(f"item {brief(id)} is unknown: it was never added, or was deleted")
         return self.catalogue.vectors[id]
 
-    def borrow(self, catalogue: Catalogue) -> None:
+    def borrow(self, other: "Items") -> None:
         """Use a catalogue that is kept elsewhere, and so is neither changed nor saved here."""
-        self.catalogue, self._is_borrowed = catalogue, True
+        self.catalogue, self._is_borrowed = other.catalogue, True
+
+    def clear(self) -> None:
+        self.catalogue = Catalogue()
 
     def put(self, id: Hashable, vector: Vector) -> None:
         self._own().put(id, vector)

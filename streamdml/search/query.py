@@ -6,7 +6,7 @@ import numpy as np
 
 from streamdml.errors import InputError, brief
 from streamdml.features import Features, is_one_point
-from streamdml.metric import Metric
+from streamdml.metric import Metric, features_of
 from streamdml.search.vectors import checked
 from streamdml.validation.values import Floats
 
@@ -43,7 +43,7 @@ class QueryTransform:
             raise InputError(f"metric must be a Metric, such as ranker.metric, not {brief(metric)}")
         if not metric.components.size:
             raise InputError("this metric is still empty: its ranker has served none yet")
-        self.metric, features = metric, metric._features
+        self.metric, features = metric, features_of(metric)
         rows = checked(Features(features.names, named=features.named).rows(vectors), False)
         if len(rows) < 2:
             raise InputError("QueryTransform needs a sample of the index: two vectors at the least")
@@ -57,7 +57,7 @@ class QueryTransform:
 
     def __call__(self, query: Any) -> Floats:
         """Return what to search the index for: shape (d,) for a query, and (n, d) for a table."""
-        L, features = self.metric.components, self.metric._features
+        L, features = self.metric.components, features_of(self.metric)
         rows = features.row(query) if is_one_point(query) else features.rows(query)
         checked(np.atleast_2d(rows), False)
         transformed: Floats = rows @ L.T @ L - self._offset

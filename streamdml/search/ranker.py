@@ -2,23 +2,26 @@
 
 import logging
 from collections.abc import Hashable, Iterable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from streamdml.errors import InputError, brief
 from streamdml.features import Features, is_sequence
+from streamdml.limits import MOST_RESULTS
+from streamdml.model import saving
+from streamdml.model.protocol import Model
 from streamdml.search import vectors as held
 from streamdml.search.examples import Example
 from streamdml.search.join import Click, checked_position, checked_time
-from streamdml.search.state import RankerState
+from streamdml.search.model import RankerModel
+from streamdml.search.state import FORMAT, RankerState
 from streamdml.search.vectors import Vector
+from streamdml.storage.disk import FilePath
 from streamdml.validation import evidence, frames
 from streamdml.validation.size import require_size
 
 _log = logging.getLogger("streamdml")
-
-_LONGEST_LIST = 1000
 
 
 class FeedbackRanker(RankerState):
@@ -125,16 +128,39 @@ class FeedbackRanker(RankerState):
         order: list[int] = np.argsort(squares, kind="stable").tolist()
         return order
 
-    # For the engine. Each returns the number of events that have come to count.
+    def save(self, path: FilePath) -> None:
+        """Write the whole state, to carry on learning later. See also `metric.save`."""
+        saving.save(self, path)
+
+    @classmethod
+    def load(cls, path: FilePath) -> Self:
+        """Read what `save` wrote. The learner carries on exactly as the saved one would."""
+        return saving.load(cls, FORMAT, path)
+
+    def __streamdml_model__(self) -> Model:
+        return RankerModel(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        own = vars(RankerState())
+        others = {name: value for name, value in vars(self).items() if name not in own}
+        return FORMAT.pickled(saving.whole_state(RankerModel(self)), others)
+
+    def __setstate__(self, pickled: dict[str, Any]) -> None:
+        state, attributes = FORMAT.unpickled(pickled)
+        RankerState.__init__(self, **saving.saved_options(state))
+        self._restore(state)
+        vars(self).update(attributes)
+
+    # For the model. Each returns the number of events that have come to count.
 
     def _impression(
         self, query: Any, results: Any, clicked: Any, id: Any, time: Any, w: Any, source: str
     ) -> int:
         id, time, w = evidence.checked_id(id), checked_time(time), evidence.checked_weight(w)
         features, point, shown = self._read(query, results)
-        if len(shown) > _LONGEST_LIST:
+        if len(shown) > MOST_RESULTS:
             raise InputError(
-                f"{len(shown):,} results are over the limit of {_LONGEST_LIST:,} a list"
+                f"{len(shown):,} results are over the limit of {MOST_RESULTS:,} a list"
             )
         positions = {checked_position(each, len(shown)) for each in _listed(clicked, "clicked")}
         self._adopt(features)

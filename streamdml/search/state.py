@@ -1,22 +1,19 @@
 """The state of a ranker: what it serves, how feedback moves that, and how it is saved."""
 
-import inspect
 import logging
 import secrets
-from typing import Any, Self
 
 import numpy as np
 
 from streamdml.errors import InputError, brief
 from streamdml.features import Features
-from streamdml.metric import Metric
-from streamdml.model import start
+from streamdml.metric import Metric, features_of, require_metric
 from streamdml.search.cross_fitting import CrossFit
 from streamdml.search.examples import Example, in_folds
 from streamdml.search.items import Items
 from streamdml.search.join import Join
 from streamdml.search.vectors import VectorTable, stacked
-from streamdml.storage import Format, Savable, State, typed
+from streamdml.storage import Format, State, stored_key, typed
 from streamdml.validation import options
 from streamdml.validation.values import Floats
 
@@ -24,11 +21,10 @@ _log = logging.getLogger("streamdml")
 
 _NEGATIVES, _AXES_SAMPLE = 128, 4096
 _WIDEST_IDENTITY = 3072  # Its file can still be published.
+FORMAT = Format(kind="ranker", version=1, title="saved ranker")
 
 
-class RankerState(Savable):
-    _format = Format(kind="ranker", version=1, title="saved ranker")
-
+class RankerState:
     def __init__(
         self,
         *,
@@ -44,7 +40,7 @@ class RankerState(Savable):
     ) -> None:
         if distance not in (None, "euclidean", "cosine"):
             raise InputError(f"distance must be 'euclidean' or 'cosine', not {brief(distance)}")
-        start.require_metric(init)
+        require_metric(init)
         if not isinstance(guard, bool):
             raise InputError(f"guard must be True or False, not {brief(guard)}")
         options.require_whole("n_components", 1 if n_components is None else n_components, 1)
@@ -71,7 +67,7 @@ class RankerState(Savable):
         self._snapshot: Metric | None = None
         self._counts = dict.fromkeys(("learned", "served_at", "switches"), 0)
         if init is not None and init.components.size:
-            self._features = Features(init._features.names, named=init._features.named)
+            self._features = Features(features_of(init).names, named=features_of(init).named)
             self._served = init.components
 
     @property
@@ -151,7 +147,7 @@ class RankerState(Savable):
             self._serve(cross_fit.promote())
 
     def _start(self, examples: list[Example], random: np.random.Generator) -> Floats:
-        """What is served, or at low rank its principal axes."""
+        """Return what is served, or at low rank its principal axes."""
         width, served = self._features.width, self._served
         rank = self._rank(width)
         if rank == (width if served is None else len(served)):
@@ -174,18 +170,9 @@ class RankerState(Savable):
         self._counts["served_at"] = self._counts["learned"]
         self._counts["switches"] += 1
 
-    # For the engine and the checkpoint
+    # Saving
 
-    def _room(self) -> None:
-        return None
-
-    def _release(self) -> None:
-        pass
-
-    def _report(self) -> dict[str, Any]:
-        return self.counts | {"lead": self.lead}
-
-    def _return_to(self, metric: Metric) -> None:
+    def _reset(self, metric: Metric) -> None:
         features = self._features
         names = tuple(metric.feature_names or range(len(metric.center)))
         if names != features.names or metric.normalize != self._cosine:
@@ -193,13 +180,9 @@ class RankerState(Savable):
         self._serve(metric.components[:, np.argsort(features.order)])
         self._cross_fit, self._pending = None, []
 
-    def _settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in inspect.signature(RankerState).parameters}
-
     def _state(self) -> State:
         table = VectorTable()
         values = {
-            "learner": type(self).__name__,
             "seed": self._seed,
             "counts": dict(self._counts),
             "features": self._features.to_json(),
@@ -210,23 +193,20 @@ class RankerState(Savable):
         self._join.add_to(state, table)
         if self._cross_fit is not None:
             self._cross_fit.add_to(state)
-        start.add_options(state, self._settings())
         state.arrays["vectors"] = table.stacked(self._features.width)
         return state
 
-    @classmethod
-    def _from_state(cls, state: State) -> Self:
+    def _restore(self, state: State) -> None:
         values, saved = state
-        ranker, table = cls(**start.saved_options(state)), VectorTable(saved["vectors"])
-        ranker._seed = typed(values["seed"], int)
-        ranker._counts = {name: typed(values["counts"][name], int) for name in ranker._counts}
-        ranker._features = Features.from_json(values["features"])
-        ranker._served = saved.get("served")
+        table = VectorTable(saved["vectors"])
+        self._seed = typed(values["seed"], int)
+        self._counts = {name: typed(values["counts"][name], int) for name in self._counts}
+        self._features = Features.from_json(values["features"])
+        self._served = saved.get("served")
         matrices = (saved[name] for name in ("vectors", "served", "prior") if name in saved)
-        if any(each.shape[1:] != (ranker._features.width,) for each in matrices):
+        if any(each.shape[1:] != (self._features.width,) for each in matrices):
             raise ValueError("its arrays do not fit its features")
-        ranker._items.restore(values["items"], table)
-        ranker._pending = [Example.from_json(example, table) for example in values["pending"]]
-        ranker._join.restore(state, table)
-        ranker._cross_fit = CrossFit.from_state(state) if "twins" in values else None
-        return ranker
+        self._items.restore(values["items"], table)
+        self._pending = [Example.from_json(example, table) for example in values["pending"]]
+        self._join.restore(state, table)
+        self._cross_fit = CrossFit.from_state(state) if stored_key("cross_fit") in values else None

@@ -1,13 +1,17 @@
 """Saving and loading: the file container, its versions, and writing files safely."""
 
-from streamdml.storage.container import (
-    Format,
-    Savable,
-    State,
-    key_from_json,
-    key_to_json,
-    matching,
-    typed,
-)
+from streamdml.storage.container import Format
+from streamdml.storage.keys import Unsavable, key_from_json, key_to_json, stored_key
+from streamdml.storage.state import State, grown, matching, typed
 
-__all__ = ["Format", "Savable", "State", "key_from_json", "key_to_json", "matching", "typed"]
+__all__ = [
+    "Format",
+    "State",
+    "Unsavable",
+    "grown",
+    "key_from_json",
+    "key_to_json",
+    "matching",
+    "stored_key",
+    "typed",
+]

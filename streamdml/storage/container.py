@@ -3,23 +3,21 @@
 import contextlib
 import hashlib
 import json
-import math
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 import safetensors
 import safetensors.numpy
-from numpy.typing import NDArray
 
 from streamdml import limits
 from streamdml.errors import DamageError, FormatError, InputError, brief
-from streamdml.storage.disk import FilePath, write_file
+from streamdml.storage.disk import FilePath
+from streamdml.storage.keys import Unsavable
+from streamdml.storage.state import State
 from streamdml.validation.nesting import require_shallow
-
-T = TypeVar("T")
 
 _ENTRY = "streamdml"
 _BLANK_CHECKSUM = "0" * 64
@@ -27,29 +25,58 @@ _BYTES_AN_ARRAY = 200  # in the header, at most
 _SENSELESS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
-class State(NamedTuple):
-    """Whatever can be saved, as JSON values and plain arrays."""
-
-    values: dict[str, Any]
-    arrays: dict[str, NDArray[Any]]
-
-
 class Format(NamedTuple):
-    """A kind of file, the newest version of it that we know, and its name in messages."""
+    """A kind of file, the newest version of it that we know, and its name in messages.
+
+    `migrations[n]` turns a state of version n into one of version n + 1. A version that only adds
+    what a reader can do without needs none.
+    """
 
     kind: str
     version: int
     title: str
     largest_header: int = limits.LARGEST_STATE_HEADER
+    migrations: Mapping[int, Callable[[State], State]] = MappingProxyType({})
+
+    def versioned(self, state: State) -> State:
+        """Return `state`, marked as being of the newest version."""
+        return State(state.values | {"format_version": self.version}, state.arrays)
+
+    def migrated(self, state: State, source: str) -> State:
+        """Return a state of any known version as one of the newest."""
+        version = state.values["format_version"]
+        if version not in range(1, self.version + 1):
+            raise FormatError(
+                f"{source} has format version {brief(version)}, and this release reads up to "
+                f"version {self.version}: upgrade streamdml to open a newer file"
+            )
+        for older in range(int(version), self.version):
+            if older in self.migrations:
+                state = self.migrations[older](state)
+        return self.versioned(state)
+
+    def pickled(self, state: State, attributes: dict[str, Any]) -> dict[str, Any]:
+        """Return what an object gives to pickle: its state, and `attributes` that are not in it."""
+        return self.versioned(state)._asdict() | {"attributes": attributes}
+
+    def unpickled(self, pickled: Any) -> tuple[State, dict[str, Any]]:
+        """Undo `pickled`, in this release or a later one."""
+        if pickled.keys() != {*State._fields, "attributes"}:
+            raise FormatError(
+                f"this pickle holds no {self.title}: open it with the release that made it, and "
+                "call save there"
+            )
+        # Copies, because joblib hands its workers read-only arrays, and copy.copy the live ones.
+        arrays = {name: np.array(array, order="C") for name, array in pickled["arrays"].items()}
+        return self.migrated(State(pickled["values"], arrays), "the pickle"), pickled["attributes"]
 
     def pack(self, state: State) -> bytes:
-        values = state.values | {
-            "checksum": _BLANK_CHECKSUM,
-            "format_version": self.version,
-            "kind": self.kind,
-        }
+        """Return the bytes of a file that holds `state`."""
+        values = self.versioned(state).values | {"checksum": _BLANK_CHECKSUM, "kind": self.kind}
         # One entry, because safetensors writes several in a random order.
-        entry = json.dumps(values, sort_keys=True, separators=(",", ":"), allow_nan=False)
+        entry = json.dumps(
+            values, sort_keys=True, separators=(",", ":"), allow_nan=False, default=_as_json
+        )
         self._require_readable(entry, len(state.arrays))
         arrays = {name: np.ascontiguousarray(array) for name, array in state.arrays.items()}
         blank = safetensors.numpy.save(arrays, metadata={_ENTRY: entry})
@@ -57,13 +84,13 @@ class Format(NamedTuple):
         return blank.replace(_checksum_field(_BLANK_CHECKSUM), _checksum_field(checksum), 1)
 
     def _require_readable(self, entry: str, arrays: int) -> None:
-        """What could not be read is not written. The header holds `entry` escaped once more."""
+        """Refuse to write what could not be read. The header holds `entry` escaped once more."""
         size = len(entry) + entry.count('"') + entry.count("\\") + _BYTES_AN_ARRAY * (arrays + 1)
         limits.require_within(size, self.largest_header, f"bytes in the header of a {self.title}")
         require_shallow(entry.encode(), limits.DEEPEST_HEADER)
 
     def read(self, path: FilePath) -> bytes:
-        """A large file of another kind is refused before it is read."""
+        """Return a file's bytes. A large file of another kind is refused before it is read."""
         with Path(path).open("rb") as file:
             start = file.read(9)
             self._header_size(start, str(path))
@@ -75,9 +102,9 @@ class Format(NamedTuple):
         data = bytes(data)
         values = self._verified_entry(data, source)
         try:
-            arrays = safetensors.numpy.load(data)
             # Copies, because numba compiles anew for read-only or unaligned arrays.
-            yield State(values, {name: array.copy() for name, array in arrays.items()})
+            arrays = {name: array.copy() for name, array in safetensors.numpy.load(data).items()}
+            yield self.migrated(State(values, arrays), source)
         except FormatError:
             raise
         except (*_SENSELESS, safetensors.SafetensorError) as error:
@@ -106,7 +133,7 @@ class Format(NamedTuple):
             entry = json.loads(header)["__metadata__"][_ENTRY]
             require_shallow(entry.encode(), limits.DEEPEST_HEADER)
             values: dict[str, Any] = json.loads(entry)
-            kind, version = values["kind"], values["format_version"]
+            kind, _ = values["kind"], values["format_version"]
         except InputError as error:
             raise DamageError(f"{source} is not a valid {self.title}: {error}") from None
         except _SENSELESS:
@@ -118,76 +145,15 @@ class Format(NamedTuple):
             raise DamageError(f"{source} is cut off or was altered: its checksum does not match")
         if kind != self.kind:
             raise FormatError(f"{source} is not a {self.title}: its kind is {brief(kind)}")
-        if version not in range(1, self.version + 1):
-            raise FormatError(
-                f"{source} has format version {brief(version)}, and this release reads up to "
-                f"version {self.version}: upgrade streamdml to open a newer file"
-            )
         return values
 
 
-class Savable:
-    """A learner that hands over and takes back its whole state, whose `learner` is its class."""
-
-    _format: ClassVar[Format]
-
-    def save(self, path: FilePath) -> None:
-        """Write the whole state, to carry on learning later. See also `metric.save`."""
-        write_file(path, self._format.pack(self._state()))
-
-    @classmethod
-    def load(cls, path: FilePath) -> Self:
-        """Read what `save` wrote. The learner carries on exactly as the saved one would."""
-        with cls._format.unpack(cls._format.read(path), str(path)) as state:
-            if state.values["learner"] != cls.__name__:
-                raise FormatError(
-                    f"{path} holds a saved {brief(state.values['learner'])}, not {cls.__name__!r}"
-                )
-            return cls._from_state(state)
-
-    def _state(self) -> State:
-        raise NotImplementedError
-
-    @classmethod
-    def _from_state(cls, state: State) -> Self:
-        raise NotImplementedError
+def _as_json(value: Any) -> Any:
+    if isinstance(value, Unsavable):
+        raise InputError(value.reason)
+    return np.generic.item(value)
 
 
 def _checksum_field(checksum: str) -> bytes:
-    """The field as it stands in the file, where our JSON is a string inside safetensors' JSON."""
+    """Return the field as it stands in the file, where our JSON is a string in safetensors'."""
     return rf"\"checksum\":\"{checksum}\"".encode()
-
-
-def key_to_json(key: Hashable) -> Any:
-    """Write a feature name, label or id so that it comes back with its type."""
-    if isinstance(key, np.generic):
-        key = key.item()
-    if isinstance(key, tuple):
-        return [key_to_json(part) for part in key]
-    if key is None or isinstance(key, str | int) or (isinstance(key, float) and math.isfinite(key)):
-        return key
-    raise InputError(
-        f"cannot save {brief(key)}: feature names, labels and ids must be str, int, bool, "
-        "finite floats, or tuples of these"
-    )
-
-
-def key_from_json(value: Any) -> Hashable:
-    key: Hashable = tuple(map(key_from_json, value)) if isinstance(value, list) else value
-    return key
-
-
-def typed(value: Any, kind: type[T]) -> T:
-    """Take a saved value only if it is of this type, or it would fail long after it was read."""
-    try:
-        return msgspec.convert(value, kind)
-    except msgspec.ValidationError as error:
-        raise ValueError(str(error)) from None
-
-
-def matching(arrays: Mapping[str, NDArray[Any]], name: str, like: NDArray[Any]) -> NDArray[Any]:
-    """Take a saved array only if it is laid out as expected: compiled loops check no bounds."""
-    array = arrays[name]
-    if array.shape != like.shape or array.dtype != like.dtype:
-        raise ValueError(f"{name} is {array.dtype}{array.shape}, not {like.dtype}{like.shape}")
-    return array

@@ -1,1 +1,1 @@
-"""From records in a file to a learner: sources, events and the engine."""
+"""From records to a model: sources, the engine, checkpoints and the history of revisions."""

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from streamdml.errors import InputError
-from streamdml.online.base import OnlineLearner
+from streamdml.model.counts import Counts
+from streamdml.model.protocol import Model
 from streamdml.stream.order import ClassOrder
 from streamdml.tables.cells import Notation
 from streamdml.tables.points import LabelReader, picker
@@ -26,7 +27,7 @@ _MOST_ROWS, _MOST_CELLS, _MOST_BYTES = 512, 1 << 14, 1 << 20
 
 
 class BlockReader:
-    """`numbers` gives each feature's position in a row, and `label` that of the label."""
+    """A reader of blocks of rows. `numbers` and `label` give their positions in a row."""
 
     def __init__(
         self,
@@ -44,7 +45,7 @@ class BlockReader:
         self._size = min(_MOST_ROWS, 1 + _MOST_CELLS // len(numbers))
 
     def split(self, records: Iterable[tuple[int, Any]]) -> Iterator[Block]:
-        """The first row goes alone, since a new learner takes its features from it."""
+        """Yield blocks. The first row goes alone, as a new learner takes its features from it."""
         file, block, size, end = self._file, [], 1, 0
         try:
             for record in records:
@@ -57,25 +58,26 @@ class BlockReader:
             raise
         yield block
 
-    def read(self, block: Block, learner: OnlineLearner) -> tuple[Floats, list[Any]] | None:
-        """Return rows in the learner's column order and labels, if it will take them all."""
-        features, records = learner._features, [record for _, record in block]
+    def apply(self, block: Block, model: Model, counts: Counts) -> bool:
+        """Give a model the whole block, if it will take it so. Tell whether it did."""
+        features, records = model.features, [record for _, record in block]
         if features.normalize or set(map(type, records)) != {list}:
-            return None
+            return False
         if self._places.keys() != set(features.columns):
-            return None
+            return False
         rows = self._numbers(records)
         if rows is None:
-            return None
+            return False
         try:
             labels = list(map(self._labels.read, map(self._pick_label, records)))
-            learner._window.require_room(labels)
         except InputError:
-            return None
-        if None in labels:
-            return None
+            return False
+        rows = rows.take([self._places[name] for name in features.columns], axis=1)
+        if None in labels or not model.apply_rows(rows, labels, counts):
+            return False
         self._order.extend(labels)
-        return rows.take([self._places[name] for name in features.columns], axis=1), labels
+        counts.events += len(labels)
+        return True
 
     def _numbers(self, records: list[list[Any]]) -> Floats | None:
         cells: list[Any] = functools.reduce(operator.iadd, map(self._pick_numbers, records), [])

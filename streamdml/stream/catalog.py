@@ -1,22 +1,20 @@
-"""Learners by name, for flags and configuration, and the engine for each."""
+"""The learners by name. Nothing else above them knows their classes."""
 
-from collections.abc import Callable, Mapping
+import inspect
+from collections.abc import Mapping
 from typing import Any
 
 from streamdml.auto.learner import AutoMetric
 from streamdml.errors import InputError
-from streamdml.model.counts import Counts
-from streamdml.online.base import OnlineLearner
+from streamdml.model.protocol import Learner, Model, model_of
+from streamdml.model.saving import restored
 from streamdml.online.itml import OnlineITML
 from streamdml.online.lmnn import OnlineLMNN
 from streamdml.online.nca import OnlineNCA
 from streamdml.online.rca import OnlineRCA
 from streamdml.search import FeedbackRanker
-from streamdml.stream.engine import Engine
-from streamdml.stream.feedback import FeedbackEngine
+from streamdml.storage import State
 from streamdml.validation.options import chosen, made
-
-Learner = OnlineLearner | FeedbackRanker
 
 LEARNERS: dict[str, type[Learner]] = {
     "auto": AutoMetric,
@@ -27,23 +25,38 @@ LEARNERS: dict[str, type[Learner]] = {
     "feedback": FeedbackRanker,
 }
 
+# Options that have options of their own, as in `solver__max_iter`.
+_PARTS = ("solver", "drift_detector")
 
-def make_learner(name: str, options: Mapping[str, Any]) -> Learner:
-    """`solver__x` and `drift_detector__x` are options of those parts."""
-    kind, own = chosen(LEARNERS, name, "learner"), dict(options)
-    for part, default in (("solver", None), ("drift_detector", "adwin")):
+
+def default_options(name: str) -> dict[str, Any]:
+    """Return the options of the learner that `--learner` calls `name`, with their defaults."""
+    parameters = inspect.signature(chosen(LEARNERS, name, "learner")).parameters
+    return {option: parameter.default for option, parameter in parameters.items()}
+
+
+def make_model(name: str, options: Mapping[str, Any]) -> Model:
+    """Return the model of a new learner, from its name and options as flags give them."""
+    defaults, own = default_options(name), dict(options)
+    for part in _PARTS:
         names = [option for option in options if option.startswith(f"{part}__")]
-        if names and kind is AutoMetric:
-            if own.get(part, default) is None:
+        if names and part in defaults:
+            if (kind := own.get(part, defaults[part])) is None:
                 raise InputError(f"{names[0]} is set, but there is no {part}")
             given = {option.removeprefix(f"{part}__"): own.pop(option) for option in names}
-            own[part] = {"name": str(own.get(part, default)), "options": given}
-    return made(kind, own)
+            own[part] = {"name": str(kind), "options": given}
+    return model_of(made(chosen(LEARNERS, name, "learner"), own))
 
 
-def make_engine(
-    learner: Learner, on_reject: Callable[[Any, str], None], counts: Counts
-) -> Engine | FeedbackEngine:
-    if isinstance(learner, FeedbackRanker):
-        return FeedbackEngine(learner, on_reject, counts)
-    return Engine(learner, on_reject, counts)
+def require_listed(model: Model) -> None:
+    """Refuse a model that `restore_model` could not make again."""
+    if type(model.learner) not in LEARNERS.values():
+        known = ", ".join(kind.__name__ for kind in LEARNERS.values())
+        raise InputError(f"a checkpoint holds one of {known}, not {model.name}")
+
+
+def restore_model(state: State, source: str) -> Model:
+    """Return the model that a checkpoint holds. Its state has a format version of its own."""
+    kind = {kind.__name__: kind for kind in LEARNERS.values()}[state.values["learner"]]
+    state = State({"format_version": 1} | state.values, state.arrays)  # Version 1 had no mark.
+    return model_of(restored(kind, model_of(kind()).format.migrated(state, source)))

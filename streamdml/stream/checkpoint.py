@@ -3,14 +3,17 @@
 import dataclasses
 import logging
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, Self
 
 from streamdml.errors import InputError, brief
 from streamdml.model.counts import Counts
-from streamdml.storage import Format, State, typed
-from streamdml.stream.catalog import LEARNERS, Learner
+from streamdml.model.protocol import Model
+from streamdml.model.report import RunSummary
+from streamdml.model.saving import whole_state
+from streamdml.storage import Format, State, Unsavable, typed
+from streamdml.stream.catalog import require_listed, restore_model
 from streamdml.stream.positions import FilePosition, TopicPosition
 from streamdml.validation import options
 
@@ -30,7 +33,7 @@ class Rollback(NamedTuple):
 class Checkpoint:
     """A run as it stands. Its parts change in place, and agree whenever the engine is at rest."""
 
-    learner: Learner
+    model: Model
     counts: Counts = field(default_factory=Counts)
     topics: dict[str, TopicPosition] = field(default_factory=dict)
     files: list[FilePosition] = field(default_factory=list)
@@ -38,12 +41,11 @@ class Checkpoint:
     owner: str = field(default_factory=lambda: secrets.token_hex(8))
     rollback: Rollback = field(default_factory=Rollback)
 
-    def summary(self) -> dict[str, Any]:
-        learner = self.learner
-        return {"learner": type(learner).__name__} | self.counts.summary() | learner._report()
+    def summary(self) -> RunSummary:
+        return RunSummary(self.model.name, self.counts.totals(), self.model.report())
 
     def to_bytes(self) -> bytes:
-        model = self.learner._state()
+        model = self.model.format.versioned(whole_state(self.model))
         values = {
             "model": model.values,
             "counts": dataclasses.asdict(self.counts),
@@ -57,10 +59,9 @@ class Checkpoint:
 
     @classmethod
     def from_bytes(cls, data: bytes, source: str) -> Self:
-        learners = {learner.__name__: learner for learner in LEARNERS.values()}
         with _FORMAT.unpack(data, source) as (values, arrays):
             return cls(
-                learners[values["model"]["learner"]]._from_state(State(values["model"], arrays)),
+                restore_model(State(values["model"], arrays), source),
                 typed(values["counts"], Counts),
                 typed(values["topics"], dict[str, TopicPosition]),
                 typed(values["files"], list[FilePosition]),
@@ -85,43 +86,41 @@ def checked_seconds(seconds: float, name: str) -> float:
     return float(seconds)
 
 
-def checked_settings(learner: Learner) -> dict[str, Any]:
-    """Refuse a learner or an option that cannot be saved."""
-    if type(learner) not in LEARNERS.values():
-        known = ", ".join(kind.__name__ for kind in LEARNERS.values())
-        raise InputError(f"a checkpoint holds one of {known}, not {type(learner).__name__}")
-    return learner._settings()
+def checked_settings(model: Model) -> dict[str, Any]:
+    """Return a model's settings, unless it or one of them cannot be saved."""
+    require_listed(model)
+    settings = model.settings()
+    for value in settings.values():
+        if isinstance(value, Unsavable):
+            raise InputError(value.reason)
+    return settings
 
 
-def take_on(learner: Learner, other: Learner, options: Iterable[str]) -> None:
-    """Give `learner` the state of `other`. It keeps the objects that it was given as options."""
-    vars(learner).update(vars(other) | {name: getattr(learner, name) for name in options})
-
-
-def resume(store: StateStore, learner: Learner) -> Checkpoint:
-    """Put `learner` in the state that `store` holds, if it holds one."""
-    given = checked_settings(learner)
+def resume(store: StateStore, model: Model) -> Checkpoint:
+    """Put `model` in the state that `store` holds, if it holds one."""
+    checked_settings(model)
     checkpoint = store.load()
     if checkpoint is None:
-        return Checkpoint(learner)
-    if differences := _differences(checkpoint.learner, learner):
+        return Checkpoint(model)
+    if differences := _differences(checkpoint.model, model):
         raise InputError(
             f"{store} was made with {'; '.join(differences)}: "
             "resume it as it was made, or start a new state"
         )
-    take_on(learner, checkpoint.learner, given)
-    checkpoint.learner = learner
+    model.replace_with(checkpoint.model)
+    checkpoint.model = model
     _log.info("resuming %s: %s", store, checkpoint.counts)
     return checkpoint
 
 
-def _differences(saved: Learner, given: Learner) -> list[str]:
-    if type(saved) is not type(given):
-        return [f"{type(saved).__name__}, not {type(given).__name__}"]
-    return list(unequal(saved._settings(), given._settings()))
+def _differences(saved: Model, given: Model) -> list[str]:
+    if saved.name != given.name:
+        return [f"{saved.name}, not {given.name}"]
+    return list(unequal(saved.settings(), given.settings()))
 
 
 def unequal(made: dict[str, Any], asked: dict[str, Any]) -> Iterator[str]:
+    """Name each option that was `made` with another value than is `asked` for."""
     for name, was in made.items():
         now = asked.get(name)
         if isinstance(was, dict) and isinstance(now, dict) and was["name"] == now["name"]:

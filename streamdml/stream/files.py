@@ -8,8 +8,9 @@ import numpy as np
 
 from streamdml.errors import InputError
 from streamdml.features import Features
+from streamdml.model.events import Event, Labeled
 from streamdml.stream.blocks import BlockReader
-from streamdml.stream.events import Event, Labeled, decode_event
+from streamdml.stream.codec import decode_event
 from streamdml.stream.order import ClassOrder
 from streamdml.stream.rows import LabeledRows, Labels
 from streamdml.tables.formats import read_table

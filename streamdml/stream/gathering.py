@@ -1,7 +1,7 @@
 """Gathering events as evidence for a batch solver."""
 
 import logging
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Collection, Hashable
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,9 @@ from streamdml.batch.evidence import NONE, Evidence, as_rows, filled
 from streamdml.errors import InputError
 from streamdml.features import Features
 from streamdml.model.counts import Counts
-from streamdml.stream.events import Chunklet, Event, Labeled, Pair, Triplet, Unlabeled, kind_of
+from streamdml.model.events import Chunklet, Event, Labeled, Pair, Triplet, Unlabeled, kind_of
 from streamdml.stream.files import FileSource
+from streamdml.stream.loop import OnReject, process
 from streamdml.validation import evidence as said
 from streamdml.validation.values import Floats
 
@@ -21,7 +22,7 @@ _log = logging.getLogger("streamdml")
 
 
 class Gathering:
-    """`takes` has the kinds of evidence that `user` can learn from. Any other is refused."""
+    """The evidence in a file. Any kind but those that `user` `takes` is refused."""
 
     def __init__(self, user: str, takes: Collection[str], unlabeled: Hashable = None) -> None:
         self.counts = Counts()
@@ -43,15 +44,8 @@ class Gathering:
     def names(self) -> list[Any] | None:
         return list(self._features.names) if self._features.named else None
 
-    def read(self, source: FileSource, on_reject: Callable[[Any, str], None]) -> None:
-        for position, record in source:
-            try:
-                self._add(source.decode(record))
-                self.lines += [position] * (len(self._rows) - len(self.lines))
-                self.counts.events += 1
-            except InputError as error:
-                self.counts.rejected += 1
-                on_reject(position, str(error))
+    def read(self, source: FileSource, on_reject: OnReject) -> None:
+        process(source, source.decode, self._add, self.counts, on_reject)
 
     def evidence(self) -> Evidence:
         if not self._rows or not self._features.width:
@@ -78,8 +72,8 @@ class Gathering:
             conflicts=as_rows(sorted(set(known)), 2),
         )
 
-    def _add(self, event: Event) -> None:
-        """Everything is checked before anything is kept."""
+    def _add(self, event: Event, line: int) -> int:
+        """Check all of an event, then keep it, and count it as one."""
         kind, points, detail = _checked(event)
         if kind == "labels" and means_none(detail, self._unlabeled):
             kind = "unlabeled points"
@@ -92,7 +86,7 @@ class Gathering:
         features = self._features.including(points)
         rows = [features.row(point) for point in points]
         if not (weight and rows):
-            return
+            return 1
         self._features, self._is_weighted = features, self._is_weighted or weight != 1
         label = chunklet = NONE
         if kind == "labels":
@@ -110,6 +104,8 @@ class Gathering:
         self._rows += rows
         self._labels += [label] * len(rows)
         self._chunklets += [chunklet] * len(rows)
+        self.lines += [line] * len(rows)
+        return 1
 
     def _points(self) -> Floats:
         points = np.full((len(self._rows), self._features.width), np.nan)

@@ -32,7 +32,7 @@ class Entry(NamedTuple):
 
 
 class Request(NamedTuple):
-    """It has its own copy of the metric, so thinning the history cannot undo it."""
+    """A pin or a rollback. It has its own copy of the metric, which outlasts any thinning."""
 
     revision: int
     metric: Metric
@@ -142,6 +142,11 @@ class History:
 
     def _numbered(self) -> list[tuple[int, Path]]:
         return numbered_files(self._folder, "revision") if self._folder.is_dir() else []
+
+
+def has_pin(history: History) -> bool:
+    """Tell whether there is a pin, even one that is damaged."""
+    return history._path("pinned").exists()
 
 
 def _read(path: Path) -> tuple[Entry, Request]:

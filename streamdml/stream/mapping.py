@@ -9,9 +9,12 @@ from typing import Any, NamedTuple, TextIO
 
 from streamdml.categories import Indicator, as_text
 from streamdml.errors import InputError, brief, printable
-from streamdml.metric import Metric
-from streamdml.stream.events import Event, Item, Labeled, Unlabeled, decode_event
+from streamdml.metric import Metric, features_of
+from streamdml.model.counts import Counts
+from streamdml.model.events import Event, Item, Labeled, Unlabeled
+from streamdml.stream.codec import decode_event
 from streamdml.stream.files import EventLines
+from streamdml.stream.loop import process
 from streamdml.tables.cells import looks_numeric
 from streamdml.tables.formats import read_table
 from streamdml.tables.points import PointReader
@@ -26,12 +29,9 @@ _OBEYED = re.compile("[\0-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800
 _FORMULA = re.compile(r"\s*[-+=@＝＋－＠].", re.DOTALL)
 
 
-class Mapped(NamedTuple):
-    rows: int
-    rejected: int
-
-
 class _Points(NamedTuple):
+    """A file's records, with how to read the point in each, and the cells that are kept."""
+
     records: Iterable[tuple[int, Any]]
     point: Callable[[Any], Any]
     kept_names: Sequence[str]
@@ -45,23 +45,28 @@ def map_file(
     out: TextIO,
     keep: Sequence[str],
     on_reject: Callable[[int, str], None],
-) -> Mapped:
+) -> Counts:
     """Write a row for each record. A refused one has empty cells, so that the rows stay in step."""
     table = read_table(file, reading, [*keep, *map(str, _raw_columns(metric))])
     points = _event_points(file, keep) if table is None else _table_points(metric, table, keep)
     rank = len(metric.components)
     writer = _started(out, rank, points.kept_names)
-    rows = rejected = 0
-    for line, record in points.records:
-        try:
-            mapped = metric.transform([points.point(record)])[0].tolist()
-            rows += 1
-        except InputError as error:
-            mapped = [""] * rank
-            rejected += 1
-            on_reject(line, str(error))
-        writer.writerow([*mapped, *map(_inert, points.kept(record))])
-    return Mapped(rows, rejected)
+
+    def write(mapped: list[Any], position: tuple[int, Any]) -> int:
+        writer.writerow([*mapped, *map(_inert, points.kept(position[1]))])
+        return 1
+
+    def reject(position: tuple[int, Any], reason: str) -> None:
+        on_reject(position[0], reason)
+        write([""] * rank, position)
+
+    def mapped(record: Any) -> Any:
+        return metric.transform([points.point(record)])[0].tolist()
+
+    counts = Counts()
+    # A position has its record too, as even a refused row keeps its other cells.
+    process(((pair, pair[1]) for pair in points.records), mapped, write, counts, reject)
+    return counts
 
 
 def write_mapped(out: TextIO, mapped: Floats, lines: Sequence[int]) -> None:
@@ -130,8 +135,9 @@ def _table_points(metric: Metric, table: Table, keep: Sequence[str]) -> _Points:
 
 
 def _raw_columns(metric: Metric) -> list[Any]:
-    """The columns that a metric reads, with a column of categories once."""
-    names = metric._features.names if metric._features.named else ()
+    """Return the columns that a metric reads, with a column of categories once."""
+    features = features_of(metric)
+    names = features.names if features.named else ()
     return list(dict.fromkeys(n.column if isinstance(n, Indicator) else n for n in names))
 
 
@@ -165,7 +171,7 @@ def _places(metric: Metric, table: Table, kept: list[str]) -> dict[Any, int]:
 
 
 def _is_shifted(names: list[Any], table: Table) -> bool:
-    """Numbers are no names if the metric counts from 1 and the table from 0."""
+    """Tell whether the metric numbers its columns from 1, and the table from 0."""
     return "0" in table.columns and list(map(str, names)) == numbered(len(names))
 
 

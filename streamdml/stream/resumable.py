@@ -11,7 +11,6 @@ from typing import Any
 from streamdml.errors import InputError, brief
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.engine import Engine
-from streamdml.stream.feedback import FeedbackEngine
 from streamdml.stream.files import FileSource
 from streamdml.stream.positions import FilePosition
 
@@ -40,9 +39,7 @@ class ResumableFile:
             self._position.first = hashlib.sha256(source.fingerprint(first[1])).hexdigest()
             self._take_place(checkpoint.files)
 
-    def learn(
-        self, engine: Engine | FeedbackEngine, save: Callable[[], None], seconds: float
-    ) -> None:
+    def learn(self, engine: Engine, save: Callable[[], None], seconds: float) -> None:
         """Run to the end, and call `save` there and every so many seconds."""
         while not self._ended:
             before, self._due = self._position.records, time.monotonic() + seconds

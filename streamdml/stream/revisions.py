@@ -11,6 +11,8 @@ _log = logging.getLogger("streamdml")
 
 
 class RevisionSelector:
+    """The consumer's side of the history: it follows pins and rollbacks, and keeps revisions."""
+
     def __init__(self, history: History, checkpoint: Checkpoint) -> None:
         self._history, self._checkpoint = history, checkpoint
         self._pin: Request | None = None
@@ -21,7 +23,10 @@ class RevisionSelector:
         return 0 if self._pin is None else self._pin.revision
 
     def follow_requests(self) -> bool:
-        """Tell whether there is news. The checkpoint records a rollback, so it is done once."""
+        """Read the pin and any rollback, and tell whether either is new.
+
+        The checkpoint records a rollback, so that it is done once.
+        """
         try:
             pin = self._history._request("pinned")
         except FormatError as error:  # To publish anything else would defy it.
@@ -43,12 +48,12 @@ class RevisionSelector:
 
     def metric(self) -> Metric:
         request = self._in_force()
-        return self._checkpoint.learner.metric if request is None else request.metric
+        return self._checkpoint.model.metric if request is None else request.metric
 
     def keep(self, revision: int, metric: bytes) -> None:
         request = self._in_force()
         self._history._keep(
-            revision, metric, self._checkpoint.summary(), request and request.revision
+            revision, metric, self._checkpoint.summary().to_json(), request and request.revision
         )
 
     def _in_force(self) -> Request | None:
@@ -58,7 +63,7 @@ class RevisionSelector:
     def _roll_back(self, request: Request) -> None:
         events: int | None = self._checkpoint.counts.events
         try:
-            self._checkpoint.learner._return_to(request.metric)
+            self._checkpoint.model.reset(request.metric)
             _log.info("rolled back to revision %d", request.revision)
         except InputError as error:
             _log.warning("cannot roll back to revision %d: %s", request.revision, error)

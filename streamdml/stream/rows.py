@@ -8,8 +8,9 @@ from streamdml import limits
 from streamdml.categories import Encoding, Indicator
 from streamdml.errors import InputError, brief
 from streamdml.features import Features
+from streamdml.model.events import Labeled, Unlabeled
 from streamdml.stream.blocks import BlockReader
-from streamdml.stream.events import CATEGORIES, Labeled, Unlabeled, encode_event
+from streamdml.stream.codec import CATEGORIES, encode_event
 from streamdml.stream.order import ClassOrder
 from streamdml.tables.points import LabelReader, PointReader, category_in, loosely
 from streamdml.tables.reading import Reading

@@ -49,6 +49,19 @@ def to_list(column: Any) -> list[Any]:
     return list(column)
 
 
+def take_rows(table: Any, positions: NDArray[np.intp]) -> Any:
+    """Return some rows of a frame, a series, an array or a list, as the same kind of thing."""
+    import narwhals.stable.v2 as nw
+
+    wrapped = nw.from_native(table, allow_series=True, pass_through=True)
+    if wrapped is not table:
+        return wrapped[positions].to_native()
+    if hasattr(table, "shape"):
+        return table[positions]
+    rows = to_list(table)
+    return [rows[position] for position in positions]
+
+
 def table_like(source: Any, values: Floats, columns: Sequence[Hashable]) -> Any:
     """Answer with a frame of the same library and index as `source`, if that is a frame."""
     from river.utils.dataframe import to_native_frame

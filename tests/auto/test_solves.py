@@ -18,7 +18,9 @@ from streamdml.auto import job
 from streamdml.auto.sample import Sample
 from streamdml.batch.catalog import LINEAR, make_solver
 from streamdml.compiled.candidates import CandidateId
-from tests.helpers import blobs, dicts, mixed_events, taught
+from streamdml.model.protocol import model_of
+from streamdml.online.base import core_of
+from tests.helpers import blobs, dicts, mixed_events, state_of, taught
 from tests.kafka.broker import eventually
 
 X, Y = blobs(900, noise=60)
@@ -58,7 +60,7 @@ def auto():
 
     yield make
     for model in models:
-        model._release()
+        model_of(model).close()
 
 
 def times(model, kind):
@@ -125,7 +127,7 @@ def test_a_solve_in_flight_is_part_of_a_save_and_of_a_copy(auto, tmp_path):
     copies = [AutoMetric.load(tmp_path / "model"), copy.deepcopy(model)]
     for each in (model, *copies):
         each.learn_many(points[430:], Y[430:])
-        each._release()
+        model_of(each).close()
         assert (each.scores, each.metric) == (model.scores, model.metric)
         assert times(each, "solve") == [300, 500, 700]
 
@@ -137,7 +139,7 @@ def test_format_1_opens_in_the_middle_of_a_solve():
     )
     assert (model.solver["name"], model.solve_every, times(model, "solve")) == ("itml", 60, [90])
     taught(mixed_events(160)[125:], model)
-    model._release()
+    model_of(model).close()
     assert times(model, "solve") == [90, 150]
 
 
@@ -151,7 +153,7 @@ def test_a_drift_brings_a_solve_on_new_evidence_alone(auto):
     model.learn_many(*swapping(5000, 4, 28, 0))
     drifted = times(model, "drift")[0]
     assert times(model, "solve") == [drifted + 1100]
-    assert model._selection.solves.sample.added == 5000 - drifted
+    assert core_of(model).selection.solves.sample.added == 5000 - drifted
 
 
 @pytest.mark.parametrize("rank", [3, 6])
@@ -159,7 +161,7 @@ def test_a_drift_brings_a_solve_on_new_evidence_alone(auto):
 def test_every_solver_takes_a_sample_of_mixed_evidence(name, rank):
     model = AutoMetric(solver=name, solve_every=10**6, sample_size=500, n_components=rank, seed=0)
     taught(mixed_events(400), model)
-    sample = model._selection.solves.sample.oldest_first()
+    sample = core_of(model).selection.solves.sample.oldest_first()
     outcome = job.solve(make_solver(name, {}, 0), sample, model.metric.components)
     assert outcome.components.shape == (rank, 6)
     assert np.isfinite(outcome.components).all()
@@ -197,10 +199,10 @@ def test_memory_is_bounded_with_a_solver_and_ever_new_groups(auto, monkeypatch):
         for row in range(0, 6000, 2):
             model.learn_one(points[row], labels[row])
             model.learn_chunklet(points[row : row + 2], group=f"{lap}-{row:04}")
-        state = model._state()
+        state = state_of(model)
         sizes.append(len(repr(state.values)) + sum(a.nbytes for a in state.arrays.values()))
     assert model.counts["solves"] > 150
-    assert CandidateId.SOLVED in model._selection.field
+    assert CandidateId.SOLVED in core_of(model).selection.candidates
     assert sizes[2] < 1.2 * sizes[1]
 
 
@@ -208,7 +210,7 @@ def test_a_clone_has_the_solver_and_nothing_learned(auto):
     model = auto(batch.LDA(), solve_every=1000)
     model.learn_many(X[:50], Y[:50])
     clone = model.clone()
-    assert (clone._settings(), clone.metric.events) == (model._settings(), 0)
+    assert (model_of(clone).settings(), clone.metric.events) == (model_of(model).settings(), 0)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -11,6 +11,8 @@ from benchmarks.auto import hits, swapping
 from streamdml import AutoMetric, InputError, Metric, batch
 from streamdml.auto import timeline
 from streamdml.cli import app
+from streamdml.model.protocol import model_of
+from streamdml.online.base import core_of
 from tests.helpers import as_csv, dicts
 
 X, Y = swapping(3000, 4, 4, 0)
@@ -29,7 +31,7 @@ def learn(tmp_path, monkeypatch):
     return run
 
 
-def test_the_default_learner_reports_its_contest_and_draws_it(learn):
+def test_the_default_learner_reports_its_candidates_and_draws_it(learn):
     summary = learn("--plot course.svg --out metric")
     model = AutoMetric(seed=0)
     assert summary["accuracy"] == hits(model, dicts(X), Y).mean()
@@ -46,7 +48,7 @@ def test_a_run_that_stops_during_a_solve_resumes_to_the_same_metric(learn):
     summary = learn(flags)
     model = AutoMetric(solver=batch.NCA(max_iter=15), solve_every=400, seed=0)
     model.learn_many(dicts(X), Y)
-    model._release()
+    model_of(model).close()
     assert (summary["scores"], Metric.load("metric")) == (model.scores, model.metric)
     assert summary["solves"] == model.counts["solves"] > 4
     with pytest.raises(InputError, match="made with solver__max_iter=15, not 16"):
@@ -81,7 +83,7 @@ def test_bad_flags_are_refused_before_any_learning(learn, flags, message):
 
 def test_the_plotted_accuracy_is_what_was_served_in_bounded_memory(monkeypatch):
     monkeypatch.setattr(timeline, "_MOST_SAMPLES", 32)
-    course = timeline.Timeline(model := AutoMetric(seed=0), Path("unused.png"))
+    course = timeline.Timeline(core_of(model := AutoMetric(seed=0)).selection, Path("unused.png"))
     right = hits(model, X, Y)
     events, lines, tests = course.rolling()
     assert 8 < len(events) <= 32

@@ -14,7 +14,7 @@ from serve import PRODUCTS, build_server
 from tests.examples.helpers import embed_words
 from tests.kafka.conftest import lacking
 
-pytestmark = pytest.mark.xdist_group("chromium")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("chromium")]
 
 expect.set_options(timeout=60_000)  # This only ends a hang.
 

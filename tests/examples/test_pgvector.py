@@ -10,7 +10,7 @@ from streamdml import Metric
 from tests.examples.helpers import assert_in_order, percentages
 from tests.kafka.broker import eventually
 
-pytestmark = pytest.mark.xdist_group("postgres")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("postgres")]
 
 VECTORS = np.array([[1.0, 0], [0, 2]])
 PLAIN, NARROW = Metric(np.eye(2)), Metric([[1, 0.1]])  # From the origin, their orders differ.

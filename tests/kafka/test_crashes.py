@@ -17,6 +17,7 @@ pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals"
 SMALL_POLLS = os.environ | {"STREAMDML_KAFKA_MAX_POLL_RECORDS": "100"}
 
 
+@pytest.mark.slow
 def test_a_crash_at_each_step_of_a_checkpoint(job):
     good = mixed_events(2700)
     records = [record for row in range(0, 2700, 9) for record in (*good[row : row + 9], b"bad")]
@@ -46,6 +47,7 @@ def test_a_crash_at_each_step_of_a_checkpoint(job):
     assert not list(job.state.glob(".*"))
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments_leave_an_exact_count_over_partitions(job):
     job.create(mixed_events(40_000), partitions=3)
     moments, reached = random.Random(0), 0

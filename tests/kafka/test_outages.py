@@ -15,6 +15,8 @@ from tests.helpers import mixed_events, taught
 from tests.kafka.broker import eventually
 from tests.kafka.runs import finished
 
+pytestmark = pytest.mark.slow
+
 EVENTS = mixed_events(600)
 
 

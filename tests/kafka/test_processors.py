@@ -11,11 +11,13 @@ import numpy as np
 import pytest
 
 from streamdml import Metric
-from streamdml.stream.events import decode_event
+from streamdml.stream.codec import decode_event
 from tests.helpers import mixed_events
 from tests.kafka.broker import eventually, unique
 from tests.kafka.conftest import lacking
 from tests.storage.test_vectors import VECTORS, vectors
+
+pytestmark = pytest.mark.slow
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "processors"
 NAME = "homes"

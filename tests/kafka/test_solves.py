@@ -8,11 +8,16 @@ import urllib.request
 import pytest
 
 from streamdml import AutoMetric, Metric
+from streamdml.model.protocol import model_of
+from streamdml.online.base import core_of
 from tests.helpers import mixed_events, taught
 from tests.kafka.broker import eventually, free_port
 from tests.kafka.runs import finished
 
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals"),
+]
 
 EVENTS = mixed_events(1500)
 
@@ -24,7 +29,7 @@ def model():
 @pytest.fixture(scope="module")
 def unbroken():
     taught(EVENTS, learner := model())
-    learner._release()
+    model_of(learner).close()
     assert learner.counts["solves"] == 3
     return learner
 
@@ -45,7 +50,7 @@ def test_a_solve_that_outlasts_the_poll_interval_pauses_reading_and_no_more(job,
 
     with job.running(model=learner, monitor=port, kafka_options=limits):
         job.await_saved(700)
-        before, (solver,) = members(), learner._selection.solves._worker._running
+        before, (solver,) = members(), core_of(learner).selection.solves._worker._running
         solver.send_signal(signal.SIGSTOP)  # The next solve takes as long as we like.
         job.send(EVENTS[700:])
         job.await_saved(1000)

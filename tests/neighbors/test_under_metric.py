@@ -2,6 +2,8 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import KNeighborsClassifier, NearestCentroid
@@ -34,6 +36,25 @@ def test_one_prototype_is_the_class_mean_and_more_follow_a_class_of_two_clumps()
     crossed = np.isin(Y, [0, 3])
     one, two = (MetricKNN(n_prototypes=n, random_state=0).fit(X, crossed) for n in (1, 2))
     assert one.score(X, crossed) < 0.7 < 0.9 < two.score(X, crossed)
+
+
+@pytest.mark.parametrize(
+    ("table", "column"),
+    [
+        (np.ndarray.tolist, list),
+        (np.asarray, tuple),
+        (lambda X: pd.DataFrame(X, index=range(len(X), 0, -1)), lambda y: pd.Series(y, y + 5)),
+        (pl.DataFrame, pl.Series),
+        (lambda X: pa.table(dict(zip("abcdef", X.T, strict=True))), pa.array),
+    ],
+)
+def test_unlabeled_rows_are_left_out_of_any_kind_of_table(table, column):
+    X, y = blobs(120)
+    known = np.arange(120) % 3 > 0
+    model = MetricKNN(LDA(), unlabeled=-1).fit(table(X), column(np.where(known, y, -1)))
+    expected = MetricKNN(LDA()).fit(X[known], y[known])
+    np.testing.assert_allclose(model.metric_.components, expected.metric_.components)
+    np.testing.assert_array_equal(model.predict(table(X)), expected.predict(X))
 
 
 @pytest.mark.parametrize("solver", [MMC(random_state=0), LDA(), RCA(n_components=1)], ids=repr)

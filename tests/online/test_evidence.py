@@ -7,7 +7,14 @@ from sklearn.linear_model import LogisticRegression
 from benchmarks.data import split
 from streamdml import OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA
 from streamdml.online import chunklets
-from tests.helpers import STEPWISE, assert_positive_definite, blobs, refused, trained
+from tests.helpers import (
+    STEPWISE,
+    assert_positive_definite,
+    blobs,
+    refused,
+    state_of,
+    trained,
+)
 
 A, B, C = np.eye(3, 6)
 GROUPING = [OnlineITML, OnlineRCA]
@@ -138,7 +145,7 @@ def test_open_chunklets_are_bounded_and_saved(learner, monkeypatch, tmp_path):
         model.learn_chunklet([x], group=("g", number))
     model.save(tmp_path / "learner")
     loaded = learner.load(tmp_path / "learner")
-    assert len(loaded._state().values["chunklets"]) == 10
+    assert len(state_of(loaded).values["chunklets"]) == 10
     for each in (model, loaded):
         for x in X[50:]:
             each.learn_chunklet([x], group=("g", 45))

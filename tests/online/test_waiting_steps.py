@@ -10,17 +10,20 @@ from streamdml import AutoMetric, FormatError, Metric, OnlineITML, OnlineRCA
 from streamdml.compiled import contrast, itml, rca
 from streamdml.compiled.candidates import CandidateId
 from streamdml.compiled.layout import Scalar
-from streamdml.merging import guests
-from streamdml.merging.online import share_of, take_back
-from streamdml.online import space
+from streamdml.model.protocol import model_of
+from streamdml.online import peers, space
+from streamdml.online.base import core_of
 from streamdml.storage import State
 from tests.helpers import (
     SINGLE,
     STEPWISE,
+    after_a_round,
     blobs,
     dicts,
     predictions,
     regularized,
+    saved,
+    state_of,
     wide_pairs,
     within_scatter,
 )
@@ -32,7 +35,7 @@ def reloaded(model, folder):
 
 
 def is_waiting(model, key):
-    return key in model._state().arrays
+    return key in state_of(model).arrays
 
 
 def assert_close(model, other):
@@ -46,7 +49,7 @@ def assert_close(model, other):
 def blocked_and_single(**options):
     """Two learners that have had the same pairs. The first is in the middle of a block."""
     models, (A, B, similar) = [OnlineITML(seed=0, **options) for _ in range(2)], wide_pairs(410)
-    models[1]._gathers_steps = False
+    core_of(models[1]).gathers_steps = False
     for model in models:
         model.learn_pairs(dicts(A), dicts(B), similar)
     assert [is_waiting(model, "steps") for model in models] == [True, False]
@@ -89,10 +92,10 @@ INTERRUPTIONS = {
     "a chunklet": lambda model, X: model.learn_chunklet(X),
     "a new feature": lambda model, X: model.learn_pair(X[0] | {"new": 1}, X[1], False),
     "a jump in scale": lambda model, X: model.learn_chunklet([{"f0": 9.0**n} for n in range(6)]),
-    "a restart": lambda model, X: model._restart(np.eye(len(X[0]))),
-    "a round": lambda model, X: take_back([model], [share_of(model)]),
-    "guests": lambda model, X: guests.candidate(
-        model, guests.Guests(np.eye(2), [0, 1], np.ones(2))
+    "a restart": lambda model, X: core_of(model).restart(np.eye(len(X[0]))),
+    "a round": lambda model, X: after_a_round(model, model),
+    "peer rows": lambda model, X: guests.candidate(
+        core_of(model), peers.PeerRows(np.eye(2), [0, 1], np.ones(2))
     ),
 }
 
@@ -125,20 +128,25 @@ def test_batches_saves_and_reads_change_no_bit_of_wide_pairs(rank, said, tmp_pat
         else:
             for i in part:
                 model.learn_pair(A[i], B[i], **{name: values[said][i]})
-        model.metric, model.transform_one(A[0]), model.predict_pair(A[0], B[0]), share_of(model)
+        (
+            model.metric,
+            model.transform_one(A[0]),
+            model.predict_pair(A[0], B[0]),
+            model_of(model).summarize(),
+        )
         if turn % 3:
             model = (
                 reloaded(model, tmp_path) if turn % 3 == 1 else pickle.loads(pickle.dumps(model))
             )
-    assert model._format.pack(model._state()) == whole._format.pack(whole._state())
+    assert saved(model) == saved(whole)
 
 
 @pytest.mark.parametrize("shape", [(2, 47, 66), (2, 49, 66), (2, 1, 65), (3, 1, 66), (2,)])
 def test_steps_that_no_block_could_hold_are_refused(shape, tmp_path):
     model = blocked_and_single()[0]
-    values, arrays = model._state()
+    values, arrays = state_of(model)
     wrong = State(values, arrays | {"steps": np.zeros(shape)})
-    (tmp_path / "wrong").write_bytes(model._format.pack(wrong))
+    (tmp_path / "wrong").write_bytes(model_of(model).format.pack(wrong))
     with pytest.raises(FormatError):
         OnlineITML.load(tmp_path / "wrong")
 
@@ -151,7 +159,7 @@ def gathering(learner, width=5, **options):
     X, y = blobs(100 * width + 900, noise=width - 2)
     model, count = learner(seed=0, **options), 100 * width + 300
     model.learn_many(dicts(X[:count]), y[:count])
-    while not any(key.endswith("gathered") for key in model._state().arrays):
+    while not any(key.endswith("gathered") for key in state_of(model).arrays):
         model.learn_one(X[count], y[count])
         count += 1
     return model, (X[:count], y[:count]), (X[count:], y[count:])
@@ -163,7 +171,7 @@ def test_waiting_steps_stay_short_and_are_taken(learner):
     bound, lengths = (rca if learner is OnlineRCA else contrast).LONGEST_WAIT, []
     for x, label in zip(X, y, strict=True):
         model.learn_one(x, label)
-        lengths.append(np.linalg.norm(model._arrays.gathered - np.eye(5)))
+        lengths.append(np.linalg.norm(core_of(model).arrays.gathered - np.eye(5)))
     assert bound / 2 < max(lengths) <= bound
     assert lengths.count(0) > 5
 
@@ -202,12 +210,14 @@ def test_waiting_steps_are_saved_and_copied(learner, rank, tmp_path):
 @pytest.mark.parametrize("learner", SINGLE)
 def test_a_new_feature_loses_no_waiting_step(learner):
     model = gathering(learner)[0]
-    expected = space.stepped(model._arrays)
-    model._adopt(model._features_with([{"new": 1}]))
-    np.testing.assert_allclose(space.stepped(model._arrays)[:5, :5], expected)
-    mapped = model._arrays.mapped.copy() / model._arrays.scalars[Scalar.WINDOW_SCALE]
-    space.remap(model._arrays)
-    afresh = model._arrays.mapped / model._arrays.scalars[Scalar.WINDOW_SCALE]
+    expected = space.stepped(core_of(model).arrays)
+    core_of(model).adopt_features(core_of(model).features_with([{"new": 1}]))
+    np.testing.assert_allclose(space.stepped(core_of(model).arrays)[:5, :5], expected)
+    mapped = (
+        core_of(model).arrays.mapped.copy() / core_of(model).arrays.scalars[Scalar.WINDOW_SCALE]
+    )
+    space.remap(core_of(model).arrays)
+    afresh = core_of(model).arrays.mapped / core_of(model).arrays.scalars[Scalar.WINDOW_SCALE]
     np.testing.assert_allclose(mapped, afresh, atol=1e-4)
 
 
@@ -219,7 +229,7 @@ def test_a_group_learns_from_rounds_of_one_row(learner):
     alone.learn_many(X[:150], y[:150])
     for x, label in zip(X[:150], y[:150], strict=True):
         model.learn_one(x, label)
-        take_back([model], [share_of(model)])
+        after_a_round(model, model)
     moved = [np.linalg.norm(each.metric.matrix - start) for each in (model, alone)]
     assert moved[0] > 0.7 * moved[1] > 0
 
@@ -227,18 +237,16 @@ def test_a_group_learns_from_rounds_of_one_row(learner):
 @pytest.mark.parametrize("learner", SINGLE)
 def test_a_restart_drops_the_old_maps_steps(learner):
     model = gathering(learner)[0]
-    model._restart(np.eye(5))
+    core_of(model).restart(np.eye(5))
     assert not is_waiting(model, "gathered")
     np.testing.assert_array_equal(model.metric.components, np.eye(5))
 
 
 def test_a_kept_copy_has_no_steps_to_take():
     model = gathering(AutoMetric)[0]
-    field = model._selection.field
-    source = next(
-        candidate for candidate, member in field.items() if space.has_gathered(member._arrays)
-    )
-    field.freeze(CandidateId.KEPT, source)
+    candidates = core_of(model).selection.candidates
+    source = next(id for id, core in candidates.items() if space.has_gathered(core.arrays))
+    candidates.freeze(CandidateId.KEPT, source)
     assert not is_waiting(model, "kept.gathered")
 
 
@@ -261,4 +269,4 @@ def test_only_blocks_of_pairs_put_off_the_pull_toward_the_prior(evidence):
             model.learn_one(points[0], bool(points[0, 0] > 0))
         else:
             model.learn_triplet(*points)
-    assert model._arrays.scalars[Scalar.SPECTRUM_SHRUNK_AT] >= 512
+    assert core_of(model).arrays.scalars[Scalar.SPECTRUM_SHRUNK_AT] >= 512

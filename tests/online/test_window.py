@@ -1,4 +1,4 @@
-"""The tiled window: its searches, the survey that learning reuses, and the baseline."""
+"""The tiled window: its searches, the cached distances that learning reuses, and the baseline."""
 
 import os
 import pickle
@@ -12,16 +12,19 @@ import pytest
 
 from streamdml import OnlineITML, OnlineRCA
 from streamdml.compiled.layout import Arrays, Scalar, Work, stored_rows
-from streamdml.merging import guests
-from streamdml.merging.online import share_of, take_back
-from streamdml.online import space
-from tests.helpers import LEARNERS, SINGLE, blobs, dicts, trained
+from streamdml.online import peers, space
+from streamdml.online.base import core_of
+from tests.helpers import LEARNERS, SINGLE, after_a_round, blobs, dicts, saved, trained
 
 ROOT = Path(__file__).parents[2]
 
 
-def saved(model):
-    return model._format.pack(model._state())
+def with_baseline(model, x):
+    """Predict by the metric and by the baseline, as the engine does."""
+    core = core_of(model)
+    row = core.features.row(x).tobytes() if core.features.width else b""
+    baseline = core.predict_baseline(row)
+    return core.predict(row), baseline
 
 
 def ragged(rows):
@@ -44,7 +47,7 @@ def test_steps_keep_the_window_mapped_at_odd_sizes(learner, width, rank, size):
     model = learner(window_size=size, n_components=rank, seed=0)
     for part in np.split(np.arange(2500), 20):
         model.learn_many(X[part], y[part])
-        arrays = model._arrays
+        arrays = core_of(model).arrays
         rows = stored_rows(arrays)
         expected = space.centered(arrays, arrays.raw[:rows]) @ arrays.components.T
         mapped = arrays.mapped.transpose(0, 2, 1).reshape(-1, len(arrays.components))
@@ -76,8 +79,8 @@ def test_predicting_first_changes_no_bit_of_what_is_learned(learner, rank):
             asked.predict_proba_one,
             asked.kneighbors,
             asked.transform_one,
-            asked._predict_with_baseline,
-            lambda x: asked._predict_baseline(asked._query(x).tobytes()),
+            lambda x: with_baseline(asked, x),
+            lambda x: core_of(asked).predict_baseline(core_of(asked).features.row(x).tobytes()),
             lambda x: asked.predict_one(points[0]),
             lambda x: None,
         ]
@@ -86,26 +89,28 @@ def test_predicting_first_changes_no_bit_of_what_is_learned(learner, rank):
     assert saved(asked) == saved(alone)
 
 
-def taken_back(model, x):
+def adopted(model, x):
     other = type(model)(seed=1)
     X, y = blobs(100, seed=2)
     other.learn_many(dicts(3 * X[:, ::-1]), y)
-    take_back([model], [share_of(other)])
+    after_a_round(model, other)
 
 
 CHANGES = {
     "the same row": lambda model, x: model.learn_one(x, 3),
-    "a new feature": lambda model, x: model._adopt(model._features_with([{"new": 1}])),
-    "a restart": lambda model, x: model._restart(np.diag([9.0, 1, 1, 1, 1, 0.1])),
-    "a round": taken_back,
-    "guests": lambda model, x: guests.candidate(
-        model, guests.Guests(x[None] + 0.1, [9], np.ones(1))
+    "a new feature": lambda model, x: core_of(model).adopt_features(
+        core_of(model).features_with([{"new": 1}])
+    ),
+    "a restart": lambda model, x: core_of(model).restart(np.diag([9.0, 1, 1, 1, 1, 0.1])),
+    "a round": adopted,
+    "peer rows": lambda model, x: guests.candidate(
+        core_of(model), peers.PeerRows(x[None] + 0.1, [9], np.ones(1))
     ),
 }
 
 
 @pytest.mark.parametrize("name", CHANGES)
-def test_a_survey_does_not_outlive_a_change(learner, name):
+def test_cached_distances_do_not_outlive_a_change(learner, name):
     model, x = trained(learner), np.array([1, 0, 0, 0, 2, 2.0])
     model.predict_one(x)
     CHANGES[name](model, x)
@@ -150,7 +155,7 @@ def test_an_arrays_layout_has_no_say(learner, layout):
         model.learn_one(X[60], y[60])
         if learner is not OnlineRCA:
             model.learn_triplet(*X[61:64])
-        if model._takes_chunklets:
+        if core_of(model).takes_chunklets:
             model.learn_pair(X[64], X[65], True)
             model.learn_pairs(X[70:90], X[90:110], True)
             model.learn_chunklet(X[110:])
@@ -178,7 +183,7 @@ def test_where_the_arrays_lie_in_memory_has_no_say(learner, width, rank):
     for gap in (0, 4096):
         model = learner(window_size=40, n_components=rank, seed=0)
         model.learn_many(X[:50], y[:50])
-        model._arrays = packed(model._arrays, gap)
+        core_of(model).arrays = packed(core_of(model).arrays, gap)
         model.learn_many(X[50:], y[50:])
         results.append(saved(model))
     assert results[0] == results[1]
@@ -204,7 +209,7 @@ def test_the_baseline_is_knn_on_standardised_features(learner, size):
     for row, (x, label) in enumerate(zip(X, y, strict=True)):
         if row > 4 and not 100 < row < 180:  # It catches up after a pause.
             expected = standardized_vote(X[:row], y[:row], x, size)
-            assert model._predict_with_baseline(x) == (model.predict_one(x), expected)
+            assert with_baseline(model, x) == (model.predict_one(x), expected)
         model.learn_one(x, label)
 
 
@@ -215,7 +220,7 @@ def short_run():
         model = learner(window_size=33, seed=0)
         model.learn_many(X[:-1], y[:-1])
         votes = model.predict_proba_one(X[-1]).values()
-        results += [*model.metric.matrix.flat, *votes, *model._predict_with_baseline(X[-1])]
+        results += [*model.metric.matrix.flat, *votes, *with_baseline(model, X[-1])]
     return results
 
 

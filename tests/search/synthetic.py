@@ -3,7 +3,7 @@
 import numpy as np
 
 from benchmarks import clicks
-from streamdml.stream.events import encode_event
+from streamdml.stream.codec import encode_event
 from tests.helpers import blobs
 
 

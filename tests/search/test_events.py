@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from streamdml import InputError, Metric
 from streamdml.cli import app
 from streamdml.search import FeedbackRanker, join
-from tests.helpers import refused
+from tests.helpers import refused, state_of
 from tests.search import synthetic
 
 PROBLEM = synthetic.problem()
@@ -123,7 +123,9 @@ def test_the_window_is_bounded_when_time_stands_still(monkeypatch, caplog):
     for id in range(1000, 3000):
         ranker.learn_impression(*SHOWN, id=id, time=0)
         ranker.learn_click(-id, 0, time=0)
-        sizes.append(len(json.dumps(ranker._state().values)) + ranker._state().arrays["done"].size)
+        sizes.append(
+            len(json.dumps(state_of(ranker).values)) + state_of(ranker).arrays["done"].size
+        )
     assert max(sizes[1000:]) < 1.1 * max(sizes[:300])
     assert caplog.text.count("is unknown") == 1990
 

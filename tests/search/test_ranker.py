@@ -11,6 +11,7 @@ from scipy.spatial.distance import cdist
 
 from benchmarks import clicks
 from streamdml import FormatError, InputError, Metric, OnlineITML
+from streamdml.model.protocol import model_of
 from streamdml.search import FeedbackRanker, QueryTransform, examples, step
 from tests.helpers import assert_positive_definite, dicts, refused
 from tests.search import synthetic
@@ -170,7 +171,7 @@ def test_named_features_and_an_init():
         order = np.argsort(ranker.metric.distance(query, results)).tolist()
         assert ranker.rerank(dict(reversed(query.items())), results) == order
         earlier = ranker.metric
-        ranker._return_to(earlier)
+        model_of(ranker).reset(earlier)
         assert np.array_equal(ranker.metric.components, earlier.components)
 
 

@@ -10,7 +10,15 @@ from hypothesis import strategies as st
 
 from streamdml import FormatError, InputError, Metric, OnlineITML, OnlineNCA
 from streamdml.storage import Format, State
-from tests.helpers import blobs, dicts, predictions, trained, wide_pairs
+from tests.helpers import (
+    LEARNERS,
+    blobs,
+    dicts,
+    predictions,
+    state_of,
+    trained,
+    wide_pairs,
+)
 
 FORMATS = Path(__file__).parents[1] / "formats"
 METRIC = Metric([[1, 2], [3, 4]], [5, 6], ["a", "b"])
@@ -58,7 +66,7 @@ def test_a_file_opens_only_as_what_it_is(tmp_path):
 
 
 def test_arrays_of_the_wrong_shape_never_reach_compiled_code(learner, tmp_path):
-    state = trained(learner)._state()
+    state = state_of(trained(learner))
     for name, array in state.arrays.items():
         wrong = State(state.values, state.arrays | {name: np.zeros((*array.shape[:-1], 999))})
         if wrong.arrays[name].size:
@@ -93,15 +101,11 @@ def test_saving_keeps_links_and_permissions(tmp_path):
 
 
 @given(cut=st.integers(0, 150), rank=st.none() | st.integers(1, 7), seed=st.none() | st.just(1))
-@pytest.mark.parametrize(
-    "name", ["OnlineITML", "OnlineLMNN", "OnlineNCA", "OnlineRCA", "AutoMetric"]
-)
-def test_a_loaded_learner_carries_on_exactly(tmp_path_factory, name, cut, rank, seed):
-    import streamdml
-
+@pytest.mark.parametrize("kind", LEARNERS)
+def test_a_loaded_learner_carries_on_exactly(tmp_path_factory, kind, cut, rank, seed):
     X, y = blobs(200)
     points, path = dicts(X), tmp_path_factory.getbasetemp() / "learner"
-    model = getattr(streamdml, name)(window_size=70, n_components=rank, seed=seed)
+    model = kind(window_size=70, n_components=rank, seed=seed)
     predictions(model, points[:cut], y[:cut])
     model.save(path)
     loaded = type(model).load(path)
@@ -144,7 +148,7 @@ def test_learner_format_1_opens(learner):
 
 def assert_writes_back(model, name, key):
     arrays = safetensors.numpy.load_file(FORMATS / name)
-    np.testing.assert_array_equal(model._state().arrays[key], arrays[key])
+    np.testing.assert_array_equal(state_of(model).arrays[key], arrays[key])
     return arrays
 
 

@@ -9,7 +9,9 @@ import pytest
 
 from streamdml import AutoMetric, InputError, Metric, OnlineITML, limits
 from streamdml.auto.timeline import Timeline
-from streamdml.online.base import OnlineLearner
+from streamdml.model.protocol import model_of
+from streamdml.online.base import core_of
+from streamdml.online.model import OnlineModel
 from streamdml.stream import blocks
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.engine import Engine
@@ -43,29 +45,29 @@ def opened(content, *, is_pipe=False):
 
 
 @pytest.fixture
-def rehearsed(monkeypatch):
+def block_lengths(monkeypatch):
     """The length of each block that went the quick way."""
-    lengths, real = [], OnlineLearner._rehearse
+    lengths, real = [], OnlineModel.apply_rows
 
-    def counting(self, rows, labels):
-        lengths.append(len(rows))
-        return real(self, rows, labels)
+    def counting(self, rows, labels, counts):
+        lengths.extend([len(rows)] * (is_taken := real(self, rows, labels, counts)))
+        return is_taken
 
-    monkeypatch.setattr(OnlineLearner, "_rehearse", counting)
+    monkeypatch.setattr(OnlineModel, "apply_rows", counting)
     return lengths
 
 
 @pytest.fixture
-def compare(monkeypatch, caplog, rehearsed):
+def compare(monkeypatch, caplog, block_lengths):
     """Return the outcome that all sizes share with a pipe, which is read a row at a time."""
     monkeypatch.setattr(table, "SAMPLE_ROWS", 50)
 
     def outcome(file, learner, reading, seed):
         caplog.clear()
-        run, said = Checkpoint(learner, owner=""), []
-        source = event_source(file, reading, known=learner._features)
+        run, said = Checkpoint(model_of(learner), owner=""), []
+        source = event_source(file, reading, known=run.model.features)
         records = ResumableFile(source if seed is None else Shuffled(source, seed), None, run)
-        engine = Engine(learner, lambda *refusal: said.append(refusal), run.counts)
+        engine = Engine(run.model, lambda *refusal: said.append(refusal), run.counts)
         try:
             records.learn(engine, lambda: None, 1e9)
         except InputError as error:
@@ -76,7 +78,7 @@ def compare(monkeypatch, caplog, rehearsed):
     def run(content, make=lambda: OnlineITML(seed=0), shuffle=None, **flags):
         reading = Reading(**{"label": "kind"} | flags)
         expected = outcome(opened(content, is_pipe=True), make(), reading, shuffle)
-        assert not rehearsed
+        assert not block_lengths
         for size in SIZES:
             monkeypatch.setattr(blocks, "_MOST_ROWS", size)
             assert outcome(opened(content), make(), reading, shuffle) == expected
@@ -86,22 +88,22 @@ def compare(monkeypatch, caplog, rehearsed):
 
 
 @pytest.mark.parametrize("learner", LEARNERS)
-def test_every_learner_gets_all_but_the_first_row_in_blocks(compare, rehearsed, learner):
+def test_every_learner_gets_all_but_the_first_row_in_blocks(compare, block_lengths, learner):
     counts, *_ = compare(CLEAN, lambda: learner(seed=0, window_size=100))
     assert counts.labeled == len(Y) and counts.correct > 300
-    assert sum(rehearsed) == len(SIZES) * (len(Y) - 1)
+    assert sum(block_lengths) == len(SIZES) * (len(Y) - 1)
 
 
 @pytest.mark.parametrize("line", ODD_LINES)
-def test_an_odd_line_is_read_or_refused_as_ever(compare, rehearsed, line):
+def test_an_odd_line_is_read_or_refused_as_ever(compare, block_lengths, line):
     compare(with_lines(line))
-    assert rehearsed
+    assert block_lengths
 
 
 @pytest.mark.parametrize("shuffle", [None, 1])
-def test_all_odd_lines_together(compare, rehearsed, shuffle):
+def test_all_odd_lines_together(compare, block_lengths, shuffle):
     counts, refusals, *_ = compare(with_lines(*ODD_LINES), shuffle=shuffle, skip_ragged=True)
-    assert counts.rejected == len(refusals) == 8 and rehearsed
+    assert counts.rejected == len(refusals) == 8 and block_lengths
 
 
 def test_the_rows_above_a_line_that_ends_the_run_are_learned(compare):
@@ -127,9 +129,9 @@ def as_npz():
     ],
     ids=["commas", "unsorted names", "a gap", "one feature", "sorted", "gzip", "npz"],
 )
-def test_other_layouts(compare, rehearsed, content, flags):
+def test_other_layouts(compare, block_lengths, content, flags):
     compare(content, **flags)
-    assert sum(rehearsed) == len(SIZES) * (len(Y) - 1)
+    assert sum(block_lengths) == len(SIZES) * (len(Y) - 1)
 
 
 @pytest.mark.parametrize("names", [["f2", "f0", "f1"], ["f0", "f1", "f2", "f3"], ["f1", "g"]])
@@ -145,34 +147,38 @@ def test_the_limit_on_classes_holds(compare, monkeypatch):
     assert "5 classes" in reason
 
 
-def test_the_course_of_a_contest_is_the_same(tmp_path):
+def test_the_course_of_model_selection_is_the_same(tmp_path):
     courses = []
     for is_pipe in (True, False):
-        timeline = Timeline(learner := AutoMetric(seed=0), tmp_path / "course.png")
-        Engine(learner, print).run(event_source(opened(CLEAN, is_pipe=is_pipe), Reading("kind")))
+        timeline = Timeline(
+            core_of(learner := AutoMetric(seed=0)).selection, tmp_path / "course.png"
+        )
+        Engine(model_of(learner), print).run(
+            event_source(opened(CLEAN, is_pipe=is_pipe), Reading("kind"))
+        )
         courses.append((timeline.rolling(), timeline.marks))
     assert len(courses[0][0][0]) > 1
     np.testing.assert_equal(*courses)
 
 
-def test_a_checkpoint_may_fall_anywhere_in_a_block(monkeypatch, rehearsed):
+def test_a_checkpoint_may_fall_anywhere_in_a_block(monkeypatch, block_lengths):
     def checkpoints(is_pipe):
-        run, saved = Checkpoint(OnlineITML(seed=0), owner=""), []
+        run, saved = Checkpoint(model_of(OnlineITML(seed=0)), owner=""), []
         source = event_source(opened(CLEAN, is_pipe=is_pipe), Reading("kind"))
-        engine = Engine(run.learner, print, run.counts)
+        engine = Engine(run.model, print, run.counts)
         ResumableFile(source, None, run).learn(engine, lambda: saved.append(run.to_bytes()), 45)
         return saved
 
     monkeypatch.setattr("time.monotonic", itertools.count().__next__)
     monkeypatch.setattr(blocks, "_MOST_ROWS", 16)
     by_rows = checkpoints(is_pipe=True)
-    assert len(by_rows) == 9 and checkpoints(is_pipe=False) == by_rows and rehearsed
+    assert len(by_rows) == 9 and checkpoints(is_pipe=False) == by_rows and block_lengths
 
 
-def test_long_rows_make_short_blocks(monkeypatch, rehearsed):
+def test_long_rows_make_short_blocks(monkeypatch, block_lengths):
     monkeypatch.setattr(table, "SAMPLE_ROWS", 4)
     rows = (f"{n % 7},{n % 5},{'x' * 300_000},c{n % 2}\n" for n in range(40))
     file = opened("".join(["a,b,text,kind\n", *rows]))
     source = event_source(file, Reading("kind", drop=["text"]))
-    Engine(OnlineITML(), print).run(source)
-    assert max(rehearsed) < 10
+    Engine(model_of(OnlineITML()), print).run(source)
+    assert max(block_lengths) < 10

@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 from streamdml import AutoMetric, FormatError, InputError, OnlineITML, StreamError
 from streamdml.cli import app
 from streamdml.model.counts import Counts
+from streamdml.model.protocol import model_of
 from streamdml.storage import Format, State
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.folder import StateFolder
@@ -37,7 +38,7 @@ def learn(tmp_path, monkeypatch):
 def save(folder, *counts):
     with StateFolder(folder) as store:
         for events in counts:
-            store.save(Checkpoint(OnlineITML(), Counts(events)))
+            store.save(Checkpoint(model_of(OnlineITML()), Counts(events)))
     return sorted(folder.glob("checkpoint-*"))
 
 
@@ -138,4 +139,4 @@ def test_checkpoint_format_1_opens(tmp_path):
     assert (saved.revision, saved.owner) == (7, "0123456789abcdef")
     assert (saved.topics["pairs"].id, saved.topics["pairs"].offsets) == ("an-id", [40, 25])
     assert (saved.files[0].path, saved.files[0].records) == ("data.csv", 9)
-    assert saved.learner.metric == OnlineITML.load(kept.with_stem("OnlineITML-1")).metric
+    assert saved.model.metric == OnlineITML.load(kept.with_stem("OnlineITML-1")).metric

@@ -11,13 +11,21 @@ from hypothesis import strategies as st
 from sklearn.neighbors import KNeighborsClassifier
 
 from streamdml import OnlineITML, OnlineRCA
+from streamdml.model.protocol import model_of
 from streamdml.stream.checkpoint import Checkpoint
+from streamdml.stream.codec import decode_event
 from streamdml.stream.engine import Engine
-from streamdml.stream.events import decode_event
 from streamdml.stream.files import event_source
 from streamdml.tables.reading import Reading
 from streamdml.tables.source import open_input
-from tests.helpers import accuracy, as_csv, blobs, dicts, mixed_events, taught
+from tests.helpers import (
+    accuracy,
+    as_csv,
+    blobs,
+    dicts,
+    mixed_events,
+    taught,
+)
 
 X, Y = blobs(120, noise=1)
 X = X.round(4)
@@ -29,7 +37,7 @@ def learn(tmp_path):
     def run(content, name="data.csv", **options):
         path, refused = tmp_path / name, {}
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        engine = Engine(OnlineITML(seed=0), refused.__setitem__)
+        engine = Engine(model_of(OnlineITML(seed=0)), refused.__setitem__)
         with open_input(path) as file:
             engine.run(event_source(file, Reading(**options)))
         assert engine.counts.rejected == len(refused)
@@ -57,8 +65,8 @@ def test_a_table_and_its_events_teach_what_the_rows_do(learn):
     expected = accuracy(model, dicts(X), labels)
     events = ({"type": "labeled", "x": x, "y": y} for x, y in zip(dicts(X), labels, strict=True))
     for engine, _ in (learn(CLEAN, label="kind"), learn(lines(events), "events")):
-        assert engine.learner.metric.to_bytes() == model.metric.to_bytes()
-        assert engine.counts.summary()["accuracy"] == expected
+        assert engine.model.metric.to_bytes() == model.metric.to_bytes()
+        assert engine.counts.totals().accuracy == expected
 
 
 def test_the_baseline_is_euclidean_distance_on_standardised_features(learn):
@@ -68,7 +76,7 @@ def test_the_baseline_is_euclidean_distance_on_standardised_features(learn):
         knn = KNeighborsClassifier(min(row, 5), weights="distance").fit(scaled[:row], Y[:row])
         correct += knn.predict(scaled[row : row + 1])[0] == Y[row]
     engine, _ = learn(as_csv(table, Y), label="kind")
-    assert engine.counts.summary()["baseline_accuracy"] == correct / len(Y)
+    assert engine.counts.totals().baseline_accuracy == correct / len(Y)
 
 
 def test_every_kind_of_event_and_point(learn):
@@ -90,8 +98,8 @@ def test_every_kind_of_event_and_point(learn):
     model.learn_chunklet([a, b], group="g")
     model.learn_chunklet([c], differs_from=["g"])
     engine, _ = learn(lines(events).replace("\n", "\r\n\n").encode("utf-8-sig"), "events.jsonl")
-    assert engine.learner.metric == model.metric
-    assert engine.learner.kneighbors(a) == (["r1"], [("cat", 1)], [0])
+    assert engine.model.metric == model.metric
+    assert engine.model.learner.kneighbors(a) == (["r1"], [("cat", 1)], [0])
 
 
 @pytest.mark.parametrize(
@@ -120,7 +128,7 @@ def test_a_bad_event_is_reported_and_the_stream_goes_on(learn, line, reason):
     good = b'{"type": "labeled", "x": [1, 2], "y": 1}\n'
     engine, refused = learn(good + line + b"\n" + good, "events.jsonl")
     assert reason in refused[2]
-    assert engine.counts.events == engine.learner.metric.events == 2
+    assert engine.counts.events == engine.model.metric.events == 2
 
 
 VALUES = st.recursive(
@@ -140,13 +148,13 @@ def test_any_record_is_learned_or_refused_and_leaves_a_state_that_can_be_saved(r
     events = mixed_events(21)
     events[row] = json.dumps(json.loads(events[row]) | {field: value}).encode()
     refused = {}
-    engine = Engine(OnlineITML(seed=0), refused.__setitem__)
+    engine = Engine(model_of(OnlineITML(seed=0)), refused.__setitem__)
     engine.run(Listed(events))
     assert engine.counts.events + len(refused) == 21
-    saved = Checkpoint.from_bytes(Checkpoint(engine.learner).to_bytes(), "")
-    assert saved.learner.metric == engine.learner.metric
+    saved = Checkpoint.from_bytes(Checkpoint(engine.model).to_bytes(), "")
+    assert saved.model.metric == engine.model.metric
     if refused:
-        assert engine.learner.metric == taught(events[:row] + events[row + 1 :])
+        assert engine.model.metric == taught(events[:row] + events[row + 1 :])
 
 
 @pytest.mark.parametrize("learner", [OnlineITML, OnlineRCA])
@@ -159,8 +167,8 @@ def test_how_pairs_are_batched_changes_no_bit(learner, rank, size):
         for a, b in itertools.pairwise(points)
     )
     events = [json.dumps(pair).encode() for pair in pairs]
-    engine = Engine(learner(seed=0, n_components=rank), print)
+    engine = Engine(model_of(learner(seed=0, n_components=rank)), print)
     for start in range(0, len(events), size):
         engine.run(Listed(events[start : start + size]))
     expected = taught(events, learner(seed=0, n_components=rank))
-    assert engine.learner.metric.to_bytes() == expected.to_bytes()
+    assert engine.model.metric.to_bytes() == expected.to_bytes()

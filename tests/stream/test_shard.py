@@ -7,11 +7,12 @@ import pytest
 
 from benchmarks import data
 from streamdml import AutoMetric, Metric, OnlineITML, OnlineRCA
-from streamdml.kafka.group.outcome import blank_like
-from streamdml.kafka.unpacking import BareRecord
-from streamdml.merging.average import mean_map
-from streamdml.merging.reports import pooled_report
+from streamdml.auto.report import AutoReport
+from streamdml.kafka.internals import BareRecord
+from streamdml.model.average import mean_map
 from streamdml.model.counts import Counts
+from streamdml.model.protocol import blank_like, model_of
+from streamdml.online.base import core_of
 from streamdml.search import FeedbackRanker
 from streamdml.stream import shard
 from streamdml.stream.checkpoint import Checkpoint
@@ -34,26 +35,26 @@ def together(model, events, partitions, *, exchange=True):
     def refuse(record, reason):
         raise AssertionError(reason)
 
-    shards = {p: shard.Shard(Checkpoint(blank_like(model, None)), refuse) for p in set(partitions)}
+    template = model_of(model)
+    shards = {p: shard.Shard(Checkpoint(blank_like(template)), refuse) for p in set(partitions)}
     for offset, (event, partition) in enumerate(zip(events, partitions, strict=True)):
         shards[partition].backlog.append(BareRecord("events", partition, offset, None, event))
-    shards, shares = list(shards.values()), []
-    while any([each.learn() for each in shards]):  # noqa: C419
-        shares = [
-            shard.share_of(each.learner)._replace(weight=each.checkpoint.counts.events)
-            for each in shards
-        ]
+    while any([each.learn() for each in shards.values()]):  # noqa: C419
+        summaries = {
+            partition: each.model.summarize()._replace(weight=each.checkpoint.counts.events)
+            for partition, each in shards.items()
+        }
         if exchange:
-            shard.take_back([each.learner for each in shards], shares)
-        for place, each in enumerate(shards):
-            each.meet(shares[:place] + shares[place + 1 :] if exchange else [], shares)
+            shard.exchange(shards, summaries, list(summaries.values()))
+        for each in shards.values():
             each.start_round()
-    merged = blank_like(model, shards[0].learner._features)
-    shard.merge(merged, shares)
+    shards, summaries = list(shards.values()), list(summaries.values())
+    merged = blank_like(template, shards[0].model.features)
+    merged.merge(summaries)
     published = merged.metric.to_bytes()
-    shard.fill_window(merged, shares)
+    merged.prepare_to_predict(summaries)
     assert merged.metric.to_bytes() == published
-    return merged, shards
+    return merged.learner, shards
 
 
 def test_the_mean_is_of_matrices_in_a_common_unit():
@@ -86,7 +87,7 @@ def test_rca_merges_exactly_from_every_kind_of_evidence(n_components, keyed):
     merged, _ = together(alone, events, y if keyed else np.arange(1500) % 5)
     taught(events, alone)
     if n_components:
-        alone._refresh()  # At low rank the steps in between are not exact.
+        core_of(alone).refresh()  # At low rank the steps in between are not exact.
     sizes = np.sqrt(np.diag(alone.metric.matrix)) + 1e-9
     scaled = [each.metric.matrix / np.outer(sizes, sizes) for each in (merged, alone)]
     np.testing.assert_allclose(*scaled, atol=1e-6)
@@ -104,10 +105,10 @@ def test_partitions_of_one_class_each_learn_from_the_sample(kind):
     assert split.accuracy(merged.metric) > split.accuracy(apart.metric) + 0.03
     assert merged.metric.events == len(events)
     assert sum((each.checkpoint.counts for each in shards), Counts()).labeled == len(events)
-    for each in shards:  # Guests are never passed on as a shard's own.
-        assert len(set(shard.share_of(each.learner).values["labels"])) == 1
+    for each in shards:  # Peer rows are never passed on as a shard's own.
+        assert len(set(each.model.summarize().values["labels"])) == 1
         saved = Checkpoint.from_bytes(each.checkpoint.to_bytes(), "")
-        assert saved.learner.metric == each.learner.metric
+        assert saved.model.metric == each.model.metric
 
 
 @pytest.mark.parametrize("name", ["letter", "optdigits"])
@@ -200,18 +201,15 @@ def test_one_fooled_guard_among_many_changes_nothing():
     for ranker in rankers:
         ranker._counts["learned"] = 100
     rankers[0]._serve(np.diag([1.0, 9.0]))
-    shard.merge(rankers[6], list(map(shard.share_of, rankers[:6])))
+    model_of(rankers[6]).merge([model_of(ranker).summarize() for ranker in rankers[:6]])
     np.testing.assert_array_equal(rankers[6].metric.matrix, np.eye(2))
 
 
 def test_reports_are_pooled():
     reports = [
-        {"leader": "a", "lead": 0.1, "scores": {"a": 0.5}, "switches": 1},
-        {"leader": "b", "lead": 0.5, "scores": {"a": 0.25, "b": 0.75}, "switches": 2},
+        AutoReport("a", 0.1, {"a": 0.5}, 1, 0),
+        AutoReport("b", 0.5, {"a": 0.25, "b": 0.75}, 2, 0),
     ]
-    assert pooled_report(reports, [1, 3]) == {
-        "leader": "b",
-        "lead": 0.4,
-        "scores": {"b": 0.75, "a": 0.3125},
-        "switches": 3,
-    }
+    pooled = AutoReport.pooled(reports, [1, 3])
+    assert pooled == AutoReport("b", 0.4, {"b": 0.75, "a": 0.3125}, 3, 0)
+    assert list(pooled.scores) == ["b", "a"]

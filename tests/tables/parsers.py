@@ -17,12 +17,12 @@ import safetensors.numpy
 from streamdml import FormatError, InputError, Metric
 from streamdml.features import Features
 from streamdml.inspection.importance import importances
-from streamdml.model.counts import Counts, in_words
+from streamdml.model.protocol import model_of
 from streamdml.search import FeedbackRanker
 from streamdml.storage import Format, State
 from streamdml.stream.checkpoint import Checkpoint
-from streamdml.stream.events import decode_event, partition_key
-from streamdml.stream.feedback import FeedbackEngine
+from streamdml.stream.codec import decode_event, partition_key
+from streamdml.stream.engine import Engine
 from streamdml.stream.files import event_source
 from streamdml.stream.gathering import Gathering
 from streamdml.stream.mapping import map_file
@@ -91,8 +91,8 @@ def events(data):
         gathering.evidence()
     with _own_errors(), _opened(b"{}\n" + data) as file:
         ranker = FeedbackRanker(seed=0)
-        FeedbackEngine(ranker, _ignore, Counts()).run(event_source(file, Reading()))
-        Checkpoint(ranker).to_bytes()
+        Engine(model_of(ranker), _ignore).run(event_source(file, Reading()))
+        Checkpoint(model_of(ranker)).to_bytes()
 
 
 def metrics(data):
@@ -108,8 +108,8 @@ def checkpoints(data):
     for content in (data, _forged(_checkpoints(), data)):
         with _own_errors(), np.errstate(all="ignore"):
             checkpoint = Checkpoint.from_bytes(content, "fuzz")
-            in_words(checkpoint.summary())
-            checkpoint.learner.metric.to_bytes()
+            checkpoint.summary().in_words()
+            checkpoint.model.metric.to_bytes()
             checkpoint.to_bytes()
 
 
@@ -123,7 +123,10 @@ def _checkpoints():
 
     learners = {"AutoMetric-1": AutoMetric, "OnlineRCA-1": OnlineRCA, "ranker-1": FeedbackRanker}
     loaded = (kind.load(_FORMATS / f"{name}.safetensors") for name, kind in learners.items())
-    return [_kept("checkpoint-1"), *(Checkpoint(learner).to_bytes() for learner in loaded)]
+    return [
+        _kept("checkpoint-1"),
+        *(Checkpoint(model_of(learner)).to_bytes() for learner in loaded),
+    ]
 
 
 def _forged(originals, edits):

@@ -12,7 +12,7 @@ import pytest
 
 from streamdml import InputError, Metric, OnlineITML, batch
 from streamdml.search import FeedbackRanker
-from streamdml.stream.events import decode_event
+from streamdml.stream.codec import decode_event
 from streamdml.stream.files import event_source
 from streamdml.tables.reading import Reading
 from streamdml.tables.source import open_input

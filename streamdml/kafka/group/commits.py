@@ -9,7 +9,6 @@ from streamdml.kafka.group.partitions import AssignedPartition
 from streamdml.kafka.group.records import Entry
 from streamdml.kafka.group.state_topic import StateTopic
 from streamdml.kafka.group.transaction import Transactions
-from streamdml.stream.shard import share_of
 
 _TRANSACTION_BYTES = 32 << 20
 
@@ -20,7 +19,7 @@ def commit(
     transactions: Transactions,
     generation: Any,
 ) -> bool:
-    """Tell whether there was anything to save."""
+    """Save the partitions that have changed, and tell whether there were any."""
     waiting = [pair for pair in partitions.items() if pair[1].is_unsaved]
     for _, each in waiting:
         if len(each.letters):
@@ -42,10 +41,12 @@ def _commit_together(
     transactions: Transactions,
     generation: Any,
 ) -> None:
-    """Step 2 fails if the partitions have moved. If they move later, their next owner finds the
-    records of step 1, and waits until those are committed or aborted.
+    """Save some partitions in one transaction.
+
+    Step 2 fails if they have moved. If they move later, their next owner finds the records of
+    step 1, and waits until those are committed or aborted.
     """
-    shares = {part: share_of(each.shard.learner) for part, (each, _) in batch.items()}
+    summaries = {part: each.shard.model.summarize() for part, (each, _) in batch.items()}
     entries = {}
     with transactions.one():
         for part, (each, data) in batch.items():  # 1. The state
@@ -55,9 +56,9 @@ def _commit_together(
                 topic_id=each.topic_id,
                 offset=each.offset,
                 counts=dataclasses.replace(each.shard.checkpoint.counts),
-                report=each.shard.learner._report(),
+                report=each.shard.model.report().to_json(),
                 checkpoint=state.write_checkpoint(transactions.deliver, part, data),
-                share=shares[part],
+                model_summary=summaries[part],
             )
             state.write_entry(transactions.deliver, part, entries[part])
         marks = {part: state.mark(entry) for part, entry in entries.items()}

@@ -8,13 +8,12 @@ from streamdml.features import Features
 from streamdml.kafka.cluster import Cluster, Layout
 from streamdml.kafka.group.catalogue import SharedCatalogue
 from streamdml.kafka.group.naming import named_in_log
-from streamdml.kafka.group.outcome import adopt, blank_like
 from streamdml.kafka.group.state_topic import StateTopic
 from streamdml.kafka.letters import DeadLetters
 from streamdml.kafka.plan import Plan
 from streamdml.kafka.reader import UNREAD, TopicReader, made_anew
 from streamdml.kafka.trouble import Unavailable
-from streamdml.stream.catalog import Learner
+from streamdml.model.protocol import Model, blank_like, offer_features
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.positions import TopicPosition
 from streamdml.stream.shard import Shard
@@ -22,7 +21,7 @@ from streamdml.stream.shard import Shard
 
 @dataclass
 class AssignedPartition:
-    """It has the state of entry `serial`, and what came after that up to `offset`."""
+    """A partition's shard, with the state of entry `serial` and what came after, up to `offset`."""
 
     shard: Shard
     letters: DeadLetters
@@ -37,12 +36,14 @@ class AssignedPartition:
 
 
 class AssignedPartitions:
+    """The partitions that Kafka has assigned to this worker, and one reader for them all."""
+
     def __init__(
         self,
         plan: Plan,
         cluster: Cluster,
         state: StateTopic,
-        template: Learner,
+        template: Model,
         new_letters: Callable[[], DeadLetters],
     ) -> None:
         self._plan, self._cluster, self._state = plan, cluster, state
@@ -53,12 +54,9 @@ class AssignedPartitions:
 
     @property
     def features(self) -> Features | None:
-        """Those of any learner here that has some."""
-        learners = [
-            *self.catalogue.rankers,
-            *(each.shard.learner for each in self.partitions.values()),
-        ]
-        return next((each._features for each in learners if each._features.width), None)
+        """The features of any model here that has some."""
+        models = [*self.catalogue.models, *(each.shard.model for each in self.partitions.values())]
+        return next((model.features for model in models if model.features.width), None)
 
     def take_over(self, parts: list[Any]) -> None:
         """Restore each partition, unless nobody else has committed it since this worker did."""
@@ -73,9 +71,9 @@ class AssignedPartitions:
             is_current = part in kept and kept[part].serial == serial
             self.partitions[part] = kept[part] if is_current else self._restored(part)
             self.partitions[part].shard.backlog.clear()
-            adopt(self.partitions[part].shard.learner, state.features)
+            offer_features(self.partitions[part].shard.model, state.features)
         for shard in self.learning().values():
-            self.catalogue.lend_to(shard.learner)
+            self.catalogue.lend_to(shard.model)
         self._reader = self._new_reader(layouts)
 
     def learn(self, *, with_labels: bool) -> bool:
@@ -95,21 +93,20 @@ class AssignedPartitions:
                     has_learned |= each.shard.learn()
             each.offset = each.shard.backlog[0].offset if each.shard.backlog else offset
             if part.topic == self._plan.items:
-                self.catalogue.empty(each.shard.learner)
+                self.catalogue.empty(each.shard.model)
         return has_learned
 
     def lag(self) -> int:
-        return self._reader.lag() + sum(
-            len(each.shard.backlog) for each in self.partitions.values()
-        )
+        fetched = sum(len(each.shard.backlog) for each in self.partitions.values())
+        return self._reader.lag() + fetched
 
     def learning(self) -> dict[Any, Shard]:
-        """Those of the topic of items only count."""
+        """Return the shards that learn. Those of the topic of items only count."""
         items = self._plan.items
         return {part: each.shard for part, each in self.partitions.items() if part.topic != items}
 
     def behind(self) -> set[Any] | None:
-        """The whole group's partitions that are not committed to their end. None if unknown."""
+        """Return the group's partitions that are not committed to their end. None if unknown."""
         ends, entries = self._reader.ends(), self._state.entries
         if ends is None:
             return None
@@ -120,11 +117,11 @@ class AssignedPartitions:
         self._reader.close()
         self.catalogue.close()
         while self.partitions:
-            self.partitions.popitem()[1].shard.learner._release()
+            self.partitions.popitem()[1].shard.model.close()
 
     def _restored(self, part: Any) -> AssignedPartition:
         state, letters = self._state, self._new_letters()
-        checkpoint = state.load(part) or Checkpoint(blank_like(self._template, None))
+        checkpoint = state.load(part) or Checkpoint(blank_like(self._template))
         shard, entry = Shard(checkpoint, letters.add), state.entries.get(part)
         if entry is None:
             return AssignedPartition(shard, letters)

@@ -2,16 +2,18 @@
 
 import dataclasses
 import hashlib
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 from streamdml.errors import InputError, brief
 from streamdml.features import Features
 from streamdml.kafka.plan import Plan
-from streamdml.merging.share import Share
 from streamdml.model.counts import Counts
-from streamdml.storage import Format, State
-from streamdml.stream.catalog import Learner
+from streamdml.model.protocol import Model
+from streamdml.model.summary import ModelSummary
+from streamdml.storage import Format, State, stored_key, typed
 from streamdml.stream.checkpoint import checked_settings, unequal
+
+Record = TypeVar("Record", bound=NamedTuple)
 
 FORMAT = Format(kind="group", version=1, title="record of a state topic")
 
@@ -26,11 +28,11 @@ class GroupConfig(NamedTuple):
     settings: dict[str, Any]
 
     @classmethod
-    def of(cls, plan: Plan, learner: Learner) -> Self:
-        settings = checked_settings(learner)
-        if (init := settings["init"]) is not None:
+    def of(cls, plan: Plan, model: Model) -> Self:
+        settings = checked_settings(model)
+        if (init := settings.get("init")) is not None:
             settings["init"] = f"metric {hashlib.sha256(init.to_bytes()).hexdigest()[:16]}"
-        return cls(plan.group, sorted(plan.topics), plan.items, type(learner).__name__, settings)
+        return cls(plan.group, sorted(plan.topics), plan.items, model.name, settings)
 
     def differences(self, given: "GroupConfig") -> list[str]:
         found = [
@@ -42,7 +44,7 @@ class GroupConfig(NamedTuple):
 
 
 def require_features(group: Features, own: Features, where: str) -> None:
-    """A worker has features of its own only from an `init`."""
+    """Refuse a worker whose `init` has other features than the group."""
     if own.width and (own.names, own.named) != (group.names, group.named):
         raise InputError(
             f"{where} was made with {_described(group)}, not {_described(own)}: a worker must "
@@ -70,23 +72,26 @@ class Entry(NamedTuple):
     topic_id: str | None
     offset: int
     counts: Counts
-    report: dict[str, Any]
+    report: dict[str, Any]  # as JSON, since only the model knows its report's class
     checkpoint: Place
-    share: Share
+    model_summary: ModelSummary
 
     def to_bytes(self) -> bytes:
-        share = self.share.to_state()
-        values = self._asdict() | {"counts": dataclasses.asdict(self.counts), "share": share.values}
-        return FORMAT.pack(State(values, share.arrays))
+        values, summary = self._asdict(), self.model_summary.to_state()
+        values |= {"counts": dataclasses.asdict(self.counts), "model_summary": summary.values}
+        stored = {stored_key(name): value for name, value in values.items()}
+        return FORMAT.pack(State(stored, summary.arrays))
 
     @classmethod
-    def from_bytes(cls, data: bytes, source: str) -> Self:
+    def from_bytes(cls, data: bytes, source: str) -> "Entry":
         with FORMAT.unpack(data, source) as (values, arrays):
-            fields = {name: values[name] for name in cls._fields}
-            fields["counts"] = Counts(**values["counts"])
-            fields["checkpoint"] = Place(*values["checkpoint"])
-            fields["share"] = Share.from_state(State(values["share"], arrays))
-            return cls(**fields)
+            entry = from_stored(cls, values)
+            summary = State(values[stored_key("model_summary")], arrays)
+            return entry._replace(
+                counts=typed(entry.counts, Counts),
+                checkpoint=Place(*entry.checkpoint),
+                model_summary=ModelSummary.from_state(summary),
+            )
 
 
 class PublishMarker(NamedTuple):
@@ -100,3 +105,11 @@ class PublishMarker(NamedTuple):
 
 def packed(values: dict[str, Any]) -> bytes:
     return FORMAT.pack(State({"record": values}, {}))
+
+
+def from_stored(kind: type[Record], values: dict[str, Any]) -> Record:
+    """Make a record from its stored fields. Any that a later release has added are passed over."""
+    make: Any = kind
+    keys = {name: stored_key(name) for name in kind._fields}
+    record: Record = make(**{name: values[key] for name, key in keys.items() if key in values})
+    return record

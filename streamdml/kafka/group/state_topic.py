@@ -19,13 +19,23 @@ from streamdml.kafka.cluster import Cluster, Layout
 from streamdml.kafka.delivery import Deliver, deliver
 from streamdml.kafka.group import blobs
 from streamdml.kafka.group.log import Log
-from streamdml.kafka.group.records import FORMAT, Entry, GroupConfig, Place, PublishMarker, packed
+from streamdml.kafka.group.records import (
+    FORMAT,
+    Entry,
+    GroupConfig,
+    Place,
+    PublishMarker,
+    from_stored,
+    packed,
+)
 from streamdml.kafka.trouble import Unavailable
+from streamdml.storage import stored_key
 from streamdml.stream.checkpoint import Checkpoint
 
 Record = TypeVar("Record")
 
 _MARK = re.compile(r"streamdml (\S+) (\d+)")
+_CONFIG, _MARKER = stored_key("group_config"), stored_key("publish_marker")
 _PIECE_BYTES, _FRAMING_BYTES = 900_000, 1024
 _MOST_PARTITIONS = 64
 _NEW_TOPIC = {
@@ -108,7 +118,7 @@ class StateTopic:
             if self.config is None and not is_empty:
                 raise self._damaged("it has records, but none that says what it was made with")
         if self.config is None:
-            self._claim("charter", config._asdict())
+            self._claim(_CONFIG, config._asdict())
         if self.config is not None and (differences := self.config.differences(config)):
             raise InputError(
                 f"{self} was made with {'; '.join(differences)}: join the group as it was made, "
@@ -184,13 +194,14 @@ class StateTopic:
         self._write(through, f"entry/{_name(part)}", entry.to_bytes())
 
     def write_marker(self, through: Deliver, marker: PublishMarker) -> None:
-        self._write(through, "receipt", packed(marker._asdict()))
+        self._write(through, _MARKER, packed(marker._asdict()))
 
     def _write(self, through: Deliver, name: str, data: bytes) -> None:
         before = self._blobs.pieces.get(name, 0)
         through(self.name, blobs.as_records(name, data, self._piece_bytes, 0, before))
 
     def _parse(self, name: str, data: bytes) -> None:
+        """Take in one value. A kind that only a later release knows is passed over."""
         kind, _, rest = name.partition("/")
         if kind == "entry":
             entry, (topic, _, number) = Entry.from_bytes(data, name), rest.partition("/")
@@ -199,12 +210,12 @@ class StateTopic:
             part = TopicPartition(topic, int(number))
             if part not in self.entries or entry.serial > self.entries[part].serial:
                 self.entries[part] = entry
-        elif kind == "charter":
-            self.config = self.config or _unpacked(data, name, lambda v: GroupConfig(**v))
+        elif kind == _CONFIG:
+            self.config = self.config or _unpacked(data, name, partial(from_stored, GroupConfig))
         elif kind == "features":
             self.features = self.features or _unpacked(data, name, Features.from_json)
-        else:
-            marker = _unpacked(data, name, lambda values: PublishMarker(**values))
+        elif kind == _MARKER:
+            marker = _unpacked(data, name, partial(from_stored, PublishMarker))
             if marker[:2] >= self.marker[:2]:  # Else this worker has written a later one.
                 self.marker = marker
 

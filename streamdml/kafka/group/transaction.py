@@ -8,8 +8,9 @@ from typing import Any
 from kafka import errors
 
 from streamdml.errors import StreamError
-from streamdml.kafka.cluster import Cluster, drop_producer
+from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.delivery import PATIENCE_SECONDS, Outgoing, arrivals, send
+from streamdml.kafka.internals import TimedTransaction, drop_producer
 from streamdml.kafka.trouble import Unavailable, describe
 
 # One that a dead worker left open holds up the others for this long.
@@ -52,31 +53,21 @@ class Transactions:
                 yield
             except Exception:
                 with contextlib.suppress(errors.KafkaError):
-                    self._await(self._manager.begin_abort(), _ABORT_SECONDS)
+                    TimedTransaction(self._producer).abort(_ABORT_SECONDS)
                 raise
-            self._await(self._manager.begin_commit())
+            TimedTransaction(self._producer).commit(PATIENCE_SECONDS)
 
     def deliver(self, topic: str, records: Iterable[Outgoing]) -> list[Any]:
         return arrivals([send(self._producer, topic, record) for record in records])
 
     def fence(self, offsets: Mapping[Any, Any], generation: Any) -> None:
         """Add offsets, which fails unless the partitions are still this worker's (KIP-447)."""
-        self._await(self._manager.send_offsets_to_transaction(offsets, generation))
+        TimedTransaction(self._producer).send_offsets(offsets, generation, PATIENCE_SECONDS)
 
     def close(self) -> None:
         producer, self._producer = self._producer, None
         if producer is not None:
             drop_producer(producer)
-
-    @property
-    def _manager(self) -> Any:
-        """The producer's own methods would wait for ever for a broker that is away."""
-        return self._producer._transaction_manager
-
-    def _await(self, result: Any, seconds: float = PATIENCE_SECONDS) -> None:
-        self._producer._sender.wakeup()
-        if not result.wait(1000 * seconds):
-            raise errors.KafkaTimeoutError
 
     @contextlib.contextmanager
     def _failing(self, action: str) -> Iterator[None]:

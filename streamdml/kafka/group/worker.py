@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Callable
 from threading import Event
-from typing import Any
 
 from kafka import TopicPartition
 
@@ -14,7 +13,7 @@ from streamdml.kafka.group.assignment import Assignee, Assignment
 from streamdml.kafka.group.commits import commit
 from streamdml.kafka.group.exchange import Exchange
 from streamdml.kafka.group.naming import name_of
-from streamdml.kafka.group.outcome import Outcome, blank_like, total_counts
+from streamdml.kafka.group.outcome import Outcome, total_counts
 from streamdml.kafka.group.partitions import AssignedPartitions
 from streamdml.kafka.group.publishing import GroupPublisher
 from streamdml.kafka.group.records import GroupConfig, require_features
@@ -27,29 +26,28 @@ from streamdml.kafka.retrying import PROGRESS_SECONDS, RetryLoop
 from streamdml.kafka.status import Status
 from streamdml.kafka.trouble import Unavailable
 from streamdml.metric import Metric
-from streamdml.model.counts import Counts, in_words
-from streamdml.stream.catalog import Learner
-from streamdml.stream.checkpoint import take_on
-from streamdml.stream.shard import fill_window
+from streamdml.model.counts import Counts
+from streamdml.model.protocol import Model, blank_like
+from streamdml.model.report import RunSummary
 
 _log = logging.getLogger("streamdml")
 
 
 class Worker(RetryLoop):
-    """Learn from the partitions that Kafka assigns, and end each round in a commit."""
+    """A group's worker. It learns from its partitions, and ends each round in a commit."""
 
     def __init__(
         self,
         plan: Plan,
         cluster: Cluster,
         state_topic: str,
-        learner: Learner,
+        model: Model,
         new_letters: Callable[[], DeadLetters],
         publisher: Publisher | None,
     ) -> None:
-        self._plan, self._cluster, self._learner = plan, cluster, learner
-        self._config, self._publishes = GroupConfig.of(plan, learner), publisher is not None
-        self._blank, self._letters = blank_like(learner, None), new_letters()
+        self._plan, self._cluster, self._model = plan, cluster, model
+        self._config, self._publishes = GroupConfig.of(plan, model), publisher is not None
+        self._blank, self._letters = blank_like(model), new_letters()
         self._topics = [*plan.topics, *plan.item_topics]
         state = self._state = StateTopic(cluster, state_topic)
         self._member = Assignee(cluster, plan.group, self._topics, f"topic-{state_topic}")
@@ -59,11 +57,11 @@ class Worker(RetryLoop):
         first = TopicPartition(min(plan.topics), 0)
         self._group_publisher = GroupPublisher(first, state, self._transactions, publisher)
         self._assignment: Assignment | None = None
-        super().__init__(Status(Counts(), self._blank._report()))
+        super().__init__(Status(Counts(), self._blank.report()))
         self._is_prepared = self._has_features = False
         self._round_at = self._report_at = time.monotonic()
 
-    def run(self, stop: Event) -> dict[str, Any]:
+    def run(self, stop: Event) -> RunSummary:
         """Return the group's summary once stopped or idle. The learner gets the group's metric."""
         try:
             self._run_steps(stop)
@@ -74,8 +72,9 @@ class Worker(RetryLoop):
         outcome = self._outcome()
         if self._state.entries:
             merged = outcome.merged(self._blank, self._state.features)
-            fill_window(merged, list(outcome.shares.values()))
-            take_on(self._learner, merged, self._learner._settings())
+            if outcome.summaries:
+                merged.prepare_to_predict(list(outcome.summaries.values()))
+            self._model.replace_with(merged)
         return self._summary(outcome)
 
     def _recover(self, error: Unavailable) -> None:
@@ -90,20 +89,14 @@ class Worker(RetryLoop):
         has_learned = assigned.learn(with_labels=not self._exchange.is_awaited)
         if not self._has_features and self._agree_on_features():
             return False
-        now, partitions = time.monotonic(), assigned.partitions.values()
+        now, own = time.monotonic(), assigned.partitions.values()
         status.problem, status.lag = None, assigned.lag()
-        status.is_waiting = any(each.shard.is_waiting for each in partitions)
-        if has_learned or any(each.shard.backlog for each in partitions):
+        status.is_waiting = any(each.shard.is_waiting for each in own)
+        if has_learned or any(each.shard.backlog for each in own):
             self._quiet_since = now
         is_due = now >= self._round_at or self._is_quiet(now)
-        is_stuck = self._exchange.is_awaited or any(
-            each.shard.is_at_round_end for each in partitions
-        )
-        if (
-            is_due
-            or (is_stuck and not has_learned)
-            or any(each.letters.is_full for each in partitions)
-        ):
+        is_stuck = self._exchange.is_awaited or any(each.shard.is_at_round_end for each in own)
+        if is_due or (is_stuck and not has_learned) or any(each.letters.is_full for each in own):
             self._end_round(assignment, publish=is_due)
         state = self._state
         is_published = state.marker.covered == state.covered
@@ -126,15 +119,15 @@ class Worker(RetryLoop):
         return assignment
 
     def _prepare(self) -> None:
-        """A worker that does not fit is refused before it joins, so the others never notice."""
+        """Check that this worker fits before it joins the group, so the others never notice."""
         state, plan = self._state, self._plan
         is_first = state.config is None
         layouts = plan.require(self._cluster, self._topics)
         state.prepare(plan.group, sum(layout.partitions for layout in layouts.values()))
         state.catch_up()
         if state.features is not None:
-            require_features(state.features, self._blank._features, str(state))
-        if not state.entries and self._learner._features.width > self._blank._features.width:
+            require_features(state.features, self._blank.features, str(state))
+        if not state.entries and self._model.features.width > self._blank.features.width:
             raise InputError("a group starts from a new learner: pass this one's metric as init")
         state.agree_on(self._config)
         self._transactions.prepare()
@@ -146,7 +139,10 @@ class Worker(RetryLoop):
             )
 
     def _agree_on_features(self) -> bool:
-        """Tell whether that was done now. Then all begins again: another's claim may have won."""
+        """Settle the group's features if possible, and tell whether that was done now.
+
+        If so, all begins again, as another worker's claim may have won.
+        """
         if (features := self._assigned.features) is not None:
             self._state.claim_features(features)
         if self._state.features is None:
@@ -190,7 +186,7 @@ class Worker(RetryLoop):
                 _log.warning("%s; the last commit stands, and the group carries on from it", error)
 
     def _disconnect(self) -> None:
-        """New clients start from the given addresses, and so find brokers that have moved."""
+        """Drop the clients. New ones start from the given addresses, and find moved brokers."""
         self._is_prepared, self._assignment = False, None
         self._assigned.drop()
         self._group_publisher.forget()
@@ -203,19 +199,17 @@ class Worker(RetryLoop):
     def _metric(self) -> Metric:
         return self._outcome().merged(self._blank, self._state.features).metric
 
-    def _summary(self, outcome: Outcome) -> dict[str, Any]:
-        summary = {"learner": self._config.learner} | outcome.counts.summary()
-        summary |= outcome.report(self._blank)
+    def _summary(self, outcome: Outcome) -> RunSummary:
+        report = outcome.report(self._blank)
         if self._plan.items is not None:
-            summary["items"] = len(self._assigned.catalogue)
-        if self._publishes:
-            summary["revision"] = self._state.marker.revision
-        return summary
+            report = report.with_items(len(self._assigned.catalogue))
+        revision = self._state.marker.revision if self._publishes else None
+        return RunSummary(self._config.learner, outcome.counts.totals(), report, revision)
 
     def _note_progress(self, outcome: Outcome) -> None:
         now, summary = time.monotonic(), self._summary(outcome)
-        self.status.counts, self.status.report = outcome.counts, summary
+        self.status.counts, self.status.report = outcome.counts, summary.report
         self.status.revision = self._state.marker.revision
         if now >= self._report_at and outcome.counts.events:
             self._report_at = now + PROGRESS_SECONDS
-            _log.info("the group has %s", in_words(summary))
+            _log.info("the group has %s", summary.in_words())

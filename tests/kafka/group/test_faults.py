@@ -14,6 +14,8 @@ from tests.kafka.broker import eventually
 from tests.kafka.runs import finished
 from tests.kafka.teams import difference, labeled
 
+pytestmark = pytest.mark.slow
+
 X, Y = blobs(6000)
 EVENTS = labeled(X, Y)
 

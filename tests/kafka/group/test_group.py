@@ -11,9 +11,19 @@ from kafka.coordinator.base import BaseCoordinator
 from benchmarks import data
 from streamdml import AutoMetric, InputError, Metric, OnlineITML, OnlineLMNN, OnlineRCA
 from streamdml.kafka import MetricSubscriber, produce
+from streamdml.kafka.delivery import send
+from streamdml.kafka.group.blobs import as_records
+from streamdml.kafka.group.records import packed
 from streamdml.search import FeedbackRanker
+from streamdml.storage import Format, State
 from streamdml.stream.catalog import LEARNERS
-from tests.helpers import blobs, mixed_events, taught, trained, turned_blobs
+from tests.helpers import (
+    blobs,
+    mixed_events,
+    taught,
+    trained,
+    turned_blobs,
+)
 from tests.kafka.broker import eventually, unique
 from tests.kafka.teams import difference, labeled
 from tests.search import synthetic
@@ -94,7 +104,9 @@ def test_rankers_share_the_topic_of_items(team):
     assert summary["items"] == len(items)
     assert problem.ndcg(team.revisions()[-1][1]) > problem.ndcg() + 0.05
     with team.watching() as state:
-        assert not any(state.load(part).learner.counts["items"] for part in list(state.entries))
+        assert not any(
+            state.load(part).model.learner.counts["items"] for part in list(state.entries)
+        )
 
 
 def test_the_first_vector_fixes_the_width_for_all_and_new_partitions_are_read(team, monkeypatch):
@@ -160,6 +172,21 @@ def test_a_state_topic_of_version_1_is_carried_on(team, name):
         team.create(labeled(np.array(points), range(10)))
     assert team.run(model, skip_lost=True)["events"] == model.metric.events == 50
     assert team.revisions()[0][0] == 2
+
+
+def test_what_a_later_release_adds_to_the_state_is_passed_over(team):
+    events = mixed_events(140)
+    team.create(events[:70])
+    team.run()
+    newer = Format("group", 99, "").pack(State({}, {}))
+    marker = packed({"covered": 0, "revision": 0, "topic": None, "name": None, "added": 1})
+    with team.broker.producer() as producer:
+        for name, value in (("pin/7", newer), ("note", b"any bytes"), ("receipt", marker)):
+            for record in as_records(name, value, 100, 0, 0):
+                send(producer, team.state, record).get()
+    team.send(events[70:])
+    assert team.run()["events"] == 140
+    assert difference(team.revisions()[-1][1], taught(events)) < 1e-10
 
 
 def test_options_that_cannot_work(team):

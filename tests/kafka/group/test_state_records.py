@@ -10,7 +10,7 @@ from streamdml.kafka.group.blobs import Blobs, as_records
 from streamdml.kafka.group.outcome import Outcome
 from streamdml.kafka.group.records import Entry, Place
 from streamdml.model.counts import Counts
-from streamdml.stream.shard import share_of
+from streamdml.model.protocol import model_of
 from tests.helpers import blobs
 
 
@@ -42,11 +42,13 @@ def test_a_tombstone_for_a_piece_in_use_is_noticed():
     assert "a" in read([*records, records[1]._replace(value=None)]).unfinished
 
 
-def test_a_partition_that_has_gone_quiet_loses_its_say():
+def test_a_partition_that_has_gone_quiet_loses_its_weight():
     (X, y), entries = blobs(100), {}
     for number, time in enumerate((1000, 1600, 1600)):
         (model := OnlineITML(seed=0)).learn_many(X, y)
-        entry = Entry(1, time, None, 100, Counts(100), {}, Place(0, 0, 1), share_of(model))
+        entry = Entry(
+            1, time, None, 100, Counts(100), {}, Place(0, 0, 1), model_of(model).summarize()
+        )
         entries[TopicPartition("events", number)] = entry
-    weights = [share.weight for share in Outcome(entries, None, 5).shares.values()]
+    weights = [each.weight for each in Outcome(entries, None, 5).summaries.values()]
     assert weights == [100 / 1024, 100, 100]

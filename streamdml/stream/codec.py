@@ -1,4 +1,4 @@
-"""Events, and their JSON form."""
+"""Events as JSON: decoding, encoding, and the key of each in a topic."""
 
 import base64
 import json
@@ -12,75 +12,27 @@ import numpy as np
 from streamdml.categories import Encoding
 from streamdml.errors import InputError, brief
 from streamdml.limits import DEEPEST_EVENT, LARGEST_EVENT, MOST_POINTS, require_within
-from streamdml.storage import key_from_json, key_to_json
+from streamdml.model.events import (
+    Chunklet,
+    Click,
+    Event,
+    Impression,
+    Item,
+    JsonEvent,
+    Labeled,
+    Pair,
+    Rating,
+    Triplet,
+    Unlabeled,
+)
+from streamdml.storage.keys import is_savable, key_from_json
 from streamdml.validation.nesting import require_shallow
 from streamdml.validation.values import is_missing
 
-
-class _Event(msgspec.Struct, tag_field="type", tag=str.lower, kw_only=True):
-    """Values are left untyped here: the learner checks them, and its errors name the feature."""
-
-    id: Any = None
-    weight: Any = 1.0
-
-
-class Labeled(_Event):
-    x: Any
-    y: Any
-
-
-class Unlabeled(_Event):
-    x: Any
-
-
-class Pair(_Event):
-    a: Any
-    b: Any
-    similar: Any = None
-    distance: Any = None
-
-
-class Triplet(_Event):
-    anchor: Any
-    near: Any
-    far: Any
-
-
-class Chunklet(_Event):
-    points: list[Any]
-    group: Any = None
-    differs_from: list[Any] | None = None
-
-
-class Item(_Event):
-    x: Any  # None deletes it.
-
-
-class Impression(_Event):
-    query: Any
-    results: list[Any]
-    clicked: list[Any] | None = None
-    time: Any = None
-
-
-class Click(_Event):
-    impression: Any
-    position: Any
-    time: Any = None
-
-
-class Rating(_Event):
-    query: Any
-    item: Any
-    liked: Any
-
-
-Event = Labeled | Unlabeled | Pair | Triplet | Chunklet | Item | Impression | Click | Rating
-
 CATEGORIES = "$categories"
 
-_KINDS = tuple(kind.__struct_config__.tag for kind in get_args(Event))
-_DECODER = msgspec.json.Decoder(Event)
+_KINDS = tuple(kind.__struct_config__.tag for kind in get_args(JsonEvent))
+_DECODER = msgspec.json.Decoder(JsonEvent)
 
 
 def decode_event(data: bytes | None) -> Event:
@@ -123,12 +75,8 @@ def decode_event(data: bytes | None) -> Event:
     return event
 
 
-def kind_of(event: Event) -> str:
-    return str(event.__struct_config__.tag)
-
-
 def partition_key(event: Event) -> bytes | None:
-    """Events that must keep their order have the same one."""
+    """Return an event's record key. Events that must keep their order have the same one."""
     match event:
         case Chunklet() if event.group is not None:
             return ascii(event.group)[:200].encode()
@@ -194,7 +142,7 @@ def _decode_leniently(data: bytes) -> Event:
     if fields["type"] not in _KINDS:
         raise InputError(f"event type {brief(fields['type'])} is not one of {', '.join(_KINDS)}")
     try:
-        event: Event = msgspec.convert(fields, Event)
+        event: Event = msgspec.convert(fields, JsonEvent)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise InputError(f"not a valid {fields['type']} event: {error}") from None
     return event
@@ -223,9 +171,7 @@ def _key(value: Any) -> Any:
     """Return a label or a name, provided that it could be saved."""
     if value is None or type(value) is str:
         return value
-    try:
-        key = key_from_json(value)
-        key_to_json(key)
-    except InputError:
-        raise InputError(f"{brief(value)} cannot be a label, an id or a group") from None
+    key = key_from_json(value)
+    if not is_savable(key):
+        raise InputError(f"{brief(value)} cannot be a label, an id or a group")
     return key

@@ -8,7 +8,7 @@ from kafka.consumer.fetcher import Fetcher
 from kafka.errors import CorruptRecordError
 from kafka.record import MemoryRecords, MemoryRecordsBuilder
 
-from streamdml.kafka.unpacking import BareRecord, _BareRecords
+from streamdml.kafka.internals import BareRecord, _BareRecords
 
 BYTES = st.none() | st.binary(max_size=200) | st.just(b"x" * 20_000)
 HEADERS = st.lists(st.tuples(st.text(max_size=3), st.none() | st.binary()), max_size=2)

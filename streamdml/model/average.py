@@ -1,12 +1,9 @@
-"""Averages of metrics, and of what is known of each feature."""
+"""The weighted mean of several metrics."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from streamdml.compiled.layout import Column
-from streamdml.features import Features
-from streamdml.merging.share import Share
 from streamdml.utils.linalg import lengths, rotation
 from streamdml.validation.values import Floats
 
@@ -36,27 +33,3 @@ def mean_map(maps: Sequence[Floats], weights: Sequence[float], scales: Floats, r
     first = np.pad(maps[0][:rank], [(0, max(rank - len(maps[0]), 0)), (0, 0)])
     turned: Floats = rotation(leading * scales, first * scales) @ leading
     return turned
-
-
-def pooled_columns(shares: Sequence[Share], features: Features, *, exact: bool) -> Floats:
-    """Pool the features' moments (Chan, Golub and LeVeque 1979).
-
-    Unless `exact`, the shares may have taken back earlier poolings, and so their counts overlap.
-    """
-    each = np.array([share.table("columns", features) for share in shares])
-    fullest = np.argmax(each[:, Column.MOVES], axis=0)
-    pooled: Floats = np.ascontiguousarray(each[fullest, :, np.arange(features.width)].T)
-    says = np.array([[share.weight] for share in shares])
-    for count, mean, variance in (
-        (Column.COUNT, Column.MEAN, Column.VARIANCE),
-        (Column.MOVES, Column.MOVE_MEAN, Column.MOVE_VARIANCE),
-    ):
-        weights = each[:, count] * (1 if exact else says)
-        weights = weights / np.maximum(weights.sum(axis=0), 1e-300)
-        offsets = each[:, mean] - pooled[mean]  # From one of them, so that a constant stays exact.
-        shift = (weights * offsets).sum(axis=0)
-        pooled[mean] += shift
-        pooled[variance] = (weights * (each[:, variance] + np.square(offsets - shift))).sum(axis=0)
-        pooled[count] = each[:, count].sum(axis=0) if exact else each[:, count].max(axis=0)
-    pooled[Column.ACTIVE] = each[:, Column.ACTIVE].max(axis=0)
-    return pooled

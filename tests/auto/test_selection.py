@@ -10,7 +10,7 @@ from benchmarks.auto import euclideans, hits, swapping, with_noise
 from benchmarks.data import split
 from streamdml import AutoMetric, InputError, Metric, OnlineITML, OnlineRCA
 from streamdml.auto.drift import detectors
-from tests.helpers import blobs, mixed_events, refused, taught
+from tests.helpers import blobs, mixed_events, refused, state_of, taught
 
 LEARNED = {"itml", "lmnn", "nca", "rca", "kept"}
 
@@ -163,7 +163,7 @@ def test_a_batch_of_pairs_equals_its_rows(data):
     whole.learn_pairs(A, B, similar)
     for a, b, verdict in zip(A, B, similar.tolist(), strict=True):
         single.learn_pair(a, b, verdict)
-    assert pickle.dumps(whole._state()) == pickle.dumps(single._state())
+    assert pickle.dumps(state_of(whole)) == pickle.dumps(state_of(single))
 
 
 def test_a_good_init_outlives_nonsense_from_the_start(data):

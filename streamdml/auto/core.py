@@ -1,0 +1,200 @@
+"""The core of `AutoMetric`: it tests and teaches its candidates, and answers as the served one."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from streamdml import limits
+from streamdml.auto import drift, solves
+from streamdml.auto.candidates import Candidates
+from streamdml.auto.evaluation import score_triplet
+from streamdml.auto.sample import group_number
+from streamdml.auto.selection import ModelSelection
+from streamdml.compiled.layout import Arrays, Floats, Scalar
+from streamdml.features import Features
+from streamdml.metric import Metric
+from streamdml.online.core import Core
+from streamdml.storage import State
+from streamdml.validation import options
+
+_ROWS = int(Scalar.ROWS)
+
+
+class AutoCore(Core):
+    """A core whose `arrays` are always those of the candidate that is served."""
+
+    learns_from = "labels, pairs, triplets and chunklets"
+    takes_triplets = takes_chunklets = True
+
+    def __init__(
+        self,
+        n_neighbors: int,
+        window_size: int,
+        n_components: int | None,
+        init: Metric | None,
+        drift_detector: Any,
+        solver: Any,
+        solve_every: int,
+        solve_delay: int | None,
+        solve_timeout: float,
+        sample_size: int,
+        seed: int | None,
+    ) -> None:
+        options.require_whole("solve_every", solve_every, 1)
+        if solve_delay is not None:
+            options.require_whole("solve_delay", solve_delay, 1)
+            options.require_between("solve_delay", solve_delay, 1, solve_every)
+        options.require_between("solve_timeout", solve_timeout, 0, 1e6)
+        options.require_whole("sample_size", sample_size, 4)
+        self.drift_detector, self.solver = drift_detector, solver
+        self.solve_every, self.sample_size = int(solve_every), int(sample_size)
+        self.solve_delay = None if solve_delay is None else int(solve_delay)
+        self.solve_timeout = float(solve_timeout)
+        super().__init__(n_neighbors, window_size, n_components, init, seed)
+
+        rank = self.rank_for(limits.MOST_FEATURES)
+        shared = {
+            "n_neighbors": self.n_neighbors,
+            "window_size": self.window_size,
+            "n_components": rank if rank < limits.MOST_FEATURES else None,
+            "init": init,
+            "seed": int(self.arrays.scalars[Scalar.SEED]),
+        }
+        self._start_selection(Candidates(self.features, self.window, shared))
+        if self.features.width:
+            self.selection.keep_init()
+
+    @property
+    def members(self) -> Mapping[str, Core]:
+        return {str(id): core for id, core in self.selection.candidates.items()}
+
+    @property
+    def baseline_arrays(self) -> Arrays:
+        return self.selection.candidates.base
+
+    def learn_triplet(self, points: Floats, weight: float) -> None:
+        selection = self.selection
+        selection.before_event()
+        selection.board.next_line()[:] = score_triplet(selection.candidates, points)
+        selection.candidates.learn_triplet(points, weight)
+        self._end_event("triplets", points)
+
+    def learn_row(self, row: bytes, label: Hashable, weight: float, id: Hashable | None) -> None:
+        if self.selection.solves is not None:
+            self.selection.before_event()
+        Core.learn_row(self, row, label, weight, id)
+
+    def learn_labeled(self, row: bytes, code: int, weight: float) -> bool:
+        selection, board = self.selection, self.selection.board
+        is_test = self.arrays.scalars.item(_ROWS) > 0
+        selection.candidates.learn_labeled(
+            row, code, weight, selection.served, board.block, board.filled
+        )
+        board.filled += is_test
+        if selection.solves is not None:
+            selection.solves.sample.add("labels", np.frombuffer(row)[None], code)
+        selection.after_events(1)
+        self._follow()
+        return False
+
+    def check_pairs(self, verdicts: Floats, are_distances: bool) -> None:
+        pass
+
+    def learn_pairs(
+        self, pairs: Floats, verdicts: Floats, are_distances: bool, weights: Floats
+    ) -> None:
+        selection, start = self.selection, 0
+        while start < len(pairs):
+            selection.before_event()
+            count = min(selection.room_for_pairs(), len(pairs) - start)
+            part, start = slice(start, start + count), start + count
+            said = pairs[part], verdicts[part], are_distances
+            selection.pair_evaluator.add(selection.candidates, *said, selection.events)
+            selection.candidates.learn_pairs(*said, weights[part])
+            if selection.solves is not None:
+                selection.solves.sample.add_pairs(*said)
+            selection.after_events(count)
+            self._follow()
+
+    def learn_chunklet(
+        self, rows: Floats, weight: float, group: Hashable | None, others: list[Hashable]
+    ) -> None:
+        """Test on its first point, with one of its group and one of another, and then learn."""
+        selection = self.selection
+        selection.before_event()
+        candidates = selection.candidates
+        last = candidates.itml.last_points.peek
+        positives = [row for row in (*rows[1:2], last(group)) if row is not None][:1]
+        negatives = [row for row in map(last, others) if row is not None][:1]
+        points = np.array([rows[0], *positives, *negatives])
+        if positives and negatives:
+            selection.board.next_line()[:] = score_triplet(candidates, points)
+        elif positives or negatives:
+            selection.pair_evaluator.add(
+                candidates, points[None], np.array([len(positives)]), False, selection.events
+            )
+        candidates.learn_chunklet(rows, weight, group, others)
+        candidates.note(np.vstack([points, rows[2:]]), len(positives), len(negatives))
+        number = -1 - selection.events if group is None else group_number(group)
+        self._end_event("chunklets", rows, number, [group_number(other) for other in others])
+
+    def _end_event(self, kind: str, rows: Floats, *said: Any) -> None:
+        if self.selection.solves is not None:
+            self.selection.solves.sample.add(kind, rows, *said)
+        self.selection.after_events(1)
+        self._follow()
+
+    def make_room(self, rows: int) -> None:
+        self.selection.candidates.make_room(rows)
+        self._follow()
+
+    def _follow(self) -> None:
+        """Answer from the arrays of the candidate that is served now."""
+        self.arrays = self.selection.candidates[self.selection.served].arrays
+
+    def _start_selection(self, candidates: Candidates) -> None:
+        monitor = periodic = None
+        if self.drift_detector is not None:
+            monitor = drift.DriftMonitor(drift.made_detector(self.drift_detector))
+        if self.solver is not None:
+            delay = self.solve_delay or (self.solve_every + 1) // 2
+            timing = solves.Timing(self.solve_every, delay, self.solve_timeout)
+            solver = solves.made_solver(self.solver)
+            periodic = solves.Solves(solver, timing, self.sample_size, self.features.width)
+        self.selection = ModelSelection(candidates, self.window_size, monitor, periodic)
+        self._follow()
+
+    def adopt_features(self, features: Features) -> None:
+        if features is not self.features:
+            self.selection.widen(features)
+            self.features = features
+            self._follow()
+
+    def restart(self, components: Floats) -> None:
+        self.selection.restart(components)
+        self._follow()
+
+    def refresh(self) -> None:
+        """Do nothing, as each candidate refreshes itself."""
+
+    def settings(self) -> dict[str, Any]:
+        settings = super().settings()
+        if self.drift_detector is not None:
+            settings["drift_detector"] = drift.described(drift.made_detector(self.drift_detector))
+        if self.selection.solves is not None:
+            settings["solver"] = solves.described(self.selection.solves.solver)
+        return settings
+
+    def state(self) -> State:
+        state = super().state()
+        self.selection.add_to(state)
+        return state
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        candidates = self.selection.candidates
+        candidates.restore(state, self.features, self.window)
+        self._start_selection(candidates)
+        self.selection.restore(state)
+        self._follow()

@@ -1,0 +1,181 @@
+"""Every use of kafka-python's private parts. Check each of them before raising its version."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from functools import partial
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+from kafka import errors
+from kafka.consumer.fetcher import Fetcher
+from kafka.errors import CorruptRecordError
+from kafka.net import KafkaNetClient
+from kafka.protocol.metadata import MetadataRequest
+from kafka.record.util import decode_varint
+
+# At debug level these log every byte that is sent, a password included.
+WIRE_LOGS = ("kafka.net.connection", "kafka.net.transport", "kafka.protocol.parser")
+_CONNECT_MS = 5_000
+
+# Connections
+
+
+def new_client(kind: Any, config: Mapping[str, Any]) -> Any:
+    """Return a consumer, producer or admin client that creates no topic by asking about it."""
+    networks = []
+
+    def network(**settings: Any) -> Any:
+        networks.append(KafkaNetClient(**settings))
+        # The option of this name never gets there, and a mistyped topic would be created.
+        networks[-1].cluster.config["allow_auto_create_topics"] = False
+        return networks[-1]
+
+    try:
+        return kind(**config, kafka_client=network)
+    except BaseException:
+        for left in networks:  # A constructor that fails leaves its thread running.
+            left.close()
+        raise
+
+
+def try_broker(address: str, config: dict[str, Any]) -> tuple[bool, Exception | None]:
+    """Connect and ask one question. Return whether the first worked, and any error."""
+    client = KafkaNetClient(**config | {"bootstrap_servers": address})
+    manager, connected = client._manager, False
+
+    async def ask() -> None:
+        nonlocal connected
+        node = client.cluster.bootstrap_brokers()[0].node_id
+        connection = manager.get_connection(node, _CONNECT_MS, refresh_metadata_on_err=False)
+        _keep_final_bytes(connection)
+        await manager.wait_for(connection.init_future, _CONNECT_MS)
+        connected = True
+        await connection.send_request(MetadataRequest(topics=[]), request_timeout_ms=_CONNECT_MS)
+
+    try:
+        manager.run(ask)
+    except Exception as error:
+        return connected, error
+    finally:
+        client.close()
+    return True, None
+
+
+def _keep_final_bytes(connection: Any) -> None:
+    """Keep bytes that come with the end of a stream, as a refusal does. kafka-python drops them."""
+    connection_made = connection.connection_made
+
+    def patch(transport: Any) -> None:
+        receive = transport._sock_recv
+
+        def bytes_first() -> tuple[bytes, Exception | None]:
+            data, error = receive()
+            return data, None if data else error
+
+        transport._sock_recv = bytes_first
+        connection_made(transport)
+
+    connection.connection_made = patch
+
+
+def request_rejoin(consumer: Any) -> None:
+    """Make a consumer finish joining its group at its next poll."""
+    consumer._coordinator.request_rejoin()
+
+
+# Producers
+
+
+def drop_producer(producer: Any) -> None:
+    """Close a producer at once, and drop whatever it has not sent."""
+    # `close` alone gives up if a flush times out, and leaves the thread sending.
+    producer._sender.force_close()
+    with contextlib.suppress(errors.KafkaError):
+        producer.close(timeout=2)
+    producer._closed = True
+
+
+class TimedTransaction:
+    """The last steps of a producer's transaction, with a timeout in seconds.
+
+    The producer's own methods would wait for ever for a broker that is away.
+    """
+
+    def __init__(self, producer: Any) -> None:
+        self._producer, self._manager = producer, producer._transaction_manager
+
+    def send_offsets(self, offsets: Mapping[Any, Any], generation: Any, timeout: float) -> None:
+        self._await(self._manager.send_offsets_to_transaction(offsets, generation), timeout)
+
+    def commit(self, timeout: float) -> None:
+        self._await(self._manager.begin_commit(), timeout)
+
+    def abort(self, timeout: float) -> None:
+        self._await(self._manager.begin_abort(), timeout)
+
+    def _await(self, result: Any, timeout: float) -> None:
+        self._producer._sender.wakeup()
+        if not result.wait(1000 * timeout):
+            raise errors.KafkaTimeoutError
+
+
+# Fetched records, which take kafka-python longer to unpack than us to learn from
+
+
+class BareRecord(NamedTuple):
+    topic: str
+    partition: int
+    offset: int
+    key: bytes | None
+    value: bytes | None
+
+
+def skip_headers_and_times(consumer: Any) -> None:
+    """Let `consumer` return records that have only the fields of `BareRecord`."""
+    consumer._fetcher.PartitionRecords = _BareRecords
+
+
+class _BareRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
+    """A quicker unpacker of one partition's fetch.
+
+    One with a transaction, an old format or a wrong checksum is left to kafka-python.
+    """
+
+    def _unpack_records(self, part: Any, fetched: Any, *deserializers: Any) -> Iterator[Any]:
+        batches = list(iter(fetched.next_batch, None))
+        if not all(map(self._is_plain, batches)):
+            again = SimpleNamespace(next_batch=partial(next, iter(batches), None))
+            yield from super()._unpack_records(part, again, *deserializers)
+            return
+        for batch in batches:
+            self.leader_epoch = batch.leader_epoch
+            try:
+                yield from self._unpack_batch(batch, *part)
+            except (IndexError, ValueError) as error:
+                raise CorruptRecordError(f"at offset {batch.base_offset} of {part}") from error
+        if batches:  # Compaction may have removed a batch's last records.
+            self.next_fetch_offset = batches[-1].next_offset
+        self.drain()
+
+    def _is_plain(self, batch: Any) -> bool:
+        if batch.magic != 2 or batch.is_transactional or batch.is_control_batch:
+            return False
+        return not self.check_crcs or batch.validate_crc()
+
+    def _unpack_batch(self, batch: Any, topic: str, partition: int) -> Iterator[BareRecord]:
+        """Yield its records, each a size, attributes, time, offset, key, value and headers."""
+        batch._maybe_uncompress()  # The layout is that of Kafka's KIP-98.
+        data, at, base, new = bytes(batch._buffer), batch._pos, batch.base_offset, tuple.__new__
+        while at < len(data):
+            size, at = decode_varint(data, at)
+            end = at + size
+            _, at = decode_varint(data, at + 1)
+            delta, at = decode_varint(data, at)
+            size, at = decode_varint(data, at)
+            key = None if size < 0 else data[at : (at := at + size)]
+            size, at = decode_varint(data, at)
+            value = None if size < 0 else data[at : (at := at + size)]
+            if not at < end <= len(data):
+                raise ValueError("a record overruns its size")
+            at, self.next_fetch_offset = end, base + delta + 1
+            yield new(BareRecord, (topic, partition, base + delta, key, value))

@@ -1,0 +1,187 @@
+"""The one interface between a learner or a ranker and everything that runs it."""
+
+import inspect
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Hashable, Sequence
+from pathlib import Path
+from typing import Any, Protocol, Self
+
+from streamdml.errors import InputError, brief
+from streamdml.features import Features
+from streamdml.metric import Metric
+from streamdml.model.counts import Counts
+from streamdml.model.events import Event, Rejection
+from streamdml.model.report import Report
+from streamdml.model.summary import ModelSummary, Round
+from streamdml.storage import Format, State
+from streamdml.validation.values import Floats
+
+
+class Learner(Protocol):
+    """A learner or a ranker as users hold it. Its `Model` is apart, to keep that private."""
+
+    def __streamdml_model__(self) -> "Model": ...
+
+
+class ItemStore(Protocol):
+    """The items that events may name by id."""
+
+    def __len__(self) -> int: ...
+
+    def borrow(self, other: Self) -> None:
+        """Use the items of `other` from now on, and neither change nor save them."""
+
+    def clear(self) -> None: ...
+
+
+class Model(Learner, Protocol):
+    """All that the engine, the checkpoints, the groups and the commands know of a learner.
+
+    A subclass writes the abstract members, and the others only where their defaults do not suit.
+    By default a model is its own learner, whose options are its constructor's arguments.
+    """
+
+    format: Format  # of `state`, wherever that is kept
+    takes: Collection[type[Event]]
+
+    def __streamdml_model__(self) -> "Model":
+        return self
+
+    @property
+    def learner(self) -> Learner:
+        return self
+
+    @property
+    def name(self) -> str:
+        """The learner's name in saved states and summaries."""
+        return type(self.learner).__name__
+
+    @property
+    @abstractmethod
+    def features(self) -> Features:
+        """The features that it knows so far."""
+
+    @property
+    @abstractmethod
+    def metric(self) -> Metric:
+        """A snapshot of the distance that it serves."""
+
+    @property
+    def items(self) -> ItemStore | None:
+        """Its items, if it takes any."""
+        return None
+
+    # Events
+
+    @abstractmethod
+    def apply(self, event: Event, position: Any, counts: Counts) -> int:
+        """Learn from an event, or raise `InputError` and change nothing.
+
+        Return how many events have come to count, which is 1 unless some wait for others. Any
+        prediction goes in `counts`. `position` is for `origin_of`.
+        """
+
+    def apply_rows(self, rows: Floats, labels: Sequence[Hashable], counts: Counts) -> bool:
+        """Learn checked, labelled rows at once, or return False to be given them as events."""
+        return False
+
+    def check_columns(self, names: Sequence[str]) -> None:
+        """Refuse a table's columns once, where `apply` would refuse each of its rows."""
+        return
+
+    def take_rejections(self) -> Sequence[Rejection]:
+        """Return the earlier events that were refused since the last call."""
+        return ()
+
+    def room(self) -> int | None:
+        """Return how many more events can be applied without waiting. None if it never waits."""
+        return None
+
+    def end_batch(self) -> None:
+        """Learn whatever `apply` has queued for speed. Only then is the model read or saved."""
+        return
+
+    def end_stream(self, flush: bool) -> None:
+        """Deal with events that wait for others, as none will come. Only `flush` learns them."""
+        return
+
+    def close(self) -> None:
+        """End any process that works for it. It can still carry on."""
+        return
+
+    # Reports
+
+    def report(self) -> Report:
+        return Report()
+
+    def start_plot(self, path: Path) -> Callable[[], None]:
+        """Record the run from now on, and return a function that draws it in `path`."""
+        raise InputError("--plot shows the candidates of --learner auto")
+
+    # State
+
+    def settings(self) -> dict[str, Any]:
+        """Return the learner's options, as values that compare and, but for `init`, are JSON."""
+        options = inspect.signature(type(self.learner)).parameters
+        return {name: getattr(self.learner, name) for name in options}
+
+    @abstractmethod
+    def state(self) -> State:
+        """Return all that it has learned. Its name and settings are saved beside that."""
+
+    @abstractmethod
+    def restore(self, state: State) -> None:
+        """Take back a state, as a new model with the settings of the one that saved it."""
+
+    def replace_with(self, other: Self) -> None:
+        """Take over all that `other` has learned. It has the same settings, and is used no more."""
+        vars(self).update(vars(other))
+
+    @abstractmethod
+    def reset(self, metric: Metric) -> None:
+        """Carry on from one of its earlier metrics, or raise `InputError` and change nothing."""
+
+    # Groups
+
+    @abstractmethod
+    def adopt_features(self, features: Features) -> None:
+        """Take on the group's features, as a model that has none yet."""
+
+    @abstractmethod
+    def summarize(self) -> ModelSummary:
+        """Return what the other partitions need to know of it."""
+
+    @abstractmethod
+    def merge(self, summaries: Sequence[ModelSummary]) -> None:
+        """Serve the metric of all the summaries, as a model that has learned nothing."""
+
+    def prepare_to_predict(self, summaries: Sequence[ModelSummary]) -> None:
+        """Take from the merged summaries what it needs besides the metric to answer users."""
+        return
+
+    def adopt(self, round: Round, counts: Counts) -> None:
+        """Take up what the rest of the group has learned. `counts` are its own partition's."""
+        return
+
+    def start_batch(self, counts: Counts) -> int | None:
+        """Do a group's work that falls between batches, and return the longest next one, if any."""
+        return None
+
+
+def model_of(learner: Learner) -> Model:
+    if isinstance(learner, type) or not hasattr(learner, "__streamdml_model__"):
+        raise InputError(f"expected one of streamdml's learners or rankers, not {brief(learner)}")
+    return learner.__streamdml_model__()
+
+
+def blank_like(model: Model, features: Features | None = None) -> Model:
+    """Return a model with the same settings that has learned nothing, but has these features."""
+    blank = model_of(type(model.learner)(**model.settings()))
+    offer_features(blank, features)
+    return blank
+
+
+def offer_features(model: Model, features: Features | None) -> None:
+    """Give a model these features, unless it has some."""
+    if features is not None and not model.features.width:
+        model.adopt_features(features)

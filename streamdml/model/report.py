@@ -1,0 +1,80 @@
+"""What a model reports of itself, and a run's summary, which sets that beside the counts."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple, Self
+
+from streamdml.model.counts import Totals
+from streamdml.storage import typed
+
+
+class Measure(NamedTuple):
+    """A Prometheus metric, less its prefix. With a `label`, `value` maps its values to numbers."""
+
+    name: str
+    meaning: str
+    value: Any
+    is_counter: bool = False
+    label: str | None = None
+
+
+@dataclass(frozen=True)
+class Report:
+    """A model's report. This one is empty: a subclass's fields are keys of the run's summary."""
+
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any]) -> Self:
+        return typed(values, cls)
+
+    @classmethod
+    def pooled(cls, reports: Sequence[Self], weights: Sequence[float]) -> Self:
+        """Return one report for a group, from those of its partitions."""
+        return reports[0]
+
+    @property
+    def waiting_events(self) -> int:
+        """How many events were read, but are not learned until more have come."""
+        return 0
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the fields, less those that are None."""
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+    def in_words(self) -> str:
+        """Return what follows the counts in a line of the log."""
+        return ""
+
+    def measures(self) -> Iterable[Measure]:
+        """Return what the monitor serves beside the counts."""
+        return ()
+
+    def with_items(self, count: int) -> Self:
+        """Return the report of a model that has this many items, which are held elsewhere."""
+        return self
+
+
+@dataclass(frozen=True)
+class RunSummary:
+    """The result of a run so far. Its JSON is what `consume` returns and `--json` prints."""
+
+    learner: str
+    totals: Totals
+    report: Report
+    revision: int | None = None
+
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any], report: type[Report]) -> Self:
+        totals = typed(values, Totals)
+        return cls(values["learner"], totals, report.from_json(values), values.get("revision"))
+
+    def to_json(self) -> dict[str, Any]:
+        published = {} if self.revision is None else {"revision": self.revision}
+        return {"learner": self.learner} | self.totals.to_json() | self.report.to_json() | published
+
+    def in_words(self) -> str:
+        return f"{self.totals}{self.report.in_words()}"
+
+
+def weighted_mean(values: Iterable[float], weights: Sequence[float]) -> float:
+    total = sum(value * weight for value, weight in zip(values, weights, strict=True))
+    return total / (sum(weights) or 1.0)

@@ -1,0 +1,117 @@
+"""Averaging over a group's learners: of their maps, and of what they know of each feature."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from streamdml.compiled import scaling
+from streamdml.compiled.layout import Column
+from streamdml.features import Features
+from streamdml.model.average import mean_map
+from streamdml.model.summary import ModelSummary, Round, all_features
+from streamdml.online import space
+from streamdml.online.core import Core
+from streamdml.validation.values import Floats
+
+_LARGEST_RATE_SCALE = 2.5
+
+
+def add_maps(core: Core, summary: ModelSummary) -> None:
+    """Add the served map to a summary, and each one that carries on from the group's mean."""
+    averaged = _averaged(core)
+    maps = {"served": core, **averaged}
+    for name, member in maps.items():
+        summary.arrays[name] = _latest_map(member)
+    # As in `StepwiseCore._rescale`, what these have learned holds on scaled features.
+    moving = {id(each.arrays) for each in averaged.values() if each.init is None}
+    summary.values["scaled"] = [name for name in maps if id(maps[name].arrays) in moving]
+
+
+def serve_mean(core: Core, summaries: Sequence[ModelSummary]) -> None:
+    """Make a core that has learned nothing serve the mean of the maps that the others serve."""
+    pool_features(core, summaries, exact=False)
+    core.restart(_mean(core, summaries, "served"))
+
+
+def adopt_means(core: Core, round: Round) -> None:
+    """Let each map that is averaged carry on from the mean of its kind."""
+    pool_features(core, round.changed, exact=False)
+    for name, member in _averaged(core).items():
+        key = name, core.features.columns
+        if key not in round.cache:
+            round.cache[key] = _mean(member, round.changed, name)
+        member.replace_map(round.cache[key])
+    for member in core.members.values():
+        space.remap(member.arrays)
+
+
+def scale_learning_rate(core: Core, summaries: Sequence[ModelSummary]) -> None:
+    """Lengthen the steps of a learner that sees only its part of the stream.
+
+    Each of P learners takes 1/P of the steps, at a rate that has fallen √P times less. Steps of √P
+    times the length make up for that, and the average takes out their extra noise.
+    """
+    weights = np.array([summary.weight for summary in summaries])
+    learners = weights.sum() ** 2 / np.square(weights).sum()
+    for member in _averaged(core).values():
+        member.learning_rate_scale = min(float(np.sqrt(learners)), _LARGEST_RATE_SCALE)
+
+
+def pool_features(core: Core, summaries: Sequence[ModelSummary], *, exact: bool) -> None:
+    """Give a core the group's features, and their pooled statistics.
+
+    Unless `exact`, the learners may have adopted earlier poolings, and so their counts overlap.
+    """
+    core.adopt_features(all_features(core.features, summaries))
+    pooled = _pooled_columns(summaries, core.features, exact=exact)
+    known = pooled[Column.COUNT] > 0
+    for member in core.members.values():
+        member.arrays.columns[: len(pooled), known] = pooled[:, known]
+        scaling.update_columns(member.arrays.columns)
+
+
+def _pooled_columns(
+    summaries: Sequence[ModelSummary], features: Features, *, exact: bool
+) -> Floats:
+    """Pool the features' moments (Chan, Golub and LeVeque 1979)."""
+    tables = [summary.aligned("columns", features) for summary in summaries]
+    # A worker of another release may keep more or fewer statistics.
+    common = min(space.COLUMN_ROWS, *map(len, tables))
+    each = np.array([table[:common] for table in tables])
+    fullest = np.argmax(each[:, Column.MOVES], axis=0)
+    pooled: Floats = np.ascontiguousarray(each[fullest, :, np.arange(features.width)].T)
+    summary_weights = np.array([[summary.weight] for summary in summaries])
+    for count, mean, variance in (
+        (Column.COUNT, Column.MEAN, Column.VARIANCE),
+        (Column.MOVES, Column.MOVE_MEAN, Column.MOVE_VARIANCE),
+    ):
+        weights = each[:, count] * (1 if exact else summary_weights)
+        weights = weights / np.maximum(weights.sum(axis=0), 1e-300)
+        offsets = each[:, mean] - pooled[mean]  # From one of them, so that a constant stays exact.
+        shift = (weights * offsets).sum(axis=0)
+        pooled[mean] += shift
+        pooled[variance] = (weights * (each[:, variance] + np.square(offsets - shift))).sum(axis=0)
+        pooled[count] = each[:, count].sum(axis=0) if exact else each[:, count].max(axis=0)
+    pooled[Column.ACTIVE] = each[:, Column.ACTIVE].max(axis=0)
+    return pooled
+
+
+def _latest_map(core: Core) -> Floats:
+    """Return L with its gathered steps, which `adopt_means` drops. A quiet round has no others."""
+    return space.stepped(core.arrays) if space.has_gathered(core.arrays) else core.components.copy()
+
+
+def _averaged(core: Core) -> dict[str, Core]:
+    return {name: member for name, member in core.members.items() if member.is_averaged}
+
+
+def _mean(core: Core, summaries: Sequence[ModelSummary], name: str) -> Floats:
+    features, scales = core.features, core.arrays.columns[Column.SCALE]
+    maps = [summary.aligned(name, features) for summary in summaries]
+    for place, summary in enumerate(summaries):
+        if len(summaries) > 1 and name in summary.values["scaled"]:
+            maps[place] = maps[place] * (
+                summary.aligned("columns", features)[Column.SCALE] / scales
+            )
+    weights = [summary.weight for summary in summaries]
+    return mean_map(maps, weights, scales, len(core.arrays.components))

@@ -1,0 +1,240 @@
+"""The core of online RCA: running sums, and the closed form that they give."""
+
+import warnings
+from collections.abc import Hashable
+
+import numpy as np
+
+from streamdml import limits
+from streamdml.compiled import rca, scaling
+from streamdml.compiled.layout import Column, Floats, Scalar
+from streamdml.compiled.rca import HEADER, Pool
+from streamdml.metric import Metric
+from streamdml.online import scatter, space
+from streamdml.online.chunklets import OpenChunklets
+from streamdml.online.core import Core
+from streamdml.online.ridge import UpdatedMap
+from streamdml.storage import State, grown, matching
+from streamdml.utils.linalg import lengths, rotation
+from streamdml.validation import options
+
+_REFRESH_EVERY = 512
+_PRIOR_PER_FEATURE = 1.0  # points' worth of belief that the features are uncorrelated
+_INIT_PER_FEATURE = 10.0
+
+
+class RCACore(Core):
+    """RCA's core: the scatter within chunklets, and the map that whitens it."""
+
+    learns_from = "labels, similar pairs and chunklets"
+    takes_chunklets = True
+
+    def __init__(
+        self,
+        n_neighbors: int,
+        window_size: int,
+        n_components: int | None,
+        init: Metric | None,
+        forgetting: float,
+        ridge: float,
+        seed: int | None,
+    ) -> None:
+        options.require_between("forgetting", forgetting, 0, 0.5)
+        options.require_between("ridge", ridge, 1e-9, 1e3)
+        self.forgetting = float(forgetting)
+        self.ridge = float(ridge)
+        super().__init__(n_neighbors, window_size, n_components, init, seed)
+
+        width = self.features.width
+        self.chunklets = OpenChunklets()
+        self.overall = self._new_chunklet()
+        self.scatters, self._deviations = self._blank_scatters(width), np.zeros(width)
+        self.pending = np.zeros((len(self.scatters), 1, width))
+        self.pool = np.zeros(len(Pool))
+        self.pool[Pool.KEEP] = 1 - self.forgetting
+        self.pool[Pool.SERVES_INIT] = width > 0
+        self.pool[Pool.PRIOR] = max(_INIT_PER_FEATURE * width, 1)
+        self._solved_ridge = np.empty(0)  # Empty unless the steps since have been exact.
+
+    @property
+    def components(self) -> Floats:
+        if self._solved_ridge.size:
+            return self.apply_map(np.eye(self.features.width))
+        return space.stepped(self.arrays)
+
+    def project(self, row: Floats) -> Floats:
+        return self.apply_map(space.centered(self.arrays, row))
+
+    def apply_map(self, offsets: Floats) -> Floats:
+        """Multiply by L, corrected for the ridge that steps leave as it was.
+
+        Without that lag, the order of the points has no say in the result.
+        """
+        stepped = space.stepped(self.arrays)
+        if not self._solved_ridge.size:
+            return stepped @ offsets
+        root = np.sqrt(self.pool[Pool.FREEDOM] + self.pool[Pool.PRIOR])
+        old, new = self._solved_ridge / root, self.ridge_roots() / root
+        return UpdatedMap(stepped, old, new)(offsets)
+
+    def learn_chunklet(
+        self, rows: Floats, weight: float, group: Hashable | None, others: list[Hashable]
+    ) -> None:
+        name = None if group is None else ("group", group)
+        self.learn_members(rows[None], np.array([weight], np.float64), name)
+        if others:
+            warnings.warn(
+                "OnlineRCA learns a chunklet's points, not its differs_from", stacklevel=3
+            )
+
+    def learn_labeled(self, row: bytes, code: int, weight: float) -> bool:
+        return rca.learn_labeled(self.arrays, row, code, weight, self.sums(code))
+
+    def check_pairs(self, verdicts: Floats, are_distances: bool) -> None:
+        if are_distances or not verdicts.all():
+            self.refuse("distances" if are_distances else "dissimilar pairs")
+
+    def learn_pairs(
+        self, pairs: Floats, verdicts: Floats, are_distances: bool, weights: Floats
+    ) -> None:
+        self.learn_members(pairs, weights, None)
+
+    def learn_members(self, chunklets: Floats, weights: Floats, name: Hashable | None) -> None:
+        """Learn from (n, size, d) `chunklets`. Only a single one may have a name."""
+        count, size, width = chunklets.shape
+        rows, done = np.require(chunklets.reshape(count * size, width), None, ["C", "W"]), 0
+        chunklet = self.sums(name)[0]
+        while done < len(rows):
+            sums = chunklet, self.overall, self.pending, self.pool
+            done, due = rca.learn_members(self.arrays, rows, weights, done, size, sums)
+            if due:
+                self.refresh()
+
+    def sums(self, name: Hashable | None) -> rca.Sums:
+        """Return the sums that a point adds to. A chunklet with no name is new, and is not kept."""
+        chunklet = self.chunklets.get(name)
+        if chunklet is None:
+            chunklet = self._new_chunklet()
+            if name is not None:
+                self.chunklets.put(name, chunklet)
+        return chunklet, self.overall, self.pending, self.pool
+
+    def _new_chunklet(self) -> Floats:
+        chunklet = np.full(HEADER + self.features.width, np.nan)
+        chunklet[:HEADER] = 0
+        return chunklet
+
+    def _blank_scatters(self, width: int) -> Floats:
+        """Return the scatter within chunklets and, where `n_components` needs it, the total one."""
+        reduces = self.rank_for(limits.MOST_FEATURES) < limits.MOST_FEATURES
+        return np.zeros((1 + reduces, scatter.kept_rows(self.rank_for(width), width), width))
+
+    def refresh(self) -> None:
+        arrays, pool = self.arrays, self.pool
+        rank, width = arrays.components.shape
+        scaling.update_columns(arrays.columns)
+        if width:
+            ridge = self.ridge_roots()
+            self.scatters, basis, self._deviations = self.folded(ridge)
+            if pool[Pool.FREEDOM] >= pool[Pool.PRIOR]:
+                pool[Pool.SERVES_INIT] = 0
+            if not pool[Pool.SERVES_INIT]:
+                self._solve(ridge, basis, np.hypot(self._deviations, ridge))
+        space.remap(arrays)
+        wait = space.schedule(arrays, max(_REFRESH_EVERY, rank))
+        self.pending = np.zeros((len(self.scatters), wait, width))
+        pool[Pool.PENDING] = 0
+
+    def restart(self, components: Floats) -> None:
+        """Serve this map, as with `init`, until enough new points have come."""
+        super().restart(components)
+        self.discount(0)
+        self._solved_ridge = np.empty(0)
+        self.pool[Pool.SERVES_INIT] = 1
+        self.pool[Pool.PRIOR] = max(_INIT_PER_FEATURE * self.features.width, 1)
+
+    def discount(self, events: int) -> None:
+        if self.pool[Pool.FREEDOM] > events:
+            root = np.sqrt(events / self.pool[Pool.FREEDOM])
+            for part in (self.scatters, self.pending, self._deviations):
+                part *= root
+            self.pool[Pool.FREEDOM], self._solved_ridge = events, np.empty(0)
+            # Their old means would add the change itself to the scatter.
+            self.chunklets, self.overall = OpenChunklets(), self._new_chunklet()
+
+    def ridge_roots(self) -> Floats:
+        """Return the root of what the diagonal gets: a ridge, and a prior that data outweighs."""
+        columns, width = self.arrays.columns, self.features.width
+        # The plain variance, which unlike the scale does not depend on the order of the points.
+        varied, spread = space.varied(self.arrays), np.sqrt(columns[Column.VARIANCE])
+        idle = scaling.IDLE_SCALE * spread.max(where=varied, initial=0) or 1.0
+        weight = self.ridge * self.pool[Pool.FREEDOM] + _PRIOR_PER_FEATURE * width
+        root: Floats = np.where(varied, spread, idle) * np.sqrt(weight)
+        return root
+
+    def folded(self, ridge: Floats) -> tuple[Floats, Floats | None, Floats]:
+        """Return the scatters with the pending rows, their basis if cut, and their diagonal."""
+        count = int(self.pool[Pool.PENDING])
+        fading = self.pool[Pool.KEEP] ** (np.arange(count, -1, -1) / 2)
+        pending = self.pending[:, :count] * fading[1:, None]
+        deviations = np.hypot(fading[0] * self._deviations, lengths(pending[0]))
+        spread, rank = np.hypot(deviations, ridge), len(self.arrays.components)
+        return *scatter.fold(fading[0] * self.scatters, pending, spread, rank), deviations
+
+    def _solve(self, ridge: Floats, basis: Floats | None, spread: Floats) -> None:
+        arrays, pool, scatters = self.arrays, self.pool, self.scatters
+        rank, width = arrays.components.shape
+        if basis is None:
+            components = scatter.whitening(scatters[0], ridge)
+        else:
+            inner = (scatters[0] / spread) @ basis.T
+            components = (
+                scatter.whitening(inner, lengths((basis * ridge / spread).T)) @ basis / spread
+            )
+        pool[Pool.PRIOR] = _PRIOR_PER_FEATURE * width
+        components *= np.sqrt(pool[Pool.FREEDOM] + pool[Pool.PRIOR])
+        if rank < width:
+            components = scatter.most_telling(components, scatters[1], rank)
+            scale = arrays.columns[Column.SCALE]
+            components = rotation(components * scale, arrays.components * scale) @ components
+        elif not self.forgetting:
+            self._solved_ridge = ridge
+        space.replace_map(arrays, components)
+
+    def widen(self, width: int) -> None:
+        super().widen(width)
+        added = width - self.features.width
+        self._solved_ridge = np.empty(0)
+        self.chunklets.widen(added)
+        self.overall = np.append(self.overall, np.full(added, np.nan))
+        self._deviations = np.pad(self._deviations, (0, added))
+        self.pending = np.pad(self.pending, ((0, 0), (0, 0), (0, added)))
+        old, self.scatters = self.scatters, self._blank_scatters(width)
+        self.scatters[:, : old.shape[1], : old.shape[2]] = old
+
+    def state(self) -> State:
+        state = super().state()
+        self.chunklets.add_to(state, len(self.overall))
+        state.arrays.update(
+            overall=self.overall,
+            scatters=self.scatters,
+            deviations=self._deviations,
+            pending=self.pending,
+            pool=self.pool,
+        )
+        if self._solved_ridge.size:
+            state.arrays["ridge"] = self._solved_ridge
+        return state
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        saved, width, scalars = state.arrays, self.features.width, self.arrays.scalars
+        self.overall = matching(saved, "overall", self._new_chunklet())
+        self.chunklets = OpenChunklets.from_state(state, len(self.overall))
+        self.scatters = matching(saved, "scatters", self._blank_scatters(width))
+        self._deviations = matching(saved, "deviations", np.zeros(width))
+        self.pool = grown(saved, "pool", self.pool, 0)
+        if "ridge" in saved:
+            self._solved_ridge = matching(saved, "ridge", np.empty(width))
+        room = self.pool[Pool.PENDING] + max(scalars[Scalar.REFRESH_AT] - scalars[Scalar.CLOCK], 1)
+        self.pending = matching(saved, "pending", np.empty((len(self.scatters), int(room), width)))

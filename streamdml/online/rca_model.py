@@ -1,0 +1,87 @@
+"""`OnlineRCA` in a group, where its statistics merge exactly."""
+
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from streamdml.compiled.layout import Column, Scalar
+from streamdml.compiled.rca import HEADER, TOUCHED, WEIGHT, Pool
+from streamdml.model.summary import ModelSummary, Round
+from streamdml.online import averaging
+from streamdml.online.model import OnlineModel
+from streamdml.online.rca_core import RCACore
+from streamdml.storage import key_from_json, key_to_json
+from streamdml.validation.values import Floats
+
+_Part = tuple[float, Floats, float]  # of a chunklet: its weight, its mean, and one point's weight
+
+
+class RCAModel(OnlineModel):
+    """The model of `OnlineRCA`. Its summary has its sums, in place of a map to average."""
+
+    core: RCACore
+
+    def summarize_map(self, summary: ModelSummary) -> None:
+        core = self.core
+        # A class goes by its label, as its code differs from learner to learner.
+        names = [
+            ("label", core.window.labels[name]) if isinstance(name, int) else name
+            for name, _ in core.chunklets.items()
+        ]
+        chunklets = np.array([core.overall, *(row for _, row in core.chunklets.items())])
+        ages = core.arrays.scalars[Scalar.CLOCK] - chunklets[:, TOUCHED]
+        summary.values["chunklets"] = list(map(key_to_json, names))
+        summary.values["freedom"] = float(core.pool[Pool.FREEDOM])
+        summary.arrays["scatters"] = core.folded(core.ridge_roots())[0]
+        summary.arrays["means"] = chunklets[:, HEADER:]
+        summary.arrays["members"] = chunklets[:, WEIGHT] * core.pool[Pool.KEEP] ** ages
+
+    def merge_maps(self, summaries: Sequence[ModelSummary]) -> None:
+        """`S = Σ Sᵢ + Σ n (m - m̄)(m - m̄)ᵀ`, the second sum over the parts of shared chunklets."""
+        core = self.core
+        averaging.pool_features(core, summaries, exact=True)
+        chunklets, width = self._parts(summaries), core.features.width
+        between_all = _between(chunklets.pop(None, []), width)
+        shared = [parts for parts in chunklets.values() if len(parts) > 1]
+        between = [_between(parts, width) for parts in shared]
+
+        scatters = [summary.aligned("scatters", core.features) for summary in summaries]
+        rows = [np.vstack([*(each[0] for each in scatters), *between])]
+        if len(core.scatters) > 1:
+            rows.append(np.vstack([*(each[1] for each in scatters), between_all]))
+        longest = max(map(len, rows))
+        core.pending = np.array([np.pad(part, [(0, longest - len(part)), (0, 0)]) for part in rows])
+        # Each part lost a degree of freedom to its mean, and the whole loses just one.
+        regained = sum(usual for parts in shared for _, _, usual in parts[1:])
+        core.pool[Pool.FREEDOM] = sum(summary.values["freedom"] for summary in summaries) + regained
+        core.pool[Pool.PENDING], core.pool[Pool.KEEP] = longest, 1
+        core.refresh()
+        core.pool[Pool.KEEP] = 1 - core.forgetting
+
+    def adopt_maps(self, round: Round) -> None:
+        """Adopt nothing, as the group's sums must count each point once."""
+
+    def _parts(self, summaries: Sequence[ModelSummary]) -> dict[Hashable, list[_Part]]:
+        """Return each chunklet's parts, by its name. That of all points is None."""
+        features, center = self.core.features, self.core.arrays.columns[Column.CENTER]
+        chunklets: dict[Hashable, list[_Part]] = {}
+        for summary in summaries:
+            means = summary.aligned("means", features, np.nan)
+            means = np.where(np.isnan(means), center, means)
+            weights = summary.arrays["weights"]
+            usual = float(weights.mean()) if len(weights) else 1.0
+            names = [None, *map(key_from_json, summary.values["chunklets"])]
+            for name, members, mean in zip(names, summary.arrays["members"], means, strict=True):
+                if members:
+                    chunklets.setdefault(name, []).append((members, mean, min(usual, members)))
+        return chunklets
+
+
+def _between(parts: list[_Part], width: int) -> Floats:
+    """Return rows R such that `RᵀR` is the scatter between the parts' means."""
+    if not parts:
+        return np.empty((0, width))
+    members, means, _ = map(np.array, zip(*parts, strict=True))
+    offsets = means - means[0]
+    rows: Floats = np.sqrt(members)[:, None] * (offsets - members @ offsets / members.sum())
+    return rows

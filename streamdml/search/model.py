@@ -1,0 +1,185 @@
+"""`FeedbackRanker` as the engine, the checkpoints and the groups know it."""
+
+import contextlib
+import inspect
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from streamdml.errors import InputError
+from streamdml.features import Features
+from streamdml.metric import Metric
+from streamdml.model.average import mean_map
+from streamdml.model.counts import Counts
+from streamdml.model.events import (
+    Click,
+    Event,
+    Impression,
+    Item,
+    Origin,
+    Rating,
+    Rejection,
+    Tombstone,
+    kind_of,
+    origin_of,
+)
+from streamdml.model.protocol import Model
+from streamdml.model.summary import ModelSummary, Round
+from streamdml.search.items import Items
+from streamdml.search.report import RankerReport
+from streamdml.search.state import FORMAT, RankerState
+from streamdml.storage import State, stored_key
+from streamdml.utils.linalg import rotation
+from streamdml.validation.values import Floats
+
+if TYPE_CHECKING:
+    from streamdml.search.ranker import FeedbackRanker
+
+# With many guards, one is sooner fooled by chance. So this share of the feedback must agree.
+_QUORUM = 1 / 3
+_CROSS_FIT = stored_key("cross_fit")
+
+
+class RankerModel(Model):
+    """The model of a ranker. A click that comes before its impression counts once that has come."""
+
+    format = FORMAT
+    takes = frozenset({Item, Impression, Click, Rating, Tombstone})
+
+    def __init__(self, ranker: "FeedbackRanker") -> None:
+        self._ranker = ranker
+
+    @property
+    def learner(self) -> "FeedbackRanker":
+        return self._ranker
+
+    @property
+    def features(self) -> Features:
+        return self._ranker._features
+
+    @property
+    def metric(self) -> Metric:
+        return self._ranker.metric
+
+    @property
+    def items(self) -> Items:
+        return self._ranker._items
+
+    # Events
+
+    def apply(self, event: Event, position: Any, counts: Counts) -> int:
+        ranker, origin = self._ranker, origin_of(position)
+        source = origin.topic and f"{origin.topic}/{origin.partition}"
+        match event:
+            case Impression():
+                fields = event.query, event.results, event.clicked or (), event.id, event.time
+                return ranker._impression(*fields, event.weight, source)
+            case Click():
+                return ranker._click(
+                    event.impression, event.position, event.time, source, [*origin]
+                )
+            case Rating():
+                ranker.learn_rating(event.query, event.item, event.liked, w=event.weight)
+            case Item(x=None):
+                ranker.remove_items([event.id])
+            case Item():
+                ranker.add_items([event.id], [event.x])
+            case Tombstone():
+                ranker.remove_items([self._item_id(event.key)])
+            case _:
+                raise InputError(
+                    f"{self.name} cannot learn from {kind_of(event)} events, only from items, "
+                    "impressions, clicks and ratings"
+                )
+        return 1
+
+    def take_rejections(self) -> list[Rejection]:
+        rejections = []
+        for click, reason in self._ranker._refusals():
+            fields = {"type": "click"} | click._asdict()
+            origin = Origin(*(fields.pop("origin") or ("", 0, 0)))
+            rejections.append(Rejection(origin, fields, reason))
+        return rejections
+
+    def end_stream(self, flush: bool) -> None:
+        if flush:
+            self._ranker._flush()
+        else:
+            self._ranker._join.refuse_clicks()
+
+    def report(self) -> RankerReport:
+        return RankerReport(**self._ranker.counts, lead=self._ranker.lead)
+
+    def _item_id(self, key: bytes) -> str | int:
+        """Return the id that a record's key spells."""
+        text = key.decode(errors="replace")
+        if text not in self.items:
+            with contextlib.suppress(ValueError):
+                return int(text)
+        return text
+
+    # State
+
+    def settings(self) -> dict[str, Any]:
+        options = inspect.signature(RankerState).parameters
+        return {name: getattr(self._ranker, name) for name in options}
+
+    def state(self) -> State:
+        return self._ranker._state()
+
+    def restore(self, state: State) -> None:
+        self._ranker._restore(state)
+
+    def replace_with(self, other: Self) -> None:
+        vars(self._ranker).update(vars(other._ranker) | self.settings())
+
+    def reset(self, metric: Metric) -> None:
+        self._ranker._reset(metric)
+
+    # Groups
+
+    def adopt_features(self, features: Features) -> None:
+        self._ranker._adopt(features)
+
+    def summarize(self) -> ModelSummary:
+        ranker = self._ranker
+        summary = ModelSummary(ranker._features, dict(ranker._counts), {})
+        if ranker._counts["switches"] and ranker._served is not None:
+            summary.arrays["served"] = ranker._served
+        if ranker._cross_fit is not None:
+            summary.arrays[_CROSS_FIT] = ranker._cross_fit.maps.copy()
+        return summary
+
+    def merge(self, summaries: Sequence[ModelSummary]) -> None:
+        """Serve the mean of the metrics that have passed a guard. It changes only when one has."""
+        ranker = self._ranker
+        counts = {name: sum(each.values[name] for each in summaries) for name in ranker._counts}
+        proven = [each for each in summaries if "served" in each.arrays]
+        if proven and sum(each.values["learned"] for each in proven) >= _QUORUM * counts["learned"]:
+            maps = [each.arrays["served"] for each in proven]
+            ranker._serve(_mean(maps, [each.values["served_at"] for each in proven]))
+        else:
+            counts["served_at"] = 0
+        ranker._counts = counts
+
+    def adopt(self, round: Round, counts: Counts) -> None:
+        """Average each fold's map. A query has one fold everywhere, so the other never meets it."""
+        summaries = [each for each in round.changed if _CROSS_FIT in each.arrays]
+        cross_fit, cache = self._ranker._cross_fit, round.cache
+        if cross_fit is None or not summaries:
+            return
+        for fold in range(2):
+            if fold not in cache:
+                maps = [each.arrays[_CROSS_FIT][fold].astype(np.float64) for each in summaries]
+                cache[fold] = _mean(maps, [each.values["learned"] for each in summaries])
+            # Steps mix a map with its prior, and the candidate mixes the folds, so all must align.
+            key, mean = (fold, cross_fit.prior.tobytes()), cache[fold]
+            if key not in cache:
+                cache[key] = rotation(mean, cross_fit.prior.astype(np.float64)) @ mean
+            cross_fit.maps[fold] = cache[key]
+
+
+def _mean(maps: Sequence[Floats], weights: Sequence[float]) -> Floats:
+    rank, width = maps[0].shape
+    return mean_map(maps, weights, np.ones(width), rank)

@@ -1,0 +1,56 @@
+"""What a ranker adds to a run's summary."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from streamdml.model.report import Measure, Report, weighted_mean
+
+_COUNTERS = {
+    "switches": "Times that another candidate came to be served",
+    "learned": "Clicked impressions and ratings that have been in a step",
+    "duplicates": "Impressions and clicks that came again",
+}
+_GAUGES = {
+    "items": "Items that can be named by id",
+    "waiting_impressions": "Impressions that may still get clicks",
+    "waiting_clicks": "Clicks that came before their impression",
+}
+
+
+@dataclass(frozen=True)
+class RankerReport(Report):
+    """A ranker's `counts` and its `lead`."""
+
+    learned: int
+    switches: int
+    items: int
+    waiting_impressions: int
+    waiting_clicks: int
+    duplicates: int
+    lead: float
+
+    @classmethod
+    def pooled(cls, reports: Sequence[Self], weights: Sequence[float]) -> Self:
+        """Add up the counts, and average the leads."""
+        counts = {
+            name: sum(getattr(each, name) for each in reports) for name in _COUNTERS | _GAUGES
+        }
+        return cls(**counts, lead=weighted_mean([each.lead for each in reports], weights))
+
+    @property
+    def waiting_events(self) -> int:
+        return self.waiting_impressions
+
+    def in_words(self) -> str:
+        return (
+            f"; {self.learned:,} learned from, {self.waiting_impressions:,} waiting for clicks, "
+            f"{self.switches:,} new metrics served"
+        )
+
+    def measures(self) -> Iterator[Measure]:
+        for name, meaning in (_COUNTERS | _GAUGES).items():
+            yield Measure(name, meaning, getattr(self, name), is_counter=name in _COUNTERS)
+
+    def with_items(self, count: int) -> Self:
+        return replace(self, items=count)

@@ -1,0 +1,76 @@
+"""Keys in saved states: the spelling of our own, and users' feature names, labels and ids."""
+
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from streamdml.errors import brief
+
+# The code's name for a thing, and its key in files and state topics. The keys can never change.
+_STORED_KEYS = {
+    # A learner
+    "distance_stats": "gauges",
+    "scalars": "tally",
+    "subspace_gradient": "tilt",
+    # AutoMetric
+    "attributes": "remarks",
+    "pair_evaluator": "trials",
+    "recovering_until": "wary_until",
+    "rules": "judge",
+    "selection": "contest",
+    "soft_hits": "merits",
+    "waiting_attributes": "said",
+    # A ranker
+    "cross_fit": "twins",
+    "incumbents": "rivals",
+    # A state topic
+    "group_config": "charter",
+    "model_summary": "share",
+    "publish_marker": "receipt",
+}
+
+
+def stored_key(name: str) -> str:
+    """Return the key under which the thing that the code calls `name` is stored."""
+    return _STORED_KEYS.get(name, name)
+
+
+@dataclass(frozen=True)
+class Unsavable:
+    """A user's value that a pickle can hold but a file cannot. Saving refuses it with `reason`."""
+
+    value: Any
+    reason: str
+
+
+def is_savable(key: Any) -> bool:
+    """Tell whether JSON can hold a feature name, label or id, and give it back as an equal."""
+    if isinstance(key, np.generic):
+        key = key.item()
+    if isinstance(key, tuple):
+        return all(map(is_savable, key))
+    return (
+        key is None or isinstance(key, str | int) or (isinstance(key, float) and math.isfinite(key))
+    )
+
+
+def key_to_json(key: Hashable) -> Any:
+    """Return a feature name, label or id as a saved state holds it."""
+    if is_savable(key):
+        return key
+    return Unsavable(
+        key,
+        f"cannot save {brief(key)}: feature names, labels and ids must be str, int, bool, "
+        "finite floats, or tuples of these",
+    )
+
+
+def key_from_json(value: Any) -> Hashable:
+    """Undo `key_to_json`, and JSON's turning of tuples into lists."""
+    if isinstance(value, list):
+        return tuple(map(key_from_json, value))
+    key: Hashable = value.value if isinstance(value, Unsavable) else value
+    return key

@@ -1,0 +1,33 @@
+"""The one loop that decodes each record, applies it, and counts or rejects it."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from streamdml.errors import InputError
+from streamdml.model.counts import Counts
+
+Record = TypeVar("Record")
+Decoded = TypeVar("Decoded")
+OnReject = Callable[[Any, str], None]
+
+
+def process(
+    records: Iterable[tuple[Any, Record]],
+    decode: Callable[[Record], Decoded],
+    apply: Callable[[Decoded, Any], int],
+    counts: Counts,
+    on_reject: OnReject,
+) -> None:
+    """Take each record, with its position, through `decode` and `apply`.
+
+    `apply` returns how many events have come to count. A record that either refuses goes to
+    `on_reject` with the reason, and the loop goes on. An error of `records` itself ends it.
+    """
+    for position, record in records:
+        try:
+            applied = apply(decode(record), position)
+        except InputError as error:
+            counts.rejected += 1
+            on_reject(position, str(error))
+        else:
+            counts.events += applied
