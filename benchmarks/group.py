@@ -15,8 +15,8 @@ from benchmarks.measures import Table, processor_seconds, seconds
 from benchmarks.streaming import pair_events, running_broker
 from streamdml import AutoMetric, OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA
 from streamdml.kafka import produce
+from streamdml.model.protocol import model_of
 from streamdml.stream.checkpoint import Checkpoint
-from streamdml.stream.shard import share_of
 from tests.kafka.broker import Broker, unique
 from tests.kafka.runs import finished
 from tests.kafka.teams import Team, difference, labeled
@@ -133,12 +133,12 @@ def group_sizes(_: Path) -> Table:
 
     One partition's, with a full window of synthetic labelled rows.
     """
-    yield ["features", "learner", "checkpoint (MB)", "share (MB)"]
+    yield ["features", "learner", "checkpoint (MB)", "summary (MB)"]
     for width, kind in itertools.product((16, 384), (OnlineITML, OnlineRCA, AutoMetric)):
         X, model = np.random.default_rng(0).normal(size=(3000, width)), kind(seed=0)
         model.learn_many(X, np.arange(len(X)) % 10)
-        share = sum(array.nbytes for array in share_of(model).arrays.values())
-        sizes = len(Checkpoint(model).to_bytes()), share
+        summary = sum(array.nbytes for array in model_of(model).summarize().arrays.values())
+        sizes = len(Checkpoint(model_of(model)).to_bytes()), summary
         yield [str(width), kind.__name__, *(f"{size / 1e6:.2g}" for size in sizes)]
 
 

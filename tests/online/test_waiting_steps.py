@@ -94,7 +94,7 @@ INTERRUPTIONS = {
     "a jump in scale": lambda model, X: model.learn_chunklet([{"f0": 9.0**n} for n in range(6)]),
     "a restart": lambda model, X: core_of(model).restart(np.eye(len(X[0]))),
     "a round": lambda model, X: after_a_round(model, model),
-    "peer rows": lambda model, X: guests.candidate(
+    "peer rows": lambda model, X: peers.insert(
         core_of(model), peers.PeerRows(np.eye(2), [0, 1], np.ones(2))
     ),
 }

@@ -103,7 +103,7 @@ CHANGES = {
     ),
     "a restart": lambda model, x: core_of(model).restart(np.diag([9.0, 1, 1, 1, 1, 0.1])),
     "a round": adopted,
-    "peer rows": lambda model, x: guests.candidate(
+    "peer rows": lambda model, x: peers.insert(
         core_of(model), peers.PeerRows(x[None] + 0.1, [9], np.ones(1))
     ),
 }
