@@ -1,4 +1,4 @@
-"""Columns of categories, as features that are 1 or 0."""
+"""One-hot encoding: columns of categories, as features that are 1 or 0."""
 
 import math
 import re
@@ -75,7 +75,10 @@ class Encoding:
         return marked
 
     def applied(self, point: Any) -> dict[Any, Any]:
-        """Replace each raw column. An unknown category is 0 throughout, and a missing one NaN."""
+        """Return the point with each raw column replaced by its indicator features.
+
+        An unknown category is 0 in all of them, and a missing one is NaN.
+        """
         encoded = dict(point.items())
         for column, known in self.columns.items():
             if column in encoded:
@@ -101,7 +104,10 @@ def as_text(value: Any) -> str:
 
 
 def plain(name: Hashable) -> Hashable:
-    """Other libraries, such as scikit-learn, tell names by their exact type."""
+    """Return an `Indicator` as a plain `str`, and any other name as it is.
+
+    Other libraries, such as scikit-learn, recognise names by their exact type.
+    """
     return str(name) if type(name) is Indicator else name
 
 

@@ -1,4 +1,4 @@
-"""From dicts, vectors and frames to rows of floats in a fixed column order."""
+"""Conversion of dicts, vectors and frames to rows of floats in a fixed column order."""
 
 import math
 import operator
@@ -55,12 +55,15 @@ class Features:
         self._pick = operator.itemgetter(*self.columns) if quick else None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickle the arguments, as a `Struct` cannot be. Stored pickles name `_made`."""
+        """Pickle the arguments, as a `Struct` cannot be pickled. Stored pickles name `_made`."""
         options = {"columns": self.columns, "named": self.named, "normalize": self.normalize}
         return _made, (self.names, options)
 
     def complete_row(self, point: Any) -> Floats | None:
-        """The quick way, for a point with just the known features, all finite. Else None."""
+        """Return the row of a point that has just the known features, all finite, and else None.
+
+        This is the fast path of `row`.
+        """
         if self._pick is None:
             return None
         if (
@@ -77,7 +80,7 @@ class Features:
         return None
 
     def complete_bytes(self, point: Any) -> bytes | None:
-        """As `complete_row`, but as bytes, which are quicker to make."""
+        """Return what `complete_row` does, but as bytes, which are quicker to make."""
         try:
             if type(point) is dict and self._pick is not None:
                 values = self._pick(point)
@@ -93,7 +96,7 @@ class Features:
         return None
 
     def row(self, point: Any) -> Floats:
-        """Read one point. What is missing becomes NaN, and unknown features are passed over."""
+        """Read one point. What is missing becomes NaN, and unknown features are ignored."""
         row = self.complete_row(point)
         if row is not None:
             return row
@@ -150,7 +153,7 @@ class Features:
         }
 
     def categories_entry(self) -> dict[str, Any]:
-        """What a file says of categories: nothing, if there are none."""
+        """Return a file's entry for the categories, which is empty if there are none."""
         return {"categories": self.encoding.to_json()} if self.encoding.columns else {}
 
     @classmethod
@@ -161,7 +164,7 @@ class Features:
         return cls(names, columns=columns, named=saved["named"], normalize=saved["normalize"])
 
     def with_names(self, groups: Iterable[Iterable[Hashable]]) -> "Features":
-        """The new names of each group join in turn."""
+        """Return these features and the new names of each group, added a group at a time."""
         if not self.named:
             return self
         known, raw = self.positions, self.encoding.columns
@@ -214,7 +217,7 @@ class Features:
         return self._finished(rows)
 
     def _warn_if_all_unknown(self, names: Collection[Hashable]) -> None:
-        # Ordinary for sparse features, so no error. More often the names are misspelt.
+        # This is normal for sparse features, so it is not an error. More often names are misspelt.
         if len(names) and self.positions.keys().isdisjoint(names):
             warnings.warn("none of a point's features is known: all count as missing", stacklevel=1)
 
@@ -268,6 +271,6 @@ def _as_table(points: Any) -> NDArray[Any]:
 
 
 def _canonical(name: Hashable) -> tuple[str, Any]:
-    """A sort key for names of any mix of types."""
+    """Return a sort key for names of any mix of types."""
     name = name.item() if isinstance(name, np.generic) else plain(name)
     return type(name).__name__, name if isinstance(name, str | int | float) else repr(name)

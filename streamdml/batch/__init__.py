@@ -1,4 +1,4 @@
-"""Batch methods, as scikit-learn transformers. The linear ones end in a `Metric`.
+"""Batch methods, as scikit-learn transformers. The linear ones learn a `Metric`.
 
 The names exported here are public, and the modules that they come from are not.
 """

@@ -1,4 +1,4 @@
-"""The scikit-learn interface of every batch map, and how a solver ends in a `Metric`."""
+"""The scikit-learn interface of every batch map, and the base of solvers that learn a `Metric`."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class Map(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
         return self._fit(Evidence(points, labels=labels))
 
     def transform(self, X: Any) -> Floats:
-        """Map rows to where Euclidean distance is the learned distance."""
+        """Map rows to the space in which Euclidean distance is the learned distance."""
         check_is_fitted(self)
         return self._map(checks.table(self, X, reset=False))
 
@@ -77,11 +77,13 @@ def map_points(estimator: Map, points: Floats) -> Floats:
 
 
 class Unsupervised(Map):
+    """A `Map` that ignores labels."""
+
     _takes = ("labels", "unlabeled points")
     _is_supervised = False
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn from rows alone. `y` is passed over."""
+        """Learn from rows alone. `y` is ignored."""
         return self._fit(Evidence(checks.table(self, X, reset=True)))
 
 
@@ -110,7 +112,7 @@ class Solver(Map):
 
     @property
     def components_(self) -> Floats:
-        """`L`, of shape (k, d), on the raw features."""
+        """The matrix `L`, of shape (k, d), on the raw features."""
         check_is_fitted(self)
         return self.metric_.components
 
@@ -122,7 +124,7 @@ class Solver(Map):
 
     def _fit(self, evidence: Evidence) -> Self:
         if hasattr(self, "metric_"):
-            delattr(self, "metric_")  # It may not fit the features that were just noted.
+            delattr(self, "metric_")  # It may not match the features that were just recorded.
         checks.options(self, evidence.points.shape[1])
         checks.classes(evidence)
         space = Space(evidence.points, standardize=self.standardize, reduce=self._mixes_features)
@@ -146,7 +148,7 @@ class Solver(Map):
 
     @property
     def _mixes_features(self) -> bool:
-        """False for a method that would find something else if the features were rotated."""
+        """Whether the features may be rotated without changing what the method finds."""
         return True
 
     @property
@@ -159,12 +161,16 @@ class Solver(Map):
 
 
 class FromPairs(Solver):
+    """A `Solver` that also learns from similar and dissimilar pairs."""
+
     def fit_pairs(self, A: Any, B: Any, similar: Any) -> Self:
         """Learn from pairs: row i of `A` is like row i of `B` where `similar[i]` is true."""
         return self._fit(checks.pairs(self, A, B, similar, None))
 
 
 class FromTriplets(Solver):
+    """A `Solver` that also learns from triplets."""
+
     def fit_triplets(self, anchors: Any, near: Any, far: Any) -> Self:
         """Learn from triplets: each anchor should be nearer to its `near` than to its `far`."""
         points, triplets = checks.tuples(self, anchors, near, far)

@@ -1,4 +1,4 @@
-"""The methods that end in a `Metric`, by name, for flags and configuration."""
+"""The methods that learn a `Metric`, by name, for flags and configuration."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -10,7 +10,7 @@ from sklearn.utils.validation import validate_data
 
 from streamdml.batch.evidence import NONE, Evidence, Partition, Rows, as_rows, numbered
 from streamdml.errors import InputError, brief
-from streamdml.validation import evidence as said
+from streamdml.validation import evidence as evidence_checks
 from streamdml.validation import frames
 from streamdml.validation.options import require_between, require_whole
 from streamdml.validation.values import LARGEST_VALUE, Floats, is_missing
@@ -34,7 +34,10 @@ _CHOICES |= {"method": ("machete", "scythe")}
 
 
 def options(estimator: Any, width: int | None) -> None:
-    """An option that is None by default may be None. `width` is the most for `n_components`."""
+    """Check an estimator's options.
+
+    An option that is None by default may be None. `width` is the upper limit of `n_components`.
+    """
     for name, value in estimator.get_params(deep=False).items():
         if value is None and getattr(type(estimator), name, None) is None:
             continue
@@ -67,6 +70,7 @@ def seed(random_state: Any) -> int:
 
 
 def table(estimator: Any, X: Any, *, reset: bool) -> Floats:
+    """Return `X` as checked floats. With `reset`, record its features on the estimator."""
     if frames.is_frame(X) and not hasattr(X, "sparse"):  # This names a column that is not numbers.
         frames.read_columns(X[:1], range(len(X.columns)))
     with as_input_errors():
@@ -93,6 +97,7 @@ def require_target(estimator: Any, y: Any) -> None:
 
 
 def labeled(estimator: Any, X: Any, y: Any, unlabeled: Hashable) -> tuple[Floats, Rows]:
+    """Return the checked rows, and the class number of each, which is `NONE` if it is unlabeled."""
     require_target(estimator, y)
     points, known = table(estimator, X, reset=True), dict[Hashable, int]()
     labels = numbered(_column(y, len(points), "y"), known)
@@ -109,7 +114,10 @@ def labeled(estimator: Any, X: Any, y: Any, unlabeled: Hashable) -> tuple[Floats
 
 
 def means_none(label: Hashable, unlabeled: Hashable) -> bool:
-    """Among names, as in a CSV file or a NumPy array of text, a -1 has turned into text too."""
+    """Tell whether a label marks its row as unlabeled.
+
+    Among text labels, as in a CSV file or a NumPy array of text, a -1 has turned into text too.
+    """
     if unlabeled is None:
         return False
     return is_missing(label) or label in (unlabeled, str(unlabeled), f"{unlabeled}.0", "")
@@ -126,7 +134,7 @@ def _missing_label(row: int) -> InputError:
 
 
 def classes(evidence: Evidence) -> None:
-    """Labels that are all the evidence must say both what is alike and what is not."""
+    """Require that labels, if they are the only evidence, give similar and dissimilar pairs."""
     found = Partition(evidence.labels)
     if not len(found) or evidence.size > len(found.rows):
         return
@@ -157,7 +165,7 @@ def tuples(estimator: Any, *tables: Any) -> tuple[Floats, Rows]:
 
 def pairs(estimator: Any, A: Any, B: Any, similar: Any, distance: Any) -> Evidence:
     points, rows = tuples(estimator, A, B)
-    verdicts, are_distances = said.verdicts(similar, distance, len(rows))
+    verdicts, are_distances = evidence_checks.verdicts(similar, distance, len(rows))
     if are_distances:
         return Evidence(points, measured=rows, distances=verdicts)
     return Evidence(points, similar=rows[verdicts == 1], dissimilar=rows[verdicts == 0])

@@ -50,10 +50,10 @@ class DCA(Solver):
         return self._fit(evidence)
 
     def _solve(self, evidence: Evidence, space: Space) -> Floats:
-        """Hoi et al. (2006): Fisher's ratio of two means.
+        """Maximise Fisher's ratio of two mean scatters (Hoi et al. 2006).
 
-        Between is that of (m_i - m_j)(m_i - m_j)ᵀ over conflicts, and within that of the
-        chunklets' covariances.
+        The between scatter is the mean of (m_i - m_j)(m_i - m_j)ᵀ over conflicts, and the within
+        scatter is the mean of the chunklets' covariances.
         """
         X = evidence.points
         classes, chunklets = parts = Partition(evidence.labels), Partition(evidence.chunklets)

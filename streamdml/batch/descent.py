@@ -1,4 +1,4 @@
-"""Minimising within a budget."""
+"""Minimisation within a budget of iterations and time."""
 
 import math
 import time
@@ -13,17 +13,17 @@ from streamdml.batch import threads
 from streamdml.batch.scatter import inverse_root
 from streamdml.validation.values import Floats
 
-# Each returns a value, and its gradient by the argument.
+# A loss returns its value, and its gradient with respect to the argument.
 Loss = Callable[[Floats], tuple[float, Floats]]
 
-_STEPS_JUDGED = 3
-_BRIEF_PRODUCT = 10_000_000  # multiplications
+_CONVERGENCE_WINDOW = 3  # iterations
+_SMALL_PRODUCT = 10_000_000  # multiplications
 # L-BFGS's first step has length 1, which this makes a fifth of the start's length.
 _START_LENGTH = 5
 
 
 class Descent:
-    """L-BFGS, with one budget for all of its runs. `converged` is about the last of them."""
+    """L-BFGS, with one budget for all of its runs. `converged` refers to the last run."""
 
     def __init__(self, max_iter: int, max_seconds: float | None, tol: float) -> None:
         self.iterations, self.converged, self.tol = 0, False, tol
@@ -55,8 +55,8 @@ class Descent:
         def after_step(_: Any) -> None:
             self.iterations += 1
             history.append(lowest)
-            if len(history) > _STEPS_JUDGED:
-                gain = (history[-1 - _STEPS_JUDGED] - lowest) / _STEPS_JUDGED
+            if len(history) > _CONVERGENCE_WINDOW:
+                gain = (history[-1 - _CONVERGENCE_WINDOW] - lowest) / _CONVERGENCE_WINDOW
                 self.converged = gain <= self.tol * abs(lowest)
             if self.converged or self.is_spent or len(history) >= steps:
                 raise StopIteration
@@ -85,14 +85,17 @@ def log_det_divergence(L: Floats) -> tuple[float, Floats]:
 
 
 class MapObjective:
-    """`loss(X Lᵀ) + strength · D_ld(LLᵀ, I)` as a function of `L`.
+    """The objective `loss(X Lᵀ) + strength · D_ld(LLᵀ, I)`, as a function of `L`.
 
     The LogDet divergence holds a square `L` near Euclidean distance, and a wide one near a
     projection.
     """
 
     def __init__(self, X: Floats, strength: float, scatter: Floats) -> None:
-        """`scatter` is about the loss's curvature. It only speeds up the descent."""
+        """Build a preconditioner from `scatter`, which approximates the loss's curvature.
+
+        It only speeds up the descent.
+        """
         self.X, self._strength = X, strength
         ridge = 2 * strength + 1e-6 * np.trace(scatter) / len(scatter) or 1.0
         curvature = scatter + ridge * np.eye(len(scatter))
@@ -101,13 +104,13 @@ class MapObjective:
 
     def __call__(self, loss: Loss, L: Floats) -> tuple[float, Floats]:
         X, Z = self.X, np.empty((len(self.X), len(L)))
-        in_parts = partial(threads.in_parts, rows=len(X), is_brief=X.size * len(L) < _BRIEF_PRODUCT)
+        in_parts = partial(threads.in_parts, rows=len(X), is_brief=X.size * len(L) < _SMALL_PRODUCT)
         in_parts(lambda rows: np.matmul(X[rows], L.T, out=Z[rows]))
         value, by_rows = loss(Z)
         gradient = np.sum(in_parts(lambda rows: by_rows[rows].T @ X[rows]), axis=0)
         if self._strength:
-            divergence, pull = log_det_divergence(L)
-            value, gradient = value + self._strength * divergence, gradient + self._strength * pull
+            divergence, slope = log_det_divergence(L)
+            value, gradient = value + self._strength * divergence, gradient + self._strength * slope
         return value, gradient
 
     def minimise(self, loss: Loss, L: Floats, descent: Descent, steps: float = math.inf) -> Floats:

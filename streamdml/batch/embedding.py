@@ -1,4 +1,4 @@
-"""What the non-linear maps have in common."""
+"""The base classes of the non-linear maps."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -13,14 +13,14 @@ from streamdml.batch.space import Space
 from streamdml.errors import InputError
 from streamdml.validation.values import Floats
 
-# One matrix of all pairs then takes 0.8 GB.
+# With this many rows, one matrix of all pairs takes 0.8 GB.
 MOST_ROWS = 10_000
 _BLOCK = 1024
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class NonlinearMap(Map):
-    """A transformer that is no `Metric`, and so has no file. It places new rows in blocks."""
+    """A transformer that is not a `Metric`, and so has no file. It maps new rows in blocks."""
 
     standardize: bool = False
 
@@ -53,13 +53,16 @@ class NonlinearMap(Map):
 
     @property
     def _may_center(self) -> bool:
-        """Where centring changes nothing it is done, as a large offset would cost precision."""
+        """Whether centring leaves the result unchanged.
+
+        If so the rows are centred, as a large offset would cost precision.
+        """
         return True
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Embedding(Unsupervised, NonlinearMap):
-    """An unsupervised non-linear map, which scikit-learn's `_fitted` does the work of."""
+    """An unsupervised non-linear map that delegates to a scikit-learn estimator, `_fitted`."""
 
     n_components: int = 2
 
@@ -76,7 +79,7 @@ class Embedding(Unsupervised, NonlinearMap):
         return placed
 
     def _require_size(self, rows: int, spare: int = 1) -> None:
-        """There must be `spare` more rows than components."""
+        """Require at most `MOST_ROWS` rows, and at least `spare` more rows than components."""
         name = type(self).__name__
         if rows > MOST_ROWS:
             raise InputError(

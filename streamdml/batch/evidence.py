@@ -20,7 +20,7 @@ def as_rows(numbers: Any, width: int) -> Rows:
 
 
 def filled(points: Floats) -> Floats:
-    """A missing value counts as its feature's mean, as it does when a metric is applied."""
+    """Replace each missing value with its feature's mean, as applying a metric does."""
     missing = np.isnan(points)
     means = np.nansum(points, axis=0) / np.maximum((~missing).sum(axis=0), 1)
     return np.where(missing, means, points)
@@ -33,7 +33,7 @@ def paired(neighbors: Rows) -> Rows:
 
 
 def numbered(names: Iterable[Hashable], numbers: dict[Hashable, int]) -> Rows:
-    """Number names as they come, so that how they are spelled changes no result."""
+    """Give each name a number in order of appearance, so that its spelling changes no result."""
     return np.array([numbers.setdefault(name, len(numbers)) for name in names], np.int32)
 
 
@@ -45,7 +45,10 @@ class Partition:
     """Rows sorted into parts: classes or chunklets. Rows that are in no part are left out."""
 
     def __init__(self, part_of_row: Rows, random: np.random.Generator | None = None) -> None:
-        """`random` shuffles each part, so that no tie or sample follows the order of the rows."""
+        """Sort the rows by part.
+
+        `random` shuffles each part, so that no tie or sample follows the order of the rows.
+        """
         rows = np.flatnonzero(part_of_row != NONE)
         rows = rows if random is None else random.permutation(rows)
         self.rows = rows[np.argsort(part_of_row[rows], kind="stable")].astype(np.int32)
@@ -57,12 +60,12 @@ class Partition:
 
     @cached_property
     def ranges(self) -> NDArray[np.int64]:
-        """For each place in `rows`, where its part starts and ends there."""
+        """The start and end in `rows` of each row's part, in the order of `rows`."""
         return np.repeat(np.column_stack([self.starts, self.starts + self.sizes]), self.sizes, 0)
 
     @cached_property
     def row_sizes(self) -> NDArray[np.int64]:
-        """For each place in `rows`, the size of its part."""
+        """The size of each row's part, in the order of `rows`."""
         return np.repeat(self.sizes, self.sizes)
 
     def slices(self) -> list[slice]:
@@ -79,9 +82,10 @@ class Partition:
 
 @dataclass(frozen=True)
 class Evidence:
-    """`labels` and `chunklets` have a number or `NONE` for each row, or are empty.
+    """Points, and the labels and constraints on them, by row number.
 
-    `conflicts` has pairs of chunklets that differ, and `distances` a value for each of `measured`.
+    `labels` and `chunklets` have a number or `NONE` for each row, or are empty. `conflicts` has
+    pairs of chunklets that differ, and `distances` has a value for each pair in `measured`.
     """
 
     points: Floats
@@ -95,7 +99,7 @@ class Evidence:
     conflicts: Rows = field(default_factory=_NO_PAIRS)
 
     def without(self, dropped: NDArray[np.bool_]) -> "Evidence":
-        """Leave out rows that are in no pair, triplet or chunklet."""
+        """Return a copy without the `dropped` rows, which are in no pair, triplet or chunklet."""
         place = (np.cumsum(~dropped) - 1).astype(np.int32)
         tuples = ("similar", "dissimilar", "measured", "triplets")
         changed = {name: place[getattr(self, name)] for name in tuples}

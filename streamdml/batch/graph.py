@@ -1,4 +1,4 @@
-"""The graph that joins each row to its nearest."""
+"""The k-nearest-neighbour graph of the rows."""
 
 import warnings
 from typing import Any
@@ -16,7 +16,10 @@ def distinct(points: Floats) -> Floats:
 
 
 class Graph:
-    """`affinity` is 1 where each of two rows is among the other's nearest, and ½ where one is."""
+    """A symmetrised k-nearest-neighbour graph.
+
+    `affinity` is 1 where each of two rows is among the other's nearest, and ½ where only one is.
+    """
 
     def __init__(self, points: Floats, n_neighbors: int) -> None:
         self.n_neighbors = min(n_neighbors, len(points) - 1)

@@ -1,4 +1,4 @@
-"""What the iterative solvers have in common: a start, a budget, and saying how they ended."""
+"""What the iterative solvers share: initialisation, a budget, and reporting convergence."""
 
 import math
 import warnings
@@ -22,7 +22,7 @@ from streamdml.validation.values import Floats
 
 
 class Run(NamedTuple):
-    """What one fit has to work with. `init` is the user's, as a map of the evidence's points."""
+    """The state of one fit. `init` is the user's metric, as a map of the evidence's points."""
 
     descent: Descent
     random: np.random.Generator
@@ -97,7 +97,7 @@ def report_convergence(estimator: Any, descent: Descent) -> None:
 
 
 def first_map(X: Floats, similar: Rows, rank: int | None, init: Floats | None) -> Floats:
-    """Return a start of full rank: a direction that a start lacks is never found again."""
+    """Return an initial `L` of full rank, as descent never recovers a direction that it lacks."""
     width = X.shape[1]
     rank = min(rank or width, width)
     if init is None:
@@ -112,9 +112,9 @@ def first_map(X: Floats, similar: Rows, rank: int | None, init: Floats | None) -
 def sized_start(
     X: Floats, similar: Rows, rank: int | None, init: Floats | None, square: float
 ) -> tuple[float, Floats]:
-    """Return a unit for `X`, and a start for `X / unit`.
+    """Return a unit for `X`, and an initial `L` for `X / unit`.
 
-    In that unit, the prior and the start each give similar pairs this mean squared distance.
+    In that unit, the prior and `L` each give similar pairs a mean squared distance of `square`.
     """
     prior = first_map(X, similar, rank, None)
     unit = typical_length(X @ prior.T, similar) / math.sqrt(square)
@@ -125,14 +125,14 @@ def sized_start(
 
 
 def principal_axes(X: Floats, L: Floats) -> Floats:
-    """Rotate `L`, which changes no distance, so that its outputs come by falling variance."""
+    """Rotate `L` so that its outputs are in order of decreasing variance. No distance changes."""
     Z = X @ L.T
     result: Floats = linalg.svd(Z.T @ Z)[2] @ L
     return result
 
 
 def typical_length(Z: Floats, pairs: Rows) -> float:
-    """Return the root mean square distance of the pairs, or a stand-in if that is about 0."""
+    """Return the root mean square distance of the pairs, or a fallback if that is about 0."""
     spread = np.square(Z).sum(axis=1).mean()
     mean = squared_distances(Z, pairs).mean() if len(pairs) else 0.0
     return float(np.sqrt(mean if mean > 1e-12 * spread else spread / 100))

@@ -17,10 +17,10 @@ from streamdml.metric import Metric
 from streamdml.validation.values import Floats
 
 _SIMILAR_PERCENTILE, _DISSIMILAR_PERCENTILE = 20, 40
-# Pairs that we pick from a row's neighbourhood bear more force than given ones, which may be drawn
-# at random. Forcing those collapses each class, and harms neighbours.
+# Pairs picked from a row's neighbourhood take stricter constraints than given ones, which may be
+# drawn at random. Strict constraints on those collapse each class, and harm k-NN accuracy.
 _LOCAL_GAP, _GIVEN_GAP = 3, 1.6
-_FIRM_GAMMA, _SOFT_GAMMA = 1, 0.1
+_STRICT_GAMMA, _SOFT_GAMMA = 1, 0.1
 
 
 class _Bounded(NamedTuple):
@@ -40,7 +40,10 @@ class _Bounded(NamedTuple):
         return cls(pairs, lower, upper)
 
     def loss(self, Z: Floats) -> tuple[float, Floats]:
-        """At the best slack ξ, D_ld(ξ, ξ₀) is r - log r - 1, where r is p over a broken bound."""
+        """Return Σ D_ld(ξ, ξ₀) at the best slacks ξ, and its gradient.
+
+        Each term is r - log r - 1, where r is the squared distance over the bound that it violates.
+        """
         squares = squared_distances(Z, self.pairs) + 1e-300
         bounds = np.clip(squares, self.lower, self.upper)
         ratios = squares / bounds
@@ -103,8 +106,8 @@ class ITML(IterativeSolver, FromTriplets):
         curvature = (
             scatter.pair_scatter(X, bounded.pairs) / squared_distances(X, bounded.pairs).mean()
         )
-        is_firm = evidence.has_labels or len(evidence.measured)
-        gamma = self.gamma or (_FIRM_GAMMA if is_firm else _SOFT_GAMMA)
+        is_strict = evidence.has_labels or len(evidence.measured)
+        gamma = self.gamma or (_STRICT_GAMMA if is_strict else _SOFT_GAMMA)
         objective = MapObjective(X, 1 / gamma, curvature)
         return principal_axes(X, objective.minimise(bounded.loss, L, run.descent)) @ prior
 
@@ -162,7 +165,7 @@ class ITML(IterativeSolver, FromTriplets):
 
 
 def _unit_of_distances(X: Floats, evidence: Evidence) -> float:
-    """The default prior has no unit of its own, so it takes that of the given distances."""
+    """Return the factor that scales the default prior, which has no unit, to given distances."""
     found = np.sqrt(squared_distances(X, evidence.measured))
     both = (found > 0) & (evidence.distances > 0)
     return float(np.median(evidence.distances[both] / found[both])) if both.any() else 1.0

@@ -1,4 +1,4 @@
-"""Kernel forms: of any solver, and of PCA."""
+"""The kernel form of any solver, and kernel PCA."""
 
 import dataclasses
 from dataclasses import KW_ONLY, dataclass
@@ -28,6 +28,8 @@ _KERNELS = ("rbf", "laplacian", "poly", "linear", "cosine")
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class _WithKernel(NonlinearMap):
+    """A non-linear map that has a kernel and its options."""
+
     kernel: Any = "rbf"
     gamma: float | None = None
     degree: int = 3
@@ -84,7 +86,7 @@ class KernelPCA(Embedding, _WithKernel):
     def _embed(self, points: Floats) -> Any:
         self._require_size(len(points))
         options = self._kernel_options(points)
-        # scikit-learn's own takes fewer kernels by name.
+        # scikit-learn's KernelPCA takes fewer kernels by name.
         options |= {"metric": options["kernel"], "Y": points.copy(), "filter_params": True}
         del options["kernel"]
         return make_pipeline(
@@ -101,7 +103,7 @@ def _solver_has(method: str) -> Any:
 class Kernelized(_WithKernel):
     """The kernel form of a solver: it runs on a Nyström map (Williams and Seeger 2001).
 
-    It learns from whatever the solver does. The result is no `Metric`: use it in a `Pipeline`.
+    It learns from whatever the solver does. The result is not a `Metric`: use it in a `Pipeline`.
 
     Parameters
     ----------
@@ -178,11 +180,11 @@ class Kernelized(_WithKernel):
         fit_evidence(solver, dataclasses.replace(evidence, points=self._lifted(evidence.points)))
         return self._end(evidence.points)
 
-    def _fit_tables(self, method: str, tables: list[Any], *said: Any, **optional: Any) -> Self:
+    def _fit_tables(self, method: str, tables: list[Any], *targets: Any, **optional: Any) -> Self:
         given = {name: value for name, value in optional.items() if value is not None}
         points = checks.tuples(self, *tables)[0]
         fit = getattr(self._fit_landmarks(points), method)
-        fit(*np.split(self._lifted(points), len(tables)), *said, **given)
+        fit(*np.split(self._lifted(points), len(tables)), *targets, **given)
         return self._end(points)
 
     def _fit_landmarks(self, points: Floats) -> Solver:

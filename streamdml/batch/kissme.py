@@ -37,9 +37,10 @@ class KISSME(FromPairs):
     _takes = ("labels", "similar pairs", "dissimilar pairs", "chunklets")
 
     def _solve(self, evidence: Evidence, space: Space) -> Floats:
-        """Köstinger et al. (2012): M = Σ_S⁻¹ - Σ_D⁻¹, clipped to be positive semi-definite.
+        """Return the `L` of M = Σ_S⁻¹ - Σ_D⁻¹, clipped to be positive semi-definite.
 
-        Where Σ_S is I and Σ_D is diag(λ), that is diag(1 - 1/λ). Clipping there is free of units.
+        This is from Köstinger et al. (2012). In the basis where Σ_S is I and Σ_D is diag(λ), M is
+        diag(1 - 1/λ). Clipping in that basis does not depend on the features' units.
         """
         random = checks.generator(self.random_state)
         similar, dissimilar = sampling.pairs_of_both_kinds(evidence, self.max_pairs, random)

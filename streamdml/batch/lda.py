@@ -31,7 +31,7 @@ class LDA(Solver):
     shrinkage: float | None = None
 
     def _solve(self, evidence: Evidence, space: Space) -> Floats:
-        """Fisher (1936): the top solutions of S_b w = λ S_w w."""
+        """Return the top solutions of S_b w = λ S_w w (Fisher 1936)."""
         X, classes = evidence.points, Partition(evidence.labels)
         require_few_components(self.n_components, classes)
         within = scatter.estimate(
@@ -42,7 +42,7 @@ class LDA(Solver):
 
 
 def between_root(X: Floats, classes: Partition) -> Floats:
-    """Return B, with a row a class, for which S_b = BᵀB."""
+    """Return B, with one row for each class, for which S_b = BᵀB."""
     root: Floats = (classes.means(X) - X.mean(axis=0)) * np.sqrt(classes.sizes / len(X))[:, None]
     return root
 

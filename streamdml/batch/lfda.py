@@ -17,7 +17,7 @@ _BLOCK = 256
 class LFDA(Solver):
     """Local Fisher discriminant analysis (Sugiyama 2006), from labels.
 
-    It is LDA that lets a class have several clumps, as only nearby rows are drawn together.
+    It is LDA that lets a class have several clusters, as only nearby rows are drawn together.
 
     Parameters
     ----------
@@ -44,7 +44,7 @@ class LFDA(Solver):
     _uses_neighbors = True
 
     def _solve(self, evidence: Evidence, space: Space) -> Floats:
-        """Sugiyama (2006): the top solutions of S_b w = λ S_w w, each weighted by √λ."""
+        """Return the top solutions of S_b w = λ S_w w, each weighted by √λ (Sugiyama 2006)."""
         between, within = self._fisher_pair(evidence.points, evidence.labels, space)
         return scatter.weighted_directions(between, within)[: self.n_components]
 
@@ -59,8 +59,10 @@ class LFDA(Solver):
         return between, scatter.shrunk(within, amount, space.width)
 
     def _scatters(self, X: Floats, classes: Partition) -> tuple[Floats, Floats]:
-        """Each is ½ Σ W_ij vvᵀ. For a pair in class c with affinity A, W is A/n_c within and
-        A(1/n - 1/n_c) between. For a pair across classes it is 0 within and 1/n between.
+        """Return the local between-class and within-class scatters, each ½ Σ W_ij vvᵀ.
+
+        For a pair in class c with affinity A, W is A/n_c within and A(1/n - 1/n_c) between. For a
+        pair across classes it is 0 within and 1/n between.
         """
         own = search.nearest_own(X, classes, min(self.n_neighbors, classes.sizes.max()))
         farthest = own[np.arange(len(X)), np.maximum((own != NONE).sum(axis=1) - 1, 0)]

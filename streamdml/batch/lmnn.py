@@ -20,13 +20,13 @@ from streamdml.compiled.losses import margin_loss, squared_distances
 from streamdml.errors import InputError
 from streamdml.validation.values import Floats
 
-# That one search may add, in equal shares. It bounds memory where labels are noise.
+# The most that one search may add, shared equally among rows. It bounds memory on noisy labels.
 _MOST_IMPOSTORS = 4_000_000
 # A row's next nearest are kept too, as they are the likeliest to move into its margin.
 _SPARE_IMPOSTORS, _SPARE_REACH = 15, 2.0
 # A given triplet has one impostor to push, not thousands. A full pull would collapse the metric,
-# and the few that are broken would sway it too much.
-_TRIPLET_PULL, _TRIPLET_CAUTION = 0.01, 10
+# and the few that are violated would influence it too much.
+_TRIPLET_PULL, _TRIPLET_REGULARIZATION = 0.01, 10
 _FIRST_STEPS = 4
 _TARGET_SQUARE = 4.0  # under the prior, against a margin of 1
 
@@ -80,7 +80,7 @@ class LMNN(IterativeSolver, FromTriplets):
             raise InputError("in every triplet, the far point is the anchor itself")
         unit, L = sized_start(X, terms.pulled, self.n_components, run.init, _TARGET_SQUARE)
         X = X / unit
-        strength = self.regularization * (1 if evidence.has_labels else _TRIPLET_CAUTION)
+        strength = self.regularization * (1 if evidence.has_labels else _TRIPLET_REGULARIZATION)
         objective = MapObjective(X, strength, pair_scatter(X, terms.pulled))
         for _ in range(self.retarget if evidence.has_labels else 0):
             if not run.descent.is_spent:
@@ -108,7 +108,7 @@ class LMNN(IterativeSolver, FromTriplets):
 class _Terms:
     """The loss's terms, on `rows`: the labelled ones by class, and then those of the triplets.
 
-    Of all impostors, only an active set is kept: those that some search found in or near a margin.
+    Only an active set of impostors is kept: those that some search found in or near a margin.
     """
 
     def __init__(self, classes: Partition, triplets: Rows, push: float) -> None:
@@ -131,11 +131,11 @@ class _Terms:
         if size:
             radii = np.full(len(Z), -np.inf)
             np.maximum.at(radii, self.pulled[:, 0], 1 + squared_distances(Z, self.pulled))
-            shares, crowded = size + 1, size
-            # Before it says none, the rows that had no room get all of it.
-            while 0 < crowded < shares and not missing:
-                shares = crowded
-                missing, crowded = self._add(Z[:size], radii[:size], shares)
+            shares, full = size + 1, size
+            # Before reporting none missing, search again with all the room given to the full rows.
+            while 0 < full < shares and not missing:
+                shares = full
+                missing, full = self._add(Z[:size], radii[:size], shares)
         self._starts = np.searchsorted(self._active, size * np.arange(len(Z) + 1))
         self._starts += np.searchsorted(self._given[:, 0], np.arange(len(Z) + 1))
         impostors = (self._active % max(size, 1)).astype(np.int32)
@@ -152,12 +152,12 @@ class _Terms:
             active, inside, spare = (
                 pairs[slice(*np.searchsorted(pairs, bounds))] for pairs in (self._active, *found)
             )
-            known, crowded = _union(active, inside), np.bincount(inside // len(Z)) == most
-            return _union(known, spare), len(known) - len(active), int(crowded.sum())
+            known, full = _union(active, inside), np.bincount(inside // len(Z)) == most
+            return _union(known, spare), len(known) - len(active), int(full.sum())
 
-        parts, new, crowded = zip(*threads.in_parts(merge, len(Z)), strict=True)
+        parts, new, full = zip(*threads.in_parts(merge, len(Z)), strict=True)
         self._active = np.concatenate(parts)
-        return sum(new), sum(crowded)
+        return sum(new), sum(full)
 
     def loss(self, Z: Floats) -> tuple[float, Floats]:
         terms = self._targets, self._starts, self._impostors, self._pulls, self._push

@@ -53,13 +53,13 @@ class LogisticMetric(IterativeSolver, FromPairs):
         """Return the probability that each pair is similar, among pairs like those learned from."""
         check_is_fitted(self)
         first, second = (checks.table(self, X, reset=False) for X in (A, B))
-        chances: Floats = expit(
+        probabilities: Floats = expit(
             self.squared_threshold_ - self.metric_.squared_distance(first, second)
         )
-        return chances
+        return probabilities
 
     def _iterate(self, evidence: Evidence, run: Run) -> Floats:
-        """Yang and Jin (2006): P(similar) = 1 / (1 + exp(p - μ)), with M = Σ γ_k e_k e_kᵀ."""
+        """Fit P(similar) = 1 / (1 + exp(p - μ)), with M = Σ γ_k e_k e_kᵀ (Yang and Jin 2006)."""
         X = evidence.points
         similar, dissimilar = sampling.pairs_of_both_kinds(evidence, self.max_pairs, run.random)
         variances, axes = np.linalg.eigh(scatter.second_moment(X))

@@ -34,12 +34,12 @@ class LPP(Unsupervised, Solver):
     standardize: bool = False
 
     def _solve(self, evidence: Evidence, space: Space) -> Floats:
-        """He and Niyogi (2003): the smallest solutions of Xᵀ(D - A)X w = λ XᵀDX w."""
+        """Return the smallest solutions of Xᵀ(D - A)X w = λ XᵀDX w (He and Niyogi 2003)."""
         X = distinct(evidence.points)
         graph = Graph(X, self.n_neighbors)
         shares = graph.degrees / graph.degrees.sum()
         X = X - shares @ X
-        # Whitened so, the right side is I, and directions in which no row varies are gone.
+        # This whitening makes the right side I, and drops the directions in which no row varies.
         _, spreads, axes = linalg.svd(np.sqrt(shares)[:, None] * X)
         varies = spreads > 1e-6 * spreads[0]
         whiten = axes[varies] / spreads[varies, None]

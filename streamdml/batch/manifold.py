@@ -1,4 +1,4 @@
-"""Maps that follow the graph of neighbours, and so unroll a curved surface."""
+"""Manifold learning: maps that follow the neighbour graph, and so unroll a curved surface."""
 
 import warnings
 from dataclasses import dataclass
@@ -13,21 +13,23 @@ from streamdml.batch.graph import Graph, distinct
 from streamdml.errors import InputError
 from streamdml.validation.values import Floats
 
-# scikit-learn links every two parts, one pair at a time.
+# scikit-learn links every two connected components, one pair at a time.
 _MOST_PARTS = 100
 _FEW_ROWS = 500  # for which a dense eigensolver is as quick, and never fails
-_APART = "the first coordinates only tell those apart"
+_SPLIT_OUTCOME = "the first coordinates only tell those apart"
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class _OnGraph(Embedding):
+    """An embedding that is computed from the neighbour graph of the distinct rows."""
+
     n_neighbors: int = 10
 
     def _embed(self, points: Floats) -> Any:
         points = distinct(points)
         self._require_size(len(points), spare=2)
         with warnings.catch_warnings():
-            # `warn_if_split` says it, with what to do.
+            # `warn_if_split` gives this warning, with advice.
             warnings.filterwarnings("ignore", "Graph is not fully|The number of connected comp")
             warnings.simplefilter("ignore", SparseEfficiencyWarning)
             return self._unroll(points, Graph(points, self.n_neighbors))
@@ -71,7 +73,7 @@ class Isomap(_OnGraph):
 class LLE(_OnGraph):
     """scikit-learn's locally linear embedding (Roweis and Saul 2000).
 
-    Each row stays the same blend of its neighbours. It takes up to 10,000 different rows.
+    Each row stays the same weighted mean of its neighbours. It takes up to 10,000 different rows.
 
     Parameters
     ----------
@@ -85,7 +87,7 @@ class LLE(_OnGraph):
     """
 
     def _unroll(self, points: Floats, graph: Graph) -> Any:
-        graph.warn_if_split(_APART)
+        graph.warn_if_split(_SPLIT_OUTCOME)
         lle = manifold.LocallyLinearEmbedding(
             n_neighbors=graph.n_neighbors, n_components=self.n_components, random_state=0
         )
@@ -118,7 +120,7 @@ class LaplacianEigenmaps(_OnGraph):
     """
 
     def _unroll(self, points: Floats, graph: Graph) -> Any:
-        graph.warn_if_split(_APART)
+        graph.warn_if_split(_SPLIT_OUTCOME)
         found = manifold.spectral_embedding(
             graph.affinity, n_components=self.n_components, random_state=0
         )
@@ -126,12 +128,15 @@ class LaplacianEigenmaps(_OnGraph):
 
 
 class _Extension:
-    """Nyström's formula (Bengio et al. 2004). As A y = μ D y, y is its neighbours' mean over μ."""
+    """The out-of-sample extension of an embedding, by Nyström's formula (Bengio et al. 2004).
+
+    As A y = μ D y, a point's y is the mean of its neighbours' y, divided by μ.
+    """
 
     def __init__(self, points: Floats, graph: Graph, embedded: Floats) -> None:
         self._points, self._search, self._embedded = points, graph.search, embedded
         values = np.sum(embedded * (graph.affinity @ embedded), 0) / (graph.degrees @ embedded**2)
-        # Only a graph of a few rows has one this low, and it would throw new points far out.
+        # Only a graph of a few rows has an eigenvalue this low, which would put new points far out.
         self._values = np.maximum(values, 0.5)
 
     def transform(self, points: Floats) -> Floats:

@@ -43,29 +43,29 @@ class MCML(IterativeSolver):
     sample_size: int = 1000
 
     def _iterate(self, evidence: Evidence, run: Run) -> Floats:
-        hands = sampling.dealt(evidence.labels, self.sample_size, run.random)
+        samples = sampling.stratified_samples(evidence.labels, self.sample_size, run.random)
         similar, _ = sampling.pairs_of_both_kinds(evidence, len(evidence.points), run.random)
         unit, L = sized_start(evidence.points, similar, self.n_components, run.init, 1)
         X = evidence.points / unit
         curvature = scatter.pair_scatter(X, similar) * len(X) / len(similar)
         objective = MapObjective(X, self.regularization, curvature)
-        loss = partial(_loss, [(rows, Partition(evidence.labels[rows])) for rows in hands])
+        loss = partial(_loss, [(rows, Partition(evidence.labels[rows])) for rows in samples])
         return principal_axes(X, objective.minimise(loss, L, run.descent)) / unit
 
 
-def _loss(hands: list[tuple[Rows, Partition]], Z: Floats) -> tuple[float, Floats]:
+def _loss(samples: list[tuple[Rows, Partition]], Z: Floats) -> tuple[float, Floats]:
     total, gradient = 0.0, np.zeros_like(Z)
-    for rows, classes in hands:
+    for rows, classes in samples:
         value, gradient[rows] = _collapse(Z[rows], classes)
         total += value
     return total, gradient
 
 
 def _collapse(Z: Floats, classes: Partition) -> tuple[float, Floats]:
-    """Globerson and Roweis (2005): Σ_i KL(P⁰_i ‖ P_i), with P_ij ∝ exp(-p_ij).
+    """Return Σ_i KL(P⁰_i ‖ P_i), with P_ij ∝ exp(-p_ij), and its gradient.
 
-    P⁰_i is uniform over the rest of i's class, and a row that is alone in its class has no term.
-    The derivative by p_ij is P⁰_ij - P_ij.
+    This is the loss of Globerson and Roweis (2005). P⁰_i is uniform over the rest of i's class, and
+    a row that is alone in its class has no term. The derivative by p_ij is P⁰_ij - P_ij.
     """
     # The terms in P⁰ add up to each class's scatter about its mean.
     sizes = classes.row_sizes

@@ -44,12 +44,12 @@ class MDS(Embedding):
             )
         if self._has_distances and self.standardize:
             raise InputError("standardize is for features, not for precomputed distances")
-        if self._has_distances and len(evidence.points) > 1:  # One row has its own refusal.
+        if self._has_distances and len(evidence.points) > 1:  # One row has its own error.
             self._require_size(len(evidence.points))
         return super()._fit(evidence)
 
     def _embed(self, points: Floats) -> Any:
-        """The top eigenvectors of -½ D², double centred: kernel PCA, with that as the kernel."""
+        """Fit the top eigenvectors of -½ D², double centred: kernel PCA with that as the kernel."""
         if not self._has_distances:
             count = min(self.n_components, *points.shape)
             return decomposition.PCA(count, svd_solver="full").fit(points)

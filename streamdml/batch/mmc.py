@@ -87,11 +87,10 @@ class MMC(IterativeSolver, FromPairs):
 
 
 def _loss(squares: Floats, similar: int) -> tuple[float, Floats]:
-    """Xing et al. (2003): min mean_S p subject to mean_D √p ≥ 1. Up to scale, that is to minimise
+    """Return mean_S p + 1 / mean_D √p, and its derivative by each squared distance p.
 
-        mean_S p + 1 / mean_D √p
-
-    The `similar` pairs come first. Return it, and its derivative by each p.
+    Up to scale, minimising it solves the problem of Xing et al. (2003): min mean_S p subject to
+    mean_D √p ≥ 1. The `similar` pairs come first.
     """
     lengths = np.sqrt(squares[similar:] + 1e-300)
     spread = lengths.mean()

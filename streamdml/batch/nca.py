@@ -17,11 +17,11 @@ from streamdml.batch.scatter import pair_scatter
 from streamdml.compiled.losses import softmax_loss
 from streamdml.validation.values import Floats
 
-# It caps what a row costs, so that a few wrong labels cannot steer the metric.
+# The floor caps a row's loss, so that a few wrong labels cannot dominate the metric.
 _FLOOR = 0.05
 _FIRST_STEPS, _ROUND_STEPS = 6, 20
 _CURVATURE_DIVISOR = 30  # Most rows' softmax is saturated, and adds no curvature.
-# The prior is sized so that a softmax has a few rows to choose from.
+# The prior is scaled so that a softmax has a few rows to choose from.
 _NEIGHBOR_SQUARE = 3.0
 
 
@@ -59,7 +59,7 @@ class NCA(IterativeSolver):
         X = X / unit
         objective = MapObjective(X, self.regularization, pair_scatter(X, near) / _CURVATURE_DIVISOR)
 
-        # Candidates go stale as the metric moves, so descents and searches take turns.
+        # Candidates go stale as the metric moves, so descents and searches alternate.
         loss, steps = self._loss_near(X @ L.T, classes), _FIRST_STEPS
         lowest = objective(loss, L)[0]
         while not run.descent.is_spent:

@@ -32,7 +32,10 @@ class PenalizedLDA(IterativeSolver):
     tol: float = 1e-4
 
     def _iterate(self, evidence: Evidence, run: Run) -> Floats:
-        """Witten and Tibshirani (2011): max wᵀS_b w - λ Σ σ_j |w_j| with wᵀ diag(S_w) w ≤ 1."""
+        """Maximise wᵀS_b w - λ Σ σ_j |w_j| subject to wᵀ diag(S_w) w ≤ 1, for each direction w.
+
+        This is the problem of Witten and Tibshirani (2011).
+        """
         X, classes = evidence.points, Partition(evidence.labels)
         require_few_components(self.n_components, classes)
         spreads = np.maximum(classes.residuals(X).std(axis=0), 1e-3 * X.std(axis=0))
@@ -70,9 +73,9 @@ class PenalizedLDA(IterativeSolver):
 def _sparse_direction(
     root: Floats, start: Floats, penalty: float, run: Run
 ) -> tuple[float, Floats]:
-    """Minorise and maximise: w ← soft(S_b w, λ/2), at length 1. S_b's top eigenvalue is 1 here.
+    """Return the objective and a sparse direction w, found by minorisation-maximisation.
 
-    Return the objective, and w.
+    Each step is w ← soft(S_b w, λ/2), scaled to length 1. S_b's top eigenvalue is 1 here.
     """
     w, before = start / np.linalg.norm(start), -np.inf
     while w.any():

@@ -44,7 +44,10 @@ class RCA(FromPairs):
         return self._fit(checks.chunklets(self, X, groups))
 
     def _solve(self, evidence: Evidence, space: Space) -> Floats:
-        """Bar-Hillel et al. (2003): M = C⁻¹, for C the pooled covariance within chunklets."""
+        """Return the `L` of M = C⁻¹ (Bar-Hillel et al. 2003).
+
+        C is the pooled covariance within chunklets.
+        """
         X = evidence.points
         if len(evidence.dissimilar):
             raise InputError("RCA cannot learn from dissimilar pairs: pass only the similar ones")

@@ -12,8 +12,8 @@ from streamdml.batch.iterative import IterativeSolver, Run
 from streamdml.errors import InputError
 from streamdml.validation.values import Floats
 
-# L-BFGS stalls at the hinge's corner, so that is rounded off over less and less of the margin.
-_ROUNDINGS = (1.0, 0.1, 0.01, 0.001)
+# L-BFGS stalls at the hinge's corner, so the hinge is smoothed over less and less of the margin.
+_SMOOTHINGS = (1.0, 0.1, 0.01, 0.001)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -54,8 +54,8 @@ class RelativeMetric(IterativeSolver, FromTriplets):
         if not gaps.any():
             raise InputError("in no triplet do the near and the far point differ")
         w = np.ones(X.shape[1]) if run.init is None else np.square(run.init * unit).sum(axis=0)
-        for rounding in _ROUNDINGS:
-            w = run.descent.run(partial(_loss, gaps, self.C, rounding), w, least=0)
+        for smoothing in _SMOOTHINGS:
+            w = run.descent.run(partial(_loss, gaps, self.C, smoothing), w, least=0)
         # The floor leaves a metric even if no feature agrees with the triplets.
         return np.diag(np.sqrt(w + 1e-12 * (not w.any())) / unit)
 
@@ -64,9 +64,12 @@ class RelativeMetric(IterativeSolver, FromTriplets):
         return False
 
 
-def _loss(gaps: Floats, C: float, rounding: float, w: Floats) -> tuple[float, Floats]:
-    """Schultz and Joachims (2004): ½‖w‖² + C Σ max(0, 1 + p(anchor, near) - p(anchor, far))."""
+def _loss(gaps: Floats, C: float, smoothing: float, w: Floats) -> tuple[float, Floats]:
+    """Return ½‖w‖² + C Σ max(0, 1 + p(anchor, near) - p(anchor, far)), and its gradient.
+
+    This is the loss of Schultz and Joachims (2004), with the hinge smoothed over `smoothing`.
+    """
     shortfalls = 1 - gaps @ w
-    slopes = np.clip(shortfalls / rounding, 0, 1)
-    value = w @ w / 2 + C * slopes @ (shortfalls - rounding * slopes / 2)
+    slopes = np.clip(shortfalls / smoothing, 0, 1)
+    value = w @ w / 2 + C * slopes @ (shortfalls - smoothing * slopes / 2)
     return float(value), w - C * slopes @ gaps

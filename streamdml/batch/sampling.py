@@ -12,14 +12,18 @@ from streamdml.errors import InputError
 
 
 def local_triplets(evidence: Evidence, count: int, most: int, random: np.random.Generator) -> Rows:
-    """Return up to `most` of: a labelled row, its j-th nearest of its class, and of the rest."""
+    """Return up to `most` triplets from the labels.
+
+    Each is a labelled row, its j-th nearest row of the same class, and its j-th nearest of the
+    rest.
+    """
     if not evidence.has_labels:
         return as_rows([], 3)
     classes = Partition(thinned(evidence.labels, max(most // count, 4), random), random)
     Z = evidence.points[classes.rows]
-    own, rivals = search.nearest_own(Z, classes, count), search.nearest_rivals(Z, classes, count)
-    anchors, ranks = np.nonzero((own != NONE) & (rivals != NONE))
-    places = np.column_stack([anchors, own[anchors, ranks], rivals[anchors, ranks]])
+    own, negatives = search.nearest_own(Z, classes, count), search.nearest_rivals(Z, classes, count)
+    anchors, ranks = np.nonzero((own != NONE) & (negatives != NONE))
+    places = np.column_stack([anchors, own[anchors, ranks], negatives[anchors, ranks]])
     return as_rows(classes.rows[places], 3)
 
 
@@ -44,7 +48,11 @@ def pairs_of_both_kinds(
 
 
 def stated_pairs(evidence: Evidence) -> tuple[Rows, Rows]:
-    """Return the given pairs, with a chain through each chunklet and rungs between conflicts."""
+    """Return the given similar and dissimilar pairs, with those that chunklets imply.
+
+    Consecutive rows of a chunklet are similar, and the i-th rows of two conflicting chunklets are
+    dissimilar.
+    """
     chunklets = Partition(evidence.chunklets)
     linked = np.flatnonzero(np.arange(1, len(chunklets.rows) + 1) < chunklets.ranges[:, 1])
     links = np.column_stack([chunklets.rows[linked], chunklets.rows[linked + 1]])
@@ -53,12 +61,12 @@ def stated_pairs(evidence: Evidence) -> tuple[Rows, Rows]:
     counts = chunklets.sizes[parts].min(axis=1)
     steps = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
     firsts = np.repeat(chunklets.starts[parts], counts, axis=0)
-    rungs = chunklets.rows[firsts + steps[:, None]]
-    return as_rows(similar, 2), as_rows(np.vstack([evidence.dissimilar, rungs]), 2)
+    across = chunklets.rows[firsts + steps[:, None]]
+    return as_rows(similar, 2), as_rows(np.vstack([evidence.dissimilar, across]), 2)
 
 
 def apart(evidence: Evidence, tuples: Rows, other: int = 1) -> Rows:
-    """Drop those whose first point equals the `other` one: no metric can change their distance."""
+    """Drop the tuples whose first point equals the `other` one, as no metric can separate them."""
     return as_rows(tuples[are_apart(evidence, tuples, other)], tuples.shape[1])
 
 
@@ -67,22 +75,25 @@ def are_apart(evidence: Evidence, tuples: Rows, other: int = 1) -> NDArray[np.bo
     return squares > 1e-24 * float(np.vdot(evidence.points, evidence.points)) / len(evidence.points)
 
 
-def dealt(labels: Rows, size: int, random: np.random.Generator) -> list[Rows]:
-    """Split the labelled rows into fair samples of about `size`. No row loses all its class."""
+def stratified_samples(labels: Rows, size: int, random: np.random.Generator) -> list[Rows]:
+    """Split the labelled rows into stratified samples of about `size`.
+
+    A row is the only one of its class in a sample only if its class has no other row.
+    """
     classes = Partition(labels, random)
     starts, ends = classes.ranges.T
     places = np.arange(len(starts))
-    # Rows go in couples, and a class's odd one out goes with its last couple.
+    # Rows are assigned in pairs, and a class's leftover row goes with its last pair.
     is_first = ((places - starts) % 2 == 0) & ((places + 1 < ends) | (places == starts))
-    hands = -(-len(places) // size)
-    hand_of_row = np.cumsum(is_first) % hands
-    return [rows for hand in range(hands) if len(rows := classes.rows[hand_of_row == hand])]
+    samples = -(-len(places) // size)
+    sample_of_row = np.cumsum(is_first) % samples
+    return [rows for sample in range(samples) if len(rows := classes.rows[sample_of_row == sample])]
 
 
 def without_repeats(evidence: Evidence) -> Rows:
     """Return labels that leave each distinct point once, in its commonest class or classes.
 
-    A row whose nearest neighbours are its own copies would teach nothing.
+    A row whose nearest neighbours are its own copies would add no information.
     """
     rows = np.flatnonzero(evidence.labels != NONE)
     if not len(rows):
@@ -100,8 +111,9 @@ def without_repeats(evidence: Evidence) -> Rows:
 
 
 def thinned(labels: Rows, size: int, random: np.random.Generator) -> Rows:
+    """Return the labels of one stratified sample of about `size` rows, with `NONE` for the rest."""
     kept = np.full_like(labels, NONE)
-    rows = max(dealt(labels, size, random), key=len)
+    rows = max(stratified_samples(labels, size, random), key=len)
     kept[rows] = labels[rows]
     return kept
 

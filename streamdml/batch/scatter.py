@@ -29,10 +29,11 @@ def pair_scatter(points: Floats, pairs: Rows) -> Floats:
 
 
 def automatic_shrinkage(rows: Floats, independent: int, width: int) -> float:
-    """Ledoit and Wolf (2004): the variance of the scatter S, over ‖S - (tr S / width) I‖².
+    """Return the shrinkage of Ledoit and Wolf (2004) for the rows' scatter S.
 
-    The rows hold only so many `independent` observations. They lie in `width` dimensions, though
-    they may be given in fewer, which is why scikit-learn's function cannot serve.
+    It is the variance of S, over ‖S - (tr S / width) I‖². The rows hold only `independent`
+    independent observations. They lie in `width` dimensions, though they may be given in fewer,
+    which is why scikit-learn's function cannot serve.
     """
     rows = rows / (np.abs(rows).max() or 1)
     S, squares = second_moment(rows), np.einsum("ij,ij->i", rows, rows)
@@ -52,7 +53,7 @@ def shrunk(scatter: Floats, amount: float, width: int | None = None) -> Floats:
 
 
 def estimate(rows: Floats, independent: int, width: int, amount: float | None) -> Floats:
-    """Return the rows' second moment, shrunk by `amount`, or else by as much as they call for."""
+    """Return the rows' second moment, shrunk by `amount`, or else by `automatic_shrinkage`."""
     amount = automatic_shrinkage(rows, independent, width) if amount is None else amount
     return shrunk(second_moment(rows), amount, width)
 
@@ -81,7 +82,7 @@ def weighted_directions(between: Floats, within: Floats) -> Floats:
 
 
 def discriminants(between: Floats, within: Floats, count: int | None) -> Floats:
-    """Return Fisher's directions. By default, those along which there is any scatter between."""
+    """Return Fisher's directions. By default, those with any between-class scatter."""
     values, directions = fisher(between, within)
     return directions[: count or max(np.count_nonzero(values > 1e-11 * values[0]), 1)]
 

@@ -1,4 +1,4 @@
-"""Exact neighbours within and across classes, a tile of distances at a time.
+"""Exact neighbour search within and across classes, a tile of distances at a time.
 
 Points come sorted by class, and rows are named by their place in that order.
 """
@@ -30,7 +30,7 @@ def nearest_own(Z: Floats, classes: Partition, count: int) -> Rows:
             found[part] = np.where(near == NONE, NONE, near + part.start)
 
     parts = list(classes.slices())
-    # A large class shares out its own blocks.
+    # A large class spreads its own blocks over the threads.
     threads.each(within, [part for part in parts if part.stop - part.start <= _LARGE_CLASS])
     for part in parts:
         if part.stop - part.start > _LARGE_CLASS:
@@ -52,9 +52,9 @@ def rivals_within(
     `reach` times the radius. A pair is the number `i · len(Z) + l`.
     """
 
-    def numbered(start: int, rivals: Rows) -> NDArray[np.int64]:
-        rows, places = np.nonzero(rivals != NONE)
-        return (start + rows) * len(Z) + rivals[rows, places]
+    def numbered(start: int, negatives: Rows) -> NDArray[np.int64]:
+        rows, places = np.nonzero(negatives != NONE)
+        return (start + rows) * len(Z) + negatives[rows, places]
 
     def both(start: int, inside: Rows, beyond: Rows) -> tuple[NDArray[np.int64], ...]:
         return numbered(start, inside), numbered(start, beyond)
@@ -77,7 +77,10 @@ def _search(
     limits: Floats | float = np.inf,
     most: int = 0,
 ) -> list[Result]:
-    """For each block of rows, `finish` gets the first row's number and `sift`'s two lists."""
+    """Search in blocks of rows, and return what `finish` returns for each block.
+
+    `finish` gets the number of the block's first row, and `sift`'s two lists.
+    """
     # One product in single precision gives ‖z_l‖² - 2 z_i·z_l, the distance less a row's constant.
     centred = Z - Z.mean(axis=0)
     unit = max(centred.max(), -centred.min()) or 1.0
@@ -91,7 +94,7 @@ def _search(
     tiles[:] = points.reshape(tile_count, TILE, width).transpose(0, 2, 1)
     room = 1 + count + -count % SHIFTED_TOGETHER
 
-    # A small class is one block, or threads that each have one would queue for the GIL.
+    # A small class is one block, as threads that each have a class would otherwise wait on the GIL.
     size = len(Z) if len(Z) <= _LARGE_CLASS else _BLOCK_ROWS
 
     def block(start: int) -> Result:

@@ -16,7 +16,7 @@ from streamdml.validation.values import Floats
 
 _BETAS = (1.0, 0.9, 0.7, 0.5, 0.3, 0.1, 0.03)
 _USUAL_BETA = 0.3
-_FOLDS, _MOST_JUDGED = 5, 2000
+_FOLDS, _MOST_VALIDATION_ROWS = 5, 2000
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -50,19 +50,20 @@ class SemiSupervisedLFDA(LFDA):
 
     def _solve(self, evidence: Evidence, space: Space) -> Floats:
         X, labels = evidence.points, evidence.labels
-        # The scatters are sums, here over the number of labels. So more rows give more weight.
+        # The scatters are sums, divided by the number of labels, so more rows give more weight.
         total = X.T @ X / np.count_nonzero(labels != NONE)
         random = checks.generator(self.random_state)
         self.beta_ = self.beta
         if self.beta_ is None:
-            judged = sampling.thinned(labels, _MOST_JUDGED, random)
-            self.beta_ = self._best_beta(X, judged, total, space, random)
+            sampled = sampling.thinned(labels, _MOST_VALIDATION_ROWS, random)
+            self.beta_ = self._best_beta(X, sampled, total, space, random)
         return self._blended(self._fisher_pair(X, labels, space), total, self.beta_)
 
     def _blended(self, pair: tuple[Floats, Floats], total: Floats, beta: float) -> Floats:
-        """Sugiyama et al. (2010): S_b ← (1-β) S_b + β S_total, and S_w ← (1-β) S_w + β I.
+        """Return the directions for S_b ← (1-β) S_b + β S_total, and S_w ← (1-β) S_w + β I.
 
-        I has the size of S_w, so that β does not depend on the features' unit.
+        This is from Sugiyama et al. (2010). I is scaled to the size of S_w, so that β does not
+        depend on the features' unit.
         """
         sphere = scatter.shrunk(pair[1], 1)
         between, within = (1 - beta) * pair[0] + beta * total, (1 - beta) * pair[1] + beta * sphere
@@ -71,7 +72,10 @@ class SemiSupervisedLFDA(LFDA):
     def _best_beta(
         self, X: Floats, labels: Rows, total: Floats, space: Space, random: np.random.Generator
     ) -> float:
-        """Of those within half a standard error of the best, take the one nearest to the usual."""
+        """Choose β by cross-validation.
+
+        Of the values within half a standard error of the best, take the nearest to `_USUAL_BETA`.
+        """
         rows = Partition(labels, random).rows
         hits = np.zeros((len(_BETAS), len(rows)))
         X, labels = X[rows], labels[rows]
@@ -92,6 +96,6 @@ def _soft_hits(distances: Floats, same: Any) -> Floats:
 
     With few labels, plain accuracy is too coarse to choose by.
     """
-    own, rival = (np.where(kind, distances, 1e200).min(axis=1) for kind in (same, ~same))
-    hits: Floats = np.tanh(10 * (rival - own) / (rival + own + 1e-300))
+    own, other = (np.where(kind, distances, 1e200).min(axis=1) for kind in (same, ~same))
+    hits: Floats = np.tanh(10 * (other - own) / (other + own + 1e-300))
     return hits

@@ -58,7 +58,10 @@ class Space:
         return scaled if self._basis is None else scaled @ self._basis.T
 
     def outward(self, components: Floats) -> Floats:
-        """The reverse. Each row's largest entry is made positive, so that signs never flip."""
+        """Return the map of raw rows that does what `components` does to `points`.
+
+        Each row's largest entry is made positive, so that signs never flip.
+        """
         scaled = components if self._basis is None else components @ self._basis
         sizes = np.abs(scaled)
         largest = np.argmax(sizes >= (1 - 1e-6) * sizes.max(axis=1, keepdims=True), axis=1)
@@ -69,7 +72,7 @@ class Space:
 
 
 def components_for(metric: Metric, names: list[str] | None, width: int) -> Floats:
-    """Return a metric's `L` with a column for each of these features, by name where both have."""
+    """Return a metric's `L` with a column for each of these features, by name if both are named."""
     if not isinstance(metric, Metric):
         raise InputError(f"init must be a Metric (or a file, given to --init), not {brief(metric)}")
     if metric.normalize:

@@ -12,7 +12,8 @@ from streamdml.batch.space import Space
 from streamdml.compiled import dann
 from streamdml.validation.values import Floats
 
-_LEAST = 0.7  # In many dimensions, rows that are fully sphered have their neighbours by chance.
+# In many dimensions, the neighbours of fully sphered rows are a matter of chance.
+_LEAST_SHRINKAGE = 0.7
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -48,11 +49,13 @@ class SubDANN(Solver):
     _uses_neighbors = True
 
     def _solve(self, evidence: Evidence, space: Space) -> Floats:
-        """The top eigenvectors of the mean local B, on sphered rows, each weighted by √λ."""
+        """Return the top eigenvectors of the mean local B on sphered rows, each weighted by √λ."""
         classes, random = Partition(evidence.labels), checks.generator(self.random_state)
         X = evidence.points[classes.rows]
         amount = (
-            np.clip(space.width / len(X), _LEAST, 1) if self.shrinkage is None else self.shrinkage
+            np.clip(space.width / len(X), _LEAST_SHRINKAGE, 1)
+            if self.shrinkage is None
+            else self.shrinkage
         )
         total = scatter.estimate(X - X.mean(axis=0), len(X) - 1, space.width, amount)
         sphere = scatter.inverse_root(total)

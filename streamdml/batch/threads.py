@@ -1,4 +1,4 @@
-"""Blocks of rows on several threads. BLAS alone would share out only the products."""
+"""Work on blocks of rows in several threads. BLAS alone would parallelise only the products."""
 
 import contextlib
 import functools
@@ -15,10 +15,10 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _LEAST_ROWS = 1000  # for each thread
-# Each has a gradient of its own, and beyond this, adding those up costs what is gained.
+# Each thread has its own gradient, and with more threads, summing those costs what is gained.
 _MOST_THREADS = 8
 
-_crew: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("crew", default=None)
+_workers: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("crew", default=None)
 
 
 @contextlib.contextmanager
@@ -30,25 +30,31 @@ def in_place_of_blas(rows: int) -> Iterator[None]:
         yield
         return
     with _blas().limit(limits=1), ThreadPoolExecutor(count, "streamdml-solver") as pool:
-        token = _crew.set((pool, count))
+        token = _workers.set((pool, count))
         try:
             yield
         finally:
-            _crew.reset(token)
+            _workers.reset(token)
 
 
 def each(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """`work` must spend its time outside the GIL. Calls of this within it run in turn."""
-    crew = _crew.get()
-    return list(map(work, items) if crew is None else crew[0].map(work, items))
+    """Return `work(item)` for each item, computed in the thread pool if there is one.
+
+    `work` must spend its time outside the GIL. Calls of `each` from within it run sequentially.
+    """
+    workers = _workers.get()
+    return list(map(work, items) if workers is None else workers[0].map(work, items))
 
 
 def in_parts(work: Callable[[slice], Result], rows: int, *, is_brief: bool = False) -> list[Result]:
-    """Work that `is_brief` is done before another thread would have woken."""
-    crew = _crew.get()
-    if crew is None or is_brief:
+    """Split the rows into one slice for each thread, and return `work`'s result for each slice.
+
+    Work that `is_brief` runs in this thread, as it ends before another would have woken.
+    """
+    workers = _workers.get()
+    if workers is None or is_brief:
         return [work(slice(0, rows))]
-    bounds = [rows * part // crew[1] for part in range(crew[1] + 1)]
+    bounds = [rows * part // workers[1] for part in range(workers[1] + 1)]
     return each(work, map(slice, bounds, bounds[1:]))
 
 

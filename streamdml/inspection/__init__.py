@@ -1,1 +1,1 @@
-"""Looking at a metric: which features count, and pictures."""
+"""Inspection of a metric: feature importances and plots."""

@@ -11,6 +11,8 @@ from streamdml.validation.values import Floats
 
 
 class Importance(NamedTuple):
+    """How much one feature counts in a metric."""
+
     position: int
     name: Hashable
     weight: float  # the distance that one unit of this feature makes, all else equal

@@ -1,4 +1,4 @@
-"""Pictures. These need matplotlib, which the `plot` extra installs."""
+"""Plots of a metric. They need matplotlib, which the `plot` extra installs."""
 
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ _MOST_FEATURES = 25
 
 
 def new_figure(path: Path, width: float = 1, height: float = 1) -> Any:
-    """Refuse what `save_figure` would."""
+    """Return an empty figure, after checking that `save_figure` supports the format of `path`."""
     try:
         from matplotlib.figure import Figure
     except ImportError:

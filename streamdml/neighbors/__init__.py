@@ -1,4 +1,4 @@
-"""Classifying and clustering under a metric, or under one that differs from place to place.
+"""Classification and clustering under a global metric, or under a locally adaptive one.
 
 The names exported here are public, and the modules that they come from are not.
 """

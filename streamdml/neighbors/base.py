@@ -1,4 +1,4 @@
-"""Estimators that work where a metric, or a solver's, puts the rows."""
+"""The base of estimators that work on rows mapped by a metric, given or learned."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -18,6 +18,8 @@ from streamdml.validation.values import Floats
 
 
 class UnderMetric(BaseEstimator):  # type: ignore[misc]
+    """An estimator that maps its rows by `metric`: a `Metric`, a solver or None."""
+
     metric: Any
 
     def _fit_metric(self, X: Any, y: Any, unlabeled: Hashable = None) -> Floats:

@@ -1,4 +1,4 @@
-"""Cross-validating several methods on the same folds."""
+"""Cross-validation of several methods on the same folds."""
 
 import logging
 import warnings
@@ -20,6 +20,8 @@ STANDARDISED = "Euclidean, standardised"
 
 
 class Result(NamedTuple):
+    """A method's mean accuracy over the folds, its standard error, and its mean time a fold."""
+
     method: str
     accuracy: float
     standard_error: float
@@ -67,7 +69,7 @@ def _result(name: str, scores: list[scoring.Score]) -> Result:
 
 
 def _compile(solver: Method) -> None:
-    """Loading its loops is no part of a solver's time."""
+    """Run the method once on toy data, so that loading its compiled loops is not timed."""
     X, y = np.random.default_rng(0).normal(size=(20, 2)), np.arange(20) % 2
     kind: Any = type(getattr(solver, "solver", solver))
     fitted = kind().fit(X, y)

@@ -55,7 +55,7 @@ class MetricKMeans(ClusterMixin, UnderMetric):  # type: ignore[misc]
 
     def fit_predict(self, X: Any, y: Any = None) -> Any:
         """Cluster the rows as `fit` does, and return each one's cluster."""
-        return self.fit(X, y).labels_  # scikit-learn's own would drop y.
+        return self.fit(X, y).labels_  # scikit-learn's fit_predict would drop y.
 
     def predict(self, X: Any) -> Any:
         """Return the cluster whose centre is nearest to each row."""

@@ -1,4 +1,4 @@
-"""What the classifiers that have no one metric have in common."""
+"""The base of the k-NN classifiers whose metric is local."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -70,7 +70,7 @@ class LocalKNN(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def kneighbors(self, X: Any) -> Places:
         """Return the positions of the training rows that vote on each row, nearest first.
 
-        Unlike scikit-learn's, it returns no distances, as each row has a measure of its own.
+        Unlike scikit-learn's, it returns no distances, as each row has a metric of its own.
         """
         check_is_fitted(self)
         points = self._space.place(checks.table(self, X, reset=False)) / self._unit
@@ -82,7 +82,7 @@ class LocalKNN(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return hasattr(self, "classes_")
 
     def _learn(self, points: Floats, labels: Rows) -> None:
-        """The points are centred, and their features have a mean variance of 1."""
+        """Fit to points that are centred, and whose features have a mean variance of 1."""
         raise NotImplementedError
 
     def _nearest(self, points: Floats) -> Places:
@@ -90,7 +90,10 @@ class LocalKNN(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
 
 def vote_shares(labels: Rows, classes: int) -> Floats:
-    """Each row of `labels` has its voters' classes, nearest first."""
+    """Return each class's share of the votes, for each query.
+
+    Each row of `labels` has the classes of a query's neighbours, nearest first.
+    """
     shares: Floats = np.zeros((len(labels), classes))
     for rank, voters in enumerate(labels.T):
         shares[np.arange(len(labels)), voters] += 1 + 1e-9 / 2**rank  # The excess breaks ties.

@@ -19,14 +19,14 @@ from streamdml.neighbors.local import LocalKNN, Places, least
 from streamdml.validation.values import Floats
 
 _MOST_COMPONENTS = 64
-_RIVALS, _FIRST_STEPS, _BLOCK = 15, 8, 256
+_NEGATIVES, _FIRST_STEPS, _BLOCK = 15, 8, 256
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class MultiMetricLMNN(LocalKNN):
     """LMNN with a metric for each class or cluster, trained jointly (Weinberger and Saul 2009).
 
-    The distance to a stored row is by that row's metric. It is not symmetric, so it is no `Metric`.
+    The distance to a stored row is by that row's metric. It is asymmetric, so it is not a `Metric`.
 
     Parameters
     ----------
@@ -109,7 +109,7 @@ def _clusters(X: Floats, count: int, random: np.random.Generator) -> Rows:
 
 
 class _Stored:
-    """Rows, each mapped by its part's metric, in `order`: part by part."""
+    """The training rows, each mapped by its part's metric. `order` sorts them by part."""
 
     def __init__(self, X: Floats, parts: Rows, maps: Floats) -> None:
         grouped = Partition(parts)
@@ -135,7 +135,7 @@ class _Terms:
     """The loss, on rows that are sorted by class, over the impostors that some search has found.
 
     A pair (i, j) is measured by j's metric. So each row is mapped once for each metric that it is
-    measured by: that is a view of it.
+    measured by. Each such image of a row is called a view.
     """
 
     def __init__(self, X: Floats, parts: Rows, classes: Partition, count: int, push: float) -> None:
@@ -146,7 +146,7 @@ class _Terms:
         self._index()
 
     def search(self, maps: Floats) -> int:
-        """Add each row's nearest rivals, and return how many of them were unknown impostors."""
+        """Add each row's nearest negatives, and return how many of them were new impostors."""
         size, stored = len(self._X), _Stored(self._X, self._parts, maps)
         radii = self._margins(squared_distances(self._views(maps), self._pairs)).max(axis=1)
         labels, found, inside = self._classes.ranges[:, 0], [], []
@@ -154,9 +154,9 @@ class _Terms:
             rows = np.arange(start, min(start + _BLOCK, size))
             squares = stored.squares(self._X[rows])
             squares[labels[rows, None] == labels[stored.order]] = np.inf
-            rivals = least(squares, min(_RIVALS, size))
-            squares = np.take_along_axis(squares, rivals, axis=1)
-            pairs = rows[:, None] * size + stored.order[rivals]
+            negatives = least(squares, min(_NEGATIVES, size))
+            squares = np.take_along_axis(squares, negatives, axis=1)
+            pairs = rows[:, None] * size + stored.order[negatives]
             found.append(pairs[squares < 2 * radii[rows, None]])
             inside.append(pairs[squares < radii[rows, None]])
         missing = np.isin(np.concatenate(inside), self._active, assume_unique=True, invert=True)
@@ -165,12 +165,15 @@ class _Terms:
         return int(missing.sum())
 
     def loss(self, maps: Floats) -> tuple[float, Floats]:
-        """(1-μ) Σ p_ij + μ Σ max(0, 1 + p_ij - p_il), where p_ij = ‖L_part(j) (x_i - x_j)‖²."""
+        """Return (1-μ) Σ p_ij + μ Σ max(0, 1 + p_ij - p_il), and its gradient.
+
+        Here p_ij = ‖L_part(j) (x_i - x_j)‖².
+        """
         Z, pulled = self._views(maps), len(self._pulled)
         squares, rows = squared_distances(Z, self._pairs), self._active // len(self._X)
         excess = np.maximum(self._margins(squares)[rows] - squares[pulled:, None], 0)
-        broken = np.column_stack([np.bincount(rows, each, len(self._X)) for each in excess.T > 0])
-        pulls = 1 - self._push + self._push * broken[self._has_target]
+        violated = np.column_stack([np.bincount(rows, each, len(self._X)) for each in excess.T > 0])
+        pulls = 1 - self._push + self._push * violated[self._has_target]
         slopes = np.concatenate([pulls, -self._push * (excess > 0).sum(axis=1)])
         by_views, gradient = pair_gradient(Z, self._pairs, slopes), np.zeros_like(maps)
         for part, views in self._by_part:

@@ -19,12 +19,14 @@ VOTERS = 3
 
 
 class Score(NamedTuple):
+    """The accuracy on one fold, and the time that the method took."""
+
     accuracy: float
     seconds: float
 
 
 def folds(labels: Rows, count: int, seed: int) -> list[Mask]:
-    """Deal the labelled rows, class by class, into test sets."""
+    """Return a mask of the test rows for each stratified fold of the labelled rows."""
     fold_of_row = np.full(len(labels), NONE)
     rows = Partition(labels, np.random.default_rng(seed)).rows
     fold_of_row[rows] = np.arange(len(rows)) % count
@@ -34,7 +36,7 @@ def folds(labels: Rows, count: int, seed: int) -> list[Mask]:
 def method_score(
     method: Map | LocalKNN, evidence: Evidence, names: list[str] | None, test: Mask
 ) -> Score:
-    """Fit a copy of `method` without the rows of `test`."""
+    """Fit a copy of `method` without the rows of `test`, and score it on them."""
     rest, copy, X = evidence.without(test), clone(method), evidence.points
     start = time.perf_counter()
     if isinstance(method, LocalKNN):

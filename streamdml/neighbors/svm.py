@@ -47,14 +47,17 @@ class SVMWeightedKNN(LocalKNN):
         )
 
     def _weights(self, points: Floats) -> Floats:
-        """w ∝ exp(A |n|), for n the boundary's unit normal where it is nearest. A falls away."""
+        """Return each point's feature weights, w ∝ exp(A |n|).
+
+        n is the boundary's unit normal where it is nearest, and A decays with the distance to it.
+        """
         scores = self._svm.decision_function(points)
-        rivals = (
+        top_two = (
             np.sort(least(-scores, 2)) if scores.ndim == 2 else np.tile([0, 1], (len(points), 1))
         )
         exponents = np.empty_like(points)
-        for pair in np.unique(rivals, axis=0):
-            these = (rivals == pair).all(axis=1)
+        for pair in np.unique(top_two, axis=0):
+            these = (top_two == pair).all(axis=1)
             normals, distances = _Boundary(self._svm, *pair).nearest(points[these])
             closeness = np.exp(-self._gamma * distances**2)
             exponents[these] = self.sharpness * closeness[:, None] * np.abs(normals)
@@ -63,7 +66,7 @@ class SVMWeightedKNN(LocalKNN):
 
 
 class _Boundary:
-    """Where f(x) = b + Σ a_i exp(-γ ‖x - s_i‖²) is 0, for two of an SVM's classes."""
+    """The decision boundary of two of an SVM's classes: f(x) = b + Σ a_i exp(-γ ‖x - s_i‖²) = 0."""
 
     def __init__(self, svm: SVC, first: int, second: int) -> None:
         owners, classes = np.repeat(svm.classes_, svm.n_support_), len(svm.classes_)
@@ -75,7 +78,10 @@ class _Boundary:
         self._gamma = svm.gamma
 
     def nearest(self, points: Floats) -> tuple[Floats, Floats]:
-        """Walk to it by Newton's steps. Return the unit normals there, and how far it was."""
+        """Return the unit normals at the nearest boundary points, and the distances to those.
+
+        The boundary points are found by Newton's method.
+        """
         places, longest = points.copy(), 0.5 / np.sqrt(self._gamma)
         for _ in range(_STEPS):
             values, gradients = self.at(places)

@@ -59,7 +59,7 @@ class _Array:
 
     def _blocks(self, step: int, size: int) -> Iterator[Any]:
         starts = range(0, self.length if size > 0 else 0, step)
-        if self._is_by_column:  # Its first row is complete only near its end.
+        if self._is_by_column:  # The first row is complete only near the end of the data.
             whole = np.frombuffer(self._stream.read(), self._dtype).reshape(self.shape, order="F")
             yield from (whole[start : start + step] for start in starts)
             return
@@ -112,7 +112,7 @@ def _table_key(name: str, arrays: dict[str, _Array], wanted: str | None) -> str:
 
 
 def _label_key(table: str, rows: int, arrays: dict[str, _Array], wanted: str | None) -> str | None:
-    """`y_train` goes with `X_train`."""
+    """Return the name of the array of labels, if there is one. `y_train` goes with `X_train`."""
     fitting = [key for key, array in arrays.items() if (array.length, array.width) == (rows, 1)]
     partner = re.sub(r"(?i)(?<![a-z])x(?![a-z])", "y", table)
     for name in (wanted or "", partner, *_LABELS):

@@ -1,4 +1,4 @@
-"""What a cell means: a number, as its table writes numbers, or text, or nothing."""
+"""The value of a cell: a number in its table's notation, text, or missing."""
 
 import logging
 import math
@@ -32,7 +32,7 @@ def _grouped(gaps: str, decimal: str) -> str:
 _PLAIN = r"(?:\d+(?:[.,]\d+|\.)?|[.,]\d+)(?:[eE][-+]?\d+)?"
 ANY_NUMBER = rf"[-+−]?(?:{_PLAIN}|{_grouped(',' + _GAPS, '.')}|{_grouped('.' + _GAPS, ',')})"
 _ANY_NUMBER = re.compile(ANY_NUMBER)
-_EITHER = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")  # a thousand and more, or one and a bit
+_AMBIGUOUS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")  # a decimal or a thousands mark
 
 
 def means_missing(text: str) -> bool:
@@ -44,19 +44,22 @@ def is_blank(cell: Any) -> bool:
 
 
 def looks_numeric(cell: Any) -> bool:
-    """Tell whether a cell is a number in anyone's notation."""
+    """Tell whether a cell is a number in any notation."""
     if isinstance(cell, str):
         return len(cell) < _LONGEST_NUMBER and bool(_ANY_NUMBER.fullmatch(cell.strip()))
     return isinstance(cell, int | float | Decimal)
 
 
 def is_word(cell: Any) -> bool:
-    """Tell whether a cell is text that no notation makes a number, or a missing one."""
+    """Tell whether a cell is text that is neither a number in any notation nor a missing value."""
     return isinstance(cell, str) and not looks_numeric(cell) and cell.strip().lower() not in _WORDS
 
 
 class Notation:
-    """A decimal mark. Only if that `is_certain` does the other mark separate thousands."""
+    """How a table writes numbers, given its decimal mark.
+
+    The other mark separates thousands only if the decimal mark `is_certain`.
+    """
 
     def __init__(self, decimal: str = ".", *, is_certain: bool = False) -> None:
         self._has_comma = decimal == ","
@@ -65,7 +68,7 @@ class Notation:
         self._without_gaps = str.maketrans("", "", gaps)
 
     def plain_numbers(self, cells: Sequence[Any], *, only_json: bool = False) -> list[float] | None:
-        """The quick way, for cells that are all plain numbers. Else None.
+        """Return the cells as floats if all are plain numbers, else None. This is the fast path.
 
         With `only_json`, no cell's number depends on the others: JSON and float() differ on -0.
         """
@@ -102,7 +105,7 @@ class Notation:
 
 
 def find_notation(cells: Iterable[Any], decimal: str | None) -> Notation:
-    """Go by the cells that can be read only one way. `decimal` is what the user has said."""
+    """Infer the notation from the unambiguous cells, unless the user has given `decimal`."""
     if decimal is not None:
         if decimal not in (".", ","):
             raise InputError(f"--decimal takes . or , and not {brief(decimal)}")
@@ -114,7 +117,7 @@ def find_notation(cells: Iterable[Any], decimal: str | None) -> Notation:
     example = ""
     for text in filter(looks_numeric, map(str.strip, texts)):
         marks = re.findall("[.,]", text)
-        if _EITHER.fullmatch(text):
+        if _AMBIGUOUS.fullmatch(text):
             unclear[marks[0]] += 1
             example = text
         elif marks and marks.count(marks[-1]) == 1:

@@ -21,14 +21,14 @@ _log = logging.getLogger("streamdml")
 # In order of preference: a comma may also be a decimal mark, and a space may be part of a name.
 _SEPARATORS = "\t;|, "
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
-_JUDGED_LINES, _JUDGED_CELLS = 100, 50
+_INSPECTED_LINES, _INSPECTED_CELLS = 100, 50
 _BLANKS = "".join(char for char in map(chr, range(128)) if char.isspace())
 _UNCLOSED = "a quote is opened and never closed"
 
 
 def read_delimited(file: InputFile, reading: Reading, named: Sequence[str]) -> Table:
     csv.field_size_limit(limits.LONGEST_LINE)
-    sample = [repaired(text) for _, text in file.peek(_JUDGED_LINES)]
+    sample = [repaired(text) for _, text in file.peek(_INSPECTED_LINES)]
     lines = file.lines()
     declared = re.fullmatch(r'"?sep=([^"\r\n])"?[,;\t]*[\r\n]*', sample[0], re.IGNORECASE)
     if declared:
@@ -44,9 +44,9 @@ def read_delimited(file: InputFile, reading: Reading, named: Sequence[str]) -> T
 
 
 def _uncommented(lines: Iterator[Line]) -> Iterator[Line]:
-    """NumPy writes its header after `# `."""
+    """Strip `# ` from the leading lines, as NumPy writes its header after it."""
     top = []
-    for number, text in itertools.islice(lines, _JUDGED_LINES):
+    for number, text in itertools.islice(lines, _INSPECTED_LINES):
         top.append((number, text.removeprefix("# ") if len(text) < 1 << 20 else text))
         if top[-1][1] == text:
             break
@@ -54,12 +54,12 @@ def _uncommented(lines: Iterator[Line]) -> Iterator[Line]:
 
 
 def _likeliest_separator(sample: list[str]) -> str:
-    """Of those that give rows of one length, take the one that gives the most numbers."""
+    """Return the separator that gives the most numbers, of those that give rows of one length."""
     evenness, numbers = {}, {}
     for separator in _SEPARATORS:
         rows = [cells for text in sample if len(cells := _split_alone(text, separator)) > 1]
         evenness[separator] = max(Counter(map(len, rows)).values(), default=0)
-        found = sum(looks_numeric(cell) for cells in rows for cell in cells[:_JUDGED_CELLS])
+        found = sum(looks_numeric(cell) for cells in rows for cell in cells[:_INSPECTED_CELLS])
         # A space has to do better: it also finds the 1 in "class 1".
         numbers[separator] = found - len(rows) * (separator == " ")
     even = [each for each in _SEPARATORS if evenness[each] >= 0.7 * max(evenness.values())]
@@ -88,7 +88,7 @@ def _split(text: str, separator: str) -> list[str]:
 
 
 class _Splitter:
-    """Rows that are not empty, with the line that each starts on."""
+    """An iterable of the non-empty rows, each with the line that it starts on."""
 
     def __init__(self, lines: Iterator[Line], separator: str, name: str) -> None:
         self._lines, self._separator, self._name = lines, separator, name

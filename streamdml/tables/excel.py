@@ -15,12 +15,12 @@ from streamdml.tables.table import Rows, Table, listed, take_sample, tidy
 
 _log = logging.getLogger("streamdml")
 
-_JUDGED_ROWS = 20
+_INSPECTED_ROWS = 20
 
 
 def read_excel(name: str, file: IO[bytes], reading: Reading, named: Sequence[str]) -> Table:
     library = optional("openpyxl", name, "excel")
-    # It warns of the styles and extensions that it would lose in saving.
+    # openpyxl warns of the styles and extensions that it would lose in saving.
     with reporting_damage(name, "xlsx"), warnings.catch_warnings(action="ignore"):
         book = library.load_workbook(file, read_only=True, data_only=True, keep_links=False)
     rows = _filled_rows(name, _chosen_sheet(name, book.worksheets, reading.sheet, named))
@@ -43,19 +43,22 @@ def _chosen_sheet(name: str, sheets: list[Any], wanted: str | None, named: Seque
         raise InputError(f"{name} has no sheet {brief(wanted)}; it has {titles}")
     shown = (sheet for sheet in sheets if sheet.sheet_state == "visible")
     tops = {
-        sheet: list(itertools.islice(_filled_rows(name, sheet), _JUDGED_ROWS)) for sheet in shown
+        sheet: list(itertools.islice(_filled_rows(name, sheet), _INSPECTED_ROWS)) for sheet in shown
     }
     filled = [sheet for sheet, top in tops.items() if top]
     if not filled:
         raise InputError(f"{name} is empty")
-    chosen = max(filled, key=lambda sheet: _promise([row for _, row in tops[sheet]], named))
+    chosen = max(filled, key=lambda sheet: _sheet_score([row for _, row in tops[sheet]], named))
     if others := [sheet.title for sheet in filled if sheet is not chosen]:
         _log.warning("reading sheet %s, not %s; see --sheet", brief(chosen.title), listed(others))
     return chosen
 
 
-def _promise(rows: list[Any], named: Sequence[str]) -> tuple[bool, bool]:
-    """A cover sheet has none of the columns that are named, and is no grid."""
+def _sheet_score(rows: list[Any], named: Sequence[str]) -> tuple[bool, bool]:
+    """Return a key that ranks sheets by how likely they are to hold the table.
+
+    A cover sheet has none of the `named` columns, and is not a grid.
+    """
     texts = {tidy(cell).casefold() for row in rows for cell in row if isinstance(cell, str)}
     has_name = any(tidy(name).casefold() in texts for name in named)
     return has_name, sum(len(row) > 1 for row in rows) > 1

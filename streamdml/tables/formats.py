@@ -1,4 +1,4 @@
-"""Which format a file is in. Its content decides, not its name."""
+"""Detection of a file's format, from its content rather than its name."""
 
 import re
 import zipfile
@@ -12,7 +12,7 @@ from streamdml.tables.reading import Reading
 from streamdml.tables.source import InputFile
 from streamdml.tables.table import Table
 
-_UNREAD = {
+_UNSUPPORTED = {
     rb'(?s).{8}\{"__metadata__"': "a saved metric or model, not a table",
     b"\xd0\xcf\x11\xe0": "an old or encrypted Office file: save it as a plain .xlsx or .csv",
     rb"\x28\xb5\x2f\xfd": "compressed with zstd: unpack it, or pipe it in through zstdcat",
@@ -22,7 +22,7 @@ _UNREAD = {
 
 
 def read_table(file: InputFile, reading: Reading, expected: Sequence[str] = ()) -> Table | None:
-    """Return None if the file holds events. `expected` are columns that it should have."""
+    """Return the file's table, or None if it holds events. `expected` are columns to look for."""
     named = [*reading.named, *expected]
     if file.start.startswith(b"PK\x03\x04"):
         return _from_archive(file, reading, named)
@@ -32,7 +32,7 @@ def read_table(file: InputFile, reading: Reading, expected: Sequence[str] = ()) 
         return parquet.read_parquet(file, reading)
     if file.start.startswith(b"\x93NUMPY"):
         return arrays.read_npy(file.name, file.stream(), reading)
-    for signature, what in _UNREAD.items():
+    for signature, what in _UNSUPPORTED.items():
         if re.match(signature, file.start):
             raise InputError(f"{file.name} is {what}")
     if _holds_events(file):

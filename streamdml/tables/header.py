@@ -1,4 +1,4 @@
-"""Finding the header of a text table or a worksheet, under any titles, or that there is none."""
+"""Detection of the header of a text table or a worksheet, if it has one, under any titles."""
 
 import itertools
 import logging
@@ -16,11 +16,11 @@ _log = logging.getLogger("streamdml")
 
 USUAL_LABELS = ("label", "class", "target")
 
-_MOST_TITLES, _JUDGED_ROWS, _JUDGED_COLUMNS = 100, 50, 200
+_MOST_TITLES, _INSPECTED_ROWS, _INSPECTED_COLUMNS = 100, 50, 200
 
 
 def headed_table(name: str, rows: Rows, reading: Reading, named: Sequence[str]) -> Table:
-    """`named` are columns that the table is expected to have."""
+    """Find the header among `rows`, and return the table. It should have the `named` columns."""
     if reading.header:
         rows = itertools.dropwhile(lambda row: row[0] < (reading.header or 0), rows)
     sample = take_sample(rows)
@@ -54,12 +54,14 @@ def headed_table(name: str, rows: Rows, reading: Reading, named: Sequence[str]) 
 
 
 class _Grid:
-    """The first rows. The later of them show what a row of data is like."""
+    """The first rows of a table, of which the later half shows what a row of data is like."""
 
     def __init__(self, rows: list[list[Any]]) -> None:
         self._rows, later = rows, rows[len(rows) // 2 :]
         self.width = Counter(map(len, later)).most_common(1)[0][0]
-        body = [row[:_JUDGED_COLUMNS] for row in later if len(row) == self.width][:_JUDGED_ROWS]
+        body = [row[:_INSPECTED_COLUMNS] for row in later if len(row) == self.width][
+            :_INSPECTED_ROWS
+        ]
         self._usual_count = min(_filled(row) for row in later if len(row) == self.width)
         self._numeric = [
             position
@@ -68,7 +70,7 @@ class _Grid:
         ]
 
     def start(self, named: Sequence[str]) -> tuple[int, bool]:
-        """Return the first row that is no title, and whether it is a header."""
+        """Return the first row that is not a title, and whether it is a header."""
         top = [pair for pair in enumerate(self._rows[:_MOST_TITLES]) if self._is_full(pair[1])]
         if not top:
             return 0, not self.is_data(self._rows[0])
@@ -86,20 +88,23 @@ class _Grid:
         if self._numeric:
             cells = [row[position] for position in self._numeric if position < len(row)]
             return any(map(looks_numeric, cells)) and not any(map(is_word, cells))
-        judged = range(min(len(row), _JUDGED_COLUMNS))
-        return 2 * sum(self._recurs(row, position) for position in judged) > len(judged)
+        positions = range(min(len(row), _INSPECTED_COLUMNS))
+        return 2 * sum(self._recurs(row, position) for position in positions) > len(positions)
 
     def is_repeated(self, row: list[Any]) -> bool:
         """Tell whether the last cell comes again below, as a label does and a name does not."""
         return not is_blank(row[-1]) and self._recurs(row, len(row) - 1)
 
     def used_width(self, start: int) -> int:
-        """A separator at the end of every row makes no column."""
+        """Return the number of columns. A separator at the end of every row adds none."""
         last = (row[-1] for row in self._rows[start:] if len(row) == self.width)
         return self.width - (self.width > 1 and all(map(is_blank, last)))
 
     def _is_full(self, row: list[Any]) -> bool:
-        """A title fills few cells, even where a spreadsheet has padded it to the full width."""
+        """Tell whether a row fills enough cells not to be a title.
+
+        A title fills few cells, even where a spreadsheet has padded it to the full width.
+        """
         if len(row) == self.width and not is_blank(row[-1]) and self.is_data(row):
             return True
         count = _filled(row)
@@ -113,7 +118,10 @@ class _Grid:
         return any(other[position] == row[position] for other in others)
 
     def _is_header_of_numbers(self, place: int, row: list[Any]) -> bool:
-        """Such as years or wavelengths, or the 0, 1, 2 of pandas' columns that have no name."""
+        """Tell whether a row of numbers is a header.
+
+        Examples are years, wavelengths, and the 0, 1, 2 of pandas' columns that have no name.
+        """
         if not _words(row).isdisjoint(USUAL_LABELS):
             return True
         texts = [as_text(cell) for cell in row if looks_numeric(cell)]
@@ -124,8 +132,8 @@ class _Grid:
         except ValueError:
             return False
         words = [position for position, cell in enumerate(row[: self.width]) if is_word(cell)]
-        following = self._rows[place + 1 :][:_JUDGED_ROWS]
-        # A word that stands once, above a column whose words repeat, is that column's name.
+        following = self._rows[place + 1 :][:_INSPECTED_ROWS]
+        # A word that occurs once, above a column whose words repeat, is that column's name.
         return (
             rises
             and len(texts) > 1
@@ -133,7 +141,7 @@ class _Grid:
                 not self._recurs(row, position)
                 and 4 * len({str(other[position : position + 1]) for other in following})
                 <= len(following)
-                for position in words[:_JUDGED_COLUMNS]
+                for position in words[:_INSPECTED_COLUMNS]
             )
         )
 
@@ -147,7 +155,7 @@ def _words(row: list[Any]) -> set[str]:
 
 
 def _has_row_names(named: int, rows: list[list[Any]]) -> bool:
-    """R's write.table gives the column of row names no cell in the header."""
+    """Tell whether the rows start with row names, which R's write.table gives no header cell."""
     return (
         len(rows) > 2
         and all(len(row) == named + 1 for row in rows)

@@ -26,10 +26,15 @@ _DATE = re.compile(
     | \d\d?[-\ .]+{_MONTH}[-\ ,]+\d{{2,4}} | {_MONTH}\ \d\d?,?\ \d{{4}} | \d\d?:\d\d(:\d\d)? )
     ([T\ ,.+].*)?"""
 )
-_DRESSED = re.compile(rf"[-(]?[$€£¥<>~]?\ ?{ANY_NUMBER}(\s?[-%$€£¥)]|\s[^\W\d]{{1,3}}|\s?°[CF]?)?")
+# A number with a currency sign, a unit or the like.
+_FORMATTED_NUMBER = re.compile(
+    rf"[-(]?[$€£¥<>~]?\ ?{ANY_NUMBER}(\s?[-%$€£¥)]|\s[^\W\d]{{1,3}}|\s?°[CF]?)?"
+)
 
 
 class Kind(enum.StrEnum):
+    """The kind of values that a column holds."""
+
     NUMBERS = "numbers"
     CATEGORIES = "categories"
     IDENTIFIERS = "identifiers"
@@ -38,11 +43,11 @@ class Kind(enum.StrEnum):
 
 
 def kind_of(table: Table, column: str, *, is_wanted: bool) -> Kind:
-    """A column that `is_wanted` is not left out for what it looks like."""
+    """Infer what a column holds. One that `is_wanted` is never left out for what it looks like."""
     if column in table.nominal:
         return Kind.CATEGORIES
     texts, numbers = _texts_and_numbers(table.cells_at(table.columns[column]), table.notation)
-    if _are_slips(texts, numbers):
+    if _are_typos(texts, numbers):
         return Kind.NUMBERS if is_wanted else _kind_of_numbers(column, numbers)
 
     distinct, count = len({*texts, *numbers}), len(texts) + len(numbers)
@@ -50,12 +55,12 @@ def kind_of(table: Table, column: str, *, is_wanted: bool) -> Kind:
     short = [text for text in texts if len(text) <= _LONGEST_CATEGORY]
     if 2 * sum(bool(_DATE.fullmatch(text)) for text in short) > len(texts):
         return Kind.CATEGORIES if is_wanted else Kind.DATES
-    # With so few values as 36 months and 60 months, categories lose nothing.
-    is_number = looks_numeric if repeats and distinct <= _FEW else _DRESSED.fullmatch
-    dressed = [text for text in short if is_number(text)]
-    if 2 * len(dressed) > len(texts):
+    # A column with few values, such as "36 months" and "60 months", loses nothing as categories.
+    is_number = looks_numeric if repeats and distinct <= _FEW else _FORMATTED_NUMBER.fullmatch
+    formatted = [text for text in short if is_number(text)]
+    if 2 * len(formatted) > len(texts):
         raise InputError(
-            f"column {brief(column)} of {table.name} has {with_advice(dressed[0])}: write plain "
+            f"column {brief(column)} of {table.name} has {with_advice(formatted[0])}: write plain "
             "numbers, or name the column with --drop or --category"
         )
     if len(set(numbers)) > max(_FEW, 2 * len(set(texts))) and len(set(texts)) <= _FEW:
@@ -70,7 +75,7 @@ def kind_of(table: Table, column: str, *, is_wanted: bool) -> Kind:
 
 
 def _texts_and_numbers(cells: list[Any], notation: Notation) -> tuple[list[str], list[float]]:
-    """What is missing is in neither."""
+    """Split the cells into texts and numbers. A missing value is in neither list."""
     if plain := notation.plain_numbers(cells):
         return [], list(itertools.filterfalse(math.isnan, plain))
     values = list(map(notation.value, cells))
@@ -78,7 +83,7 @@ def _texts_and_numbers(cells: list[Any], notation: Notation) -> tuple[list[str],
     return texts, [value for value in values if not (isinstance(value, str) or math.isnan(value))]
 
 
-def _are_slips(texts: list[str], numbers: list[float]) -> bool:
+def _are_typos(texts: list[str], numbers: list[float]) -> bool:
     """Tell whether the text is so rare as to be mistakes in a column of numbers."""
     return len(texts) <= max(len(numbers) / 10, min(2, len(numbers)))
 

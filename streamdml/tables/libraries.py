@@ -1,4 +1,4 @@
-"""What the readers that lean on another library have in common."""
+"""Helpers for the readers that depend on another library."""
 
 import contextlib
 import importlib
@@ -18,7 +18,7 @@ def optional(module: str, name: str, extra: str) -> Any:
 
 @contextlib.contextmanager
 def reporting_damage(name: str, kind: str) -> Iterator[None]:
-    """These libraries raise errors of any type for a damaged file."""
+    """Turn any error into an `InputError`, as libraries raise any type for a damaged file."""
     try:
         yield
     except InputError:

@@ -20,7 +20,10 @@ def is_libsvm(file: InputFile) -> bool:
 
 
 def read_libsvm(file: InputFile, reading: Reading, named: Sequence[str]) -> Table:
-    """An absent feature is 0, so a first pass has to find them all. `named` ones count too."""
+    """Read a LIBSVM file as a dense table.
+
+    An absent feature is 0, so a first pass has to find them all. The `named` ones count too.
+    """
     expected = [int(name) for name in named if re.fullmatch("[0-9]{1,6}", name)]
     first, last = min([1, *expected]), max([1, *expected])
     copy = file.scratch_file()

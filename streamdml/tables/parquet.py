@@ -30,7 +30,10 @@ def read_parquet(file: InputFile, reading: Reading) -> Table:
 
 
 def _index_first(schema: Any) -> list[str]:
-    """pandas stores its index last, where it would be taken for the label."""
+    """Return the column names, with any pandas index first.
+
+    pandas stores its index last, where it would be taken for the label.
+    """
     index = (schema.pandas_metadata or {}).get("index_columns", ())
     return sorted(schema.names, key=lambda name: name not in index)
 
@@ -42,7 +45,7 @@ def _batches(stored: Any, rows: int) -> Iterator[Any]:
 
 
 def _length(column: Any) -> int:
-    """Return the length of a column's lists, if they are of numbers and alike. Else 0."""
+    """Return the length of a column's lists if they are numeric and equally long, and else 0."""
     lists = [cell for cell in column.to_pylist() if isinstance(cell, list)]
     is_numeric = all(isinstance(part, int | float | None) for cell in lists for part in cell)
     return len(lists[0]) if is_numeric and len(set(map(len, lists))) == 1 else 0

@@ -1,4 +1,4 @@
-"""From a row's cells to a point, and to a label."""
+"""Conversion of a row's cells to a point and a label."""
 
 import logging
 import operator
@@ -19,7 +19,10 @@ _MOST_NOTES = 20
 
 
 class PointReader:
-    """`numbers` and `categories` give each feature's position. Categories stay text."""
+    """A reader of points from rows.
+
+    `numbers` and `categories` give each feature's position. Categories stay text.
+    """
 
     def __init__(
         self, notation: Notation, numbers: Mapping[Any, int], categories: Mapping[str, int]
@@ -45,7 +48,7 @@ class PointReader:
 
 
 class LabelReader:
-    """Labels are text. It says when two differ only as a slip of the hand would make them."""
+    """A reader of labels, as text. It warns when two differ only by a likely typing mistake."""
 
     def __init__(self) -> None:
         self._labels: dict[str, str | None] = {}
@@ -81,7 +84,7 @@ class LabelReader:
 
 
 def loosely(text: str) -> str:
-    """The same for spellings that differ only as a slip of the hand would make them."""
+    """Return a key that is the same for spellings that differ only by a likely typing mistake."""
     return as_text(unicodedata.normalize("NFKC", text)).casefold().rstrip(".")
 
 

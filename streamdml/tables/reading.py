@@ -1,4 +1,4 @@
-"""What a user has said about how to read a file."""
+"""The user's options for reading a file."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Reading:
-    """Each field is a flag of the command line. Whatever is unset is found from the file."""
+    """The options for reading a table, each a flag of the command line.
+
+    Whatever is unset is inferred from the file.
+    """
 
     label: str | None = None
     feature: Sequence[str] = ()
@@ -21,5 +24,5 @@ class Reading:
 
     @property
     def named(self) -> list[str]:
-        """The columns that are mentioned. They vouch for a header."""
+        """The columns that the options name. A row that has one of them is taken for the header."""
         return [*filter(None, [self.label]), *self.feature, *self.drop, *self.category]

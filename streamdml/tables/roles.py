@@ -18,13 +18,15 @@ _FEW_CLASSES = 20
 
 
 class Roles(NamedTuple):
+    """The label column, and the numeric and categorical feature columns."""
+
     label: str | None
     numbers: list[str]
     categories: list[str]
 
 
 def assign_roles(table: Table, reading: Reading, known: Features, *, needs_label: bool) -> Roles:
-    """A column that the model has `known` keeps the role that it had."""
+    """Choose the label and feature columns. A column in the model's `known` keeps its role."""
     chosen, forced = table.find_all(reading.feature), table.find_all(reading.category)
     dropped, wanted = set(table.find_all(reading.drop)), {*chosen, *forced}
     if reading.label is not None:
@@ -91,7 +93,7 @@ def _guessed_label(table: Table, names: list[str], is_needed: bool) -> str | Non
 
 
 def _leads_with_class(table: Table, names: list[str]) -> bool:
-    """As some benchmark files do, before their numbers."""
+    """Tell whether the first column holds the class, as it does in some benchmark files."""
     first, last = (table.cells_at(table.columns[name]) for name in (names[0], names[-1]))
     return all(map(is_word, first)) and not (
         any(map(is_word, last)) or 2 * len(set(first)) > len(first)
@@ -99,7 +101,10 @@ def _leads_with_class(table: Table, names: list[str]) -> bool:
 
 
 def _may_hold_classes(table: Table, name: str) -> bool:
-    """Classes repeat. Many that are numbers have few gaps between them, unlike measurements."""
+    """Tell whether a column could hold classes.
+
+    Classes repeat. Many classes that are numbers have few gaps between them, unlike measurements.
+    """
     cells = table.cells_at(table.columns[name])
     distinct = set(map(str, cells))
     if len(distinct) <= _FEW_CLASSES:

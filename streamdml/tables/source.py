@@ -29,7 +29,7 @@ _UNPACKERS: dict[bytes, Callable[[Any], Any]] = {
     rb"BZh\d1AY&SY": bz2.open,
     rb"\xfd7zXZ": lzma.open,
 }
-# Without a mark, UTF-16 shows by the zeros between its first letters.
+# Without a byte order mark, UTF-16 shows by the zeros between its first letters.
 _ENCODINGS = {
     rb"\xff\xfe\0\0|\0\0\xfe\xff": "utf-32",
     rb"\xff\xfe|\xfe\xff": "utf-16",
@@ -40,7 +40,10 @@ _CONTROLS = re.compile(r"[\0-\x08\x0e-\x19\x1c-\x1e]")
 
 
 class InputFile:
-    """Its content can be taken once: by `lines`, `stream` or `seekable`."""
+    """An open file or pipe, decompressed if need be.
+
+    Its content can be taken only once: by `lines`, `stream` or `seekable`.
+    """
 
     def __init__(self, file: Any, name: str, size: int | None, encoding: str | None = None) -> None:
         self.name, self.size = name, size
@@ -68,7 +71,10 @@ class InputFile:
         return io.BufferedReader(self._content, 1 << 16)
 
     def seekable(self) -> IO[bytes]:
-        """For formats that are read out of order. A pipe goes through a temporary file."""
+        """Return the content as a seekable file. A pipe goes through a temporary file.
+
+        This is for formats that are read out of order.
+        """
         file: IO[bytes] = self._file
         if self.size is None or self._content is not self._stored:
             file = self.scratch_file()
@@ -80,7 +86,10 @@ class InputFile:
         return self._cleanup.enter_context(tempfile.TemporaryFile())
 
     def lines(self) -> Iterator[Line]:
-        """Lines from 1, with their endings. Bytes that are not UTF-8 come through as surrogates."""
+        """Return the lines, numbered from 1 and with their endings.
+
+        Bytes that are not UTF-8 come through as surrogates.
+        """
         return itertools.chain(self._peeked, self._unread_lines)
 
     def peek(self, count: int) -> list[Line]:
@@ -91,7 +100,7 @@ class InputFile:
             if line is None:
                 break
             size += len(line[1])
-            # A blank line matters only inside a quoted cell, and those that lead are in none.
+            # A blank line matters only inside a quoted cell, and leading ones are never in one.
             if self._peeked or line[1].strip():
                 self._peeked.append(line)
         return [line for line in self._peeked if line[1].strip()][:count]

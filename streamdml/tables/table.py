@@ -16,7 +16,7 @@ from streamdml.tables.reading import Reading
 
 _log = logging.getLogger("streamdml")
 
-# Cells are text, or whatever type the format gives. A row that cannot be split is its error.
+# Cells are text, or whatever type the format gives. A row that cannot be split is an error.
 Row = list[Any] | InputError
 Rows = Iterator[tuple[int, Row]]
 
@@ -27,10 +27,11 @@ _NO_NAME = re.compile(r"|Unnamed: [\d.]+|__index_level_\d+__")
 
 
 class Table:
-    """Rows come with the line that each starts on. The first are kept, to judge the columns by.
+    """Named columns and a stream of rows, each with the line that it starts on.
 
-    `header` is the columns' names, or their number if they have none. A format that says so
-    itself gives `label`, and the names of the `nominal` columns.
+    The first rows are kept, to infer the columns' kinds from. `header` is the columns' names, or
+    their number if they have none. A format that declares them gives `label`, and the names of the
+    `nominal` columns.
     """
 
     def __init__(
@@ -86,7 +87,7 @@ class Table:
         raise InputError(f"{lacks}; it has {listed(self.columns)}")
 
     def find_all(self, names: Sequence[str]) -> list[str]:
-        """Each may be several, with commas between."""
+        """Return the columns called `names`, each of which may be a comma-separated list."""
         parts = ([name] if self.lookup(name) else name.split(",") for name in names)
         return [self.find(part) for part in itertools.chain(*parts)]
 
@@ -128,7 +129,7 @@ class Table:
 
 
 def take_sample(rows: Rows) -> list[tuple[int, Row]]:
-    """Take the first rows: fewer if they are large."""
+    """Take the first `SAMPLE_ROWS` rows, or fewer if they are large."""
     sample, size = [], 0
     for line, row in itertools.islice(rows, SAMPLE_ROWS):
         sample.append((line, row))

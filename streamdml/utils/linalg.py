@@ -15,7 +15,7 @@ def lengths(matrix: Floats) -> Floats:
 def svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
     try:
         return np.linalg.svd(matrix, full_matrices=False)
-    except np.linalg.LinAlgError:  # The quick routine fails, rarely, on clustered values.
+    except np.linalg.LinAlgError:  # The quick routine fails, rarely, on clustered singular values.
         import scipy.linalg
 
         return scipy.linalg.svd(matrix, full_matrices=False, lapack_driver="gesvd")

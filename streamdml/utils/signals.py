@@ -1,4 +1,4 @@
-"""Stopping gracefully."""
+"""Graceful shutdown on signals."""
 
 import contextlib
 import signal

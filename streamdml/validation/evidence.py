@@ -1,4 +1,4 @@
-"""Checks on what comes with the points: labels, weights, verdicts and distances."""
+"""Checks on what comes with the points: labels, weights, similarities and distances."""
 
 import math
 from collections.abc import Callable, Hashable
@@ -54,14 +54,17 @@ def checked_distance(distance: Any) -> float:
 
 
 def checked_similar(similar: Any) -> bool:
-    """Take True and False, and the 1, 0 and -1 that other libraries use for them."""
+    """Return `similar` as a bool. The 1, 0 and -1 that other libraries use are accepted too."""
     if isinstance(similar, int | float | np.number | np.bool_) and similar in (1, 0, -1):
         return bool(similar == 1)
     raise InputError(f"similar must be True or False, not {brief(similar)}")
 
 
 def verdicts(similar: Any, distance: Any, count: int | None) -> tuple[Floats, bool]:
-    """Return what is said of `count` pairs (None for a lone one), and whether it is distances."""
+    """Return the checked targets of `count` pairs, and whether they are distances.
+
+    `count` is None for a single pair.
+    """
     if (similar is None) == (distance is None):
         raise InputError("a pair needs either similar or distance, and not both")
     if type(similar) is np.ndarray and similar.dtype == bool and similar.shape == (count,):
@@ -73,8 +76,8 @@ def verdicts(similar: Any, distance: Any, count: int | None) -> tuple[Floats, bo
 
 
 def each(values: Any, count: int, check: Callable[[Any], T], name: str) -> list[T]:
-    """Check one value a row."""
-    if frames.is_frame(values) or _is_lone(values):
+    """Check one value for each row, and return them as a list."""
+    if frames.is_frame(values) or _is_scalar(values):
         raise InputError(f"{name} must be a series, an array or a list, not {brief(values)}")
     listed = frames.to_list(values)
     if len(listed) != count:
@@ -88,11 +91,11 @@ def each(values: Any, count: int, check: Callable[[Any], T], name: str) -> list[
 
 
 def each_or_all(values: Any, count: int, check: Callable[[Any], T], name: str) -> list[T]:
-    """As `each`, but a lone value stands for every row."""
-    return [check(values)] * count if _is_lone(values) else each(values, count, check, name)
+    """Check the values as `each` does, except that a single value stands for every row."""
+    return [check(values)] * count if _is_scalar(values) else each(values, count, check, name)
 
 
-def _is_lone(values: Any) -> bool:
+def _is_scalar(values: Any) -> bool:
     return isinstance(values, str) or not np.iterable(values)
 
 

@@ -63,7 +63,7 @@ def take_rows(table: Any, positions: NDArray[np.intp]) -> Any:
 
 
 def table_like(source: Any, values: Floats, columns: Sequence[Hashable]) -> Any:
-    """Answer with a frame of the same library and index as `source`, if that is a frame."""
+    """Return `values` as a frame of the same library and index as `source`, if that is a frame."""
     from river.utils.dataframe import to_native_frame
 
     if not is_frame(source):
@@ -72,7 +72,7 @@ def table_like(source: Any, values: Floats, columns: Sequence[Hashable]) -> Any:
 
 
 def column_like(source: Any, values: list[Any]) -> Any:
-    """Answer with a series of the same library and index as `source`, if that is a frame."""
+    """Return `values` as a series of the same library and index as `source`, if that is a frame."""
     from river.utils.dataframe import to_native_series
 
     if is_frame(source):
