@@ -18,7 +18,7 @@ from streamdml.validation.values import Floats
 _FORMAT = Format(
     kind="mahalanobis", version=1, title="metric file", largest_header=limits.LARGEST_METRIC_HEADER
 )
-_ATTRIBUTES = {"_components", "_center", "_scales", "_features", "_learner", "_events"}
+_ATTRIBUTES = {"_components", "_center", "_scales", "_known_features", "_learner", "_events"}
 
 
 class Metric:
@@ -78,13 +78,13 @@ class Metric:
             None if feature_scales is None else _frozen(feature_scales, "feature_scales", width)
         )
         names = range(width) if feature_names is None else feature_names
-        self._features = Features(
+        self._known_features = Features(
             names if categories is None else Encoding.from_json(categories).marked(names),
             named=feature_names is not None,
             normalize=bool(normalize),
         )
-        if self._features.width != width:
-            raise InputError(f"{self._features.width} feature names for {width} columns")
+        if self._known_features.width != width:
+            raise InputError(f"{self._known_features.width} feature names for {width} columns")
         if not isinstance(learner, str | None):
             raise InputError(f"learner must be a name, not {brief(learner)}")
         self._learner = learner
@@ -108,12 +108,12 @@ class Metric:
     @property
     def feature_names(self) -> list[Hashable] | None:
         """The names of the d columns, or None for plain vectors."""
-        return list(map(plain, self._features.names)) if self._features.named else None
+        return list(map(plain, self._known_features.names)) if self._known_features.named else None
 
     @property
     def categories(self) -> dict[str, list[str]]:
         """For each raw column of categories, those that have a feature. Empty if there is none."""
-        return self._features.encoding.to_json()
+        return self._known_features.encoding.to_json()
 
     @property
     def feature_scales(self) -> Floats | None:
@@ -123,7 +123,7 @@ class Metric:
     @property
     def normalize(self) -> bool:
         """Whether each point is scaled to unit length first, as for cosine distance."""
-        return self._features.normalize
+        return self._known_features.normalize
 
     @property
     def learner(self) -> str | None:
@@ -165,7 +165,7 @@ class Metric:
 
     def to_bytes(self) -> bytes:
         """Return the bytes of the metric file, as `save` writes and a consumer publishes them."""
-        return _FORMAT.pack(self._state())
+        return _FORMAT.pack(self._saved_state())
 
     def save(self, path: FilePath) -> None:
         """Write the metric file. One that is there already is replaced whole or not at all."""
@@ -198,7 +198,7 @@ class Metric:
 
     def __getstate__(self) -> dict[str, Any]:
         others = {name: value for name, value in vars(self).items() if name not in _ATTRIBUTES}
-        return _FORMAT.pickled(self._state(), others)
+        return _FORMAT.pickled(self._saved_state(), others)
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:
         if "_components" in pickled:
@@ -208,7 +208,7 @@ class Metric:
         vars(self).update(attributes)
 
     def _read(self, points: Any) -> Floats:
-        features = self._features
+        features = self._known_features
         if features.named and frames.is_frame(points):
             names = frames.column_names(points)
             if set(names).isdisjoint([*features.names, *features.encoding.columns]):
@@ -223,14 +223,14 @@ class Metric:
         arrays = (self._components, self._center, self._scales)
         return (
             *(None if array is None else array.tobytes() for array in arrays),
-            (self._features.names, self._features.named, self.normalize),
+            (self._known_features.names, self._known_features.named, self.normalize),
             frozenset((column, *known) for column, known in self.categories.items()),
             (self._learner, self._events),
         )
 
-    def _state(self) -> State:
+    def _saved_state(self) -> State:
         names = self.feature_names
-        values = self._features.categories_entry() | {
+        values = self._known_features.categories_entry() | {
             "events": self._events,
             "feature_names": None if names is None else [key_to_json(name) for name in names],
             "feature_scales": None if self._scales is None else self._scales.tolist(),
@@ -248,7 +248,7 @@ def require_metric(init: Any) -> None:
 
 def features_of(metric: Metric) -> Features:
     """Return the features that `metric` reads points with, categories included."""
-    return metric._features
+    return metric._known_features
 
 
 def _arguments(state: State) -> dict[str, Any]:
@@ -275,7 +275,7 @@ def _from_first_release(attributes: dict[str, Any]) -> dict[str, Any]:
         learner=others.pop("_learner"),
         events=others.pop("_events"),
     )
-    return _FORMAT.pickled(metric._state(), others)
+    return _FORMAT.pickled(metric._saved_state(), others)
 
 
 def _frozen(values: ArrayLike, name: str, length: int | None = None) -> Floats:

@@ -58,7 +58,7 @@ def attributes(sources):
 
 
 def foreign_private_names(sources):
-    """Types are not known, so a name is foreign if any package above or below may be meant."""
+    """Types are not known, so a name is foreign if a package that is imported has it too."""
     owners, own = defaultdict(set), ("self", "cls", "super()")
     for file, node in nodes(sources):
         for member in node.body if isinstance(node, ast.ClassDef) else ():
@@ -70,7 +70,8 @@ def foreign_private_names(sources):
             owners[name].add(file)
     reachable = defaultdict(set)
     for file, name in imports(sources):
-        reachable[package_of(file)].add([*name.split("."), ""][1])
+        if name.startswith("streamdml."):
+            reachable[package_of(file)].add(name.split(".")[1])
 
     found = [
         (file, name) for file, name in imports(sources) if any(map(is_private, name.split(".")))

@@ -39,8 +39,11 @@ class Sample:
         code, others = KINDS.index(kind), list(rivals) or [0]
         if not self._is_taken[code]:
             return
-        notes = [(code, place, detail, others[place % len(others)]) for place in range(len(rows))]
-        self._append(rows, np.array(notes, np.float64))
+        notes, places = np.zeros((len(rows), len(PointField))), range(len(rows))
+        notes[:, : PointField.DIFFERS_FROM + 1] = [
+            (code, place, detail, others[place % len(others)]) for place in places
+        ]
+        self._append(rows, notes)
 
     def add_pairs(self, pairs: Floats, verdicts: Floats, are_distances: bool) -> None:
         notes = np.zeros((len(pairs), 2, len(PointField)))

@@ -145,7 +145,9 @@ class _Terms:
     def _add(self, Z: Floats, radii: Floats, shares: int) -> tuple[int, int]:
         """Return how many impostors were new, and how many rows had no room for more."""
         most = min(len(Z), _MOST_IMPOSTORS // shares + 1)
-        found = search.rivals_within(Z, self._classes, radii, most, _SPARE_IMPOSTORS, _SPARE_REACH)
+        found = search.negatives_within(
+            Z, self._classes, radii, most, _SPARE_IMPOSTORS, _SPARE_REACH
+        )
 
         def merge(rows: slice) -> tuple[NDArray[np.int64], int, int]:
             bounds = [rows.start * len(Z), rows.stop * len(Z)]

@@ -79,5 +79,5 @@ class NCA(IterativeSolver):
     def _loss_near(self, Z: Floats, classes: Partition) -> Loss:
         count = min(self.n_candidates, len(Z))
         own = search.nearest_own(Z, classes, count)
-        candidates = np.hstack([own, search.nearest_rivals(Z, classes, count)])
+        candidates = np.hstack([own, search.nearest_negatives(Z, classes, count)])
         return lambda Z: threads.summed(softmax_loss, Z, candidates, count, _FLOOR)

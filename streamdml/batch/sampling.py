@@ -21,7 +21,10 @@ def local_triplets(evidence: Evidence, count: int, most: int, random: np.random.
         return as_rows([], 3)
     classes = Partition(thinned(evidence.labels, max(most // count, 4), random), random)
     Z = evidence.points[classes.rows]
-    own, negatives = search.nearest_own(Z, classes, count), search.nearest_rivals(Z, classes, count)
+    own, negatives = (
+        search.nearest_own(Z, classes, count),
+        search.nearest_negatives(Z, classes, count),
+    )
     anchors, ranks = np.nonzero((own != NONE) & (negatives != NONE))
     places = np.column_stack([anchors, own[anchors, ranks], negatives[anchors, ranks]])
     return as_rows(classes.rows[places], 3)

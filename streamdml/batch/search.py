@@ -38,12 +38,12 @@ def nearest_own(Z: Floats, classes: Partition, count: int) -> Rows:
     return found
 
 
-def nearest_rivals(Z: Floats, classes: Partition, count: int) -> Rows:
+def nearest_negatives(Z: Floats, classes: Partition, count: int) -> Rows:
     """Return each row's nearest rows of other classes, in order, padded with `NONE`."""
     return np.vstack(_search(Z, classes.ranges, count, _beyond))
 
 
-def rivals_within(
+def negatives_within(
     Z: Floats, classes: Partition, radii: Floats, most: int, spare: int, reach: float
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Return the pairs (i, l) across classes with a squared distance under `radii[i]`.

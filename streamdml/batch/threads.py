@@ -18,7 +18,7 @@ _LEAST_ROWS = 1000  # for each thread
 # Each thread has its own gradient, and with more threads, summing those costs what is gained.
 _MOST_THREADS = 8
 
-_workers: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("crew", default=None)
+_workers: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("workers", default=None)
 
 
 @contextlib.contextmanager

@@ -84,7 +84,7 @@ class History:
     def unpin(self) -> None:
         """Publish the learner's own metric again."""
         with contextlib.suppress(FileNotFoundError):
-            self._path("pinned").unlink()
+            self._path_of("pinned").unlink()
             sync_folder(self._folder)
 
     def roll_back(self, revision: int) -> None:
@@ -94,10 +94,10 @@ class History:
 
     # For the consumer
 
-    def _keep(
+    def _keep_revision(
         self, revision: int, metric: bytes, scores: dict[str, Any], restores: int | None
     ) -> None:
-        path = self._path(f"revision-{revision:09}")
+        path = self._path_of(f"revision-{revision:09}")
         if path.exists():
             return
         if not self._folder.exists():
@@ -116,7 +116,7 @@ class History:
 
     def _request(self, name: str) -> Request | None:
         try:
-            return _read(self._path(name))[1]
+            return _read(self._path_of(name))[1]
         except FileNotFoundError:
             return None
 
@@ -124,7 +124,7 @@ class History:
         path = self._kept(revision)
         with _FORMAT.unpack(path.read_bytes(), str(path)) as (values, arrays):
             request = State(values | {"token": secrets.token_hex(8)}, arrays)
-        write_file(self._path(name), _FORMAT.pack(request))
+        write_file(self._path_of(name), _FORMAT.pack(request))
 
     def _kept(self, revision: int) -> Path:
         require_whole("revision", revision, 0)
@@ -137,7 +137,7 @@ class History:
             )
         return kept[revision]
 
-    def _path(self, name: str) -> Path:
+    def _path_of(self, name: str) -> Path:
         return self._folder / f"{name}.safetensors"
 
     def _numbered(self) -> list[tuple[int, Path]]:
@@ -146,7 +146,7 @@ class History:
 
 def has_pin(history: History) -> bool:
     """Tell whether there is a pin, even one that is damaged."""
-    return history._path("pinned").exists()
+    return history._path_of("pinned").exists()
 
 
 def _read(path: Path) -> tuple[Entry, Request]:

@@ -35,7 +35,7 @@ class RevisionSelector:
             rollback = self._history._request("rollback")
         except FormatError as error:  # Most likely it was done long ago.
             _log.warning("%s; if that rollback has not happened yet, ask for it again", error)
-            self._history._path("rollback").unlink(missing_ok=True)
+            self._history._path_of("rollback").unlink(missing_ok=True)
             rollback = None
         is_news = (pin and pin.token) != (self._pin and self._pin.token)
         if is_news:
@@ -52,7 +52,7 @@ class RevisionSelector:
 
     def keep(self, revision: int, metric: bytes) -> None:
         request = self._in_force()
-        self._history._keep(
+        self._history._keep_revision(
             revision, metric, self._checkpoint.summary().to_json(), request and request.revision
         )
 

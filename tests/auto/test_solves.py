@@ -219,7 +219,8 @@ def test_the_solvers_process_ends_when_its_parent_is_killed():
         from tests.auto.test_solves import *
         model = AutoMetric(solver=Scripted(does="hang"), solve_every=50)
         model.learn_many(X[:60], Y[:60])
-        print(eventually(lambda: model._contest.solves._worker._running)[0].pid, flush=True)
+        solves = core_of(model).selection.solves
+        print(eventually(lambda: solves._worker._running)[0].pid, flush=True)
         time.sleep(600)"""
     root = Path(__file__).parents[2]
     with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, cwd=root) as parent:

@@ -178,13 +178,13 @@ def test_searches_agree_with_all_pairs():
     Z = random.normal(size=(2404, 5)) + 1e4
     same = np.equal.outer(*[classes.ranges[:, 0]] * 2)
     all_pairs = cdist(Z, Z, "sqeuclidean") + np.diag(np.full(2404, np.inf))
-    for find, allowed in ((search.nearest_own, same), (search.nearest_rivals, ~same)):
+    for find, allowed in ((search.nearest_own, same), (search.nearest_negatives, ~same)):
         found = find(Z, classes, 3)
         distances = np.where(found < 0, np.inf, np.take_along_axis(all_pairs, found, 1))
         expected = np.sort(np.where(allowed, all_pairs, np.inf))[:, :3]
         np.testing.assert_allclose(distances, expected, atol=1e-4)
     radii = random.uniform(0, 2, 2404)
-    inside, _ = search.rivals_within(Z, classes, radii, 2404, 2, 2)
+    inside, _ = search.negatives_within(Z, classes, radii, 2404, 2, 2)
     disputed = np.setxor1d(inside, np.flatnonzero(~same & (all_pairs < radii[:, None])))
     assert len(inside) > 5000
     assert np.allclose(all_pairs.ravel()[disputed], radii[disputed // 2404], atol=1e-4)

@@ -7,7 +7,7 @@ import pytest
 
 from streamdml.search import FeedbackRanker
 from tests.examples import postgres
-from tests.kafka.conftest import lacking
+from tests.kafka.fixtures import lacking
 
 # The examples import their neighbours, as scripts do.
 EXAMPLES = Path(__file__).parents[2] / "examples" / "search"

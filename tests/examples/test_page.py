@@ -12,7 +12,7 @@ from playwright.sync_api import expect, sync_playwright
 from serve import PRODUCTS, build_server
 
 from tests.examples.helpers import embed_words
-from tests.kafka.conftest import lacking
+from tests.kafka.fixtures import lacking
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("chromium")]
 

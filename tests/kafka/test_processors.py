@@ -14,7 +14,7 @@ from streamdml import Metric
 from streamdml.stream.codec import decode_event
 from tests.helpers import mixed_events
 from tests.kafka.broker import eventually, unique
-from tests.kafka.conftest import lacking
+from tests.kafka.fixtures import lacking
 from tests.storage.test_vectors import VECTORS, vectors
 
 pytestmark = pytest.mark.slow

@@ -61,12 +61,13 @@ from streamdml.stream.checkpoint import Checkpoint
 
 print(hasattr(Scalar, "ADDED"))
 for path in sorted(Path(sys.argv[1]).iterdir()):
-    if kind := getattr(streamdml, path.name.split("-")[0], None):
-        learner = kind.load(path)
+    if (name := path.name.split("-")[0]) in streamdml.__all__:
+        learner = getattr(streamdml, name).load(path)
         for row in range(20):
             point = [(row * column) % 7 for column in range(len(learner.metric.center))]
             learner.learn_one(point, row % 3)
-            learner.learn_triplet(point, point[::-1], point) if kind is streamdml.AutoMetric else 0
+            if name == "AutoMetric":
+                learner.learn_pair(point, point[::-1], row % 2 == 0)
         model_of(learner).close()
         print(path.name, learner.metric.components.tobytes().hex())
     elif path.name.startswith("state-topic"):

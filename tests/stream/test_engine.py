@@ -142,6 +142,7 @@ VALUES = st.recursive(
 FIELDS = ["x", "y", "a", "b", "similar", "distance", "weight", "id", "near", "points", "group"]
 
 
+@pytest.mark.filterwarnings("ignore:differs_from names a group with no points")
 @settings(max_examples=300)
 @given(row=st.integers(7, 13), field=st.sampled_from([*FIELDS, "differs_from"]), value=VALUES)
 def test_any_record_is_learned_or_refused_and_leaves_a_state_that_can_be_saved(row, field, value):

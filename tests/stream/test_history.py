@@ -22,7 +22,7 @@ def keep(folder, *revisions):
     (folder / "lock").touch()
     history = History(folder)
     for revision in revisions:
-        history._keep(revision, Metric([[revision]]).to_bytes(), SUMMARY, None)
+        history._keep_revision(revision, Metric([[revision]]).to_bytes(), SUMMARY, None)
     return history
 
 

@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 from streamdml import FormatError, InputError, Metric, OnlineITML, limits
+from streamdml.model.counts import Counts
 from streamdml.model.protocol import model_of
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.codec import decode_event
-from streamdml.stream.engine import Engine
 from streamdml.stream.files import event_source
 from streamdml.tables.reading import Reading
 from streamdml.tables.source import InputFile
@@ -99,9 +99,9 @@ def sized(size):
     [(chunklet, limits.MOST_POINTS), (nested, limits.DEEPEST_EVENT), (sized, limits.LARGEST_EVENT)],
 )
 def test_an_event_at_a_limit_is_learned_and_saved_and_one_past_it_is_refused(event, limit):
-    engine = Engine(model_of(OnlineITML()), print)
-    engine.learn(decode_event(event(limit)))
-    assert Checkpoint.from_bytes(Checkpoint(engine.model).to_bytes(), "").model.metric.events
+    model = model_of(OnlineITML())
+    model.apply(decode_event(event(limit)), 1, Counts())
+    assert Checkpoint.from_bytes(Checkpoint(model).to_bytes(), "").model.metric.events
     with pytest.raises(InputError, match=f"limit .. {limit:,}"):
         decode_event(event(limit + 1))
 

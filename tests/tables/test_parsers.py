@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamdml import AutoMetric, FormatError
+from streamdml.model.protocol import model_of
 from streamdml.storage import Format, State
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.tables.cells import Notation
@@ -50,7 +51,7 @@ def test_the_quick_way_reads_numbers_as_python_does(cells):
 )
 def test_a_checkpoint_with_a_true_checksum_and_a_senseless_value_is_refused(path, value):
     kind = Format("checkpoint", 1, "")
-    with kind.unpack(Checkpoint(AutoMetric()).to_bytes()) as (values, arrays):
+    with kind.unpack(Checkpoint(model_of(AutoMetric())).to_bytes()) as (values, arrays):
         *parents, key = path.split(".")
     part = values
     for name in parents:
