@@ -30,7 +30,7 @@ LEARNERS: dict[CandidateId, type[OnlineLearner]] = {
     CandidateId.NCA: OnlineNCA,
     CandidateId.RCA: OnlineRCA,
 }
-# For each row's path, where an enum is slow to look into.
+# Plain integers for the per-row path, where an enum lookup is slow.
 _CLOCK, _MOST_CANDIDATES = int(Scalar.CLOCK), len(CandidateId)
 _SHARED = {"raw", "init", "features", "window"}
 
@@ -42,7 +42,10 @@ class Candidates(dict[CandidateId, Core]):
     rca: RCACore
 
     def __init__(self, features: Features, window: Window, options: dict[str, Any]) -> None:
-        """`options` are a learner's. They give the rank even where it follows from `init`."""
+        """Make the candidates from a learner's `options`.
+
+        Those give the rank even where it follows from `init`.
+        """
         self._features, self._window, self._options = features, window, options
         for id in (*EUCLIDEANS, *LEARNERS):
             self[id] = _made(id, options)
@@ -103,7 +106,7 @@ class Candidates(dict[CandidateId, Core]):
     ) -> None:
         """Test each candidate on a row, into a line of `results`, and then let it learn."""
         members, ids = [core.arrays[:-1] for core in self.values()], bytes(self)
-        # Each length would be compiled anew.
+        # Pad the tuple, as numba would compile anew for each length.
         members += members[:1] * (_MOST_CANDIDATES - len(members))
         due = together.learn_labeled(
             tuple(members),

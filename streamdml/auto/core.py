@@ -1,4 +1,4 @@
-"""The core of `AutoMetric`: it tests and teaches its candidates, and answers as the served one."""
+"""The core of `AutoMetric`: it tests and trains its candidates, and answers as the served one."""
 
 from collections.abc import Hashable, Mapping
 from typing import Any
@@ -95,7 +95,7 @@ class AutoCore(Core):
         if selection.solves is not None:
             selection.solves.sample.add("labels", np.frombuffer(row)[None], code)
         selection.after_events(1)
-        self._follow()
+        self._use_served()
         return False
 
     def check_pairs(self, verdicts: Floats, are_distances: bool) -> None:
@@ -109,18 +109,21 @@ class AutoCore(Core):
             selection.before_event()
             count = min(selection.room_for_pairs(), len(pairs) - start)
             part, start = slice(start, start + count), start + count
-            said = pairs[part], verdicts[part], are_distances
-            selection.pair_evaluator.add(selection.candidates, *said, selection.events)
-            selection.candidates.learn_pairs(*said, weights[part])
+            batch = pairs[part], verdicts[part], are_distances
+            selection.pair_evaluator.add(selection.candidates, *batch, selection.events)
+            selection.candidates.learn_pairs(*batch, weights[part])
             if selection.solves is not None:
-                selection.solves.sample.add_pairs(*said)
+                selection.solves.sample.add_pairs(*batch)
             selection.after_events(count)
-            self._follow()
+            self._use_served()
 
     def learn_chunklet(
         self, rows: Floats, weight: float, group: Hashable | None, others: list[Hashable]
     ) -> None:
-        """Test on its first point, with one of its group and one of another, and then learn."""
+        """Test on the first point, with a positive and a negative, and then learn the chunklet.
+
+        The positive is of its own group, and the negative of a group that it differs from.
+        """
         selection = self.selection
         selection.before_event()
         candidates = selection.candidates
@@ -139,18 +142,18 @@ class AutoCore(Core):
         number = -1 - selection.events if group is None else group_number(group)
         self._end_event("chunklets", rows, number, [group_number(other) for other in others])
 
-    def _end_event(self, kind: str, rows: Floats, *said: Any) -> None:
+    def _end_event(self, kind: str, rows: Floats, *details: Any) -> None:
         if self.selection.solves is not None:
-            self.selection.solves.sample.add(kind, rows, *said)
+            self.selection.solves.sample.add(kind, rows, *details)
         self.selection.after_events(1)
-        self._follow()
+        self._use_served()
 
     def make_room(self, rows: int) -> None:
         self.selection.candidates.make_room(rows)
-        self._follow()
+        self._use_served()
 
-    def _follow(self) -> None:
-        """Answer from the arrays of the candidate that is served now."""
+    def _use_served(self) -> None:
+        """Point `arrays` at those of the candidate that is served."""
         self.arrays = self.selection.candidates[self.selection.served].arrays
 
     def _start_selection(self, candidates: Candidates) -> None:
@@ -163,17 +166,17 @@ class AutoCore(Core):
             solver = solves.made_solver(self.solver)
             periodic = solves.Solves(solver, timing, self.sample_size, self.features.width)
         self.selection = ModelSelection(candidates, self.window_size, monitor, periodic)
-        self._follow()
+        self._use_served()
 
     def adopt_features(self, features: Features) -> None:
         if features is not self.features:
             self.selection.widen(features)
             self.features = features
-            self._follow()
+            self._use_served()
 
     def restart(self, components: Floats) -> None:
         self.selection.restart(components)
-        self._follow()
+        self._use_served()
 
     def refresh(self) -> None:
         """Do nothing, as each candidate refreshes itself."""
@@ -197,4 +200,4 @@ class AutoCore(Core):
         candidates.restore(state, self.features, self.window)
         self._start_selection(candidates)
         self.selection.restore(state)
-        self._follow()
+        self._use_served()

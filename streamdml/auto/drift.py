@@ -1,4 +1,4 @@
-"""Noticing that the served metric has begun to err more, with any of River's detectors."""
+"""Detecting a rise in the served metric's errors, with any of River's drift detectors."""
 
 import functools
 from typing import Any
@@ -22,7 +22,7 @@ def detectors() -> dict[str, Any]:
 
 
 def made_detector(given: Any) -> Any:
-    """Take a name, a detector, or what `described` says of one."""
+    """Return a new detector, from a name, a detector, or what `described` returns for one."""
     if isinstance(given, str):
         given = {"name": given, "options": {}}
     if isinstance(given, dict) and given.keys() == {"name", "options"}:
@@ -37,7 +37,7 @@ def made_detector(given: Any) -> Any:
 
 
 def _named(name: str, options: dict[str, Any]) -> Any:
-    """River checks few options, and some bad ones would crash it later."""
+    """Make a detector by name. River checks few options, and some bad ones would crash it later."""
     kind = chosen(detectors(), name, "drift detector")
     for option, usual in described(kind())["options"].items():
         value = options.get(option, usual)
@@ -53,13 +53,17 @@ def _named(name: str, options: dict[str, Any]) -> Any:
 
 
 def described(detector: Any) -> dict[str, Any]:
+    """Return a detector's name and options, as a saved state holds them."""
     options = detector._get_params()
     options.pop("window", None)  # KSWIN's is its state.
     return {"name": type(detector).__name__, "options": options}
 
 
 class DriftMonitor:
-    """A detector's state is in no form that we can save, so the errors that made it are kept."""
+    """A drift detector that reports only rises in the error rate, and can be saved.
+
+    A detector's own state is in no form that we can save, so the errors that made it are kept.
+    """
 
     def __init__(self, detector: Any, errors: bytes = b"") -> None:
         self.detector = detector

@@ -1,4 +1,4 @@
-"""Testing the candidates on triplets and pairs, in ways that no metric's unit can sway."""
+"""Scoring the candidates on triplets and pairs, in ways that do not depend on a metric's unit."""
 
 import numpy as np
 
@@ -34,11 +34,11 @@ def score_triplet(candidates: Candidates, points: Floats) -> Floats:
 
 
 class PairEvaluator:
-    """The test of the candidates on pairs.
+    """The scoring of the candidates on pairs.
 
-    A pair is right if it is in order with the last pairs of the other kind. Where there are none, a
-    point of an earlier event is the negative. Pairs are scored a block at a time, for speed, under
-    the metrics that the learners had before that block.
+    A pair is right if its distance ranks correctly against the last pairs of the other kind. Where
+    there are none, a point of an earlier event is the negative. Pairs are scored a block at a time,
+    for speed, under the metrics that the learners had before that block.
     """
 
     def __init__(self, width: int, most: int) -> None:
@@ -56,9 +56,8 @@ class PairEvaluator:
     @property
     def room(self) -> int:
         """How many more pairs the block takes. It is short at first, while learners change fast."""
-        return (
-            min(max(self._scored // 16, _REMEMBERED), len(self.waiting_attributes)) - self.waiting
-        )
+        size = min(max(self._scored // 16, _REMEMBERED), len(self.waiting_attributes))
+        return size - self.waiting
 
     def add(
         self,
@@ -84,10 +83,8 @@ class PairEvaluator:
         points = space.centered(candidates.base, self.points[: _REMEMBERED + count])
         firsts, attributes = points[_REMEMBERED:, 0], self.waiting_attributes[:count]
         differences = firsts - points[_REMEMBERED:, 1]
-        squares, scores = (
-            self._measured(candidates, differences),
-            np.empty((count, len(CandidateId))),
-        )
+        squares = self._measured(candidates, differences)
+        scores = np.empty((count, len(CandidateId)))
         has_negative = self._scored + np.arange(count) >= _REMEMBERED
         memory = self.counts, self.differences, self.squares, self.attributes
         compared = np.empty(count, np.bool_)
@@ -111,7 +108,9 @@ class PairEvaluator:
         wider = [(0, 0), (0, 0), (0, added)]
         self.differences = np.pad(self.differences, wider)
         self.points = np.pad(self.points, wider, constant_values=np.nan)
-        self._maps = {s: np.pad(L, [(0, rank - len(L)), (0, added)]) for s, L in self._maps.items()}
+        self._maps = {
+            id: np.pad(L, [(0, rank - len(L)), (0, added)]) for id, L in self._maps.items()
+        }
 
     def add_to(self, state: State) -> None:
         state.values["waiting_pairs"] = self.waiting

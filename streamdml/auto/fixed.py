@@ -8,7 +8,7 @@ from streamdml.online import space
 from streamdml.online.core import Core
 
 _REFRESH_EVERY = 512
-_DISTANCES_A_UNIT = 8
+_FEWEST_DISTANCES = 8  # from which the unit is estimated
 
 
 class Frozen(Core):
@@ -53,11 +53,9 @@ class Euclidean(Frozen):
 
     def _remap(self) -> None:
         arrays = self.arrays
-        level, (count, mean, _) = (
-            arrays.scalars[Scalar.TARGET_NORM] or 1.0,
-            arrays.distance_stats[DistanceStat.DISTANCE_RATIO],
-        )
-        if count >= _DISTANCES_A_UNIT:
+        level = arrays.scalars[Scalar.TARGET_NORM] or 1.0
+        count, mean, _ = arrays.distance_stats[DistanceStat.DISTANCE_RATIO]
+        if count >= _FEWEST_DISTANCES:
             arrays.distance_stats[DistanceStat.DISTANCE_RATIO] = 0
             space.resize(arrays, np.exp(mean / 2))
             level = arrays.scalars[Scalar.TARGET_NORM] = level * np.exp(mean / 2)

@@ -31,8 +31,8 @@ def solve(solver: Solver, sample: Points, start: Floats) -> Outcome:
         L = _fitted(solver, evidence, start).components_
     if len(L) > len(start):
         L = principal_axes(evidence.points - evidence.points.mean(axis=0), L)[: len(start)]
-    said = "; ".join(dict.fromkeys(str(warning.message) for warning in caught))
-    return Outcome(np.pad(L, [(0, len(start) - len(L)), (0, 0)]), said)
+    warned = "; ".join(dict.fromkeys(str(warning.message) for warning in caught))
+    return Outcome(np.pad(L, [(0, len(start) - len(L)), (0, 0)]), warned)
 
 
 def _fitted(solver: Solver, evidence: Evidence, start: Floats) -> Solver:

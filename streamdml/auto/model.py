@@ -37,7 +37,7 @@ class AutoModel(OnlineModel):
         return Timeline(self.core.selection, path).plot
 
     def note_peer_rows(self, rows: PeerRows) -> None:
-        """Add them to the solver's sample, each once."""
+        """Add the peer rows to the solver's sample, each once."""
         if (solves := self.core.selection.solves) is not None:
             known = {row.tobytes() for row in solves.sample.oldest_first().rows}
             for row, label in zip(rows.rows, rows.labels, strict=True):

@@ -1,4 +1,4 @@
-"""The rules that say, from the scores, what is served, kept and started afresh."""
+"""The rules that decide, from the scores, which candidate is served, kept or restarted."""
 
 from dataclasses import dataclass
 
@@ -7,12 +7,12 @@ from streamdml.auto.scoreboard import EVER, LONG, SHORT, Scoreboard
 from streamdml.compiled.candidates import CandidateId
 
 # Leads are in standard errors. A first switch is cheap, as little is known of what is served.
-# Each one raises the bar for the next, which is what ends flapping.
-_BAR, _BAR_A_SWITCH, _SWITCH_HALF_LIFE = 1.0, 0.3, 50_000
+# Each one raises the threshold for the next, which is what ends flapping.
+_THRESHOLD, _THRESHOLD_PER_SWITCH, _SWITCH_HALF_LIFE = 1.0, 0.3, 50_000
 _EARLY_TESTS = 24  # On a few tests a standard error is itself a guess.
 # A tie goes to Euclidean distance, and against a copy, which unlike a learner will not improve.
 _BONUSES = dict.fromkeys(EUCLIDEANS, 0.5) | {CandidateId.KEPT: -0.5}
-_SUDDEN = 3.5
+_SUDDEN_LEAD = 3.5
 _KEEP, _KEEP_WHEN_WORSE, _WORSE_BY, _OVER_CHANCE = 2.0, 4.0, 0.05, 0.6
 
 
@@ -26,16 +26,15 @@ class SelectionRules:
     def successor(
         self, board: Scoreboard, served: CandidateId, active: list[CandidateId], tests: int
     ) -> CandidateId | None:
-        """Return the candidate that has earned the served one's place, after more `tests`."""
+        """Return the candidate that should replace the served one, if any, after more `tests`."""
         self.recent_switches *= 0.5 ** (tests / _SWITCH_HALF_LIFE)
         long, short, _ = board.leads_over(served).tolist()
         ids = [id for id in active if id is not CandidateId.CHALLENGER]
-        memory, winners = (
-            SHORT,
-            [id for id in ids if short[id] > _SUDDEN],
-        )
+        memory = SHORT
+        winners = [id for id in ids if short[id] > _SUDDEN_LEAD]
         if not winners:
-            bar = _BAR + _BAR_A_SWITCH * self.recent_switches + _EARLY_TESTS / board.tests[EVER]
+            bar = _THRESHOLD + _THRESHOLD_PER_SWITCH * self.recent_switches
+            bar += _EARLY_TESTS / board.tests[EVER]
             bar += _BONUSES.get(served, 0)
             memory = LONG
             winners = [id for id in ids if short[id] > 0 and long[id] + _BONUSES.get(id, 0) > bar]
@@ -61,7 +60,7 @@ class SelectionRules:
 
 
 def challenger_wins(board: Scoreboard) -> bool:
-    return bool(board.leads_over(CandidateId.SOLVED)[LONG, CandidateId.CHALLENGER] > _BAR)
+    return bool(board.leads_over(CandidateId.SOLVED)[LONG, CandidateId.CHALLENGER] > _THRESHOLD)
 
 
 def lagging_learners(
@@ -73,4 +72,4 @@ def lagging_learners(
         return {}
     best = max(fixed, key=lambda id: board.soft_hits[SHORT, id])
     leads = board.leads_over(best)[SHORT]
-    return {id: best for id in LEARNERS if id in active and leads[id] < -_SUDDEN}
+    return {id: best for id in LEARNERS if id in active and leads[id] < -_SUDDEN_LEAD}

@@ -23,20 +23,24 @@ class PointField(IntEnum):
 
 
 class Points(NamedTuple):
+    """Sampled points, each with a row of `notes` that `PointField` indexes."""
+
     rows: Floats  # NaN where a value is missing
     notes: Floats
 
 
 class Sample:
-    """A ring of up to `size` points, from events of the kinds that the solver `takes`."""
+    """A ring buffer of up to `size` points, from events of the kinds that the solver `takes`."""
 
     def __init__(self, size: int, takes: Collection[str], width: int) -> None:
         self._size, self._is_taken = size, np.array([kind in takes for kind in KINDS])
         self.ring = Points(np.empty((0, width)), np.empty((0, len(PointField))))
         self.added = 0
 
-    def add(self, kind: str, rows: Floats, detail: float = 0, rivals: Collection[int] = ()) -> None:
-        code, others = KINDS.index(kind), list(rivals) or [0]
+    def add(
+        self, kind: str, rows: Floats, detail: float = 0, differs_from: Collection[int] = ()
+    ) -> None:
+        code, others = KINDS.index(kind), list(differs_from) or [0]
         if not self._is_taken[code]:
             return
         notes, places = np.zeros((len(rows), len(PointField))), range(len(rows))
@@ -77,5 +81,5 @@ class Sample:
 
 
 def group_number(name: Hashable) -> int:
-    """A positive number that a float holds exactly, and that every process agrees on."""
+    """Return a positive number for a group: exact as a float, and the same in every process."""
     return 1 + int.from_bytes(hashlib.sha256(repr(name).encode(errors="replace")).digest()[:6])

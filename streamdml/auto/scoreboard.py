@@ -18,10 +18,10 @@ _PARTS = {"block": [2], "tests": [], "hits": [1], "soft_hits": [1], "gaps": [1, 
 
 
 class Scoreboard:
-    """The candidates' test results, added up at three rates of fading.
+    """The candidates' test results, added up at three rates of decay.
 
-    A test gives a hit, and the share of the votes that were right. Both are from 0 to 1. Hits are
-    what is reported. Decisions go by soft hits, the mean of the two, which is less noisy.
+    A test gives a hit, and the fraction of the votes that were right. Both are from 0 to 1. Hits
+    are what is reported. Decisions go by soft hits, the mean of the two, which is less noisy.
     """
 
     def __init__(self) -> None:
@@ -63,7 +63,7 @@ class Scoreboard:
         return leads / np.sqrt(self.gaps[:, int(id)] + 1)
 
     def tie(self, id: CandidateId, other: CandidateId) -> None:
-        """Give a newcomer the record of `other`. Its count of all hits is a plot's, and stays."""
+        """Give a new candidate the scores of `other`. Its all-time hits stay, for the plot."""
         self.block[:, :, id] = self.block[:, :, other]
         self.hits[:EVER, id] = self.hits[:EVER, other]
         self.soft_hits[:, id] = self.soft_hits[:, other]

@@ -1,4 +1,4 @@
-"""Model selection: switching candidates, meeting drift, and testing the solver's results."""
+"""Model selection: switching candidates, responding to drift, and testing the solver's results."""
 
 import dataclasses
 import logging
@@ -40,7 +40,7 @@ class Change(NamedTuple):
 class ModelSelection:
     """The choice of which candidate is served, reviewed after each block of tests.
 
-    All of it falls on counts of events, so the same evidence always has the same outcome.
+    All of it is scheduled by counts of events, so the same evidence always has the same outcome.
     """
 
     def __init__(
@@ -53,9 +53,8 @@ class ModelSelection:
         self.candidates, self.solves, self._monitor = candidates, solves, monitor
         self._period = max(window_size, _SHORTEST_PERIOD)
         self.board = Scoreboard()
-        self.pair_evaluator = PairEvaluator(
-            candidates.base.components.shape[1], min(self._period // 4, _MOST_PAIRS)
-        )
+        width = candidates.base.components.shape[1]
+        self.pair_evaluator = PairEvaluator(width, min(self._period // 4, _MOST_PAIRS))
         self.served, self.events = CandidateId.LMNN, 0
         self.counts = dict.fromkeys(COUNTED, 0)
         self.changes: deque[Change] = deque(maxlen=_CHANGES_KEPT)
@@ -99,9 +98,8 @@ class ModelSelection:
             has_learned = CandidateId.LMNN in self.candidates.active()
             self.served = CandidateId.LMNN if has_learned else CandidateId.ITML
         self.events += count
-        if self.board.filled == BLOCK or (
-            self.pair_evaluator.waiting and not self.pair_evaluator.room
-        ):
+        evaluator = self.pair_evaluator
+        if self.board.filled == BLOCK or (evaluator.waiting and not evaluator.room):
             self._review()
         if self.solves is not None:
             self.solves.advance(self.events, self.candidates[self.served].arrays.components)
@@ -137,11 +135,9 @@ class ModelSelection:
             self.solves.start_afresh(self.events, self._period)
 
     def _review(self) -> None:
-        active = self.candidates.active()
-        of_pairs = (
-            self.pair_evaluator.score(self.candidates) if self.pair_evaluator.waiting else None
-        )
-        if not (errors := self.board.close_block(self.served, active, of_pairs)):
+        active, evaluator = self.candidates.active(), self.pair_evaluator
+        pair_scores = evaluator.score(self.candidates) if evaluator.waiting else None
+        if not (errors := self.board.close_block(self.served, active, pair_scores)):
             return
         if self._monitor is not None and self._monitor.has_worsened(errors):
             self._on_drift()
@@ -153,19 +149,17 @@ class ModelSelection:
             self.candidates[CandidateId.SOLVED] = self.candidates.pop(CandidateId.CHALLENGER)
             self._tie(CandidateId.SOLVED, CandidateId.CHALLENGER)
         if self.events < self._recovering_until:
-            # Or a learner that has caught up would long be blamed for its time behind.
+            # Or a learner that has caught up would long be penalised for its earlier errors.
             self.board.fade(LONG, 0.25 ** (len(errors) / self._period))
             for id, source in rules.lagging_learners(self.board, active).items():
-                self.candidates[id].restart(self.candidates[source].arrays.components)
-                self.candidates[id].discount(
-                    0 if source is CandidateId.STANDARDIZED else self._period
-                )
+                learner = self.candidates[id]
+                learner.restart(self.candidates[source].arrays.components)
+                learner.discount(0 if source is CandidateId.STANDARDIZED else self._period)
                 self._tie(id, source)
         elif self.events >= self._keep_at and self.served is not CandidateId.KEPT:
             self._keep_at = self.events + self._period // 2
-            if self._rules.should_keep(
-                self.board, self.served, CandidateId.KEPT in self.candidates
-            ):
+            has_kept = CandidateId.KEPT in self.candidates
+            if self._rules.should_keep(self.board, self.served, has_kept):
                 self.candidates.freeze(CandidateId.KEPT, self.served)
                 self._tie(CandidateId.KEPT, self.served)
         if self.on_review is not None:
@@ -188,10 +182,8 @@ class ModelSelection:
 
     def _add_solved(self, L: Floats) -> None:
         """Add a solver's result. It must beat the last one, if that is good, or else the leader."""
-        served, scales = (
-            self.candidates[self.served].arrays.components,
-            self.candidates.base.columns[Column.SCALE],
-        )
+        served = self.candidates[self.served].arrays.components
+        scales = self.candidates.base.columns[Column.SCALE]
         # Features that came since the solve began have no part in it.
         L = np.pad(L, [(0, new - old) for new, old in zip(served.shape, L.shape, strict=True)])
         L = rotation(L * scales, served * scales) @ L
@@ -230,19 +222,15 @@ class ModelSelection:
             state.arrays["errors"] = np.frombuffer(bytes(self._monitor.errors), np.uint8)
 
     def restore(self, state: State) -> None:
-        """Take back a state. The candidates must be restored, and all else as wide as they are."""
+        """Restore a state. The candidates must be restored first, and all else be as wide."""
         values = state.values[stored_key("selection")]
-        self.served, self.events = (
-            CandidateId[values["served"].upper()],
-            typed(values["events"], int),
-        )
+        self.served = CandidateId[values["served"].upper()]
+        self.events = typed(values["events"], int)
         self.counts.update(typed(values["counts"], dict[str, int]))
         self.changes.extend(typed(values["changes"], list[Change]))
         self._rules = typed(values[stored_key("rules")], rules.SelectionRules)
-        self._keep_at, self._recovering_until = (
-            values["keep_at"],
-            values[stored_key("recovering_until")],
-        )
+        self._keep_at = values["keep_at"]
+        self._recovering_until = values[stored_key("recovering_until")]
         for part in (self.board, self.pair_evaluator, self.solves):
             if part is not None:
                 part.restore(state)

@@ -1,4 +1,4 @@
-"""When batch solves start, and when their results take effect. Both are counts of events."""
+"""The schedule of batch solves: their starts and their results fall on counts of events."""
 
 import json
 from concurrent.futures import Future
@@ -14,7 +14,7 @@ from streamdml.validation.values import Floats
 
 
 def made_solver(given: Any) -> Any:
-    """Take a name, a solver, or what `described` says of one."""
+    """Return a checked solver, from a name, a solver, or what `described` returns for one."""
     from streamdml.batch import checks
     from streamdml.batch.base import Solver
     from streamdml.batch.catalog import make_solver
@@ -48,12 +48,16 @@ def described(solver: Any) -> dict[str, Any] | Unsavable:
 
 
 class Timing(NamedTuple):
+    """The events between solves, the events until a result is used, and a timeout in seconds."""
+
     every: int
     delay: int
     timeout: float
 
 
 class _Job(NamedTuple):
+    """A solve's sample, its starting map, and the count of events at which its result is due."""
+
     sample: Points
     start: Floats
     due: int

@@ -20,7 +20,7 @@ class Timeline:
     """The candidates' accuracies in `selection` from now on, for a picture in `path`."""
 
     def __init__(self, selection: ModelSelection, path: Path) -> None:
-        plots.new_figure(path)  # Find out before a long run, not after it.
+        plots.new_figure(path)  # Any error comes before a long run, not after it.
         self._path = path
         self._last = _totals(selection)
         self._served, self._since = selection.served, selection.events
@@ -35,8 +35,8 @@ class Timeline:
         events, sums = map(np.array, zip(*self._samples, strict=True))
         span = max(len(events) // 20, min(200 // (BLOCK * self._stride), len(events) // 4), 1)
         hits, tests = (sums[span:] - sums[:-span]).transpose(1, 2, 0)
-        shares = np.where(tests > tests[_SERVED] / 2, hits / np.maximum(tests, 1), np.nan)
-        named = zip([*map(str, CandidateId), "served"], shares, strict=True)
+        accuracies = np.where(tests > tests[_SERVED] / 2, hits / np.maximum(tests, 1), np.nan)
+        named = zip([*map(str, CandidateId), "served"], accuracies, strict=True)
         lines = {name: line for name, line in named if np.isfinite(line).any()}
         return events[span:], lines, round(tests[_SERVED].mean()) if tests.size else 0
 
@@ -50,9 +50,8 @@ class Timeline:
             if name == "served":
                 axes.plot(events, 100 * line, "silver", label=name, linewidth=5, zorder=1)
             else:
-                axes.plot(
-                    events, 100 * line, f"C{CandidateId[name.upper()]:d}", label=name, linewidth=1
-                )
+                color = f"C{CandidateId[name.upper()]:d}"
+                axes.plot(events, 100 * line, color, label=name, linewidth=1)
         for kind, color, dashes in (("switch", "gray", ":"), ("drift", "red", "--")):
             for number, mark in enumerate(m for m in self.marks if m.kind == kind):
                 label = None if number else kind

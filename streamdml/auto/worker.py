@@ -21,7 +21,10 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 
 
 class Outcome(NamedTuple):
-    """A map, or None and the reason. Beside a map, `message` has the solver's warnings."""
+    """The result of a solve: a map, or None and the reason.
+
+    Beside a map, `message` has the solver's warnings.
+    """
 
     components: Any
     message: str
@@ -29,18 +32,22 @@ class Outcome(NamedTuple):
 
 
 class Worker:
-    """It starts on first use, and ends with this object or this process, even if it is killed."""
+    """A handle on the solver's process.
+
+    That starts on first use, and ends with this object or with this process, even if this one is
+    killed.
+    """
 
     def __init__(self) -> None:
         self._running: list[subprocess.Popen[bytes]] = []
         self._end = weakref.finalize(self, _end, self._running)
 
     def submit(self, job: bytes, timeout: float) -> Future[Outcome]:
-        """`job` is the pickled arguments of `job.solve`. The one before it must be done."""
+        """Start a job, which is the pickled arguments of `job.solve`. The last must be done."""
         future: Future[Outcome] = Future()
         arguments = self._running, self._end, job, timeout, future
         threading.Thread(
-            target=_attend, args=arguments, name="streamdml-solve", daemon=True
+            target=_run_job, args=arguments, name="streamdml-solve", daemon=True
         ).start()
         return future
 
@@ -48,11 +55,11 @@ class Worker:
         self._end()
 
 
-def _attend(
+def _run_job(
     running: list[Any], end: Any, job: bytes, timeout: float, future: Future[Outcome]
 ) -> None:
     outcome = Outcome(None, "its process was ended")
-    for _ in range(2):  # A process that was killed from outside deserves one more try.
+    for _ in range(2):  # A process that was killed from outside gets one more try.
         overran = threading.Event()
         try:
             if end.alive:
@@ -107,6 +114,7 @@ def _end(running: list[Any]) -> None:
 
 
 def serve() -> None:
+    """Solve each job from standard input, as the worker process, until the parent is gone."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # A solver may print.

@@ -31,7 +31,7 @@ def compare(
 
     names = flags.listed(solver or _USUAL)
     solvers = _solvers(names, flags.parsed(settings), seed)
-    # Among all the others, SELF does not get to say that a class of -1 is none.
+    # With "all", SELF's marker for unlabeled rows is ignored, so -1 stays a class.
     marks = (getattr(getattr(each, "solver", each), "unlabeled", None) for each in solvers)
     none = next((mark for mark in marks if mark is not None and "all" not in names), None)
     takes = ["labels", "unlabeled points"]
@@ -56,7 +56,7 @@ def compare(
 
 
 def _solvers(names: list[str], options: dict[str, Any], seed: int) -> list[Any]:
-    """Each option goes to those that have it."""
+    """Return the named methods, each with those of the options that it has."""
     from streamdml.neighbors.catalog import NAMES, has_option, make_method, title
 
     plain = {name: make_method(name, {}, seed) for name in (NAMES if "all" in names else names)}

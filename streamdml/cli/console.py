@@ -1,4 +1,4 @@
-"""What the commands say. Results go to standard output, and all else to standard error."""
+"""The commands' output. Results go to standard output, and all else to standard error."""
 
 import contextlib
 import io
@@ -25,7 +25,10 @@ _MOST_REPORTED = 100
 
 
 class _Handler(logging.Handler):
-    """One line a message, to whatever standard error is now: a progress bar replaces it."""
+    """A log handler that writes one line for each message.
+
+    It looks up standard error each time, as a progress bar replaces it.
+    """
 
     def emit(self, record: logging.LogRecord) -> None:
         with contextlib.suppress(OSError):  # A full disk under the log must not stop the run.
@@ -57,7 +60,10 @@ def show_kafka_log(verbose: bool) -> None:
 
 
 def ignore_late_signals() -> None:
-    """The work is saved, so a SIGTERM while Python shuts down must not make it look failed."""
+    """Ignore SIGTERM from here on.
+
+    The work is saved, so a SIGTERM while Python shuts down must not make it look failed.
+    """
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 
@@ -97,7 +103,7 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
 @contextlib.contextmanager
 def text_output(path: Path | None) -> Iterator[TextIO]:
-    """Standard output, or a file that is replaced whole or not at all."""
+    """Yield standard output, or a file that is replaced whole or not at all."""
     from streamdml.storage.disk import replacing
 
     if path is None:
@@ -114,7 +120,7 @@ def text_output(path: Path | None) -> Iterator[TextIO]:
 
 
 class Refusals:
-    """Report refused records by line, up to a number that a person might read."""
+    """A reporter of refused records by line, up to a number that a person might read."""
 
     def __init__(self) -> None:
         self.count = 0
@@ -180,6 +186,8 @@ def announcing_compilation() -> Iterator[None]:
     from numba.core import event
 
     class Announcer(event.Listener):  # type: ignore[misc]
+        """A listener that logs a note when numba first compiles."""
+
         announced = False
 
         def on_start(self, _: Any) -> None:

@@ -90,16 +90,14 @@ def _as_row(entry: "Entry", pinned: int | None) -> list[str]:
     from streamdml.storage import typed
 
     summary = typed(entry.scores, _Listed)
-    serving, shares = (
-        summary.leader or summary.learner,
-        (summary.accuracy, summary.baseline_accuracy),
-    )
+    serving = summary.leader or summary.learner
+    accuracies = summary.accuracy, summary.baseline_accuracy
     if summary.scores:
-        shares = summary.scores.get(serving), summary.scores.get("standardized")
+        accuracies = summary.scores.get(serving), summary.scores.get("standardized")
     if entry.restores is not None:  # The scores are the learner's, not this metric's.
-        serving, shares = f"as {entry.restores}", (None, None)
+        serving, accuracies = f"as {entry.restores}", (None, None)
     return [
         f"{entry.revision}{' pinned' * (entry.revision == pinned)}",
         *(f"{entry.time:%Y-%m-%d %H:%M:%S}", f"{summary.events:,}", serving),
-        *("" if share is None else f"{share:.1%}" for share in shares),
+        *("" if accuracy is None else f"{accuracy:.1%}" for accuracy in accuracies),
     ]

@@ -46,8 +46,8 @@ def _with_flags(flags: dict[str, Any], command: Command) -> Command:
 
     @functools.wraps(command)
     def run(**given: Any) -> None:
-        said = {name: value for name in flags if (value := given.pop(name)) is not None}
-        command(reading=Reading(**said), **given)
+        chosen = {name: value for name in flags if (value := given.pop(name)) is not None}
+        command(reading=Reading(**chosen), **given)
 
     defaults = {field.name: field.default for field in dataclasses.fields(Reading)}
     own = [

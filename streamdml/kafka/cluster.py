@@ -33,14 +33,17 @@ _PRODUCER = {
 
 
 class Layout(NamedTuple):
-    """A topic that is deleted and made again gets another `id`, on Kafka 2.8 and later."""
+    """A topic's id and its number of partitions.
+
+    A topic that is deleted and made again gets another `id`, on Kafka 2.8 and later.
+    """
 
     id: str | None
     partitions: int
 
 
 class Cluster:
-    """It keeps one admin client and one producer, made on first use and again after `close`."""
+    """A cluster's admin client and producer, each made on first use and again after `close`."""
 
     def __init__(self, brokers: Brokers, options: Options | None) -> None:
         self._brokers = checked_brokers(brokers)
@@ -55,7 +58,7 @@ class Cluster:
         return ",".join(self._brokers)
 
     def new_consumer(self, fixed: Options | None = None, **defaults: Any) -> Any:
-        """The user's options come before `defaults`, and `fixed` before those."""
+        """Return a new consumer. The user's options override `defaults`, and `fixed` both."""
         return connect(KafkaConsumer, self._brokers, defaults | self.options | dict(fixed or {}))
 
     def new_producer(self, **defaults: Any) -> Any:
@@ -68,7 +71,7 @@ class Cluster:
         return self._producer
 
     def layouts(self, topics: Sequence[str]) -> dict[str, Layout]:
-        """Ask a broker, not a cache. Topics that do not exist are left out."""
+        """Return the layout of each topic that exists, from a broker and not from a cache."""
         with attempting(f"reach Kafka at {self}"):
             described = self._admin.describe_topics(list(topics))
         layouts = {}
@@ -99,7 +102,7 @@ class Cluster:
                 self._admin.wait_for_topics([topic])
 
     def topic_settings(self, topic: str) -> dict[str, str]:
-        """Return nothing where these credentials may not see them."""
+        """Return a topic's settings, or none where these credentials may not see them."""
         resources = [ConfigResource("TOPIC", topic)]
         found = {}
         with attempting(f"describe topic {topic}"), contextlib.suppress(errors.AuthorizationError):

@@ -65,7 +65,7 @@ def _probe(config: dict[str, Any]) -> None:
 
 
 def _refusal(error: Exception, config: dict[str, Any]) -> str | None:
-    """Say what is wrong, if trying again cannot help."""
+    """Return what is wrong if a retry cannot help, and otherwise None."""
     if isinstance(error, errors.SaslAuthenticationFailedError):
         return f"refused the credentials of {config.get('sasl_plain_username', 'this client')}"
     if isinstance(error, errors.UnsupportedSaslMechanismError):

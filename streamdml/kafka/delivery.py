@@ -11,6 +11,8 @@ PATIENCE_SECONDS = 20
 
 
 class Outgoing(NamedTuple):
+    """A record to be sent."""
+
     value: bytes | None
     key: bytes | None = None
     headers: Sequence[tuple[str, bytes]] = ()
@@ -21,7 +23,7 @@ Deliver = Callable[[str, Iterable[Outgoing]], list[Any]]
 
 
 def send(producer: Any, topic: str, record: Outgoing) -> Any:
-    """Return a future. The producer's `flush` only logs a failure, so each must be checked."""
+    """Send a record, and return its future. Check each, as `flush` only logs a failure."""
     return producer.send(topic, record.value, record.key, list(record.headers), record.partition)
 
 
@@ -31,6 +33,9 @@ def arrivals(futures: Iterable[Any]) -> list[Any]:
 
 
 def deliver(cluster: Cluster, topic: str, records: Iterable[Outgoing]) -> list[Any]:
-    """Return where each record is, once the brokers have all. After an error, they may have any."""
+    """Send records, and return where each is once the brokers have all.
+
+    After an error, the brokers may have any of them.
+    """
     with attempting(f"write to topic {topic}"):
         return arrivals([send(cluster.producer, topic, record) for record in records])

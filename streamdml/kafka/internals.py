@@ -39,7 +39,7 @@ def new_client(kind: Any, config: Mapping[str, Any]) -> Any:
 
 
 def try_broker(address: str, config: dict[str, Any]) -> tuple[bool, Exception | None]:
-    """Connect and ask one question. Return whether the first worked, and any error."""
+    """Connect and ask one question. Return whether it connected, and any error."""
     client = KafkaNetClient(**config | {"bootstrap_servers": address})
     manager, connected = client._manager, False
 
@@ -123,6 +123,8 @@ class TimedTransaction:
 
 
 class BareRecord(NamedTuple):
+    """A Kafka record without its headers and its timestamp."""
+
     topic: str
     partition: int
     offset: int

@@ -21,10 +21,10 @@ _LOGGED_AT_A_TIME = 5
 
 
 class DeadLetters:
-    """Letters wait here until the next checkpoint, which delivers them before it is written."""
+    """A queue of dead letters, which the next checkpoint delivers before it is written."""
 
     def __init__(self, cluster: Cluster, destination: str | Path) -> None:
-        """`destination` is a topic's name or a file's path."""
+        """Start empty. `destination` is a topic's name or a file's path."""
         self._cluster = cluster
         self._destination = destination
         self._waiting: list[Outgoing] = []
@@ -77,7 +77,7 @@ def _letter(record: Any, reason: str) -> bytes:
 
 
 def _append(path: Path, lines: bytes) -> None:
-    """Opened each time, so that the file can be moved away while the consumer runs."""
+    """Append to a file. It is opened each time, so it can be moved while the consumer runs."""
     try:
         if path.exists() and not path.is_file():  # A pipe or a device, such as /dev/stdout.
             path.write_bytes(lines)
@@ -94,7 +94,10 @@ def _append(path: Path, lines: bytes) -> None:
 
 
 def _drop_torn_letter(file: Any) -> None:
-    """A crash or a full disk can cut a letter off. No checkpoint covers it, so it comes again."""
+    """Remove an incomplete letter from the end of the file.
+
+    A crash or a full disk can cut a letter off. No checkpoint covers it, so it comes again.
+    """
     size = file.seek(0, os.SEEK_END)
     file.seek(max(size - 1, 0))
     if file.read() in (b"", b"\n"):

@@ -29,11 +29,16 @@ _DISK_PATIENCE = 30  # seconds, for a run that is meant to end
 
 
 class _CannotWrite(Unavailable):
+    """A failure to write to the disk, which is retried."""
+
     pass
 
 
 class ConsumerLoop(RetryLoop):
-    """Poll, learn and checkpoint. While a checkpoint is due and fails, nothing more is read."""
+    """A lone consumer's loop, which polls, learns and checkpoints.
+
+    While a checkpoint is due and fails, nothing more is read.
+    """
 
     def __init__(
         self,
@@ -60,7 +65,7 @@ class ConsumerLoop(RetryLoop):
         self._save_at = self._report_at = time.monotonic()
 
     def run(self, stop: Event) -> RunSummary:
-        """Return the summary once stopped or idle, with all that was learned in a checkpoint."""
+        """Run until stopped or idle, checkpoint all that was learned, and return the summary."""
         try:
             self._run_steps(stop)
             self._finish()
@@ -81,7 +86,7 @@ class ConsumerLoop(RetryLoop):
             raise _unsaved(error) from error
 
     def _step(self) -> bool:
-        """Do the next thing, and tell whether the topics have been idle for long enough."""
+        """Run one step, and tell whether the topics have been idle for long enough."""
         if not self._is_ready():
             self.status.problem = f"joining group {self._plan.group}"
             self._quiet_since = time.monotonic()
@@ -104,7 +109,7 @@ class ConsumerLoop(RetryLoop):
         return True
 
     def _read_items(self) -> None:
-        """Whatever was fetched may name any item that is in the topic by now."""
+        """Read the topic of items to its end, as a fetched record may name any item in it."""
         for records in self._items.to_the_end():
             self._is_unsaved = True
             self._engine.run(Polled(records))
@@ -132,7 +137,10 @@ class ConsumerLoop(RetryLoop):
         return True
 
     def _make_checkpoint(self) -> None:
-        """A crash at any point repeats work from the last step 2 on, and loses nothing."""
+        """Deliver the dead letters, save, publish and commit the offsets, in that order.
+
+        A crash at any point repeats work from the last step 2 on, and loses nothing.
+        """
         if self._publisher is not None and self._publisher.check_topic():
             self._is_unsaved = True
         with _writing():
@@ -140,10 +148,8 @@ class ConsumerLoop(RetryLoop):
         self._save()  # 1 and 2
         if self._publisher is not None:
             self._publisher.send()  # 3. Publish a metric that is known to be saved.
-            self.status.revision, self.status.pinned = (
-                self._publisher.revision,
-                self._revisions.pinned,
-            )
+            self.status.revision = self._publisher.revision
+            self.status.pinned = self._revisions.pinned
             if (own := self._publisher.own) is not None:
                 with _writing():
                     self._revisions.keep(*own)
@@ -187,7 +193,7 @@ class ConsumerLoop(RetryLoop):
             _log.warning("%s; the metric is saved, and the next start publishes it", error)
 
     def _disconnect(self) -> None:
-        """New clients start from the given addresses, and so find brokers that have moved."""
+        """Drop the clients. New ones start from the given addresses, and find moved brokers."""
         self._is_prepared = False
         self._reader.close()
         self._items.close()

@@ -1,4 +1,4 @@
-"""A place in a consumer group."""
+"""Membership of a consumer group."""
 
 import logging
 import threading
@@ -20,10 +20,12 @@ _SESSION_MS = 10_000
 
 
 class Member(ConsumerRebalanceListener):  # type: ignore[misc]
-    """It reads nothing, and has a thread of its own, so slow learning never costs it its place.
+    """A member of a consumer group.
 
-    It joins with an assignor named after its `identity`. A group's members must have an assignor
-    in common, so the broker itself turns everyone else away.
+    It reads nothing, and has a thread of its own, so slow learning never gets it evicted.
+
+    It joins with an assignor named after its `identity`. A group's members must have an assignor in
+    common, so the broker itself rejects everyone else.
     """
 
     _why_alone: ClassVar[str]
@@ -34,9 +36,9 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
         self._session_ms = cluster.options.get("session_timeout_ms", _SESSION_MS)
         self._joined, self._leaving = threading.Event(), threading.Event()
         self._failure: Exception | None = None
-        self._turned_away: float | None = None
+        self._rejected_at: float | None = None
         self._consumer: Any = None
-        self._goodbye_ms = 0
+        self._close_timeout_ms = 0
         self._thread = threading.Thread(target=self._run, name="streamdml-group", daemon=True)
 
     def is_held(self) -> bool:
@@ -50,7 +52,7 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
 
     def on_partitions_assigned(self, assigned: Any) -> None:
         self._consumer.pause(*assigned)
-        self._turned_away = None
+        self._rejected_at = None
         self._joined.set()
 
     def on_partitions_revoked(self, revoked: Any) -> None:
@@ -62,7 +64,7 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
         return {}
 
     def _keep_polling(self, outage: Outage) -> None:
-        """Return only once leaving."""
+        """Poll until it is time to leave the group."""
         raise NotImplementedError
 
     def _run(self) -> None:
@@ -70,14 +72,14 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
         while not (self._leaving.is_set() or self._failure):
             try:
                 with attempting(f"use group {self._group}"):
-                    self._stay(outage)
+                    self._join_and_poll(outage)
             except Unavailable as error:
                 outage.report(str(error))
                 outage.pause(self._leaving)
             except Exception as error:
                 self._failure = error
 
-    def _stay(self, outage: Outage) -> None:
+    def _join_and_poll(self, outage: Outage) -> None:
         assignor = type("Own", (RoundRobinPartitionAssignor,), {"name": self._identity})
         self._consumer = self._cluster.new_consumer(
             group_id=self._group,
@@ -94,19 +96,22 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
         except errors.InconsistentGroupProtocolError:
             self._wait_for_the_other()
         finally:
-            self._consumer.close(timeout_ms=self._goodbye_ms)
+            self._consumer.close(timeout_ms=self._close_timeout_ms)
 
     def _wait_for_the_other(self) -> None:
-        """A member that has crashed keeps its place until its session runs out."""
+        """Wait for the group's other consumer to go, and raise if it outlasts a session timeout.
+
+        A member that has crashed keeps its place until its session runs out.
+        """
         patience = self._session_ms / 1000 + 2
         self._joined.clear()
-        if self._turned_away is None:
-            self._turned_away = time.monotonic()
+        if self._rejected_at is None:
+            self._rejected_at = time.monotonic()
             _log.warning(
                 "group %s has another consumer; waiting %.0f s in case that one has crashed",
                 *(self._group, patience),
             )
-        if time.monotonic() > self._turned_away + patience:
+        if time.monotonic() > self._rejected_at + patience:
             raise StreamError(
                 f"group {self._group} is in use by another consumer, and {self._why_alone}: stop "
                 "that one, or use another group"

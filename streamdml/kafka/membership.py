@@ -16,7 +16,7 @@ from streamdml.kafka.trouble import Outage, Unavailable
 # Also when nothing has moved: only a commit tells a member that it was replaced.
 _COMMIT_SECONDS = 3
 # How long the last commit may wait for a rebalance to end.
-_PARTING_SECONDS = 10
+_LEAVE_SECONDS = 10
 _REJOINING = (
     errors.CommitFailedError,
     errors.IllegalGenerationError,
@@ -26,7 +26,10 @@ _REJOINING = (
 
 
 class Membership(Member):
-    """The state's `owner` is its static id, so a restart takes a crashed one's place at once."""
+    """A lone consumer's membership of its group.
+
+    The state's `owner` is its static id, so a restart takes a crashed one's place at once.
+    """
 
     _why_alone = "a state folder must own all partitions"
 
@@ -41,10 +44,10 @@ class Membership(Member):
 
     def leave(self, *, reachable: bool) -> None:
         """Commit what is due and free the group, where the brokers can be reached."""
-        self._leave_by = time.monotonic() + (_PARTING_SECONDS if reachable else 0)
+        self._leave_by = time.monotonic() + (_LEAVE_SECONDS if reachable else 0)
         self._leaving.set()
         if self._thread.ident is not None and reachable:
-            self._thread.join(_PARTING_SECONDS)
+            self._thread.join(_LEAVE_SECONDS)
             if self._joined.is_set() and self._failure is None:
                 with contextlib.suppress(Unavailable, StreamError):
                     self._cluster.remove_member(self._group, self._identity)

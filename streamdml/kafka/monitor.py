@@ -49,6 +49,8 @@ def serving(status: Status, host: str, port: int) -> Iterator[None]:
 
 
 class _Server(ThreadingHTTPServer):
+    """An HTTP server that holds a consumer's status and its Prometheus registry."""
+
     def __init__(self, host: str, port: int, status: Status, registry: CollectorRegistry) -> None:
         self.status, self.registry = status, registry
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -62,6 +64,8 @@ class _Server(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    """The handler of requests for /metrics and /health."""
+
     server: _Server
     timeout = 10
 

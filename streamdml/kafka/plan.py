@@ -13,6 +13,8 @@ _log = logging.getLogger("streamdml")
 
 @dataclass(frozen=True)
 class Plan:
+    """The checked arguments of `consume` that both kinds of loop need."""
+
     topics: Sequence[str]
     group: str
     checkpoint_every: float
@@ -25,13 +27,14 @@ class Plan:
         return [] if self.items is None else [self.items]
 
     def require(self, cluster: Cluster, topics: Sequence[str]) -> dict[str, Layout]:
-        """A missing topic is waited for, unless the run is meant to end."""
+        """Return the topics' layouts. A missing one is waited for, unless the run is to end."""
         layouts = cluster.layouts(topics) if topics else {}
         if missing := [topic for topic in topics if topic not in layouts]:
             raise (Unavailable if self.until_idle is None else StreamError)(absent(missing))
         return layouts
 
     def face_gap(self, what: str) -> None:
+        """Raise over records that were lost, or with `skip_lost` only warn."""
         if not self.skip_lost:
             raise StreamError(f"{what}. To carry on regardless, start again with --skip-lost")
         _log.warning("%s; carrying on from what is left", what)

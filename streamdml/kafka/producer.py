@@ -51,7 +51,7 @@ def produce(
 
 
 class EventWriter:
-    """Sends events in the background, and makes the caller wait when too many are unsent."""
+    """A writer that sends events in the background, and blocks when too many are unsent."""
 
     def __init__(
         self, brokers: Brokers, topic: str, compression: str | None, options: Options | None
@@ -96,7 +96,7 @@ class EventWriter:
             self._settle(_MOST_UNSENT_BYTES // 2)
 
     def _connect(self) -> int:
-        """Return the size of the largest record that the topic takes."""
+        """Connect, and return the size of the largest record that the topic takes."""
         while True:
             try:
                 self._cluster.ensure_topic(self._topic)
@@ -114,7 +114,10 @@ class EventWriter:
                 return int(settings.get("max.message.bytes", 1 << 30))
 
     def _settle(self, bytes_left: int) -> None:
-        """The producer retries by itself, with no duplicates, until `delivery_timeout_ms`."""
+        """Wait until no more than `bytes_left` are unconfirmed.
+
+        The producer retries by itself, with no duplicates, until `delivery_timeout_ms`.
+        """
         try:
             with attempting(f"write to topic {self._topic}"):
                 while self._unsent_bytes > bytes_left:

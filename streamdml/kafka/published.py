@@ -9,6 +9,8 @@ _HEADER = "revision"
 
 
 class Revision(NamedTuple):
+    """A published metric's number, and the bytes of its file."""
+
     number: int
     data: bytes
 

@@ -28,7 +28,10 @@ _NEW_TOPIC = {
 
 
 class Publisher:
-    """A metric is staged, which numbers it, then checkpointed, and only then sent."""
+    """The publisher of one model's metrics.
+
+    A metric is staged, which numbers it, then checkpointed, and only then sent.
+    """
 
     def __init__(self, cluster: Cluster, topic: str, name: str) -> None:
         self._cluster, self.topic, self.name = cluster, topic, name
@@ -49,7 +52,7 @@ class Publisher:
         return self._published if self._offered == self._published.data != b"" else None
 
     def prepare(self) -> None:
-        """Find the highest revision. It is above a checkpoint's if that one is new, or old."""
+        """Find the topic's highest revision, which may be above a new or outdated checkpoint's."""
         self._cluster.ensure_topic(self.topic, num_partitions=1, configs=_NEW_TOPIC)
         self._published, self._staged, self._read = Revision(0, b""), None, {}
         self._read_on()
@@ -64,11 +67,9 @@ class Publisher:
             )
 
     def check_topic(self) -> bool:
-        """Notice what others have done to the topic. Tell whether a metric must be staged again."""
-        layout, read = (
-            self._cluster.layouts([self.topic]).get(self.topic),
-            self._read[self.topic],
-        )
+        """Check what others have done to the topic. Tell whether a metric must be staged again."""
+        layout = self._cluster.layouts([self.topic]).get(self.topic)
+        read = self._read[self.topic]
         if layout is None or layout.id != read.id:
             _log.warning("topic %s was deleted; publishing the metric again", self.topic)
             self.prepare()
@@ -87,7 +88,7 @@ class Publisher:
         return dropped is not None
 
     def stage(self, metric: Metric, last_revision: int) -> int:
-        """Return the revision that `metric` is, or will be, published as."""
+        """Stage `metric`, and return the revision that it is, or will be, published as."""
         self._offered = metric.to_bytes() if metric.components.size else b""
         data = self._offered or self._published.data
         if data == self._published.data:
@@ -97,7 +98,7 @@ class Publisher:
         return max(last_revision, (self._staged or self._published).number)
 
     def send(self, transaction: Deliver | None = None) -> None:
-        """If the transaction then fails, `prepare` must be called again."""
+        """Send any staged metric. If the transaction then fails, `prepare` must be called again."""
         if self._staged is None:
             return
         self._make_room(len(self._staged.data) + _FRAMING_BYTES)

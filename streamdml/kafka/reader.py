@@ -21,7 +21,7 @@ UNREAD = -1  # As a position: wherever the partition starts.
 
 
 class TopicReader:
-    """It takes no part in a group's assignment, and reads all partitions or `only` some.
+    """A reader of all of some topics' partitions, or `only` some, outside any group's assignment.
 
     `positions` move as records are returned. `on_gap` is told what is gone, how many offsets that
     is, and from which partition, if known. If it returns, reading goes on after the gap. After an
@@ -99,7 +99,7 @@ class TopicReader:
                 raise Unavailable(absent(self.missing))
 
     def ends(self) -> dict[Any, int] | None:
-        """Ask where all partitions end now. None before the first poll of a new layout."""
+        """Return where all partitions end, or None before the first poll of a new layout."""
         if self._consumer is None:
             return None
         with attempting(self._action):
@@ -110,7 +110,7 @@ class TopicReader:
         return ends is not None and all(offsets.get(part, end) >= end for part, end in ends.items())
 
     def lag(self) -> int:
-        """How many offsets are unread, as of the last fetch."""
+        """Return how many offsets are unread, as of the last fetch."""
         if self._consumer is None:
             return 0
         ends = ((self._consumer.highwater(part), offset) for part, offset in self.offsets.items())
@@ -191,7 +191,7 @@ class TopicReader:
             self._consumer.resume(*partitions)
 
     def _fetch(self, most: int | None, waits: Sequence[int]) -> dict[Any, list[Any]] | None:
-        """Return None if a position no longer holds. Opening again finds out why."""
+        """Fetch records, or return None if a position is invalid. Opening again finds out why."""
         consumer = self._consumer
         most = most and min(most, consumer.config["max_poll_records"])
         try:
@@ -206,7 +206,7 @@ class TopicReader:
             return None
 
     def _pass_markers(self) -> None:
-        """Transactions leave offsets that hold no record, which are not lag."""
+        """Move past transaction markers, whose offsets hold no record and are not lag."""
         for part in self._partitions(self._layouts):
             position = self._consumer.position(part, timeout_ms=0)
             self._move(part, max(position or 0, self._offset(part)))

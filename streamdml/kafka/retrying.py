@@ -1,4 +1,4 @@
-"""What a lone consumer and a group's worker have in common: taking turns through outages."""
+"""The loop that a lone consumer and a group's worker have in common."""
 
 import abc
 import time
@@ -11,13 +11,15 @@ PROGRESS_SECONDS = 30
 
 
 class RetryLoop(abc.ABC):
+    """A loop of steps that waits out outages, and retries."""
+
     def __init__(self, status: Status) -> None:
         self.status = status
         self._outage = Outage()
         self._quiet_since = time.monotonic()
 
     def _run_steps(self, stop: Event) -> None:
-        """Return once stopped or idle."""
+        """Run steps until stopped or idle."""
         while not stop.is_set():
             try:
                 if self._step():
@@ -32,8 +34,8 @@ class RetryLoop(abc.ABC):
 
     @abc.abstractmethod
     def _step(self) -> bool:
-        """Do the next thing, and tell whether all has been idle for long enough."""
+        """Run one step, and tell whether everything has been idle for long enough."""
 
     @abc.abstractmethod
     def _recover(self, error: Unavailable) -> None:
-        """Make ready for another try, or raise if there is to be none."""
+        """Prepare for a retry, or raise if there is to be none."""

@@ -39,7 +39,7 @@ _TEXTS = {*_SECRETS, *_CHOICES, "sasl_mechanism", "sasl_plain_username", "client
 
 
 class _Secret(str):
-    """kafka-python logs its options at debug level."""
+    """A string whose `repr` is masked, as kafka-python logs its options at debug level."""
 
     def __repr__(self) -> str:
         return "'***'"
@@ -122,7 +122,7 @@ def _is_number(name: str) -> bool:
 
 
 def _checked(name: str, value: Any) -> Any:
-    """No message shows the value, which may be a secret under the wrong name."""
+    """Return a checked option. No message shows the value, which may be a misnamed secret."""
     if name not in _DEFAULTS:
         near = difflib.get_close_matches(str(name), _DEFAULTS.keys() - _RESERVED, 1)
         hint = f"did you mean {near[0]}?" if near else "they are kafka-python's, as in ssl_cafile"

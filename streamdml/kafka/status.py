@@ -1,4 +1,4 @@
-"""How a consumer is doing, and the same as Prometheus metrics."""
+"""A consumer's status, and the same as Prometheus metrics."""
 
 import time
 from collections.abc import Iterator

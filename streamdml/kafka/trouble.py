@@ -17,7 +17,7 @@ _REPEAT_SECONDS = 60
 
 
 class Unavailable(Exception):
-    """A fault that time may cure."""
+    """A transient fault, which is retried."""
 
 
 @contextlib.contextmanager
@@ -51,7 +51,7 @@ def absent(topics: list[str]) -> str:
 
 
 class Outage:
-    """A spell of trouble. It is logged when it starts, changes and ends, and once a minute."""
+    """A period of failures. It is logged when it starts, changes and ends, and once a minute."""
 
     def __init__(self, recovery: str = "carrying on") -> None:
         self._recovery = recovery
@@ -77,7 +77,7 @@ class Outage:
             self.problem = None
 
     def pause(self, stop: Event) -> None:
-        """Wait for the next try: the longer the trouble, the longer the wait."""
+        """Back off before a retry: the longer the outage, the longer the wait."""
         until = time.monotonic() + min(0.5 + self.seconds / 10, 5)
         # Not stop.wait: a signal handler that sets the event would need the lock that it holds.
         while time.monotonic() < until and not stop.is_set():

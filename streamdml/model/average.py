@@ -14,10 +14,10 @@ def mean_map(maps: Sequence[Floats], weights: Sequence[float], scales: Floats, r
     M is averaged, and never L, which is fixed only up to a rotation. Sᵢ is a metric's size on
     features of these `scales` and S their geometric mean, so that no metric counts for its unit.
     """
-    shares = np.array(weights) / np.sum(weights)
+    fractions = np.array(weights) / np.sum(weights)
     sizes = np.array([lengths((L * scales).reshape(-1, 1))[0] for L in maps])
     sizes[sizes == 0] = sizes.max() or 1.0
-    parts = np.sqrt(shares) * np.exp(shares @ np.log(sizes)) / sizes
+    parts = np.sqrt(fractions) * np.exp(fractions @ np.log(sizes)) / sizes
     stack = np.vstack([part * L for part, L in zip(parts, maps, strict=True)])
     width = stack.shape[1]
     if rank == width:
@@ -31,5 +31,5 @@ def mean_map(maps: Sequence[Floats], weights: Sequence[float], scales: Floats, r
     scaled = stack * scales / sizes.max()
     leading = np.linalg.eigh(scaled @ scaled.T).eigenvectors[:, -rank:].T @ stack
     first = np.pad(maps[0][:rank], [(0, max(rank - len(maps[0]), 0)), (0, 0)])
-    turned: Floats = rotation(leading * scales, first * scales) @ leading
-    return turned
+    rotated: Floats = rotation(leading * scales, first * scales) @ leading
+    return rotated

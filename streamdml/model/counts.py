@@ -31,7 +31,7 @@ class Totals:
 
 @dataclass
 class Counts:
-    """What a run has done so far. It is saved in each checkpoint."""
+    """The running counts of a run. They are saved in each checkpoint."""
 
     events: int = 0
     rejected: int = 0

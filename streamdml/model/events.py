@@ -6,22 +6,28 @@ import msgspec
 
 
 class _Event(msgspec.Struct, tag_field="type", tag=str.lower, kw_only=True):
-    """What all events have. Values are untyped: the learner checks them, and names the feature."""
+    """The fields of all events. The learner checks the untyped values, and names a bad feature."""
 
     id: Any = None
     weight: Any = 1.0
 
 
 class Labeled(_Event):
+    """A point with its label."""
+
     x: Any
     y: Any
 
 
 class Unlabeled(_Event):
+    """A point with no label."""
+
     x: Any
 
 
 class Pair(_Event):
+    """Two points that are similar, dissimilar, or a given distance apart."""
+
     a: Any
     b: Any
     similar: Any = None
@@ -29,22 +35,30 @@ class Pair(_Event):
 
 
 class Triplet(_Event):
+    """An anchor that is closer to `near` than to `far`."""
+
     anchor: Any
     near: Any
     far: Any
 
 
 class Chunklet(_Event):
+    """Points of one class. `differs_from` names groups of other classes."""
+
     points: list[Any]
     group: Any = None
     differs_from: list[Any] | None = None
 
 
 class Item(_Event):
+    """An item to add, replace or delete, by its `id`."""
+
     x: Any  # None deletes it.
 
 
 class Impression(_Event):
+    """A query, the results that were shown for it, and any positions that were clicked."""
+
     query: Any
     results: list[Any]
     clicked: list[Any] | None = None
@@ -52,12 +66,16 @@ class Impression(_Event):
 
 
 class Click(_Event):
+    """A click on one position of an impression."""
+
     impression: Any
     position: Any
     time: Any = None
 
 
 class Rating(_Event):
+    """A user's like or dislike of an item as a result for a query."""
+
     query: Any
     item: Any
     liked: Any

@@ -18,7 +18,7 @@ from streamdml.validation.values import Floats
 
 
 class Learner(Protocol):
-    """A learner or a ranker as users hold it. Its `Model` is apart, to keep that private."""
+    """A learner or a ranker as users hold it. Its `Model` is separate, to keep that private."""
 
     def __streamdml_model__(self) -> "Model": ...
 
@@ -68,7 +68,7 @@ class Model(Learner, Protocol):
 
     @property
     def items(self) -> ItemStore | None:
-        """Its items, if it takes any."""
+        """The items that it holds, or None if it takes none."""
         return None
 
     # Events
@@ -77,8 +77,8 @@ class Model(Learner, Protocol):
     def apply(self, event: Event, position: Any, counts: Counts) -> int:
         """Learn from an event, or raise `InputError` and change nothing.
 
-        Return how many events have come to count, which is 1 unless some wait for others. Any
-        prediction goes in `counts`. `position` is for `origin_of`.
+        Return how many events to count as applied, which is 1 unless some wait for others. Any
+        prediction is counted in `counts`. `position` is for `origin_of`.
         """
 
     def apply_rows(self, rows: Floats, labels: Sequence[Hashable], counts: Counts) -> bool:
@@ -106,7 +106,7 @@ class Model(Learner, Protocol):
         return
 
     def close(self) -> None:
-        """End any process that works for it. It can still carry on."""
+        """End any process that works for it. The model can still be used afterwards."""
         return
 
     # Reports
@@ -131,7 +131,7 @@ class Model(Learner, Protocol):
 
     @abstractmethod
     def restore(self, state: State) -> None:
-        """Take back a state, as a new model with the settings of the one that saved it."""
+        """Restore a state, as a new model with the settings of the one that saved it."""
 
     def replace_with(self, other: Self) -> None:
         """Take over all that `other` has learned. It has the same settings, and is used no more."""

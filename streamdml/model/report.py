@@ -9,7 +9,10 @@ from streamdml.storage import typed
 
 
 class Measure(NamedTuple):
-    """A Prometheus metric, less its prefix. With a `label`, `value` maps its values to numbers."""
+    """A Prometheus metric, named without its prefix.
+
+    With a `label`, `value` maps each value of that label to a number.
+    """
 
     name: str
     meaning: str

@@ -1,4 +1,4 @@
-"""What the models of a group, one for each partition, tell each other after a round."""
+"""The model summaries that a group's partitions exchange after each round."""
 
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, Self

@@ -17,7 +17,7 @@ _LARGEST_RATE_SCALE = 2.5
 
 
 def add_maps(core: Core, summary: ModelSummary) -> None:
-    """Add the served map to a summary, and each one that carries on from the group's mean."""
+    """Add to a summary the served map, and each map that the group averages."""
     averaged = _averaged(core)
     maps = {"served": core, **averaged}
     for name, member in maps.items():
@@ -34,7 +34,7 @@ def serve_mean(core: Core, summaries: Sequence[ModelSummary]) -> None:
 
 
 def adopt_means(core: Core, round: Round) -> None:
-    """Let each map that is averaged carry on from the mean of its kind."""
+    """Replace each map that is averaged with the group's mean of that map."""
     pool_features(core, round.changed, exact=False)
     for name, member in _averaged(core).items():
         key = name, core.features.columns
@@ -46,7 +46,7 @@ def adopt_means(core: Core, round: Round) -> None:
 
 
 def scale_learning_rate(core: Core, summaries: Sequence[ModelSummary]) -> None:
-    """Lengthen the steps of a learner that sees only its part of the stream.
+    """Raise the learning rate of a learner that sees only its part of the stream.
 
     Each of P learners takes 1/P of the steps, at a rate that has fallen √P times less. Steps of √P
     times the length make up for that, and the average takes out their extra noise.

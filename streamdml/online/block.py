@@ -12,20 +12,24 @@ _FEWEST_CELLS = 64 * 64  # A smaller L stays in the cache, where single steps ar
 
 
 def is_wide(arrays: Arrays) -> bool:
-    """A window rules blocks out, as it would have to follow each step."""
+    """Tell whether L is large enough for blocks, and there is no window.
+
+    A window rules blocks out, as it would have to be updated at each step.
+    """
     return arrays.components.size >= _FEWEST_CELLS and not len(arrays.raw)
 
 
 def suits(arrays: Arrays) -> bool:
-    """The answer changes only between blocks."""
+    """Tell whether pairs should be learned in blocks. The answer changes only between blocks."""
     return is_wide(arrays) and arrays.scalars[Scalar.REFRESH_AT] > 2 * PAIR_BLOCK
 
 
 class PairBlock:
-    """The learner's map is `(I + Σ left rightᵀ) L`, over the terms that wait here.
+    """A block of ITML's low-rank updates that have not yet been applied to L.
 
-    A block ends at a count of updates. Reading or saving the map does not end it, and so neither
-    that nor the batching of pairs has a say in the result.
+    The learner's map is `(I + Σ left rightᵀ) L`, over the terms that wait here. A block ends at a
+    count of updates. Reading or saving the map does not end it, and so neither that nor the
+    batching of pairs affects the result.
     """
 
     def __init__(self, rank: int, width: int) -> None:
@@ -37,7 +41,7 @@ class PairBlock:
     def learn(
         self, arrays: Arrays, pairs: Floats, verdicts: Floats, are_distances: bool, rates: Floats
     ) -> tuple[int, bool]:
-        """Learn up to the block's end or a refresh. Return how many, and whether that is due."""
+        """Learn up to the block's end or a refresh. Return how many, and if a refresh is due."""
         space = self._differences, self._images, self._terms
         learned, due, self._count = itml.gather_pairs(
             arrays, pairs, verdicts, are_distances, rates, *space, self._count
@@ -47,7 +51,7 @@ class PairBlock:
         return learned, due
 
     def settle(self, components: Floats) -> None:
-        """Take the waiting steps."""
+        """Apply the waiting steps to `components`, in place."""
         self._apply(components)
         self._count = 0
 
@@ -58,7 +62,7 @@ class PairBlock:
         return moved
 
     def carried(self, mapped: Floats) -> Floats:
-        """Take what L has mapped, a vector or columns, through the waiting steps."""
+        """Apply the waiting steps to what L has mapped: a vector, or columns."""
         left, right = self._terms[:, : self._count]
         carried: Floats = mapped + left.T @ (right @ mapped)
         return carried

@@ -6,14 +6,13 @@ from streamdml.compiled.layout import DistanceStat, Floats
 
 
 def probability_similar(distance_stats: Floats, squared: float) -> float:
-    """Take `log p` as normal within each kind of pair, and both kinds as equally common.
+    """Return the probability that a pair is similar, given its squared distance p.
 
-    The log-odds are then `(midpoint - log p) · gap / variance`: a linear discriminant.
+    `log p` is taken as normal within each kind of pair, and both kinds as equally common. The
+    log-odds are then `(midpoint - log p) · gap / variance`: a linear discriminant.
     """
-    similar, dissimilar = (
-        distance_stats[DistanceStat.SIMILAR],
-        distance_stats[DistanceStat.DISSIMILAR],
-    )
+    similar = distance_stats[DistanceStat.SIMILAR]
+    dissimilar = distance_stats[DistanceStat.DISSIMILAR]
     seen = [stat for stat in (similar, dissimilar) if stat[0]]
     if not seen:
         return 0.5

@@ -12,7 +12,7 @@ from streamdml.storage import State, key_from_json, key_to_json
 
 
 class OpenChunklets:
-    """A row of numbers for each name. When full, it closes the one that has waited longest."""
+    """A row of numbers for each chunklet's name. When full, it drops the least recently used."""
 
     def __init__(self) -> None:
         self._rows: OrderedDict[Hashable, Floats] = OrderedDict()
@@ -24,7 +24,7 @@ class OpenChunklets:
         return row
 
     def items(self) -> ItemsView[Hashable, Floats]:
-        """Return the names and their rows, from the one that was used longest ago."""
+        """Return the names and their rows, least recently used first."""
         return self._rows.items()
 
     def peek(self, name: Hashable) -> Floats | None:
@@ -37,7 +37,7 @@ class OpenChunklets:
             self._rows.popitem(last=False)
 
     def put_last(self, name: Hashable, row: Floats) -> None:
-        """Add a name that is not there, if there is room, as the first to be closed."""
+        """Add a name that is not there, if there is room, as the first to be dropped."""
         if name not in self._rows and len(self._rows) < MOST_OPEN:
             self._rows[name] = row
             self._rows.move_to_end(name, last=False)

@@ -37,7 +37,7 @@ class Core(abc.ABC):
     learns_from: ClassVar[str]
     takes_triplets: ClassVar[bool] = False
     takes_chunklets: ClassVar[bool] = False
-    is_averaged: ClassVar[bool] = False  # whether it carries on from a group's mean map
+    is_averaged: ClassVar[bool] = False  # whether it adopts a group's mean map
     learning_rate_scale = 1.0  # Steps that are averaged with others' are made longer.
     last_points: OpenChunklets | None = None  # of named chunklets, if it pairs new points with them
 
@@ -210,9 +210,9 @@ class Core(abc.ABC):
         space.remap(self.arrays)
 
     def replace_map(self, components: Floats) -> None:
-        """Go on from a map that is close to its own. The window must follow."""
+        """Carry on from a map that is close to its own. The caller must remap the window."""
         space.replace_map(self.arrays, components)
-        self.arrays.subspace_gradient[:] = 0  # It was a gradient by the old L.
+        self.arrays.subspace_gradient[:] = 0  # It was taken with respect to the old L.
 
     def reset(self, metric: Metric) -> None:
         """Carry on from one of this learner's earlier metrics. Newer features start at 0."""
@@ -225,7 +225,7 @@ class Core(abc.ABC):
         self.restart(components)
 
     def discount(self, events: int) -> None:  # noqa: B027
-        """Let what was learned weigh no more than so many events, and so give way sooner."""
+        """Cap the weight of what was learned at this many events, so that it adapts sooner."""
 
     def rank_for(self, width: int) -> int:
         """Return the number of components that it has with this many features."""
@@ -298,7 +298,7 @@ class Core(abc.ABC):
         return State(values, space.stored(self.arrays))
 
     def restore(self, state: State) -> None:
-        """Take back a state, as a new core with the options of the one that saved it."""
+        """Restore a state, as a new core with the options of the one that saved it."""
         values, saved = state
         self.events = typed(values["events"], int)
         self.features = Features.from_json(values["features"])

@@ -63,7 +63,7 @@ class RandomFourierFeatures(UnsupervisedMap):
             self._gamma = 1 / features.width
 
     def _map(self, features: Features, rows: Floats) -> Floats:
-        """z = √(2/D) cos(ωᵀx + b), with ω ~ N(0, 2γ I)."""
+        """Return z = √(2/D) cos(ωᵀx + b), with ω ~ N(0, 2γ I)."""
         gamma = self._gamma or 1 / max(features.width, 1)
         angles = (
             np.sqrt(2 * gamma) * np.where(np.isnan(rows), 0, rows) @ self._frequencies_of(features)

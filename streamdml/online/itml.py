@@ -65,14 +65,14 @@ class ITMLCore(StepwiseCore):
         chain = rows if previous is None else np.vstack([previous, rows])
         pairs = [(chain[i], chain[i + 1]) for i in range(len(chain) - 1)]
         similar = len(pairs)
-        rivals = [row for row in map(self.last_points.get, others) if row is not None]
-        if len(rivals) < len(others):
+        negatives = [row for row in map(self.last_points.get, others) if row is not None]
+        if len(negatives) < len(others):
             warnings.warn(
                 "differs_from names a group with no points, which teaches nothing", stacklevel=3
             )
-        if rivals:
-            count = max(len(rows), len(rivals))
-            pairs += [(rows[i % len(rows)], rivals[i % len(rivals)]) for i in range(count)]
+        if negatives:
+            count = max(len(rows), len(negatives))
+            pairs += [(rows[i % len(rows)], negatives[i % len(negatives)]) for i in range(count)]
         if group is not None:
             self.last_points.put(group, rows[-1].copy())
         if pairs:
@@ -102,7 +102,7 @@ class ITMLCore(StepwiseCore):
                 self.refresh()
 
     def _settle(self) -> None:
-        """Take any waiting steps. Whatever else changes the map or the window calls this first."""
+        """Apply any waiting steps. Whatever else changes the map or the window calls this first."""
         if self._block is not None:
             self._block.settle(self.arrays.components)
 
@@ -111,7 +111,7 @@ class ITMLCore(StepwiseCore):
         super().refresh()
 
     def _shrink_interval(self) -> int:
-        """Return a longer one beside blocks of pairs, or its SVD would be most of the cost."""
+        """Return a longer interval with blocks of pairs, or the SVD would be most of the cost."""
         interval, arrays = super()._shrink_interval(), self.arrays
         if block.is_wide(arrays) and arrays.distance_stats[_PAIR_STATS, 0].any():
             rank = len(arrays.components)

@@ -5,6 +5,8 @@ from streamdml.online.stepwise import StepwiseCore, StepwiseLearner
 
 
 class LMNNCore(StepwiseCore):
+    """The core of `OnlineLMNN`."""
+
     rule = lmnn
 
 

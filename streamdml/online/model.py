@@ -168,7 +168,7 @@ class OnlineModel(Model):
             self._peers = chosen if chosen.labels and counts.labeled else None
 
     def start_batch(self, counts: Counts) -> int | None:
-        """Insert the peer rows, again whenever its own rows begin to push them out."""
+        """Insert the peer rows, and again whenever its own rows begin to push them out."""
         if self._peers is None:
             return None
         if counts.labeled >= self._insert_peers_at:
@@ -186,8 +186,8 @@ class OnlineModel(Model):
         averaging.serve_mean(self.core, summaries)
 
     def adopt_maps(self, round: Round) -> None:
-        """Carry on from what the summaries that have changed say of the map."""
+        """Carry on learning from the maps in the summaries that have changed."""
         averaging.adopt_means(self.core, round)
 
     def note_peer_rows(self, rows: peers.PeerRows) -> None:
-        """Make any use of a round's peer rows other than in the window."""
+        """Use a round's peer rows outside the window. By default this does nothing."""

@@ -5,6 +5,8 @@ from streamdml.online.stepwise import StepwiseCore, StepwiseLearner
 
 
 class NCACore(StepwiseCore):
+    """The core of `OnlineNCA`."""
+
     rule = nca
 
 

@@ -29,7 +29,7 @@ class PairQueue:
         self._are_distances = False
 
     def add(self, a: Any, b: Any, similar: Any, distance: Any, weight: Any) -> bool:
-        """Take an ordinary pair. Any other is left to `learn_pair` and its checks."""
+        """Queue an ordinary pair, and tell whether it was one. Others are left to `learn_pair`."""
         if distance is None:
             verdict, taken = similar, type(similar) is bool and self._takes_similar[similar]
         else:

@@ -78,7 +78,10 @@ class OnlinePCA(UnsupervisedMap):
                 self._merge()
 
     def _merge(self) -> None:
-        """Two scatters add, with n₁n₂/(n₁+n₂) · δδᵀ for the gap δ between their means."""
+        """Merge the waiting rows into the mean and the scatter.
+
+        Two scatters add, with n₁n₂/(n₁+n₂) · δδᵀ for the gap δ between their means.
+        """
         block = np.full((len(self._waiting), len(self._mean)), np.nan)
         for line, row in zip(block, self._waiting, strict=True):
             line[: len(row)] = row
@@ -91,16 +94,18 @@ class OnlinePCA(UnsupervisedMap):
         kept = 1.0 if self.half_life is None else 0.5 ** (len(block) / self.half_life)
         old, gap = kept * self._weight, block.mean(axis=0)
         self._weight = old + len(block)
-        share = len(block) / self._weight
-        self._mean += share * gap
-        stacked = np.vstack([np.sqrt(kept) * self._root, block - gap, np.sqrt(old * share) * gap])
+        fraction = len(block) / self._weight
+        self._mean += fraction * gap
+        stacked = np.vstack(
+            [np.sqrt(kept) * self._root, block - gap, np.sqrt(old * fraction) * gap]
+        )
         _, spreads, axes = svd(stacked)
         count = min(np.count_nonzero(spreads > 1e-10 * spreads[0]), self.n_components + _SPARE)
         self._root = spreads[:count, None] * axes[:count]
-        self._follow(axes[: min(count, self.n_components)])
+        self._set_components(axes[: min(count, self.n_components)])
 
-    def _follow(self, axes: Floats) -> None:
-        """Each output keeps its sign, for the sake of the model that reads it."""
+    def _set_components(self, axes: Floats) -> None:
+        """Take on new axes. Each output keeps its sign, for the sake of the model downstream."""
         agreement = np.sum(axes * self._components[: len(axes)], axis=1)
         agreement = np.where(agreement == 0, axes.sum(axis=1), agreement)
         self._components[:] = 0

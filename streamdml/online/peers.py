@@ -17,6 +17,8 @@ SAMPLE_SIZE = 256
 
 
 class PeerRows(NamedTuple):
+    """Labelled rows of other partitions, with their weights."""
+
     rows: Floats
     labels: list[Hashable]
     weights: Floats
@@ -35,7 +37,10 @@ def add_sample(core: Core, summary: ModelSummary) -> None:
 
 
 def choose(core: Core, summaries: Sequence[ModelSummary], room: int) -> PeerRows:
-    """Choose up to `room` rows of classes that it has not met lately, or early on of any."""
+    """Choose up to `room` rows of classes that the core has not seen lately.
+
+    Until it has learned as many events as its window holds, rows of any class are chosen.
+    """
     features, window = core.features, core.window
     own = {window.labels[int(code)] for code in core.arrays.votes[Vote.LABEL, _own_slots(core)]}
     labels = [key_from_json(label) for summary in summaries for label in summary.values["labels"]]

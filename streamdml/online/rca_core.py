@@ -66,9 +66,10 @@ class RCACore(Core):
         return self.apply_map(space.centered(self.arrays, row))
 
     def apply_map(self, offsets: Floats) -> Floats:
-        """Multiply by L, corrected for the ridge that steps leave as it was.
+        """Multiply by L, corrected for the change in the ridge since the last refresh.
 
-        Without that lag, the order of the points has no say in the result.
+        The steps leave the ridge as it was. With the correction, the result does not depend on the
+        order of the points.
         """
         stepped = space.stepped(self.arrays)
         if not self._solved_ridge.size:
@@ -163,7 +164,10 @@ class RCACore(Core):
             self.chunklets, self.overall = OpenChunklets(), self._new_chunklet()
 
     def ridge_roots(self) -> Floats:
-        """Return the root of what the diagonal gets: a ridge, and a prior that data outweighs."""
+        """Return the roots of what is added to the diagonal: a ridge, and a weak prior.
+
+        The prior has a fixed weight, so the data comes to outweigh it.
+        """
         columns, width = self.arrays.columns, self.features.width
         # The plain variance, which unlike the scale does not depend on the order of the points.
         varied, spread = space.varied(self.arrays), np.sqrt(columns[Column.VARIANCE])
@@ -175,13 +179,14 @@ class RCACore(Core):
     def folded(self, ridge: Floats) -> tuple[Floats, Floats | None, Floats]:
         """Return the scatters with the pending rows, their basis if cut, and their diagonal."""
         count = int(self.pool[Pool.PENDING])
-        fading = self.pool[Pool.KEEP] ** (np.arange(count, -1, -1) / 2)
-        pending = self.pending[:, :count] * fading[1:, None]
-        deviations = np.hypot(fading[0] * self._deviations, lengths(pending[0]))
+        decay = self.pool[Pool.KEEP] ** (np.arange(count, -1, -1) / 2)
+        pending = self.pending[:, :count] * decay[1:, None]
+        deviations = np.hypot(decay[0] * self._deviations, lengths(pending[0]))
         spread, rank = np.hypot(deviations, ridge), len(self.arrays.components)
-        return *scatter.fold(fading[0] * self.scatters, pending, spread, rank), deviations
+        return *scatter.fold(decay[0] * self.scatters, pending, spread, rank), deviations
 
     def _solve(self, ridge: Floats, basis: Floats | None, spread: Floats) -> None:
+        """Replace the map with the closed form, reduced to its rank."""
         arrays, pool, scatters = self.arrays, self.pool, self.scatters
         rank, width = arrays.components.shape
         if basis is None:
@@ -194,7 +199,7 @@ class RCACore(Core):
         pool[Pool.PRIOR] = _PRIOR_PER_FEATURE * width
         components *= np.sqrt(pool[Pool.FREEDOM] + pool[Pool.PRIOR])
         if rank < width:
-            components = scatter.most_telling(components, scatters[1], rank)
+            components = scatter.leading_components(components, scatters[1], rank)
             scale = arrays.columns[Column.SCALE]
             components = rotation(components * scale, arrays.components * scale) @ components
         elif not self.forgetting:

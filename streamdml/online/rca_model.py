@@ -37,7 +37,11 @@ class RCAModel(OnlineModel):
         summary.arrays["members"] = chunklets[:, WEIGHT] * core.pool[Pool.KEEP] ** ages
 
     def merge_maps(self, summaries: Sequence[ModelSummary]) -> None:
-        """`S = Σ Sᵢ + Σ n (m - m̄)(m - m̄)ᵀ`, the second sum over the parts of shared chunklets."""
+        """Merge the scatters exactly, and solve for the map.
+
+        `S = Σ Sᵢ + Σ n (m - m̄)(m - m̄)ᵀ`, where the second sum is over the parts of the chunklets
+        that several partitions have.
+        """
         core = self.core
         averaging.pool_features(core, summaries, exact=True)
         chunklets, width = self._parts(summaries), core.features.width
@@ -62,7 +66,7 @@ class RCAModel(OnlineModel):
         """Adopt nothing, as the group's sums must count each point once."""
 
     def _parts(self, summaries: Sequence[ModelSummary]) -> dict[Hashable, list[_Part]]:
-        """Return each chunklet's parts, by its name. That of all points is None."""
+        """Return each chunklet's parts, by its name. The name None stands for all points."""
         features, center = self.core.features, self.core.arrays.columns[Column.CENTER]
         chunklets: dict[Hashable, list[_Part]] = {}
         for summary in summaries:

@@ -1,4 +1,4 @@
-"""RCA's map under the ridge as it is now, from the map under the ridge of the last refresh."""
+"""RCA's map under the current ridge, from the map under the ridge of the last refresh."""
 
 import math
 
@@ -12,14 +12,15 @@ _PRECISION = 1e-12
 
 
 class UpdatedMap:
-    """With `M⁻¹ ← M⁻¹ + diag(Δ)` the map is `(I + L diag(Δ) Lᵀ)^-½ L`.
+    """A map that is corrected for a change in the ridge.
 
-    To solve anew for each point would be too slow. So only the few features whose ridge has moved
-    far get an exact root, and the others a binomial series, which needs only products with L.
+    With `M⁻¹ ← M⁻¹ + diag(Δ)` the map is `(I + L diag(Δ) Lᵀ)^-½ L`. To solve anew for each point
+    would be too slow. So only the few features whose ridge has moved far get an exact root, and the
+    others a binomial series, which needs only products with L.
     """
 
     def __init__(self, components: Floats, old: Floats, new: Floats) -> None:
-        """`old` and `new` are the roots of the diagonal that M⁻¹ had, and has."""
+        """Prepare the map. `old` and `new` are the roots of the ridge before and after."""
         ratios = new / old
         # A feature that has only just begun to vary is lost in rounding, and waits for a refresh.
         ratios[(ratios < _LEAST_RATIO) | (ratios > 1 / _LEAST_RATIO)] = 1

@@ -9,7 +9,10 @@ _SKETCH_ROWS = 256
 
 
 def kept_rows(rank: int, width: int) -> int:
-    """A scatter is held as rows R with `S = RᵀR`. With a row for each feature it is exact."""
+    """Return the number of rows R in which a scatter `S = RᵀR` is held.
+
+    With a row for each feature it is exact.
+    """
     return min(width, max(_SKETCH_ROWS, 2 * rank))
 
 
@@ -53,13 +56,13 @@ def whitening(within: Floats, ridge: Floats) -> Floats:
     ridge = np.maximum(ridge, 1e-5 * lengths(within))  # or rounding would swamp the small λ
     scaled = within[within.any(axis=1)] / ridge
     values, vectors = np.linalg.eigh(scaled @ scaled.T)
-    turned, grown = vectors.T @ scaled, 1 + np.maximum(values, 0)
-    shrunk = turned.T / (grown + np.sqrt(grown)) @ turned
+    rotated, grown = vectors.T @ scaled, 1 + np.maximum(values, 0)
+    shrunk = rotated.T / (grown + np.sqrt(grown)) @ rotated
     components: Floats = (np.eye(len(ridge)) - shrunk) / ridge
     return components
 
 
-def most_telling(components: Floats, total: Floats, rank: int) -> Floats:
+def leading_components(components: Floats, total: Floats, rank: int) -> Floats:
     """Keep the `rank` whitened directions with the most total variance."""
     mapped = total @ components.T
     mapped /= np.abs(mapped).max() or 1.0

@@ -25,7 +25,7 @@ from streamdml.storage import grown, matching, stored_key
 from streamdml.utils.linalg import lengths
 
 COLUMN_ROWS = max(Column.FIRST + FIRST_MOVES, max(Column) + 1)
-_LASTING = [name for name in Arrays._fields if name not in ("gathered", "work")]
+_PERSISTENT = [name for name in Arrays._fields if name not in ("gathered", "work")]
 _INDEXED_BY_ENUM = {"columns", "distance_stats", "scalars", "votes"}  # along their first axis
 
 
@@ -52,7 +52,7 @@ def allocate(rank: int = 0, width: int = 0, capacity: int = 0) -> Arrays:
 
 def enlarged(arrays: Arrays, rank: int, width: int, capacity: int) -> Arrays:
     larger = allocate(rank, width, capacity)
-    for name in _LASTING:
+    for name in _PERSISTENT:
         old = getattr(arrays, name)
         getattr(larger, name)[tuple(map(slice, old.shape))] = old
     if larger.gathered.shape == arrays.gathered.shape:
@@ -88,14 +88,14 @@ def restored(saved: dict[str, NDArray[Any]], rank: int, width: int) -> Arrays:
 
 
 def _untiled(arrays: Arrays) -> dict[str, NDArray[Any]]:
-    """Return the lasting arrays by name, with the window's as long as its capacity."""
+    """Return the persistent arrays by name, with the window's as long as its capacity."""
     (tiles, rank, _), capacity = arrays.mapped.shape, len(arrays.raw)
     mapped = arrays.mapped.transpose(1, 0, 2).reshape(rank, TILE * tiles)
     window: dict[str, NDArray[Any]] = {
         "mapped": mapped[:, :capacity].copy(),
         "votes": arrays.votes[:, :capacity].copy(),
     }
-    return {name: getattr(arrays, name) for name in _LASTING} | window
+    return {name: getattr(arrays, name) for name in _PERSISTENT} | window
 
 
 def has_gathered(arrays: Arrays) -> bool:
@@ -108,7 +108,7 @@ def stepped(arrays: Arrays) -> Floats:
 
 
 def replace_map(arrays: Arrays, components: Floats) -> None:
-    """Drop what was waiting to be done to the old L. The window must follow."""
+    """Replace L, and drop the steps gathered for the old one. The caller must remap the window."""
     arrays.components[:] = components
     arrays.gathered[:] = np.eye(len(arrays.gathered))
 
@@ -139,13 +139,13 @@ def varied(arrays: Arrays) -> NDArray[np.bool_]:
     return mask
 
 
-def level(arrays: Arrays, newcomers: NDArray[np.bool_]) -> None:
-    """Give `newcomers`, once they are scaled, the weight that is typical of the other features."""
-    if newcomers.any():
-        weights = lengths(arrays.components.compress(newcomers, axis=1))
-        weights = np.where(weights > 0, weights, 1) * arrays.columns[Column.SCALE, newcomers]
-        factors = np.ones(len(newcomers))  # Scaling every column is quicker than picking some.
-        factors[newcomers] = scaling.typical_weight(arrays, varied(arrays) & ~newcomers) / weights
+def level(arrays: Arrays, is_new: NDArray[np.bool_]) -> None:
+    """Give the new features, once they are scaled, the weight that is typical of the others."""
+    if is_new.any():
+        weights = lengths(arrays.components.compress(is_new, axis=1))
+        weights = np.where(weights > 0, weights, 1) * arrays.columns[Column.SCALE, is_new]
+        factors = np.ones(len(is_new))  # Scaling every column is quicker than picking some.
+        factors[is_new] = scaling.typical_weight(arrays, varied(arrays) & ~is_new) / weights
         arrays.components[:] *= factors
 
 
@@ -160,7 +160,7 @@ def set_scaled_map(arrays: Arrays, active: NDArray[np.bool_], scaled: Floats) ->
 
 
 def resize(arrays: Arrays, factor: float) -> None:
-    """Multiply every distance by `factor`. The window must follow."""
+    """Multiply every distance by `factor`. The caller must remap the window."""
     arrays.components[:] *= factor
     arrays.distance_stats[: DistanceStat.DISTANCE_RATIO, 1] += 2 * np.log(factor)
 

@@ -68,9 +68,8 @@ class StepwiseCore(Core):
         return self.rule.learn_labeled(self.arrays, row, code, weight, rate)  # type: ignore[no-any-return]
 
     def learn_triplet(self, points: Floats, weight: float) -> None:
-        if self.rule.learn_triplet(
-            self.arrays, points, weight * self.learning_rate * self.learning_rate_scale
-        ):
+        rate = weight * self.learning_rate * self.learning_rate_scale
+        if self.rule.learn_triplet(self.arrays, points, rate):
             self.refresh()
 
     def refresh(self) -> None:
@@ -83,9 +82,8 @@ class StepwiseCore(Core):
             _shrink_spectrum(arrays)
         _match_distances(arrays)
         space.remap(arrays)
-        space.schedule(
-            arrays, subspace.STEP_EVERY if arrays.subspace_gradient.size else self._usual_interval()
-        )
+        wait = subspace.STEP_EVERY if arrays.subspace_gradient.size else self._usual_interval()
+        space.schedule(arrays, wait)
 
     def _usual_interval(self) -> int:
         return max(_REFRESH_EVERY, len(self.arrays.components))
@@ -123,16 +121,16 @@ def _shrink_spectrum(arrays: Arrays) -> None:
     """Shrink the spectrum toward Euclidean distance on scaled features, and hold the overall size.
 
     Steps multiply, so alone they would let the singular values drift to zero or infinity.
-    Here `A = L · diag(scale) = U S Vᵀ` becomes `U S^(1/(1+λ)) Vᵀ`, which turns no output.
+    Here `A = L · diag(scale) = U S Vᵀ` becomes `U S^(1/(1+λ)) Vᵀ`, which rotates no output.
     """
     scalars, (active, scaled) = arrays.scalars, space.scaled_map(arrays)
     shrinkage, scalars[Scalar.SHRINKAGE] = scalars[Scalar.SHRINKAGE], 0
     scalars[Scalar.SPECTRUM_SHRUNK_AT] = scalars[Scalar.CLOCK]
     if not active.any():
         return
-    outputs, stretches, inputs = svd(scaled)
-    size = math.sqrt(np.mean(stretches**2)) or 1.0
-    relative = stretches / size
+    outputs, singular_values, inputs = svd(scaled)
+    size = math.sqrt(np.mean(singular_values**2)) or 1.0
+    relative = singular_values / size
     # A direction that a given metric lacks would take too long to grow from the floor.
     relative[relative < 1e-10] = 0.1
     relative = np.maximum(relative, relative.max() / _LARGEST_STRETCH) ** (1 / (1 + shrinkage))
@@ -143,7 +141,7 @@ def _shrink_spectrum(arrays: Arrays) -> None:
 
 
 def _match_distances(arrays: Arrays) -> None:
-    """Jump to the unit of the given distances, which rank-one steps would reach only slowly."""
+    """Rescale to the unit of the given distances, which rank-one steps would reach only slowly."""
     count, mean, variance = arrays.distance_stats[DistanceStat.DISTANCE_RATIO]
     if count >= 16:
         arrays.distance_stats[DistanceStat.DISTANCE_RATIO] = 0

@@ -1,7 +1,8 @@
-"""How a stepwise learner with `n_components` finds its subspace.
+"""The search for the subspace of a stepwise learner with `n_components`.
 
-Its steps multiply L from the left, so they only reshape distances within the subspace. Two things
-move the subspace itself. Both work on `A = L · diag(scale)`, over the features that have varied.
+Its updates multiply L from the left, so they only change distances within the subspace. `step` and
+`reinitialize` move the subspace itself. Both work on `A = L · diag(scale)`, over the features that
+have varied.
 """
 
 import math
@@ -17,14 +18,15 @@ STEP_EVERY = 32
 _REINITIALIZE_EVERY = 1024
 _FEWEST_ROWS = 48
 _SAMPLE_ROWS = 1000
-# The size of a turn, over the learning rate. Without labels there is no reseating to help.
+# The size of a subspace step, over the learning rate. It is larger without labels, as the subspace
+# is then never reinitialised.
 _LABEL_STEP = 0.85
 _CONSTRAINT_STEP = 2.5
 GIVEN_SUPPORT = 30.0  # in a subspace that was given, or solved for
 
 
 def step(arrays: Arrays, learning_rate: float) -> None:
-    """Turn the subspace along the part of the plain gradient that lies outside it."""
+    """Rotate the subspace along the part of the plain gradient that lies outside it."""
     scalars = arrays.scalars
     if scalars[Scalar.CLOCK] < scalars[Scalar.SUBSPACE_STEPPED_AT] + STEP_EVERY:
         return
@@ -35,7 +37,7 @@ def step(arrays: Arrays, learning_rate: float) -> None:
     rank, width = scaled.shape
     if width <= rank:
         return
-    outputs, stretches, inputs = svd(scaled)
+    outputs, singular_values, inputs = svd(scaled)
     gradient = outputs.T @ gradient
     gradient -= gradient @ inputs.T @ inputs
     length = math.sqrt(np.vdot(gradient, gradient) / rank)
@@ -44,14 +46,15 @@ def step(arrays: Arrays, learning_rate: float) -> None:
         size = _LABEL_STEP if scalars[Scalar.ROWS] else _CONSTRAINT_STEP
         size *= learning_rate * max(1 / math.sqrt(1 + scalars[Scalar.SUBSPACE_SUPPORT]), 0.02)
         left, _, right = svd(inputs + size / length * gradient)
-        space.set_scaled_map(arrays, active, (outputs * stretches) @ left @ right)
+        space.set_scaled_map(arrays, active, (outputs * singular_values) @ left @ right)
 
 
 def reinitialize(arrays: Arrays) -> None:
-    """Now and then, jump to a closed-form subspace if it is clearly better on the window.
+    """Periodically, move to a closed-form subspace if it is clearly better on the window.
 
-    Neighbours in a subspace that misses the signal are strangers, and their gradient leads nowhere.
-    Each candidate is made from the older rows and judged, by its nearest neighbour, on the newer.
+    In a subspace that misses the signal, neighbours are unrelated points, and their gradient is
+    uninformative. Each candidate is fitted to the older rows, and scored by its 1-NN accuracy on
+    the newer ones.
     """
     rows = int(arrays.scalars[Scalar.ROWS])
     count = min(stored_rows(arrays), _SAMPLE_ROWS)
@@ -81,35 +84,34 @@ def reinitialize(arrays: Arrays) -> None:
         if gains.sum() > 2 * math.sqrt(np.count_nonzero(gains)):  # a sign test
             best, best_hits = candidate, candidate_hits
     if best is not current:
-        arrays.scalars[Scalar.SUBSPACE_SUPPORT] = max(
-            arrays.scalars[Scalar.SUBSPACE_SUPPORT], GIVEN_SUPPORT
-        )
+        support = arrays.scalars[Scalar.SUBSPACE_SUPPORT]
+        arrays.scalars[Scalar.SUBSPACE_SUPPORT] = max(support, GIVEN_SUPPORT)
         size = float(np.linalg.norm(current) / np.linalg.norm(best))
         space.set_scaled_map(arrays, active, size * rotation(best, current) @ best)
 
 
 def _candidates(points: Floats, labels: Floats, rank: int) -> list[Floats]:
-    """Return the directions that part the class means, and the single features that tell most."""
+    """Return the directions that separate the class means, and the most informative features."""
     members = (labels == np.unique(labels)[:, None]).astype(np.float64)
     counts = members.sum(axis=1, keepdims=True)
     points = points - points.mean(axis=0)
     total = np.square(points).mean(axis=0) + 0.01
     means = members @ points / counts
-    # A few made-up members of the overall variance keep small classes from looking tight.
+    # A few pseudo-observations with the overall variance keep small classes from looking tight.
     variances = (members @ np.square(points) - counts * means**2 + 5 * total) / (counts + 5)
     within = np.sqrt((counts * variances).sum(axis=0) / len(points))
     between = svd(np.sqrt(counts) * means / within)[2][: min(rank, len(counts) - 1)]
 
-    # The likelihood ratio for a normal curve in each class, which sees unequal spreads too.
+    # The likelihood ratio for a Gaussian in each class, which detects unequal variances too.
     evidence = (counts * np.log(total / variances)).sum(axis=0)
-    telling = np.argsort(-evidence, kind="stable")[:rank]
+    informative = np.argsort(-evidence, kind="stable")[:rank]
     features = np.zeros((rank, len(total)))
-    features[np.arange(rank), telling] = np.maximum(evidence[telling], 1) ** 0.25
+    features[np.arange(rank), informative] = np.maximum(evidence[informative], 1) ** 0.25
     return [between / within, features]
 
 
 def _completed(directions: Floats, current: Floats) -> Floats:
-    """Make up the rank with the strongest of the current directions, at a lower weight."""
+    """Fill up the rank with the strongest of the current directions, at a lower weight."""
     missing = len(current) - len(directions)
     basis = svd(directions)[2]
     others = svd(current - current @ basis.T @ basis)[2][:missing]

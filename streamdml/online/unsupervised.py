@@ -35,7 +35,7 @@ class UnsupervisedMap(base.MiniBatchTransformer):
 
     @abc.abstractmethod
     def _learn(self, features: Features, rows: Floats) -> None:
-        """`features` begin with those that are known already."""
+        """Learn from checked rows. `features` begin with those that are known already."""
 
     @abc.abstractmethod
     def _map(self, features: Features, rows: Floats) -> Floats: ...

@@ -16,6 +16,8 @@ class Neighbors(NamedTuple):
 
 
 class Window:
+    """The id of each row in a window, and the integer code of each label."""
+
     def __init__(self, size: int) -> None:
         self.size = size
         self.ids: list[Hashable] = []
@@ -27,7 +29,7 @@ class Window:
         limits.require_within(count, limits.MOST_CLASSES, "classes")
 
     def add(self, number: int, label: Hashable, id: Hashable | None) -> int:
-        """Note row `number`, and return its label's code. A row with no id gets its number."""
+        """Record row `number`, and return its label's code. A row with no id gets its number."""
         name = number if id is None else id
         try:
             self.ids[number % self.size] = name
@@ -39,7 +41,7 @@ class Window:
             return self.code(label)
 
     def add_peer_rows(self, slots: list[int], labels: list[Hashable]) -> list[int]:
-        """Note rows that were not learned from, which alone have no id."""
+        """Record peer rows, and return their labels' codes. Only these rows have no id."""
         self.ids += [None] * (max(slots) + 1 - len(self.ids))
         for slot in slots:
             self.ids[slot] = None

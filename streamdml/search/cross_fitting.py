@@ -1,4 +1,4 @@
-"""Two learners that share out the queries, so that each is tested on queries it has never met."""
+"""Cross-fitting: two maps each learn from one fold of the queries, and are tested on the other."""
 
 import numpy as np
 
@@ -9,14 +9,17 @@ from streamdml.search.vectors import Vector
 from streamdml.storage import State, matching, stored_key, typed
 from streamdml.validation.values import Floats
 
-# In standard errors. To leave the user's own distance takes more than to improve on a proven one.
-_FIRST_BAR, _BAR = 2.5, 1.25
-_FIRST_LOG_ODDS = 5.0  # Chance reaches it about once in 150 runs, however often we look.
+# In standard errors. The user's own distance takes a larger lead to replace than a learned one.
+_FIRST_THRESHOLD, _THRESHOLD = 2.5, 1.25
+_FIRST_LOG_ODDS = 5.0  # Chance reaches it about once in 150 runs, however often it is tested.
 _EARLY_STEPS, _LEAST_RATE = 15, 0.2
 
 
 class CrossFit:
-    """Their mean is the candidate. `incumbents` are what they were when it was last served."""
+    """The maps of the two folds, whose mean is the candidate, and the guard that tests them.
+
+    `incumbents` are the maps as they were when their mean was last served.
+    """
 
     def __init__(self, start: Floats) -> None:
         self.scale = float(np.abs(start).max()) or 1.0
@@ -33,16 +36,17 @@ class CrossFit:
     @property
     def has_won(self) -> bool:
         if self.incumbents is not None:
-            return self.guard.lead > _BAR
-        return self.guard.lead > _FIRST_BAR and bool(self.guard.evidence.sum() > _FIRST_LOG_ODDS)
+            return self.guard.lead > _THRESHOLD
+        is_ahead = self.guard.lead > _FIRST_THRESHOLD
+        return is_ahead and bool(self.guard.evidence.sum() > _FIRST_LOG_ODDS)
 
     def test(self, batches: dict[int, Batch], served: Floats | None) -> None:
         own = None
         if self.incumbents is None and served is not None:
             own = (served / (np.abs(served).max() or 1.0)).astype(np.float32)
         for fold, batch in batches.items():
-            rival = own if self.incumbents is None else self.incumbents[1 - fold]
-            self.guard.weigh(batch, mapped(batch, self.maps[1 - fold]), mapped(batch, rival))
+            incumbent = own if self.incumbents is None else self.incumbents[1 - fold]
+            self.guard.weigh(batch, mapped(batch, self.maps[1 - fold]), mapped(batch, incumbent))
 
     def learn(self, batches: dict[int, Batch], rate: float) -> None:
         self.steps += 1
@@ -65,10 +69,8 @@ class CrossFit:
     def from_state(cls, state: State) -> "CrossFit":
         values, saved = state.values[stored_key("cross_fit")], state.arrays
         cross_fit = cls(saved["prior"])
-        cross_fit.scale, cross_fit.steps = (
-            typed(values["scale"], float),
-            typed(values["steps"], int),
-        )
+        cross_fit.scale = typed(values["scale"], float)
+        cross_fit.steps = typed(values["steps"], int)
         cross_fit.prior = saved["prior"]
         cross_fit.maps = matching(saved, "maps", cross_fit.maps)
         if stored_key("incumbents") in saved:

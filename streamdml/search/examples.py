@@ -35,21 +35,21 @@ class Example(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """The results of n lessons, end to end, and some random items."""
+    """The results of n examples, end to end, and some random items as negatives."""
 
     queries: Vector  # (n, d)
     weights: Floats  # (n,)
     are_ratings: Mask  # (n,)
     buckets: Indices  # (n,): the same for the same query
-    starts: Indices  # (n,): of each lesson's results
+    starts: Indices  # (n,): of each example's results
     results: Vector  # (N, d)
-    owners: Indices  # (N,): each result's lesson
+    owners: Indices  # (N,): each result's example
     positions: Indices  # (N,)
     clicks: Mask  # (N,)
     negatives: Vector  # (m, d)
 
     def summed(self, values: NDArray[Any]) -> Floats:
-        """Add up a value of each result, by lesson."""
+        """Add up a value of each result, by example."""
         sums: Floats = np.add.reduceat(values, self.starts, dtype=np.float64)
         return sums
 
@@ -67,7 +67,7 @@ class Mapped(NamedTuple):
 def in_folds(
     examples: Sequence[Example], negatives: Sequence[Vector], cosine: bool
 ) -> dict[int, Batch]:
-    """Split lessons in two by query. Points are centred and scaled, for single precision."""
+    """Split examples into two folds by query, centred and scaled for single precision."""
     queries = stacked([example.query for example in examples], cosine)
     center, buckets = np.median(queries, axis=0), np.array(list(map(_bucket, queries)))
     others = stacked(negatives, cosine) - center
@@ -103,7 +103,7 @@ def in_folds(
 
 
 def mapped(batch: Batch, L: Vector | None) -> Mapped:
-    """None is the identity."""
+    """Return a batch under L, where None is the identity."""
     parts = batch.queries, batch.results - batch.queries[batch.owners], batch.negatives
     queries, differences, negatives = parts if L is None else (part @ L.T for part in parts)
     squares = _squares(differences)

@@ -1,27 +1,30 @@
-"""Whether feedback favours a new metric over an old one, given where each result was shown."""
+"""The test of whether feedback favours a new metric over an old one, allowing for position bias."""
 
 import numpy as np
 
 from streamdml.search.examples import BUCKETS, Batch, Mapped
 from streamdml.validation.values import Floats
 
-_POSITIONS = 100  # Any below count as the last of these.
-_CURVE_KEPT, _EVIDENCE_KEPT = 0.99999, 0.9999  # for each lesson
+_POSITIONS = 100  # Any later position counts as the last of these.
+_CURVE_KEPT, _EVIDENCE_KEPT = 0.99999, 0.9999  # for each example
 # A click's odds are taken to follow a change in distance this strongly. Higher asks for more.
 _SENSITIVITY = 0.2
 
 
 class Guard:
+    """The click rate at each position, and the evidence for a new metric, by bucket of queries."""
+
     def __init__(self) -> None:
         self.curve = np.zeros((2, _POSITIONS))  # results shown, and clicked
         self.evidence = np.zeros(BUCKETS)
 
     @property
     def lead(self) -> float:
-        """The new metric's, in standard errors. A query is one test, however often it came."""
+        """The new metric's lead in standard errors. A query is one test, however often it came."""
         return float(self.evidence.sum() / (np.linalg.norm(self.evidence) or 1.0))
 
     def count(self, batch: Batch) -> None:
+        """Add a batch's impressions to the click rates by position."""
         listed = ~batch.are_ratings[batch.owners]
         positions = np.minimum(batch.positions[listed], _POSITIONS - 1)
         self.curve *= _CURVE_KEPT ** len(batch.queries)
@@ -29,30 +32,35 @@ class Guard:
         self.curve[1] += np.bincount(positions, batch.clicks[listed], _POSITIONS)
 
     def propensities(self, batch: Batch) -> Floats:
-        """Each result's chance of being seen: its position's share of clicks, over the highest."""
+        """Return each result's examination propensity: its position's click rate over the best."""
         rates = (self.curve[1] + 0.1) / (self.curve[0] + 1)
         propensities = rates[np.minimum(batch.positions, _POSITIONS - 1)] / rates.max()
         return np.where(batch.are_ratings[batch.owners], 1.0, propensities)
 
     def weigh(self, batch: Batch, new: Mapped, old: Mapped) -> None:
-        """Add the log-likelihood ratio of two accounts of the clicks. In one they follow position
-        alone. In the other their odds also grow by `exp(Δ)`, where Δ is how much nearer a result is
-        under the new metric. So if clicks follow position alone, in any way, its mean is negative.
+        """Add the log-likelihood ratio of two click models to the evidence.
+
+        In one, clicks follow position alone. In the other their odds also grow by `exp(Δ)`, where Δ
+        is how much nearer a result is under the new metric. So if clicks follow position alone, in
+        any way, the ratio's mean is negative.
         """
         change = np.clip(_SENSITIVITY * (old.squares - new.squares), -3, 3)
         propensities = self.propensities(batch)
         expected = np.log(batch.summed(propensities * np.exp(change)) / batch.summed(propensities))
         ratios = batch.summed(change * batch.clicks) - batch.summed(batch.clicks) * expected
         if batch.are_ratings.any():
-            ratios[batch.are_ratings] = _of_ratings(batch, new, old)
+            ratios[batch.are_ratings] = _rating_ratios(batch, new, old)
         self.evidence *= _EVIDENCE_KEPT ** len(ratios)
         self.evidence += np.bincount(
             batch.buckets, ratios * batch.weights / batch.weights.mean(), BUCKETS
         )
 
 
-def _of_ratings(batch: Batch, new: Mapped, old: Mapped) -> Floats:
-    """A rating has no list, so its distance is taken beside those of the random items."""
+def _rating_ratios(batch: Batch, new: Mapped, old: Mapped) -> Floats:
+    """Return the log-likelihood ratio of each rating.
+
+    A rating has no list, so its distance is taken relative to those of the negatives.
+    """
     rated = batch.are_ratings
     after, before = (
         np.log(each.squares[batch.starts[rated]] + 0.01)

@@ -1,4 +1,4 @@
-"""The items that can be named by id, and random ones for feedback to be contrasted with."""
+"""The items that can be named by id, and the sampling of random negatives."""
 
 import bisect
 from collections.abc import Hashable, Sequence
@@ -14,6 +14,8 @@ _MOST_SHOWN = 1024
 
 
 class Catalogue:
+    """Item vectors by id, with the ids in sorted order."""
+
     def __init__(self) -> None:
         self.vectors: dict[Hashable, Vector] = {}
         self._sorted: list[tuple[bool, Any]] = []  # the ids, with the newest out of place
@@ -38,7 +40,10 @@ class Catalogue:
 
 
 class Items:
-    """Samples do not depend on the order in which items came, which varies between partitions."""
+    """A ranker's items, and its source of random negatives.
+
+    Samples do not depend on the order in which items came, which varies between partitions.
+    """
 
     def __init__(self) -> None:
         self.catalogue, self._is_borrowed = Catalogue(), False

@@ -22,7 +22,7 @@ _LATEST_SECONDS = 1e11  # The year 5138, so anything larger is in milliseconds.
 
 
 class Click(NamedTuple):
-    """`origin` is where it was read, for a refusal that comes later."""
+    """A click on an impression. `origin` is where it was read, for a refusal that comes later."""
 
     impression: Hashable
     position: int
@@ -31,15 +31,18 @@ class Click(NamedTuple):
 
 
 class _Open(NamedTuple):
+    """An impression that can still take clicks."""
+
     example: Example
     time: float | None
 
 
 class Join:
-    """Each lane, such as a partition, keeps its own time: one may be read far ahead of another.
+    """A windowed join of clicks to impressions.
 
-    There is no clock that only moves on, or one event with a wrong date would end all joins.
-    Lessons that are whole gather in `closed`, and clicks that never found a place in `refused`.
+    Each source, such as a partition, keeps its own event time, as one may be read far ahead of
+    another. There is no monotonic watermark, or one event with a wrong date would end all joins.
+    Complete examples gather in `closed`, and clicks that could not be joined in `refused`.
     """
 
     def __init__(self, seconds: float, most: int) -> None:
@@ -60,7 +63,7 @@ class Join:
     def add_impression(
         self, id: Hashable, example: Example, time: float | None, source: str
     ) -> int:
-        """Return how many events now count: it, and the clicks that were waiting for it."""
+        """Add an impression. Return how many events count: it, and the clicks that waited."""
         if id in self._open or _digest(id) in self._done:
             self.duplicates += 1
             self._merge(id, example)
@@ -72,7 +75,7 @@ class Join:
             except InputError as error:
                 self.refused.append((click, str(error)))
         if time is not None:
-            self._pass(source, time, False, id)
+            self._schedule(source, time, False, id)
         elif example.clicked:  # It has its clicks, and no time to wait by.
             self._close(id)
         else:
@@ -82,7 +85,7 @@ class Join:
         return counted
 
     def add_click(self, click: Click, source: str) -> int:
-        """Return 1 if it counts, and 0 if it is a repeat or must wait."""
+        """Add a click. Return 1 if it counts, and 0 if it is a duplicate or must wait."""
         id = click.impression
         if id in self._open:
             return self._attach(click)
@@ -97,9 +100,9 @@ class Join:
             self.duplicates += 1
             return 0
         early[click.position], self.waiting_clicks = click, self.waiting_clicks + 1
-        self._pass(source, click.time, True, id)
+        self._schedule(source, click.time, True, id)
         while self.waiting_clicks > self._most:
-            self._give_up(next(iter(self._early)))
+            self._refuse_early(next(iter(self._early)))
         return 0
 
     def close_impressions(self) -> None:
@@ -108,7 +111,7 @@ class Join:
 
     def refuse_clicks(self) -> None:
         for id in list(self._early):
-            self._give_up(id)
+            self._refuse_early(id)
 
     def _attach(self, click: Click) -> int:
         example, time = self._open[click.impression]
@@ -126,21 +129,21 @@ class Join:
         return 1
 
     def _merge(self, id: Hashable, again: Example) -> None:
-        """Some logs send an impression once more, with its clicks."""
+        """Add the clicks of a repeated impression. Some logs send it once more, with its clicks."""
         if id in self._open and len(again.results) == len(self._open[id].example.results):
             example, time = self._open[id]
             clicked = tuple(sorted({*example.clicked, *again.clicked}))
             self._open[id] = _Open(example._replace(clicked=clicked), time)
 
-    def _pass(self, source: str, now: float, is_click: bool, id: Hashable) -> None:
-        """Give a newcomer its deadline, and deal with those that have passed."""
+    def _schedule(self, source: str, now: float, is_click: bool, id: Hashable) -> None:
+        """Set the deadline of a new impression or click, and expire those that have passed."""
         deadlines = self._deadlines.setdefault(source, [])
         self._arrivals += 1
         heapq.heappush(deadlines, (now + self._seconds, self._arrivals, is_click, id))
         while deadlines[0][0] < now:
             _, _, was_click, due = heapq.heappop(deadlines)
-            (self._give_up if was_click else self._close)(due)
-        if len(deadlines) > 4 * self._most + 16:  # Most are of what has left for want of room.
+            (self._refuse_early if was_click else self._close)(due)
+        if len(deadlines) > 4 * self._most + 16:  # Most belong to entries that were evicted.
             live = {(d[2], d[3]): d for d in sorted(deadlines, reverse=True)}.values()
             deadlines[:] = sorted(d for d in live if d[3] in (self._early if d[2] else self._open))
 
@@ -157,7 +160,7 @@ class Join:
         self.waiting_clicks -= len(clicks)
         return clicks
 
-    def _give_up(self, id: Hashable) -> None:
+    def _refuse_early(self, id: Hashable) -> None:
         reason = f"impression {brief(id)} is unknown: it did not come while the click waited"
         self.refused += [(click, reason) for click in self._take_early(id)]
 

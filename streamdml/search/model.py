@@ -36,7 +36,7 @@ from streamdml.validation.values import Floats
 if TYPE_CHECKING:
     from streamdml.search.ranker import FeedbackRanker
 
-# With many guards, one is sooner fooled by chance. So this share of the feedback must agree.
+# With many guards, a false positive is likelier. So this fraction of the feedback must agree.
 _QUORUM = 1 / 3
 _CROSS_FIT = stored_key("cross_fit")
 
@@ -164,7 +164,7 @@ class RankerModel(Model):
         ranker._counts = counts
 
     def adopt(self, round: Round, counts: Counts) -> None:
-        """Average each fold's map. A query has one fold everywhere, so the other never meets it."""
+        """Average each fold's map. A query has the same fold everywhere, so none leaks across."""
         summaries = [each for each in round.changed if _CROSS_FIT in each.arrays]
         cross_fit, cache = self._ranker._cross_fit, round.cache
         if cross_fit is None or not summaries:

@@ -63,7 +63,7 @@ class FeedbackRanker(RankerState):
     """
 
     def add_items(self, ids: Iterable[Hashable], vectors: Any) -> None:
-        """Add or replace items, which can then be named by id, and serve as random contrasts."""
+        """Add or replace items, which can then be named by id, and serve as random negatives."""
         if getattr(vectors, "ndim", 2) == 1:  # A frame's column of embeddings.
             vectors = list(vectors)
         features = self._features_for(vectors)
@@ -151,7 +151,7 @@ class FeedbackRanker(RankerState):
         self._restore(state)
         vars(self).update(attributes)
 
-    # For the model. Each returns the number of events that have come to count.
+    # For the model. The first two return the number of events to count as applied.
 
     def _impression(
         self, query: Any, results: Any, clicked: Any, id: Any, time: Any, w: Any, source: str
@@ -226,7 +226,7 @@ class FeedbackRanker(RankerState):
         return held.checked(features.rows(table), self._cosine)
 
     def _features_for(self, table: Any) -> Features:
-        """The first vector fixes the features for good."""
+        """Return the features to read `table` with. The first vector fixes them for good."""
         if self._features.width:
             return self._features
         features = self._features.including(table[:1] if is_sequence(table) else table)

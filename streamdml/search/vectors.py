@@ -24,7 +24,7 @@ def checked(rows: Floats, cosine: bool) -> Floats:
 
 
 def compact(rows: Floats) -> Vector:
-    """Halve the memory where that loses nothing, as with most embeddings."""
+    """Return rows in single precision where that loses nothing, as with most embeddings."""
     with np.errstate(over="ignore"):
         singles = rows.astype(np.float32)
     return singles if np.array_equal(singles, rows) else rows

@@ -21,8 +21,8 @@ from streamdml.validation.nesting import require_shallow
 
 _ENTRY = "streamdml"
 _BLANK_CHECKSUM = "0" * 64
-_BYTES_AN_ARRAY = 200  # in the header, at most
-_SENSELESS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+_BYTES_PER_ARRAY = 200  # in the header, at most
+_MALFORMED_ERRORS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 class Format(NamedTuple):
@@ -85,7 +85,7 @@ class Format(NamedTuple):
 
     def _require_readable(self, entry: str, arrays: int) -> None:
         """Refuse to write what could not be read. The header holds `entry` escaped once more."""
-        size = len(entry) + entry.count('"') + entry.count("\\") + _BYTES_AN_ARRAY * (arrays + 1)
+        size = len(entry) + entry.count('"') + entry.count("\\") + _BYTES_PER_ARRAY * (arrays + 1)
         limits.require_within(size, self.largest_header, f"bytes in the header of a {self.title}")
         require_shallow(entry.encode(), limits.DEEPEST_HEADER)
 
@@ -98,7 +98,7 @@ class Format(NamedTuple):
 
     @contextlib.contextmanager
     def unpack(self, data: bytes, source: str = "the data") -> Iterator[State]:
-        """Verify `data` and yield its state. Whatever then fails to make sense is a FormatError."""
+        """Verify `data` and yield its state. A bad value in it then raises `FormatError`."""
         data = bytes(data)
         values = self._verified_entry(data, source)
         try:
@@ -107,7 +107,7 @@ class Format(NamedTuple):
             yield self.migrated(State(values, arrays), source)
         except FormatError:
             raise
-        except (*_SENSELESS, safetensors.SafetensorError) as error:
+        except (*_MALFORMED_ERRORS, safetensors.SafetensorError) as error:
             raise FormatError(f"{source} is not a valid {self.title}: {error}") from error
 
     def _header_size(self, data: bytes, source: str) -> int:
@@ -136,7 +136,7 @@ class Format(NamedTuple):
             kind, _ = values["kind"], values["format_version"]
         except InputError as error:
             raise DamageError(f"{source} is not a valid {self.title}: {error}") from None
-        except _SENSELESS:
+        except _MALFORMED_ERRORS:
             raise self._foreign(source) from None
         checksum = str(values.get("checksum"))
         # The digits alone are looked for, so that another writer may space its JSON as it likes.

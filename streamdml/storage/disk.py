@@ -27,27 +27,27 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
             raise
         return
     target = Path(path).resolve()
-    draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")
+    temporary = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")
     try:
-        with draft.open("xb") as file:
+        with temporary.open("xb") as file:
             if target.exists():
-                shutil.copymode(target, draft)
+                shutil.copymode(target, temporary)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(target)
+        temporary.replace(target)
     except OSError as error:
-        if error.filename in (None, str(draft)):
+        if error.filename in (None, str(temporary)):
             error.filename = os.fspath(path)
         raise
     finally:
         with contextlib.suppress(OSError):
-            draft.unlink()
+            temporary.unlink()
     sync_folder(target.parent)
 
 
 def require_writable(out: Path, *sources: Path) -> None:
-    """Find out before a long run, not after it."""
+    """Refuse an output that cannot be written or is an input, before a long run starts."""
     if out.is_dir():
         raise InputError(f"cannot write {out}: it is a folder")
     if not out.parent.is_dir():

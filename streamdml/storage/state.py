@@ -17,7 +17,7 @@ class State(NamedTuple):
 
 
 def typed(value: Any, kind: type[T]) -> T:
-    """Take a saved value only if it is of this type, or it would fail long after it was read."""
+    """Return a saved value if it is of this type. A wrong one would fail long after loading."""
     try:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
@@ -25,7 +25,10 @@ def typed(value: Any, kind: type[T]) -> T:
 
 
 def matching(arrays: Mapping[str, NDArray[Any]], name: str, like: NDArray[Any]) -> NDArray[Any]:
-    """Take a saved array only if it is laid out as expected: compiled loops check no bounds."""
+    """Return a saved array if it has the shape and dtype of `like`.
+
+    Any other is refused, because compiled loops check no bounds.
+    """
     array = arrays[name]
     if array.shape != like.shape or array.dtype != like.dtype:
         raise ValueError(f"{name} is {array.dtype}{array.shape}, not {like.dtype}{like.shape}")
@@ -35,7 +38,7 @@ def matching(arrays: Mapping[str, NDArray[Any]], name: str, like: NDArray[Any]) 
 def grown(
     arrays: Mapping[str, NDArray[Any]], name: str, blank: NDArray[Any], *axes: int
 ) -> NDArray[Any]:
-    """Take a saved array as `matching` does, but let it be shorter along `axes`.
+    """Return a saved array as `matching` does, but let it be shorter along `axes`.
 
     Those are the axes that an enum indexes. A member that was added to its end since the array was
     saved starts with its value in `blank`.

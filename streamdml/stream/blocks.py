@@ -1,4 +1,4 @@
-"""The quick way through a table of numbers: many rows converted at once.
+"""The fast path for a table of numbers: many rows converted at once.
 
 It only ever accepts. A block with anything unusual in it is left, as it was, to be read a row at a
 time, and that is where every refusal comes from.
@@ -59,7 +59,7 @@ class BlockReader:
         yield block
 
     def apply(self, block: Block, model: Model, counts: Counts) -> bool:
-        """Give a model the whole block, if it will take it so. Tell whether it did."""
+        """Apply the whole block at once, if the model takes it that way. Tell whether it did."""
         features, records = model.features, [record for _, record in block]
         if features.normalize or set(map(type, records)) != {list}:
             return False

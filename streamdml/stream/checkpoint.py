@@ -23,7 +23,7 @@ _FORMAT = Format(kind="checkpoint", version=1, title="checkpoint")
 
 
 class Rollback(NamedTuple):
-    """The last request that was dealt with, and the count of events at which it took effect."""
+    """The last rollback request that was handled, and the count of events when it took effect."""
 
     token: str = ""
     events: int | None = None
@@ -31,7 +31,7 @@ class Rollback(NamedTuple):
 
 @dataclass
 class Checkpoint:
-    """A run as it stands. Its parts change in place, and agree whenever the engine is at rest."""
+    """The state of a run. Its parts change in place, and agree whenever the engine is at rest."""
 
     model: Model
     counts: Counts = field(default_factory=Counts)
@@ -78,7 +78,7 @@ class StateStore(Protocol):
         """Return the newest whole checkpoint. None means that there never was one."""
 
     def save(self, checkpoint: Checkpoint) -> None:
-        """Once this returns, a crash cannot lose it. Until then, the one before stands."""
+        """Save a checkpoint so that a crash cannot lose it. Until then, the one before stands."""
 
 
 def checked_seconds(seconds: float, name: str) -> float:
@@ -126,5 +126,5 @@ def unequal(made: dict[str, Any], asked: dict[str, Any]) -> Iterator[str]:
         if isinstance(was, dict) and isinstance(now, dict) and was["name"] == now["name"]:
             yield from (f"{name}__{each}" for each in unequal(was["options"], now["options"]))
         elif was != now:
-            said = [brief(each["name"] if isinstance(each, dict) else each) for each in (was, now)]
-            yield f"{name}={said[0]}, not {said[1]}" if said[0] != said[1] else f"another {name}"
+            old, new = (brief(v["name"] if isinstance(v, dict) else v) for v in (was, now))
+            yield f"{name}={old}, not {new}" if old != new else f"another {name}"

@@ -128,7 +128,7 @@ def _holds_infinity(value: Any) -> bool:
 
 
 def _decode_leniently(data: bytes) -> Event:
-    """Take the NaN and Infinity that Python writes into JSON, or else say what is wrong."""
+    """Decode JSON with the NaN and Infinity that Python writes, or else say what is wrong."""
     try:
         fields = json.loads(data.decode())
     except UnicodeDecodeError:

@@ -14,7 +14,7 @@ from streamdml.stream.loop import OnReject, process
 class Source(Protocol):
     """Records, each after its position: a line number, or a Kafka record.
 
-    Decoding is apart, so that a bad record cannot end the loop. A table may also have a
+    Decoding is separate, so that a bad record cannot end the loop. A table may also have a
     `BlockReader`, as `blocks`.
     """
 
@@ -50,7 +50,7 @@ class _RebuiltRecord(NamedTuple):
 
 
 class Engine:
-    """The feeding of one model, and the counts of that.
+    """The engine that applies records to one model, and counts them.
 
     A record that is refused changes nothing. It is counted, and goes to `on_reject` with its
     position and the reason. How records are split between calls of `run` changes no result.

@@ -47,7 +47,7 @@ class FileSource(Protocol):
 
 
 class EventLines:
-    """An event a line."""
+    """A file of JSON lines as a source, with one event on each line."""
 
     columns = blocks = None
 
@@ -79,11 +79,8 @@ class Shuffled:
 
     def __init__(self, source: FileSource, seed: int) -> None:
         self.columns, self.features, self.order = source.columns, source.features, ClassOrder()
-        self.decode, self.encode, self.fingerprint = (
-            source.decode,
-            source.encode,
-            source.fingerprint,
-        )
+        self.decode, self.encode = source.decode, source.encode
+        self.fingerprint = source.fingerprint
         self.blocks, self._source, self._seed = source.blocks, source, seed
 
     def __iter__(self) -> Iterator[tuple[int, Any]]:
@@ -95,7 +92,10 @@ class Shuffled:
 def event_source(
     file: InputFile, reading: Reading, labels: Labels = "needed", known: Features | None = None
 ) -> FileSource:
-    """`known` are the features of the model that is to learn from it."""
+    """Return a file's source of events, whether it is a table or JSON lines.
+
+    `known` are the features of the model that is to learn from it.
+    """
     table = read_table(file, reading)
     if table is not None:
         return LabeledRows(file, table, reading, labels, known or Features())

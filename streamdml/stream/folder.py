@@ -17,7 +17,7 @@ _KEPT = 2
 
 
 class StateFolder:
-    """The two newest checkpoints, numbered, and a lock that the system frees if its holder dies."""
+    """A folder with the two newest checkpoints, and a lock that is freed if its process dies."""
 
     def __init__(self, path: FilePath) -> None:
         self.path = Path(path)
@@ -37,9 +37,9 @@ class StateFolder:
             self._lock.acquire()
         except filelock.Timeout:
             raise StreamError(f"{self} is locked: another streamdml is using it") from None
-        for draft in self.path.glob(".checkpoint-*.tmp"):
+        for temporary in self.path.glob(".checkpoint-*.tmp"):
             with contextlib.suppress(OSError):
-                draft.unlink()
+                temporary.unlink()
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -15,14 +15,14 @@ from streamdml.model.counts import Counts
 from streamdml.model.events import Chunklet, Event, Labeled, Pair, Triplet, Unlabeled, kind_of
 from streamdml.stream.files import FileSource
 from streamdml.stream.loop import OnReject, process
-from streamdml.validation import evidence as said
+from streamdml.validation import evidence as evidence_checks
 from streamdml.validation.values import Floats
 
 _log = logging.getLogger("streamdml")
 
 
 class Gathering:
-    """The evidence in a file. Any kind but those that `user` `takes` is refused."""
+    """The evidence in a file, for the method called `user`. Kinds not in `takes` are refused."""
 
     def __init__(self, user: str, takes: Collection[str], unlabeled: Hashable = None) -> None:
         self.counts = Counts()
@@ -77,7 +77,7 @@ class Gathering:
         kind, points, detail = _checked(event)
         if kind == "labels" and means_none(detail, self._unlabeled):
             kind = "unlabeled points"
-        weight = said.checked_weight(event.weight)
+        weight = evidence_checks.checked_weight(event.weight)
         self.kinds.add(kind)
         if kind not in self._takes:
             raise InputError(f"{self._user} cannot use {kind}: only {', '.join(self._takes)}")
@@ -125,15 +125,16 @@ def _checked(event: Event) -> tuple[str, list[Any], Any]:
     """Return an event's kind of evidence, its points, and whatever else it says."""
     match event:
         case Labeled():
-            return "labels", [event.x], said.checked_label(event.y)
+            return "labels", [event.x], evidence_checks.checked_label(event.y)
         case Unlabeled():
             return "unlabeled points", [event.x], None
         case Triplet():
             return "triplets", [event.anchor, event.near, event.far], None
         case Chunklet():
-            return "chunklets", event.points, said.checked_groups(event.group, event.differs_from)
+            groups = evidence_checks.checked_groups(event.group, event.differs_from)
+            return "chunklets", event.points, groups
         case Pair():
-            (verdict,), is_distance = said.verdicts(event.similar, event.distance, None)
+            (verdict,), is_distance = evidence_checks.verdicts(event.similar, event.distance, None)
             kind = "distances" if is_distance else f"{'' if verdict else 'dis'}similar pairs"
             return kind, [event.a, event.b], verdict
     raise InputError(f"{kind_of(event)} events are for `streamdml learn --learner feedback`")

@@ -111,8 +111,8 @@ class History:
             age = revision - older
             if age >= _ALL_KEPT and older % 2 ** (age.bit_length() - 3):
                 old_path.unlink(missing_ok=True)
-        for draft in self._folder.glob(".revision-*.tmp"):
-            draft.unlink(missing_ok=True)
+        for temporary in self._folder.glob(".revision-*.tmp"):
+            temporary.unlink(missing_ok=True)
 
     def _request(self, name: str) -> Request | None:
         try:

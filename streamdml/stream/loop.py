@@ -20,7 +20,7 @@ def process(
 ) -> None:
     """Take each record, with its position, through `decode` and `apply`.
 
-    `apply` returns how many events have come to count. A record that either refuses goes to
+    `apply` returns how many events to count as applied. A record that either refuses goes to
     `on_reject` with the reason, and the loop goes on. An error of `records` itself ends it.
     """
     for position, record in records:

@@ -25,7 +25,7 @@ from streamdml.validation.values import Floats, is_missing
 
 _log = logging.getLogger("streamdml")
 
-_OBEYED = re.compile("[\0-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_CONTROLS = re.compile("[\0-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _FORMULA = re.compile(r"\s*[-+=@＝＋－＠].", re.DOTALL)
 
 
@@ -53,7 +53,7 @@ def map_file(
     writer = _started(out, rank, points.kept_names)
 
     def write(mapped: list[Any], position: tuple[int, Any]) -> int:
-        writer.writerow([*mapped, *map(_inert, points.kept(position[1]))])
+        writer.writerow([*mapped, *map(_escaped, points.kept(position[1]))])
         return 1
 
     def reject(position: tuple[int, Any], reason: str) -> None:
@@ -77,14 +77,14 @@ def write_mapped(out: TextIO, mapped: Floats, lines: Sequence[int]) -> None:
 
 def _started(out: TextIO, rank: int, others: Sequence[str]) -> Any:
     writer = csv.writer(out, lineterminator="\n")
-    writer.writerow([*(f"z{component}" for component in range(rank)), *map(_inert, others)])
+    writer.writerow([*(f"z{component}" for component in range(rank)), *map(_escaped, others)])
     return writer
 
 
-def _inert(cell: Any) -> str:
-    """Write a cell so that neither a spreadsheet nor a terminal acts on it."""
+def _escaped(cell: Any) -> str:
+    """Return a cell as text that neither a spreadsheet nor a terminal acts on."""
     text = as_text(cell) if cell is None or isinstance(cell, float) else str(cell).strip()
-    text = _OBEYED.sub(lambda found: printable(found[0]), text.replace("\r\n", "\n"))
+    text = _CONTROLS.sub(lambda found: printable(found[0]), text.replace("\r\n", "\n"))
     return f"'{text}" if _FORMULA.match(text) and not looks_numeric(text) else text
 
 
@@ -117,15 +117,15 @@ def _table_points(metric: Metric, table: Table, keep: Sequence[str]) -> _Points:
     places, encoded = _places(metric, table, kept), metric.categories
     categories = {name: places.pop(name) for name in encoded if name in places}
     reader = PointReader(table.notation, places, categories)
-    say_once = functools.cache(_log.warning)
+    warn_once = functools.cache(_log.warning)
 
     def point(row: Row) -> Any:
         values = reader.read(row)
         for name in categories:
             if values[name] is not None and values[name] not in encoded[name]:
-                say_once("the metric lacks some categories of %s: they count as none", brief(name))
+                warn_once("the metric lacks some categories of %s: they count as none", brief(name))
         if all(map(is_missing, values.values())):
-            say_once("rows whose features are all missing are mapped to the origin")
+            warn_once("rows whose features are all missing are mapped to the origin")
         return values
 
     def kept_cells(row: Row) -> list[Any]:

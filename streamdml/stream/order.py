@@ -1,4 +1,4 @@
-"""Noticing that a file is sorted by class."""
+"""Detecting that a file is sorted by class."""
 
 import operator
 from collections.abc import Hashable, Sequence
@@ -6,12 +6,12 @@ from collections.abc import Hashable, Sequence
 from streamdml import limits
 
 _SHORTEST_RUN = 5  # on average
-_MOST_RUNS_A_CLASS = 2  # as when a sorted test set follows a sorted training set
-_MOST_RUNS = _MOST_RUNS_A_CLASS * limits.MOST_CLASSES
+_MOST_RUNS_PER_CLASS = 2  # as when a sorted test set follows a sorted training set
+_MOST_RUNS = _MOST_RUNS_PER_CLASS * limits.MOST_CLASSES
 
 
 class ClassOrder:
-    """Counts the runs of rows that share a label."""
+    """A count of the runs of consecutive rows that have the same label."""
 
     def __init__(self) -> None:
         self._last: Hashable = None
@@ -37,6 +37,6 @@ class ClassOrder:
     def is_sorted(self) -> bool:
         return (
             len(self._classes) > 1
-            and self._runs <= _MOST_RUNS_A_CLASS * len(self._classes)
+            and self._runs <= _MOST_RUNS_PER_CLASS * len(self._classes)
             and self._rows >= _SHORTEST_RUN * self._runs
         )

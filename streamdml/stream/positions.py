@@ -6,7 +6,7 @@ from typing import Any
 
 @dataclass
 class TopicPosition:
-    """`offsets` has the next record to read in each partition. `id` is Kafka's, for the topic."""
+    """The next offset to read in each partition of a topic, with Kafka's `id` for the topic."""
 
     id: str | None
     offsets: list[int]

@@ -37,7 +37,7 @@ class ResumableFile:
         if first := next(self._records, None):
             self._records = itertools.chain([first], self._records)
             self._position.first = hashlib.sha256(source.fingerprint(first[1])).hexdigest()
-            self._take_place(checkpoint.files)
+            self._seek(checkpoint.files)
 
     def learn(self, engine: Engine, save: Callable[[], None], seconds: float) -> None:
         """Run to the end, and call `save` there and every so many seconds."""
@@ -57,7 +57,8 @@ class ResumableFile:
                 return
         self._ended = True
 
-    def _take_place(self, files: list[FilePosition]) -> None:
+    def _seek(self, files: list[FilePosition]) -> None:
+        """Skip the records that a checkpoint covers, and check that they have not changed."""
         new = self._position
         known = next((file for file in files if file.first == new.first), None)
         known = known or next((file for file in files if new.path and file.path == new.path), None)

@@ -1,4 +1,4 @@
-"""Which metric a consumer publishes: the learner's, unless a user has asked for an older one."""
+"""The choice of the metric to publish: the learner's, unless a user has asked for an older one."""
 
 import logging
 
@@ -37,14 +37,14 @@ class RevisionSelector:
             _log.warning("%s; if that rollback has not happened yet, ask for it again", error)
             self._history._path_of("rollback").unlink(missing_ok=True)
             rollback = None
-        is_news = (pin and pin.token) != (self._pin and self._pin.token)
-        if is_news:
+        has_changed = (pin and pin.token) != (self._pin and self._pin.token)
+        if has_changed:
             _log.info(f"revision {pin.revision} is pinned" if pin else "the pin has ended")
         self._pin, self._rollback = pin, rollback
         if rollback is not None and rollback.token != self._checkpoint.rollback.token:
             self._roll_back(rollback)
             return True
-        return is_news
+        return has_changed
 
     def metric(self) -> Metric:
         request = self._in_force()

@@ -28,7 +28,10 @@ Labels = Literal["needed", "partial", "optional"]
 
 
 class LabeledRows:
-    """An event a row. Categories are those `known`, those of the first rows, and any that come."""
+    """A table's rows as a source, with one event for each row.
+
+    The categories are those that are `known`, those of the first rows, and any that come later.
+    """
 
     def __init__(
         self, file: InputFile, table: Table, reading: Reading, labels: Labels, known: Features
@@ -47,7 +50,7 @@ class LabeledRows:
             positions,
             {name: table.columns[name] for name in categories},
         )
-        self._say_once = functools.cache(_log.warning)
+        self._warn_once = functools.cache(_log.warning)
         self._spellings: dict[tuple[str, str], str] = {}
         self._encoding, self._taken = Encoding(), set(table.columns)
         for name in categories:
@@ -98,7 +101,9 @@ class LabeledRows:
             point = self._points.read(record)
         except InputError:
             if isinstance(record, list):
-                self._say_once("text among numbers refuses its row; for categories, see --category")
+                self._warn_once(
+                    "text among numbers refuses its row; for categories, see --category"
+                )
             raise
         label = None if self._label is None else self._labels.read(record[self._label])
         if label is not None:
@@ -124,12 +129,12 @@ class LabeledRows:
         if len(known) < limits.MOST_CATEGORIES:
             first = self._spellings.setdefault((column, loosely(category)), category)
             if first != category:
-                said = map(brief, (first, category, column))
-                _log.warning("%s and %s count as different categories of %s", *said)
+                shown = map(brief, (first, category, column))
+                _log.warning("%s and %s count as different categories of %s", *shown)
             self._encoding.add(name)
             self._taken.add(name)
         else:
-            self._say_once(
+            self._warn_once(
                 f"column {brief(column)} is over the limit of {limits.MOST_CATEGORIES} "
                 "categories: the later ones count as unknown"
             )

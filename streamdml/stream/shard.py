@@ -38,7 +38,7 @@ class Shard:
         self._round_ends_at = events + max(events, _FIRST_ROUND)
 
     def learn(self) -> bool:
-        """Work off the backlog, as far as this round allows. Tell whether any of it was."""
+        """Learn from the backlog, as far as this round allows. Tell whether any was learned."""
         counts, before = self.checkpoint.counts, len(self.backlog)
         while self.backlog and not (self.is_at_round_end or self.is_waiting):
             most = min(self._round_ends_at - counts.events, self.model.room() or before)
@@ -53,7 +53,7 @@ def exchange(
     summaries: Mapping[Any, ModelSummary],
     changed: Sequence[ModelSummary],
 ) -> None:
-    """Let each of a worker's shards adopt what the group has learned. Both go by partition."""
+    """Let each shard adopt what the group has learned. Both mappings are keyed by partition."""
     cache: dict[Hashable, Any] = {}
     for part, shard in shards.items():
         others = [summary for other, summary in summaries.items() if other != part]

@@ -10,18 +10,20 @@ Rows = Sequence[tuple[dict[Any, Any], Any]]
 
 
 class Timing(NamedTuple):
+    """A classifier's accuracy and speed on a stream."""
+
     accuracy: float
     rows_per_second: float
 
 
 def river_knn(*, scaled: bool) -> Any:
-    """River's fastest k-NN at our defaults. Its scaler costs some speed, and adds accuracy."""
+    """Return River's fastest k-NN at our defaults. Its scaler costs speed, and adds accuracy."""
     knn = neighbors.KNNClassifier(n_neighbors=5, engine=neighbors.LazySearch(window_size=1000))
     return preprocessing.StandardScaler() | knn if scaled else knn
 
 
 def predict_then_learn(model: Any, rows: Rows) -> Timing:
-    """Unlike River's own evaluation, this counts a row with no prediction as wrong."""
+    """Time progressive validation. Unlike in River's, a row with no prediction counts as wrong."""
     correct, start = 0, time.perf_counter()
     for x, y in rows:
         correct += model.predict_one(x) == y

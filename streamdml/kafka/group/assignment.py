@@ -1,21 +1,26 @@
-"""Which partitions Kafka has given this worker."""
+"""The partitions that Kafka has assigned to this worker."""
 
 from typing import Any, NamedTuple
 
 from streamdml.kafka.member import Member
 from streamdml.kafka.trouble import Outage
 
-_GOODBYE_MS = 3_000
+_CLOSE_TIMEOUT_MS = 3_000
 
 
 class Assignment(NamedTuple):
-    """Once the group has moved on from `generation`, the brokers refuse what is sent with it."""
+    """A worker's partitions in one generation of the group.
+
+    Once the group has moved on from `generation`, the brokers refuse what is sent with it.
+    """
 
     partitions: list[Any]
     generation: Any
 
 
 class Assignee(Member):
+    """A worker's membership of its group, with its current assignment."""
+
     _why_alone = "only workers with the same state topic can share it"
     assignment: Assignment | None = None
 
@@ -30,10 +35,10 @@ class Assignee(Member):
 
     def leave(self, *, reachable: bool) -> None:
         """Free the partitions at once, where the brokers can be reached."""
-        self._goodbye_ms = _GOODBYE_MS if reachable else 0
+        self._close_timeout_ms = _CLOSE_TIMEOUT_MS if reachable else 0
         self._leaving.set()
         if self._thread.ident is not None and reachable:
-            self._thread.join(2 * _GOODBYE_MS / 1000)
+            self._thread.join(2 * _CLOSE_TIMEOUT_MS / 1000)
 
     def _options(self) -> dict[str, Any]:
         return {"metadata_max_age_ms": 5_000}  # That is how new partitions are noticed.

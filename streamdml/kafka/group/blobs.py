@@ -10,7 +10,7 @@ _KEY = re.compile(rb"(.+)#(\d{1,9})", re.DOTALL)
 
 
 def as_records(name: str, data: bytes, size: int, partition: int, before: int) -> list[Outgoing]:
-    """Cut `data` into pieces. Tombstones free what is left of the `before` pieces of the last."""
+    """Cut `data` into pieces. Tombstones clear the rest of the last value's `before` pieces."""
     pieces = [data[start : start + size] for start in range(0, len(data), size)]
     headers = [("write", secrets.token_hex(8).encode()), ("pieces", b"%d" % len(pieces))]
     return [
@@ -20,7 +20,10 @@ def as_records(name: str, data: bytes, size: int, partition: int, before: int) -
 
 
 class Blobs:
-    """Puts pieces together. Compaction can leave part of a value that a later one replaces."""
+    """The values that have been reassembled from their pieces.
+
+    Compaction can leave part of a value that a later one replaces.
+    """
 
     def __init__(self) -> None:
         self.whole: dict[str, bytes] = {}  # in the order of their last writing

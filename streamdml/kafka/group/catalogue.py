@@ -30,7 +30,7 @@ class SharedCatalogue:
             self._features, self._reader = features, self._new_reader()
 
     def catch_up(self) -> None:
-        """Read the topic to its end, as what was fetched may name any item that is in it by now."""
+        """Read the topic to its end, as a fetched record may name any item that is in it."""
         for model in self.models:
             for records in self._reader.to_the_end():
                 Engine(model, lambda *_: None).run(Polled(records))

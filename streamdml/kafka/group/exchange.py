@@ -32,7 +32,10 @@ class Exchange:
         self._adopted = {}
 
     def run(self, outcome: Outcome) -> None:
-        """Adopt the summaries that have changed. A quiet partition's would pull for ever."""
+        """Adopt the summaries that have changed.
+
+        An idle partition's summary would otherwise pull the mean toward itself for ever.
+        """
         summaries, shards = outcome.summaries, self._assigned.learning()
         serials = {part: self._state.entries[part].serial for part in summaries}
         changed = [

@@ -21,6 +21,8 @@ _FIXED = {
 
 
 class Log:
+    """A reader of a topic's committed records, one partition at a time."""
+
     def __init__(self, cluster: Cluster, topic: str) -> None:
         self._cluster, self._topic = cluster, topic
         self._consumer: Any = None

@@ -1,4 +1,4 @@
-"""A worker has a learner for each partition, so its log must say which one speaks."""
+"""Partition names in the log, which a worker needs as it has a learner for each partition."""
 
 import contextlib
 import logging
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
-_speaker = ContextVar("partition", default="")
+_partition_name = ContextVar("partition", default="")
 
 
 def name_of(part: Any) -> str:
@@ -15,16 +15,16 @@ def name_of(part: Any) -> str:
 
 @contextlib.contextmanager
 def named_in_log(part: Any) -> Iterator[None]:
-    """Only this thread's lines are touched, and none that names the partition already."""
+    """Put the partition's name before this thread's log lines, unless they name it already."""
     logging.getLogger("streamdml").addFilter(_add_name)  # It is added only once.
-    token = _speaker.set(name_of(part))
+    token = _partition_name.set(name_of(part))
     try:
         yield
     finally:
-        _speaker.reset(token)
+        _partition_name.reset(token)
 
 
 def _add_name(record: logging.LogRecord) -> bool:
-    if (name := _speaker.get()) and name not in record.getMessage():
+    if (name := _partition_name.get()) and name not in record.getMessage():
         record.msg = f"{name}: {record.msg}"
     return True

@@ -10,7 +10,7 @@ from streamdml.model.protocol import Model, blank_like
 from streamdml.model.report import Report
 from streamdml.model.summary import ModelSummary
 
-_LEAST_HALF_LIFE, _ROUNDS_A_HALF_LIFE = 60, 12
+_LEAST_HALF_LIFE, _ROUNDS_PER_HALF_LIFE = 60, 12
 
 
 class Outcome:
@@ -26,8 +26,8 @@ class Outcome:
             for part, entry in sorted(entries.items())
             if entry.model_summary.features.width and entry.counts.events and part.topic != items
         }
-        # A partition that has gone quiet must not hold the metric to what is no longer true.
-        half_life = max(_LEAST_HALF_LIFE, _ROUNDS_A_HALF_LIFE * round_seconds)
+        # The weight of an idle partition decays, so that it does not keep the metric stale.
+        half_life = max(_LEAST_HALF_LIFE, _ROUNDS_PER_HALF_LIFE * round_seconds)
         newest = max((entry.time for entry in learning.values()), default=0)
         self.summaries: dict[Any, ModelSummary] = {
             part: entry.model_summary._replace(

@@ -1,4 +1,4 @@
-"""The partitions that a worker holds: reading them, and learning from them."""
+"""A worker's assigned partitions: reading them, and learning from them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -79,7 +79,7 @@ class AssignedPartitions:
     def learn(self, *, with_labels: bool) -> bool:
         """Fetch and learn for a moment, and tell whether there was anything to learn from.
 
-        Unless `with_labels`, a learner that has had some stands still.
+        Unless `with_labels`, a learner that has already had labels is paused.
         """
         paused = [part for part, each in self.partitions.items() if each.shard.backlog]
         records = self._reader.poll(None, self.catalogue.catch_up, paused)
@@ -113,7 +113,7 @@ class AssignedPartitions:
         return {p for p, end in ends.items() if end > (entries[p].offset if p in entries else 0)}
 
     def drop(self) -> None:
-        """Give up all that was learned since the last commit."""
+        """Discard all that was learned since the last commit."""
         self._reader.close()
         self.catalogue.close()
         while self.partitions:

@@ -1,4 +1,4 @@
-"""Publishing for the whole group, which falls to whoever holds the first partition."""
+"""Publishing for the whole group, by the worker that is assigned the first partition."""
 
 import logging
 from collections.abc import Callable
@@ -15,6 +15,8 @@ _log = logging.getLogger("streamdml")
 
 
 class GroupPublisher:
+    """The publisher of a group's metric, each in one transaction with its publish marker."""
+
     def __init__(
         self, first: Any, state: StateTopic, transactions: Transactions, publisher: Publisher | None
     ) -> None:
@@ -26,7 +28,7 @@ class GroupPublisher:
         self._has_warned = False
 
     def forget(self) -> None:
-        """After a failure, the topic may or may not have the last revision."""
+        """Read the topic again next time: after a failure, it may lack the last revision."""
         self._prepared_for = None
 
     def publish(self, assignment: Assignment, metric: Callable[[], Metric]) -> None:
@@ -51,7 +53,10 @@ class GroupPublisher:
             self._commit(marker, assignment)
 
     def _commit(self, marker: PublishMarker, assignment: Assignment) -> None:
-        """The metric goes last, so that not even an aborted record comes from a fenced worker."""
+        """Write the publish marker, the offset that fences, and the metric in one transaction.
+
+        The metric goes last, so that not even an aborted record comes from a fenced worker.
+        """
         state, transactions = self._state, self._transactions
         with transactions.one():
             state.write_marker(transactions.deliver, marker)

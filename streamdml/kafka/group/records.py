@@ -57,7 +57,7 @@ def _described(features: Features) -> str:
 
 
 class Place(NamedTuple):
-    """Where a checkpoint's pieces are."""
+    """The location of a checkpoint's pieces in the state topic."""
 
     partition: int
     offset: int
@@ -65,7 +65,7 @@ class Place(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """An input partition as of its last commit, which `serial` counts."""
+    """An input partition as of its last commit. `serial` counts its commits."""
 
     serial: int
     time: float

@@ -48,6 +48,8 @@ _NEW_TOPIC = {
 
 
 class StateTopic:
+    """A worker's reader and writer of the state topic, with the latest values that it has read."""
+
     def __init__(self, cluster: Cluster, name: str) -> None:
         self.name, self._cluster = name, cluster
         self.entries: dict[Any, Entry] = {}
@@ -83,7 +85,10 @@ class StateTopic:
         self._piece_bytes = max(min(room, _PIECE_BYTES), 1)
 
     def _require_own(self, group: str) -> None:
-        """With a mistyped name, a worker would learn all anew and publish over the live model."""
+        """Refuse a group that keeps its state in another topic.
+
+        With a mistyped name, a worker would learn all anew and publish over the live model.
+        """
         for mark in self._cluster.committed(group).values():
             if (found := _MARK.fullmatch(mark.metadata or "")) and found[1] != self.name:
                 raise InputError(
@@ -109,7 +114,7 @@ class StateTopic:
     def close(self) -> None:
         self._tail.close()
 
-    # What the first worker settles for all
+    # What the first worker decides for the whole group
 
     def agree_on(self, config: GroupConfig) -> None:
         if self.config is None:
@@ -131,7 +136,10 @@ class StateTopic:
             self._claim("features", features.to_json())
 
     def _claim(self, kind: str, values: dict[str, Any]) -> None:
-        """The first in the log wins. Each has its own key, so compaction keeps that order."""
+        """Propose a value for the whole group, and read which proposal has won.
+
+        The first in the log wins. Each has its own key, so compaction keeps that order.
+        """
         self._write(
             partial(deliver, self._cluster), f"{kind}/{secrets.token_hex(8)}", packed(values)
         )
@@ -140,7 +148,7 @@ class StateTopic:
     # Partitions
 
     def mark(self, entry: Entry) -> Any:
-        """The offset to commit. It names the entry, so that the loss of that is noticed."""
+        """Return the offset to commit. It names the entry, so that the loss of that is noticed."""
         return OffsetAndMetadata(entry.offset, f"streamdml {self.name} {entry.serial}")
 
     def settle(self, group: str) -> None:
@@ -155,7 +163,7 @@ class StateTopic:
                 raise self._damaged(f"what group {group} committed for {_name(part)} is gone")
 
     def load(self, part: Any) -> Checkpoint | None:
-        """Call this after `settle`. None means that there never was a checkpoint."""
+        """Return a partition's checkpoint, or None if it never had one. Call `settle` first."""
         if f"entry/{_name(part)}" in self._blobs.unfinished:
             raise self._damaged(f"part of entry/{_name(part)} is missing")
         if part not in self.entries:

@@ -13,10 +13,10 @@ from streamdml.kafka.delivery import PATIENCE_SECONDS, Outgoing, arrivals, send
 from streamdml.kafka.internals import TimedTransaction, drop_producer
 from streamdml.kafka.trouble import Unavailable, describe
 
-# One that a dead worker left open holds up the others for this long.
+# A transaction that a dead worker left open blocks the others for this long.
 _TIMEOUT_MS = 20_000
 _ABORT_SECONDS = 2
-_LASTING = (
+_FATAL_ERRORS = (
     errors.AuthorizationError,
     errors.MessageSizeTooLargeError,
     errors.RecordListTooLargeError,
@@ -25,7 +25,10 @@ _LASTING = (
 
 
 class Transactions:
-    """After any failure nobody knows whether it was committed. Only the state topic can tell."""
+    """A worker's transactional producer.
+
+    After any failure, only the state topic can tell whether the transaction was committed.
+    """
 
     def __init__(self, cluster: Cluster, group: str) -> None:
         self._cluster = cluster
@@ -33,7 +36,7 @@ class Transactions:
         self._producer: Any = None
 
     def prepare(self) -> None:
-        """This also ends a transaction that an earlier failure has left open."""
+        """Start the producer, which also ends a transaction that a failure has left open."""
         if self._producer is None:
             self._producer = self._cluster.new_producer(
                 transactional_id=self._id,
@@ -46,6 +49,7 @@ class Transactions:
 
     @contextlib.contextmanager
     def one(self) -> Iterator[None]:
+        """Run the body in one transaction, which is aborted if the body raises."""
         self.prepare()
         with self._failing("commit"):
             self._producer.begin_transaction()
@@ -80,6 +84,6 @@ class Transactions:
                 f"fenced off, as {why}: each partition goes back to its last commit"
             ) from error
         except errors.KafkaError as error:
-            is_lasting = isinstance(error, _LASTING) or "InvalidTransactionTimeout" in str(error)
-            kind = StreamError if is_lasting else Unavailable
+            is_fatal = isinstance(error, _FATAL_ERRORS) or "InvalidTransactionTimeout" in str(error)
+            kind = StreamError if is_fatal else Unavailable
             raise kind(f"cannot {action}: {describe(error)}") from error

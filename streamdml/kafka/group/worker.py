@@ -62,7 +62,10 @@ class Worker(RetryLoop):
         self._round_at = self._report_at = time.monotonic()
 
     def run(self, stop: Event) -> RunSummary:
-        """Return the group's summary once stopped or idle. The learner gets the group's metric."""
+        """Run until stopped or idle, and return the group's summary.
+
+        The learner then has the group's metric.
+        """
         try:
             self._run_steps(stop)
             self._finish()
@@ -81,7 +84,7 @@ class Worker(RetryLoop):
         self._disconnect()
 
     def _step(self) -> bool:
-        """Do the next thing, and tell whether the whole group has been idle for long enough."""
+        """Run one step, and tell whether the whole group has been idle for long enough."""
         assignment, assigned, status = self._ready(), self._assigned, self.status
         if assignment is None:
             status.problem = f"joining group {self._plan.group}"
@@ -139,9 +142,9 @@ class Worker(RetryLoop):
             )
 
     def _agree_on_features(self) -> bool:
-        """Settle the group's features if possible, and tell whether that was done now.
+        """Agree on the group's features if possible, and tell whether this call did so.
 
-        If so, all begins again, as another worker's claim may have won.
+        If so, the partitions are restored again, as another worker's claim may have won.
         """
         if (features := self._assigned.features) is not None:
             self._state.claim_features(features)
@@ -162,9 +165,8 @@ class Worker(RetryLoop):
         self._note_progress(outcome)
 
     def _commit(self, assignment: Assignment) -> None:
-        if commit(
-            self._assigned.partitions, self._state, self._transactions, assignment.generation
-        ):
+        partitions = self._assigned.partitions
+        if commit(partitions, self._state, self._transactions, assignment.generation):
             self.status.saved_at = time.time()
         before = total_counts(self._state.entries)
         self._state.catch_up()
