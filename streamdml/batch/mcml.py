@@ -32,7 +32,7 @@ class MCML(IterativeSolver):
     regularization
         The pull toward Euclidean distance. 0 is the paper's problem.
     sample_size
-        Rows are dealt into samples of about this size, and compared within theirs.
+        Rows are split into samples of about this size, and compared within theirs.
     standardize, init, max_iter, max_seconds, tol, random_state
         As for every `IterativeSolver`.
 

@@ -31,7 +31,7 @@ class SemiSupervisedLFDA(LFDA):
     unlabeled
         The label that means none.
     random_state
-        It deals the folds.
+        It draws the folds.
     n_components, affinity, n_neighbors, bandwidth, shrinkage, standardize
         As for `LFDA`.
 

@@ -126,8 +126,8 @@ class OnlineModel(Model):
         self.core.restore(state)
 
     def replace_with(self, other: Self) -> None:
-        self._learner._core = self.core = other.core
-        self._pairs = PairQueue(self.core)
+        # In place, as other models of the same learner hold its core too.
+        self.core.__dict__ = vars(other.core) | self.core.options()
 
     def reset(self, metric: Metric) -> None:
         self.core.reset(metric)

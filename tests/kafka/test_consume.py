@@ -4,6 +4,7 @@ import base64
 import json
 import shutil
 import subprocess
+import sys
 import urllib.error
 import urllib.request
 
@@ -11,7 +12,7 @@ import pytest
 from kafka import KafkaConsumer, errors
 from prometheus_client.parser import text_string_to_metric_families
 
-from streamdml import InputError, Metric, OnlineITML, OnlineNCA, StreamError
+from streamdml import AutoMetric, InputError, Metric, OnlineITML, OnlineNCA, StreamError
 from tests.helpers import mixed_events, taught
 from tests.kafka.broker import eventually, free_port
 from tests.kafka.runs import finished
@@ -128,6 +129,20 @@ def test_resuming_with_another_learner_is_refused_by_name(job, model, message):
     with pytest.raises(InputError, match=message):
         job.run(model)
     assert job.run()["events"] == 350
+
+
+def test_the_command_writes_and_words_the_metric_that_it_resumed(job):
+    events = mixed_events(70)
+    job.create(events)
+    job.run(AutoMetric(seed=0))
+    flags = f"--topic {job.topic} --group {job.group} --state {job.state} --until-idle 0"
+    command = f"consume --brokers {job.broker.address} {flags} --out {job.folder / 'metric'}"
+    printed = subprocess.check_output(
+        [sys.executable, "-m", "streamdml", *command.split()], text=True
+    )
+    assert printed.startswith("AutoMetric: 70 events, 0 rejected, accuracy ")
+    assert printed.endswith(f", serving {job.model.leader}\n")
+    assert Metric.load(job.folder / "metric") == taught(events, AutoMetric(seed=0))
 
 
 def test_a_second_consumer_is_refused_and_the_first_gets_everything(job):
