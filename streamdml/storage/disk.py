@@ -1,6 +1,7 @@
 """Writing files so that a crash leaves the old one or the new one, and finding them again."""
 
 import contextlib
+import errno
 import os
 import re
 import secrets
@@ -12,6 +13,9 @@ from typing import BinaryIO
 from streamdml.errors import InputError
 
 FilePath = str | os.PathLike[str]
+
+# How systems say that they do not sync folders. EROFS is absent, as ext4 gives it after a fault.
+_NO_FOLDER_SYNC = {errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EBADF}
 
 
 @contextlib.contextmanager
@@ -71,9 +75,17 @@ def numbered_files(folder: Path, stem: str) -> list[tuple[int, Path]]:
 
 
 def sync_folder(folder: Path) -> None:
-    if os.name == "posix":
+    """Write a folder's entries to the disk, where the system and the permissions allow that."""
+    if os.name != "posix":
+        return
+    try:
         descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    except PermissionError:  # A folder may be writable and not readable.
+        return
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _NO_FOLDER_SYNC:
+            raise
+    finally:
+        os.close(descriptor)
