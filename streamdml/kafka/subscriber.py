@@ -1,8 +1,13 @@
 """Following a published metric."""
 
+import codecs
 import contextlib
+import copy
+import inspect
 import logging
+import os
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -17,12 +22,16 @@ from streamdml.stream.positions import TopicPosition
 
 _log = logging.getLogger("streamdml")
 
+# A child that execs or exits within this time never connects.
+_CHILD_DELAY_SECONDS = 0.25
+_subscribers: "weakref.WeakSet[MetricSubscriber]" = weakref.WeakSet()
+
 
 class MetricSubscriber:
     """Holds the newest `Metric` that `consume` has published. A thread keeps it so.
 
     It outlives a broker that is away, and passes over a damaged record. Its members may be used
-    from any thread.
+    from any thread. After a fork it follows in the child too, on connections of the child's own.
 
     Parameters
     ----------
@@ -47,18 +56,18 @@ class MetricSubscriber:
         kafka_options: Options | None = None,
     ) -> None:
         self._topic, self._name = checked_topic(topic), checked_name(name, "model's name")
-        self._cluster = Cluster(brokers, kafka_options)
+        self._unconnected = Cluster(brokers, kafka_options)  # Each process connects a copy.
         self._on_metric = on_metric
-        self._positions: dict[str, TopicPosition] = {}
-        self._reader = TopicReader(self._cluster, [topic], self._positions, lambda *_: None)
         self._topic_id: str | None = None
         self._found: tuple[Metric, int] | None = None
         self._latest: tuple[Metric, int] | None = None
-        self._failure: Exception | None = None
-        self._outage = Outage()
+        self._shown: tuple[Metric, int] | None = None  # `_latest`, once `on_metric` has returned
+        self._inherited: list[object] = []
         self._changed, self._closed = threading.Condition(), threading.Event()
-        self._thread = threading.Thread(target=self._run, name="streamdml-metrics", daemon=True)
-        self._thread.start()
+        # Sockets import this codec on first use, and a fork during an import leaves it half done.
+        codecs.lookup("idna")
+        self._start(delay=0)
+        _subscribers.add(self)
 
     @property
     def latest(self) -> tuple[Metric, int] | None:
@@ -107,11 +116,42 @@ class MetricSubscriber:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _run(self) -> None:
-        while not self._closed.is_set():
+    def _start(self, delay: float) -> None:
+        self._cluster = copy.copy(self._unconnected)
+        self._positions: dict[str, TopicPosition] = {}
+        self._reader = TopicReader(self._cluster, [self._topic], self._positions, lambda *_: None)
+        self._failure: Exception | None = None
+        self._outage = Outage()
+        self._thread = threading.Thread(
+            target=self._run, args=(delay,), name="streamdml-metrics", daemon=True
+        )
+        self._thread.start()
+
+    def _restart_in_child(self) -> None:
+        """Replace the thread, the locks and the clients that a fork has left unusable."""
+        was_closed = self._closed.is_set()
+        self._changed, self._closed = threading.Condition(), threading.Event()
+        # The sockets and selectors are shared with the parent: never close or collect them here.
+        self._inherited += [self._cluster, self._reader]
+        if was_closed:
+            self._closed.set()
+            return
+        if threading.current_thread() is self._thread:
+            self._on_metric = None  # It made this fork, and would make another in every child.
+        self._start(_CHILD_DELAY_SECONDS)
+
+    def _is_following(self) -> bool:
+        # In a child that `on_metric` forked, the old thread lives on beside the new one.
+        return not self._closed.is_set() and threading.current_thread() is self._thread
+
+    def _run(self, delay: float) -> None:
+        self._closed.wait(delay)
+        while self._is_following():
             try:
-                with contextlib.closing(self._cluster), contextlib.closing(self._reader):
+                try:
                     self._follow()
+                finally:
+                    self._disconnect()
             except Exception as error:
                 # Even a refusal is retried: nobody may be watching when permissions are mended.
                 with self._changed:
@@ -120,9 +160,14 @@ class MetricSubscriber:
                 self._outage.report(str(error))
                 self._outage.pause(self._closed)
 
+    def _disconnect(self) -> None:
+        if threading.current_thread() is self._thread:
+            with contextlib.closing(self._cluster):
+                self._reader.close()
+
     def _follow(self) -> None:
         ends = None
-        while not self._closed.is_set():
+        while self._is_following():
             records = self._reader.poll()
             if self._reader.missing:
                 raise Unavailable(f"topic {self._topic} does not exist")
@@ -148,7 +193,7 @@ class MetricSubscriber:
 
     def _show(self) -> None:
         found = self._found
-        if found is None or found is self._latest:
+        if found is None or found is self._shown:
             return
         with self._changed:
             self._latest = found
@@ -158,3 +203,16 @@ class MetricSubscriber:
                 self._on_metric(*found)
             except Exception:
                 _log.exception("on_metric failed for revision %d", found[1])
+        self._shown = found
+
+
+def _after_fork() -> None:
+    # `subprocess` runs this hook only for a `preexec_fn`, and its child is about to exec.
+    caller = getattr(inspect.currentframe(), "f_back", None)
+    if caller is None or caller.f_globals.get("__name__") != "subprocess":
+        for subscriber in list(_subscribers):
+            subscriber._restart_in_child()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

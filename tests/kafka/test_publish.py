@@ -1,5 +1,9 @@
 """Publishing a metric, and following it."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 from kafka.admin import ConfigResource
@@ -128,3 +132,18 @@ def test_a_subscriber_follows_a_topic_that_is_made_anew(job):
         assert subscriber.metric == scaled(7)
         put(job, 1, scaled(1).to_bytes())
         eventually(lambda: subscriber.latest == (scaled(1), 1))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it forks a process that has threads")
+@pytest.mark.parametrize(
+    "program",
+    ["both_follow", "while_connecting", "during_on_metric", "from_on_metric", "nothing_starts"],
+)
+def test_a_subscriber_across_a_fork(job, program):
+    job.broker.topic(1, job.published)
+    put(job, 1, scaled(1).to_bytes())
+    command = [sys.executable, "-W", "ignore::DeprecationWarning", "-m", "tests.kafka.forking"]
+    command += [program, job.broker.address, job.published]
+    root = Path(__file__).parents[2]
+    done = subprocess.run(command, cwd=root, capture_output=True, text=True, timeout=180)
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
