@@ -1,7 +1,9 @@
 """Checks on what users pass to a solver."""
 
 import contextlib
+import functools
 import numbers
+import operator
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
@@ -113,6 +115,22 @@ def labeled(estimator: Any, X: Any, y: Any, unlabeled: Hashable) -> tuple[Floats
     return points, labels
 
 
+def plain_keys(column: Any, role: str) -> Any:
+    """Return a column of labels or groups as it is, or as a list if it held arrays or tensors."""
+    listed = column
+    if not isinstance(column, list | tuple):
+        if not hasattr(column, "__array__") or (array := np.asarray(column)).dtype != object:
+            return column
+        if not array.ndim or array.size != len(array):
+            return column
+        listed = array.ravel()
+    if set(map(type, listed)) <= evidence_checks.PLAIN_KEYS:
+        return column
+    unwrap = functools.partial(evidence_checks.unwrapped, role=role)
+    plain = evidence_checks.each(listed, len(listed), unwrap, role)
+    return column if all(map(operator.is_, plain, listed)) else plain
+
+
 def means_none(label: Hashable, unlabeled: Hashable) -> bool:
     """Tell whether a label marks its row as unlabeled.
 
@@ -180,7 +198,7 @@ def chunklets(estimator: Any, X: Any, groups: Any, conflicts: Any = ()) -> Evide
     parts[np.isin(parts, [known.pop(name) for name in unassigned])] = NONE
     different = []
     for pair in conflicts:
-        names = list(pair) if np.iterable(pair) else []
+        names = plain_keys(list(pair), "group") if np.iterable(pair) else []
         if len(names) != 2 or not all(isinstance(n, Hashable) and n in known for n in names):
             raise InputError(f"a conflict is a pair of groups that have rows, not {brief(pair)}")
         if names[0] == names[1]:
@@ -201,7 +219,7 @@ def _column(values: Any, count: int, name: str) -> list[Hashable]:
         values = values[:, 0]
     if isinstance(values, str | numbers.Number) or getattr(values, "ndim", 1) != 1:
         raise InputError(f"{name} must have one value a row, not {brief(values)}")
-    listed = frames.to_list(values)
+    listed: list[Hashable] = plain_keys(frames.to_list(values), "label" if name == "y" else "group")
     if len(listed) != count:
         raise InputError(f"{name} has {len(listed)} values for {count} rows")
     if not all(issubclass(kind, Hashable) for kind in set(map(type, listed))):

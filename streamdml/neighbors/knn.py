@@ -11,6 +11,7 @@ from sklearn.cluster import KMeans
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.utils.validation import check_consistent_length
 
+from streamdml.batch import checks
 from streamdml.neighbors.base import UnderMetric, checked_classes, labelled_rows, means
 from streamdml.validation import frames
 from streamdml.validation.values import Floats
@@ -66,6 +67,7 @@ class MetricKNN(ClassifierMixin, UnderMetric):  # type: ignore[misc]
     def fit(self, X: Any, y: Any) -> Self:
         """Keep the labelled rows, or their prototypes. A solver is first fitted to the rows."""
         none = getattr(self.metric, "unlabeled", None) if self.unlabeled is None else self.unlabeled
+        y = checks.plain_keys(y, "label")
         given, known = y, None
         if none is not None and y is not None:
             known = labelled_rows(y, none)

@@ -1,5 +1,7 @@
 """Checks on what comes with the points: labels, weights, similarities and distances."""
 
+import copy
+import enum
 import math
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
@@ -13,10 +15,13 @@ from streamdml.validation.values import Floats, is_missing
 T = TypeVar("T")
 
 LARGEST_AMOUNT = 1e100
+PLAIN_KEYS = frozenset({str, int, bool, float})
+_NEVER_UNWRAPPED = (np.generic, enum.Enum, type)
 
 
 def checked_key(key: Any, role: str) -> Hashable:
     """Return a label, an id or a group's name as a plain Python value."""
+    key = unwrapped(key, role)
     if is_missing(key):
         raise InputError(f"the {role} is missing")
     try:
@@ -25,6 +30,61 @@ def checked_key(key: Any, role: str) -> Hashable:
         raise InputError(f"the {role} {brief(key)} is not hashable") from None
     plain: Hashable = key.item() if isinstance(key, np.generic) else key
     return plain
+
+
+def unwrapped(key: Any, role: str) -> Any:
+    """Return a key with each array or tensor of one element, also in a tuple, as that element.
+
+    A tensor hashes by identity, so equal ones would be different keys. Any other value with that
+    fault is refused. A missing or unhashable key is returned, for the caller to judge.
+    """
+    if type(key) in PLAIN_KEYS or isinstance(key, _NEVER_UNWRAPPED) or is_missing(key):
+        return key
+    if isinstance(key, tuple | frozenset):
+        parts = [unwrapped(part, role) for part in key]
+        if all(new is old for new, old in zip(parts, key, strict=True)):
+            return key
+        return frozenset(parts) if isinstance(key, frozenset) else tuple(parts)
+    if _is_array(key):
+        return unwrapped(_only_element(key, role), role)
+    if _hash_disagrees_with_equality(key):
+        raise InputError(
+            f"the {role} {brief(key)} hashes by identity but is not compared by identity, so "
+            f"each would be a new {role}: pass text, a number or a tuple of these"
+        )
+    return key
+
+
+def _is_array(key: Any) -> bool:
+    if not callable(getattr(key, "item", None)):
+        return False
+    # An ordinary object may have a method of that name too.
+    marks = ("shape", "ndim", "__array__")
+    return any(hasattr(key, mark) for mark in marks) or _hash_disagrees_with_equality(key)
+
+
+def _only_element(array: Any, role: str) -> Any:
+    try:
+        element = array.item()
+    except (RuntimeError, TypeError, ValueError):  # PyTorch raises the first, and NumPy the last.
+        element = array
+    if type(element) is type(array):
+        raise InputError(f"the {role} must be a single value, not the array {brief(array)}")
+    return None if np.ma.is_masked(array) else element
+
+
+def _hash_disagrees_with_equality(key: Any) -> bool:
+    """Tell whether a key hashes by identity, and yet equals its copy or differs from itself."""
+    equals: Any = type(key).__eq__
+    if equals is object.__eq__:
+        return False
+    try:
+        if hash(key) not in (object.__hash__(key), hash(id(key))):
+            return False
+        twin = copy.copy(key)
+        return bool(key != key or (twin is not key and twin == key))
+    except Exception:  # It is the user's own hashing, copying or comparing that failed.
+        return False
 
 
 def checked_label(label: Any) -> Hashable:
@@ -36,7 +96,7 @@ def checked_id(id: Any) -> Hashable | None:
 
 
 def checked_groups(group: Any, differs_from: Any) -> tuple[Hashable | None, list[Hashable]]:
-    if isinstance(differs_from, str) or not hasattr(differs_from, "__iter__"):
+    if isinstance(differs_from, str) or not np.iterable(differs_from):
         raise InputError(f"differs_from must be a list of groups, not {brief(differs_from)}")
     name = None if group is None else checked_key(group, "group")
     others = [checked_key(other, "group") for other in differs_from]
