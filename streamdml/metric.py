@@ -19,6 +19,7 @@ _FORMAT = Format(
     kind="mahalanobis", version=1, title="metric file", largest_header=limits.LARGEST_METRIC_HEADER
 )
 _ATTRIBUTES = {"_components", "_center", "_scales", "_known_features", "_learner", "_events"}
+_MEDIAN_ROWS = 256
 
 
 class Metric:
@@ -159,8 +160,11 @@ class Metric:
         """Return the distances from each row of `A` to each row of `B` (by default, of `A`)."""
         from scipy.spatial.distance import cdist
 
-        first = np.atleast_2d(self.transform(A))
-        distances: Floats = cdist(first, first if B is None else np.atleast_2d(self.transform(B)))
+        tables = [np.atleast_2d(self._read(each)) for each in ([A] if B is None else [A, B])]
+        # The metric's own centre may be far from these rows, which would cost precision.
+        origin = central_point(*tables)
+        mapped = [(rows - origin) @ self._components.T for rows in tables]
+        distances: Floats = cdist(mapped[0], mapped[-1])
         return distances
 
     def to_bytes(self) -> bytes:
@@ -249,6 +253,17 @@ def require_metric(init: Any) -> None:
 def features_of(metric: Metric) -> Features:
     """Return the features that `metric` reads points with, categories included."""
     return metric._known_features
+
+
+def central_point(*tables: Floats) -> Floats:
+    """Return a point amid the rows, to subtract so that a large offset costs no precision.
+
+    It is each column's lower median, in a sample. Unlike a mean, an outlier does not move it, and
+    it is one of the column's own values, so whole numbers stay whole and ties stay ties.
+    """
+    step = sum(map(len, tables)) // _MEDIAN_ROWS + 1
+    sample = np.sort(np.vstack([rows[::step] for rows in tables]), axis=0)
+    return sample[(len(sample) - 1) // 2].copy() if len(sample) else np.zeros(sample.shape[1])
 
 
 def _arguments(state: State) -> dict[str, Any]:

@@ -22,7 +22,9 @@ def as_rows(numbers: Any, width: int) -> Rows:
 def filled(points: Floats) -> Floats:
     """Replace each missing value with its feature's mean, as applying a metric does."""
     missing = np.isnan(points)
-    means = np.nansum(points, axis=0) / np.maximum((~missing).sum(axis=0), 1)
+    # Taken from a value of the column's own, a constant column's mean is exact.
+    least = np.nan_to_num(np.fmin.reduce(points, axis=0, initial=np.nan))
+    means = least + np.nansum(points - least, axis=0) / np.maximum((~missing).sum(axis=0), 1)
     return np.where(missing, means, points)
 
 

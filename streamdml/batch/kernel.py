@@ -58,7 +58,7 @@ class _WithKernel(NonlinearMap):
 
     @property
     def _may_center(self) -> bool:
-        return self.kernel in ("rbf", "laplacian")
+        return self.kernel in ("rbf", "laplacian", "linear")
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

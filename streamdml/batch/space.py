@@ -5,7 +5,7 @@ import copy
 import numpy as np
 
 from streamdml.errors import InputError, brief
-from streamdml.metric import Metric
+from streamdml.metric import Metric, central_point
 from streamdml.utils import linalg
 from streamdml.validation.values import Floats
 
@@ -17,11 +17,16 @@ class Space:
     own span, which keeps every distance between them.
     """
 
+    _origin: Floats | None = None  # A pickle may lack it, and then has `center` alone.
+
     def __init__(self, X: Floats, *, standardize: bool, reduce: bool) -> None:
         if len(X) == 1:
             raise InputError("there is only one row (1 sample), so there is no distance to learn")
-        self.center = X[0] + (X - X[0]).mean(axis=0)  # Exact for a constant column.
-        centred = X - self.center
+        # The mean is kept in two parts, as their sum is rounded at the size of any offset.
+        self._origin = central_point(X)
+        self._shift = (X - self._origin).mean(axis=0)
+        self.center = self._origin + self._shift
+        centred = self._centred(X)
         self.spreads = linalg.lengths(centred) / np.sqrt(len(X))
         self._varies = self.spreads > 1e-15 * np.abs(self.center) + 1e-150
         if not self._varies.any():
@@ -43,7 +48,7 @@ class Space:
 
     def place(self, X: Floats) -> Floats:
         """Return other rows in the coordinates of `points`."""
-        scaled: Floats = (X - self.center).compress(self._varies, axis=1) / self._scales
+        scaled: Floats = self._centred(X).compress(self._varies, axis=1) / self._scales
         return scaled if self._basis is None else scaled @ self._basis.T
 
     def without_points(self) -> "Space":
@@ -69,6 +74,12 @@ class Space:
         raw = np.zeros((len(scaled), len(self.center)))
         raw[:, self._varies] = scaled * signs[:, None] / self._scales
         return raw
+
+    def _centred(self, X: Floats) -> Floats:
+        centred: Floats = (
+            X - self.center if self._origin is None else X - self._origin - self._shift
+        )
+        return centred
 
 
 def components_for(metric: Metric, names: list[str] | None, width: int) -> Floats:

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from streamdml.batch import checks
 from streamdml.errors import InputError, brief
-from streamdml.metric import Metric
+from streamdml.metric import Metric, central_point, features_of
 from streamdml.validation import frames
 from streamdml.validation.values import Floats
 
@@ -21,6 +21,7 @@ class UnderMetric(BaseEstimator):  # type: ignore[misc]
     """An estimator that maps its rows by `metric`: a `Metric`, a solver or None."""
 
     metric: Any
+    _origin: Floats | None = None  # A pickle may lack it, and then has rows about the centre.
 
     def _fit_metric(self, X: Any, y: Any, unlabeled: Hashable = None) -> Floats:
         """Set `metric_`, and return the checked rows."""
@@ -31,12 +32,14 @@ class UnderMetric(BaseEstimator):  # type: ignore[misc]
         elif not hasattr(given, "fit"):
             raise InputError(f"metric must be a Metric, a solver or None, not {brief(given)}")
         elif y is not None:
-            self.metric_ = _solved(clone(given), X, y, unlabeled)
+            self.metric_ = _solved(clone(given), X, checks.plain_keys(y, "label"), unlabeled)
         elif hasattr(given, "metric_"):
             self.metric_ = given.metric_
         else:
             raise InputError(f"{type(given).__name__} needs y to learn from, or to be fitted first")
         self._columns = self._columns_of_metric()
+        # scikit-learn expands ‖a - b‖², which loses all precision far from the origin.
+        self._origin = central_point(self._read(rows))
         return rows
 
     def _mapped(self, X: Any) -> Floats:
@@ -44,7 +47,18 @@ class UnderMetric(BaseEstimator):  # type: ignore[misc]
         return self._map(checks.table(self, X, reset=False))
 
     def _map(self, rows: Floats) -> Floats:
-        return rows if self.metric_ is None else self.metric_.transform(rows[:, self._columns])
+        rows, metric = self._read(rows), self.metric_
+        if metric is None:
+            return rows if self._origin is None else rows - self._origin
+        origin = metric.center if self._origin is None else self._origin
+        mapped: Floats = (rows - origin) @ metric.components.T
+        return mapped
+
+    def _read(self, rows: Floats) -> Floats:
+        """Return the rows as the metric reads them: its columns, normalised if it does that."""
+        if self.metric_ is None:
+            return rows
+        return features_of(self.metric_).rows(rows[:, self._columns])
 
     def _columns_of_metric(self) -> list[int] | slice:
         wanted = self.metric_ and self.metric_.feature_names
@@ -77,6 +91,7 @@ def labelled_rows(y: Any, unlabeled: Hashable) -> NDArray[np.intp]:
 
 def checked_classes(classifier: Any, y: Any) -> NDArray[Any]:
     checks.require_target(classifier, y)
+    y = checks.plain_keys(y, "label")
     with checks.as_input_errors():
         labels: NDArray[Any] = column_or_1d(y, warn=True)
         checks.require_present(labels)

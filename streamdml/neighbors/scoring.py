@@ -10,6 +10,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from streamdml.batch.base import Map, fit_evidence, map_points
 from streamdml.batch.evidence import NONE, Evidence, Partition, Rows
+from streamdml.metric import central_point
 from streamdml.neighbors.local import LocalKNN
 from streamdml.validation.values import Floats
 
@@ -50,9 +51,11 @@ def method_score(
 
 
 def euclidean_score(evidence: Evidence, test: Mask, *, standardize: bool) -> Score:
-    spreads = evidence.points[~test].std(axis=0)
+    # The rounding of a large mean would give a constant column a spread.
+    points = evidence.points - central_point(evidence.points[~test])
+    spreads = points[~test].std(axis=0)
     scales = np.where(spreads > 0, spreads, 1) if standardize else 1
-    centred = (evidence.points - evidence.points[~test].mean(axis=0)) / scales
+    centred = (points - points[~test].mean(axis=0)) / scales
     return Score(_accuracy(centred, evidence.labels, test), 0.0)
 
 

@@ -120,11 +120,13 @@ class OnlineDANN(base.Classifier):
         rows = self._raw[: self._seen]
         if rows.size:
             counts = np.maximum((~np.isnan(rows)).sum(axis=0), 1)
-            self._center = np.nansum(rows, axis=0) / counts
+            # Taken from a value of the column's own, a constant column's mean is exact.
+            least = np.nan_to_num(np.fmin.reduce(rows, axis=0))
+            self._center = least + np.nansum(rows - least, axis=0) / counts
             offsets = np.nan_to_num(rows - self._center)
             spreads = lengths(offsets) / np.sqrt(counts)
             usual = np.mean(offsets == np.median(offsets, axis=0), axis=0)
-            varies = (spreads > 1e-13 * np.abs(self._center) + 1e-150) & (usual < 1)
+            varies = (spreads > 1e-15 * np.abs(self._center) + 1e-150) & (usual < 1)
             self._scales = np.where(varies, spreads, np.inf) / np.sqrt(1 - (usual * varies) ** 2)
         self._points = self._scaled(self._raw)
         self._columns = self._points.T.copy()

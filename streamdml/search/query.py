@@ -6,7 +6,7 @@ import numpy as np
 
 from streamdml.errors import InputError, brief
 from streamdml.features import Features, is_one_point
-from streamdml.metric import Metric, features_of
+from streamdml.metric import Metric, central_point, features_of
 from streamdml.search.vectors import checked
 from streamdml.validation.values import Floats
 
@@ -38,6 +38,8 @@ class QueryTransform:
 
     """
 
+    _center: Floats | float = 0.0  # A pickle may lack it, and then has it in `_offset`.
+
     def __init__(self, metric: Metric, vectors: Any) -> None:
         if not isinstance(metric, Metric):
             raise InputError(f"metric must be a Metric, such as ranker.metric, not {brief(metric)}")
@@ -49,6 +51,9 @@ class QueryTransform:
             raise InputError("QueryTransform needs a sample of the index: two vectors at the least")
         if metric.normalize and not np.allclose(np.linalg.norm(rows, axis=1), 1, atol=0.01):
             raise InputError("under cosine, an inner-product index must hold vectors of length 1")
+        # About a centre c, b is Mc plus a fit. The ridge must not shrink Mc, which may be large.
+        self._center = central_point(rows)
+        rows = rows - self._center
         halves = np.square(rows @ metric.components.T).sum(axis=1) / 2
         rows = rows - rows.mean(axis=0)
         gram = rows.T @ rows
@@ -60,5 +65,5 @@ class QueryTransform:
         L, features = self.metric.components, features_of(self.metric)
         rows = features.row(query) if is_one_point(query) else features.rows(query)
         checked(np.atleast_2d(rows), False)
-        transformed: Floats = rows @ L.T @ L - self._offset
+        transformed: Floats = (rows - self._center) @ L.T @ L - self._offset
         return transformed

@@ -146,3 +146,13 @@ def test_a_wrong_option_is_refused_by_name(kind, option):
 def test_online_dann_states_its_limit():
     with refused(model := OnlineDANN(), "limit of 512"):
         model.learn_one(np.zeros(513), 1)
+
+
+def test_online_dann_finds_no_spread_in_a_large_constant():
+    X, y = blobs(300)
+    plain, stamped = OnlineDANN(), OnlineDANN()
+    for x, label in zip(dicts(X), y, strict=True):
+        plain.learn_one(x | {"time": 0.0}, label)
+        stamped.learn_one(x | {"time": 1.7e9 + 0.1}, label)
+    for x in dicts(X[:20]):
+        assert stamped.predict_proba_one(x | {"time": 1.8e9}) == plain.predict_proba_one(x)
