@@ -28,6 +28,8 @@ class RandomFourierFeatures(UnsupervisedMap):
         By default 1 over the number of features in the first point that is learned.
     seed
         With the feature's name, it fixes a feature's frequencies.
+    prefix
+        With "p", the outputs are keyed "p0", "p1", ... Each step of a union needs its own.
 
     Examples
     --------
@@ -39,7 +41,12 @@ class RandomFourierFeatures(UnsupervisedMap):
     """
 
     def __init__(
-        self, n_components: int = 200, *, gamma: float | None = None, seed: int | None = None
+        self,
+        n_components: int = 200,
+        *,
+        gamma: float | None = None,
+        seed: int | None = None,
+        prefix: str | None = None,
     ) -> None:
         options.require_whole("n_components", n_components, 1)
         options.require_between("n_components", n_components, 1, 100_000)
@@ -47,7 +54,7 @@ class RandomFourierFeatures(UnsupervisedMap):
             options.require_between("gamma", gamma, 1e-300, 1e12)
         if seed is not None:
             options.require_whole("seed", seed, 0)
-        super().__init__()
+        super().__init__(prefix)
         self.n_components = int(n_components)
         self.gamma = gamma
         self.seed = seed

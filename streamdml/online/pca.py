@@ -30,6 +30,8 @@ class OnlinePCA(UnsupervisedMap):
         The number of outputs.
     half_life
         The rows after which a row counts half as much. By default nothing is forgotten.
+    prefix
+        With "p", the outputs are keyed "p0", "p1", ... Each step of a union needs its own.
 
     Examples
     --------
@@ -41,12 +43,14 @@ class OnlinePCA(UnsupervisedMap):
 
     """
 
-    def __init__(self, n_components: int = 2, *, half_life: float | None = None) -> None:
+    def __init__(
+        self, n_components: int = 2, *, half_life: float | None = None, prefix: str | None = None
+    ) -> None:
         options.require_whole("n_components", n_components, 1)
         options.require_between("n_components", n_components, 1, limits.MOST_COMPONENTS)
         if half_life is not None:
             options.require_between("half_life", half_life, 1, 1e18)
-        super().__init__()
+        super().__init__(prefix)
         self.n_components = int(n_components)
         self.half_life = half_life
         self._rows, self._weight = 0, 0.0

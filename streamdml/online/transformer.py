@@ -1,15 +1,18 @@
 """A metric as a step in a River pipeline."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
+import numpy as np
 from river import base
 
 from streamdml.errors import InputError, brief
 from streamdml.features import Point
 from streamdml.metric import Metric
 from streamdml.online.base import OnlineLearner
-from streamdml.validation import frames
+from streamdml.online.unsupervised import checked_prefix, keyed, output_names
+from streamdml.validation import evidence, frames
+from streamdml.validation.values import is_missing
 
 
 # With fewer bases or another order, River's Pipeline trains the next step on unmapped features.
@@ -19,12 +22,15 @@ class MetricTransformer(
     """Map features so that Euclidean distance between them is the learned distance.
 
     The outputs are keyed 0, 1, ... Do not follow a learner with River's k-NN, whose stored points
-    go stale as the metric moves: each learner is a k-NN classifier itself.
+    go stale as the metric moves: each learner is a k-NN classifier itself. A row with no label
+    (None or NaN) is mapped, but not learned from.
 
     Parameters
     ----------
     learner
         An online learner, which learns from the pipeline's labels, or a `Metric`, which is frozen.
+    prefix
+        With "p", the outputs are keyed "p0", "p1", ... Each step of a union needs its own.
 
     Examples
     --------
@@ -37,10 +43,13 @@ class MetricTransformer(
 
     """
 
-    def __init__(self, learner: OnlineLearner | Metric) -> None:
+    prefix: str | None = None  # A pickle may lack it.
+
+    def __init__(self, learner: OnlineLearner | Metric, *, prefix: str | None = None) -> None:
         if not isinstance(learner, OnlineLearner | Metric):
             raise InputError(f"expected an online learner or a Metric, not {brief(learner)}")
         self.learner = learner
+        self.prefix = checked_prefix(prefix)
 
     @property
     def metric(self) -> Metric:
@@ -48,30 +57,52 @@ class MetricTransformer(
         return self.learner if isinstance(self.learner, Metric) else self.learner.metric
 
     def learn_one(self, x: Point, y: Any = None, w: float = 1.0) -> None:
-        """Teach the learner a labelled point. A frozen metric passes it over."""
-        if not isinstance(self.learner, Metric):
+        """Teach the learner a point, if it has a label. A frozen metric passes it over."""
+        if not isinstance(self.learner, Metric) and (y := _label_or_none(y)) is not None:
             self.learner.learn_one(x, y, w)
 
     def learn_many(self, X: Any, y: Any = None, w: Any = 1.0) -> None:
-        """Teach the learner each row in turn. A frozen metric passes them over."""
-        if not isinstance(self.learner, Metric):
-            self.learner.learn_many(X, y, w)
+        """Teach the learner each labelled row in turn. A frozen metric passes them over."""
+        if isinstance(self.learner, Metric) or is_missing(y):
+            return
+        if np.iterable(y) and not (isinstance(y, str) or frames.is_frame(y)):
+            y = frames.to_list(y)
+            y = evidence.each(y, len(y), _label_or_none, "y")
+            if None in y:
+                known = next((label for label in y if label is not None), None)
+                if known is None:
+                    return
+                # A weight of 0 leaves a row out, and errors still name the caller's row numbers.
+                weights = evidence.each_or_all(w, len(y), evidence.checked_weight, "w")
+                w = [0.0 if label is None else each for label, each in zip(y, weights, strict=True)]
+                y = [known if label is None else label for label in y]
+        self.learner.learn_many(X, y, w)
 
     def transform_one(self, x: Point) -> dict[Any, float]:
-        """Return the mapped point, keyed 0, 1, ..."""
+        """Return the mapped point, keyed 0, 1, ..., after any `prefix`."""
         if isinstance(self.learner, Metric):
-            return dict(enumerate(self.learner.transform([x])[0].tolist()))
-        return self.learner.transform_one(x)
+            return keyed(self.learner.transform([x])[0].tolist(), self.prefix)
+        mapped = self.learner.transform_one(x)
+        return mapped if self.prefix is None else keyed(list(mapped.values()), self.prefix)
 
     def transform_many(self, X: Any) -> Any:
         """Map each row: to a frame for a frame, and else an array."""
         if isinstance(self.learner, Metric):
             mapped = self.learner.transform(X)
-            return frames.table_like(X, mapped, range(mapped.shape[-1]))
-        return self.learner.transform_many(X)
+        else:
+            mapped = self.learner.transform_many(X)
+            if self.prefix is None:
+                return mapped
+            mapped = np.asarray(mapped)
+        return frames.table_like(X, mapped, output_names(mapped.shape[-1], self.prefix))
 
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
         from streamdml.online.nca import OnlineNCA
 
         yield {"learner": OnlineNCA()}
+
+
+def _label_or_none(label: Any) -> Hashable | None:
+    label = evidence.unwrapped(label, "label")
+    return None if is_missing(label) else evidence.checked_label(label)

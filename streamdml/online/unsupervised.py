@@ -1,10 +1,12 @@
 """What the River transformers that take no labels have in common."""
 
 import abc
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from river import base
 
+from streamdml.errors import InputError, brief
 from streamdml.features import Features, Point
 from streamdml.validation import frames
 from streamdml.validation.values import Floats
@@ -13,7 +15,10 @@ from streamdml.validation.values import Floats
 class UnsupervisedMap(base.MiniBatchTransformer):
     """Points are dicts or vectors. One that is refused leaves the model as it was."""
 
-    def __init__(self) -> None:
+    prefix: str | None = None  # A pickle may lack it.
+
+    def __init__(self, prefix: str | None = None) -> None:
+        self.prefix = checked_prefix(prefix)
         self._features = Features()
 
     def learn_one(self, x: Point) -> None:
@@ -25,13 +30,13 @@ class UnsupervisedMap(base.MiniBatchTransformer):
         self._keep(*self._read(X))
 
     def transform_one(self, x: Point) -> dict[Any, float]:
-        """Return the mapped point, keyed 0, 1, ..."""
-        return dict(enumerate(self._map(*self._read_one(x))[0].tolist()))
+        """Return the mapped point, keyed 0, 1, ..., after any `prefix`."""
+        return keyed(self._map(*self._read_one(x))[0].tolist(), self.prefix)
 
     def transform_many(self, X: Any) -> Any:
         """Map each row: to a frame for a frame, and else an array."""
         mapped = self._map(*self._read(X))
-        return frames.table_like(X, mapped, range(mapped.shape[1]))
+        return frames.table_like(X, mapped, output_names(mapped.shape[1], self.prefix))
 
     @abc.abstractmethod
     def _learn(self, features: Features, rows: Floats) -> None:
@@ -51,3 +56,17 @@ class UnsupervisedMap(base.MiniBatchTransformer):
     def _read(self, X: Any) -> tuple[Features, Floats]:
         features = self._features.including(X)
         return features, features.rows(X)
+
+
+def checked_prefix(prefix: Any) -> str | None:
+    if not isinstance(prefix, str | None):
+        raise InputError(f"prefix must be text or None, not {brief(prefix)}")
+    return prefix
+
+
+def output_names(count: int, prefix: str | None) -> Sequence[Hashable]:
+    return range(count) if prefix is None else [f"{prefix}{n}" for n in range(count)]
+
+
+def keyed(outputs: list[float], prefix: str | None) -> dict[Any, float]:
+    return dict(zip(output_names(len(outputs), prefix), outputs, strict=True))

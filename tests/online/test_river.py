@@ -1,13 +1,24 @@
 import itertools
+import pickle
 
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
-from river import checks, datasets, evaluate, linear_model, metrics, preprocessing
+from river import checks, cluster, compose, datasets, evaluate, linear_model, metrics, preprocessing
+from sklearn.metrics import adjusted_rand_score
 
-from streamdml import AutoMetric, InputError, MetricTransformer, OnlineNCA
-from tests.helpers import SINGLE, blobs, dicts, trained
+from streamdml import (
+    AutoMetric,
+    InputError,
+    MetricTransformer,
+    OnlineNCA,
+    OnlinePCA,
+    OnlineRCA,
+    RandomFourierFeatures,
+)
+from tests.helpers import SINGLE, blobs, dicts, refused, saved, trained
 
 X, Y = blobs(300)
 POINTS = dicts(X)
@@ -98,3 +109,87 @@ def test_a_metric_is_a_frozen_step():
     assert list(step.transform_one(POINTS[0]).values()) == pytest.approx(metric.transform(X[0]))
     with pytest.raises(InputError, match="an online learner or a Metric"):
         MetricTransformer(OnlineNCA)
+
+
+STEPS = {
+    "learner": lambda **options: MetricTransformer(OnlineNCA(n_components=2, seed=0), **options),
+    "frozen": lambda **options: MetricTransformer(
+        trained(OnlineNCA, n_components=2).metric, **options
+    ),
+    "pca": lambda **options: OnlinePCA(2, **options),
+    "fourier": lambda **options: RandomFourierFeatures(2, seed=0, **options),
+}
+
+
+def united(**steps):
+    union = compose.TransformerUnion(*steps.items())
+    union.learn_many(pd.DataFrame(POINTS), pd.Series(Y))
+    return union
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.Table.from_pylist])
+def test_prefixes_keep_the_outputs_of_a_union_apart(make):
+    union = united(**{name: step(prefix=name) for name, step in STEPS.items()})
+    expected = {
+        f"{name}{n}": value
+        for name, step in STEPS.items()
+        for n, value in united(only=step()).transform_one(POINTS[0]).items()
+    }
+    assert len(expected) == 8
+    assert union.transform_one(POINTS[0]) == expected
+    mapped = union.transform_many(make(POINTS))
+    assert type(mapped) is type(make(POINTS))
+    assert pl.DataFrame(mapped).row(0, named=True) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("step", STEPS.values(), ids=STEPS)
+def test_a_prefix_is_an_option_like_any_other(step):
+    frame = pd.DataFrame(POINTS[:2], index=[7, 8])
+    for each in (step(prefix="p").clone(), pickle.loads(pickle.dumps(step(prefix="p")))):
+        mapped = each.transform_many(frame)
+        assert (list(mapped.columns), list(mapped.index)) == (["p0", "p1"], [7, 8])
+    assert step(prefix="p").transform_many(X).shape == (300, 2)
+    assert list(step(prefix="").transform_one(POINTS[0])) == ["0", "1"]
+    del (old := step()).prefix
+    assert list(old.transform_one(POINTS[0])) == list(old.clone().transform_many(frame)) == [0, 1]
+    with pytest.raises(InputError, match="prefix must be text"):
+        step(prefix=1)
+
+
+@pytest.mark.parametrize("none", [None, np.nan, pd.NA, np.array(np.nan)], ids=repr)
+def test_a_step_learns_only_from_rows_that_have_labels(learner, none):
+    known, weights = np.arange(300) % 3 > 0, np.linspace(0.5, 1, 300)
+    labels = [label if is_known else none for label, is_known in zip(Y, known, strict=True)]
+    frame, expected = pd.DataFrame(POINTS), learner(seed=0)
+    expected.learn_many(frame[known], Y[known], weights[known])
+    one, many, listed = (MetricTransformer(learner(seed=0)) for _ in range(3))
+    for arguments in zip(POINTS, labels, weights, strict=True):
+        one.learn_one(*arguments)
+    many.learn_many(frame)
+    many.learn_many(frame, [none] * 300)
+    many.learn_many(frame, pd.Series(labels, dtype=object), weights)
+    listed.learn_many(POINTS, iter(labels), weights)
+    assert saved(one.learner) == saved(many.learner) == saved(listed.learner) == saved(expected)
+
+
+def test_a_partly_labelled_batch_is_refused_by_the_callers_row_numbers():
+    step = MetricTransformer(OnlineNCA(seed=0))
+    with refused(step, "row 2"):
+        step.learn_many([{"a": 1}, {"a": 2}, {"a": "text"}], [None, 0, 1])
+    with refused(step, "2 values for 3 rows"):
+        step.learn_many(POINTS[:3], [None, 0])
+    with refused(step, "must be a series"):
+        step.learn_many(POINTS[:3], "abc")
+
+
+def test_a_partly_labelled_stream_reaches_a_clusterer():
+    rows, labels = blobs(3000)
+    points, wanted = dicts(rows * [9, 9, 9, 9, 9, 1]), labels % 2
+    alone = cluster.KMeans(2, halflife=0.05, seed=0)
+    pipeline = MetricTransformer(OnlineRCA(n_components=1, seed=0)) | alone.clone()
+    for row, (x, y) in enumerate(zip(points, wanted, strict=True)):
+        alone.learn_one(x)
+        pipeline.learn_one(x, y if row % 10 == 5 else None)
+    assert pipeline[0].metric.events == 300
+    assert adjusted_rand_score(wanted, list(map(alone.predict_one, points))) < 0.1
+    assert adjusted_rand_score(wanted, list(map(pipeline.predict_one, points))) > 0.8
