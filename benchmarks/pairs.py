@@ -9,19 +9,21 @@ from numpy.typing import NDArray
 from benchmarks import data
 from benchmarks.measures import Table, seconds
 from streamdml import OnlineITML
-from streamdml.compiled import contrast, itml, tracking
+from streamdml.compiled import contrast, itml, moments, tracking
 from streamdml.compiled.jit import entry
 from streamdml.compiled.layout import Arrays
 from streamdml.compiled.mapping import usable
+from streamdml.online.base import core_of
+from streamdml.online.itml import ITMLCore
 
 
-class NumPyLoop(OnlineITML):
-    """The same learner, but NumPy maps each pair and takes its step."""
+class NumPyCore(ITMLCore):
+    """The same core, but NumPy maps each pair and takes its step."""
 
     steps = 0
 
-    def _learn_pairs(self, pairs: NDArray, verdicts: NDArray, *_: object) -> None:
-        arrays, L = self._arrays, self._arrays.components
+    def learn_pairs(self, pairs: NDArray, verdicts: NDArray, *_: object) -> None:
+        arrays, L = self.arrays, self.arrays.components
         for pair, similar in zip(pairs, verdicts.tolist(), strict=True):
             u = L @ (pair[0] - pair[1])
             factor, due = _judge(arrays, pair, u @ u, similar == 1, self.learning_rate)
@@ -29,7 +31,11 @@ class NumPyLoop(OnlineITML):
                 L += np.outer(factor * u, u @ L)
                 self.steps += 1
             if due:
-                self._refresh()
+                self.refresh()
+
+
+class NumPyLoop(OnlineITML, core=NumPyCore):
+    """The learner with that core."""
 
 
 @entry
@@ -39,7 +45,7 @@ def _judge(
     """Keep the running statistics. Return c of `L ← (I + c u uᵀ) L`, and if a refresh is due."""
     factor = 0.0
     for side in range(2):
-        tracking.watch(arrays, pair[side])
+        moments.observe_scaled(arrays, pair[side])
     if usable(squared):
         target = itml.bounded(arrays, similar, squared)
         rate = contrast.next_rate(arrays, rate, contrast.CONSTRAINT_PRIOR)
@@ -78,9 +84,9 @@ def wide_pairs(folder: Path, turns: int = 10, size: int = 2560) -> Table:
             products += [seconds(functools.partial(np.matmul, square, square)) for _ in range(3)]
         expected, found = (model.metric.matrix for model in models)
         full_rate = 2 * width**3 / np.median(products)
-        rate = (2 * count + 4 * loop.steps) * width**2 / costs[1]
+        rate = (2 * count + 4 * core_of(loop).steps) * width**2 / costs[1]
         yield [
-            *(f"{width}", f"{loop.steps / count:.0%}"),
+            *(f"{width}", f"{core_of(loop).steps / count:.0%}"),
             *(f"{split.accuracy(loop.metric):.3f}", f"{1e6 * costs[0] / count:.0f}"),
             *(f"{split.accuracy(ours.metric):.3f}", f"{1e6 * costs[1] / count:.1f}"),
             f"{np.abs(found - expected).max() / np.abs(expected).max():.0e}",

@@ -100,10 +100,16 @@ class Features:
         row = self.complete_row(point)
         if row is not None:
             return row
-        if not _is_mapping(point):
+        if not is_mapping(point):
             return self._read_vectors(_as_vector(point)[None])[0]  # type: ignore[no-any-return]
         if self.encoding.columns:
             point = self.encoding.applied(point)
+        elif type(point) is dict and len(point) > self.width and self.named:
+            row = self.complete_row(
+                dict(zip(self.columns, map(point.get, self.columns), strict=True))
+            )
+            if row is not None:
+                return row
         row = np.full(self.width, np.nan)
         for name, value in point.items():
             if name in self.positions:
@@ -138,11 +144,11 @@ class Features:
             return self._with_width(_as_table(points).shape[1])
         features = self
         for point in points:
-            if features.width or (_is_mapping(point) and len(point)):
+            if features.width or (is_mapping(point) and len(point)):
                 break
-            if not _is_mapping(point):
+            if not is_mapping(point):
                 features = features._with_width(len(_as_vector(point)))
-        return features.with_names(point.keys() for point in points if _is_mapping(point))
+        return features.with_names(point.keys() for point in points if is_mapping(point))
 
     def to_json(self) -> dict[str, Any]:
         return self.categories_entry() | {
@@ -180,6 +186,21 @@ class Features:
         return Features(
             (*self.names, *added), columns=(*self.columns, *columns), normalize=self.normalize
         )
+
+    def without(self, names: Collection[Hashable]) -> "Features":
+        kept, columns = ([n for n in each if n not in names] for each in (self.names, self.columns))
+        return Features(kept, columns=columns, named=self.named, normalize=self.normalize)
+
+    def aligned(self, array: Floats, source: "Features", blank: float) -> Floats:
+        """Return an array with these features along its last axis, from one with `source`."""
+        if source.columns == self.columns:
+            return array
+        shared = [name for name in source.columns if name in self.positions]
+        table = np.full((*array.shape[:-1], self.width), blank)
+        table[..., [self.positions[name] for name in shared]] = array[
+            ..., [source.positions[name] for name in shared]
+        ]
+        return table
 
     def _with_width(self, width: int) -> "Features":
         if self.width or not width:
@@ -235,15 +256,15 @@ def is_one_point(points: Any) -> bool:
     if frames.is_frame(points):
         return False
     if is_sequence(points):
-        return len(points) > 0 and not (_is_mapping(points[0]) or _is_vector(points[0]))
-    return _is_mapping(points) or as_array(points).ndim < 2
+        return len(points) > 0 and not (is_mapping(points[0]) or _is_vector(points[0]))
+    return is_mapping(points) or as_array(points).ndim < 2
 
 
 def _made(names: Iterable[Hashable], options: dict[str, Any]) -> Features:
     return Features(names, **options)
 
 
-def _is_mapping(point: Any) -> bool:
+def is_mapping(point: Any) -> bool:
     # A pandas Series is no Mapping, but a row of a frame should be matched by name.
     return hasattr(point, "items") and getattr(point, "ndim", 1) == 1
 

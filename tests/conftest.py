@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -51,3 +52,12 @@ def data_folder():
     if not folder:
         pytest.skip("set STREAMDML_DATA to the folder of benchmark data sets")
     return Path(folder)
+
+
+@pytest.fixture
+def eager_threads():
+    """Threads take turns far more often than usual, so that a race soon shows."""
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    yield
+    sys.setswitchinterval(usual)

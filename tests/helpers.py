@@ -1,8 +1,11 @@
 """Synthetic data, and ways to drive and compare models."""
 
 import contextlib
+import itertools
 import json
+import linecache
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -154,3 +157,27 @@ def rings(rows, noise=8, seed=0):
     radii = 1 + y + 0.2 * random.normal(size=rows)
     X = np.c_[radii * np.cos(angles), radii * np.sin(angles), random.normal(size=(rows, noise))]
     return (X - X.mean(axis=0)) / X.std(axis=0), y
+
+
+def interrupted(call, lines):
+    """Raise KeyboardInterrupt after so many of our lines have run. Tell whether it came to that."""
+    package, count = streamdml.__path__[0], itertools.count()
+
+    def trace(frame, event, _):
+        if not frame.f_code.co_filename.startswith(package):
+            return None
+        # Python takes no signal on the way out of a `with`, where a tracer sees its line again.
+        source = linecache.getline(frame.f_code.co_filename, frame.f_lineno).lstrip()
+        if event == "line" and not source.startswith("with ") and next(count) == lines:
+            raise KeyboardInterrupt
+        return trace
+
+    before = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        call()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.settrace(before)
+    return False

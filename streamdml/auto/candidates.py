@@ -3,6 +3,9 @@
 from collections.abc import Hashable
 from typing import Any, cast
 
+import numpy as np
+from numpy.typing import NDArray
+
 from streamdml.auto.fixed import Euclidean, Frozen, Standardized
 from streamdml.compiled import candidates as together
 from streamdml.compiled.candidates import CandidateId
@@ -32,7 +35,7 @@ LEARNERS: dict[CandidateId, type[OnlineLearner]] = {
 }
 # Plain integers for the per-row path, where an enum lookup is slow.
 _CLOCK, _MOST_CANDIDATES = int(Scalar.CLOCK), len(CandidateId)
-_SHARED = {"raw", "init", "features", "window"}
+_SHARED = {"raw", "init", "features", "admission", "window"}
 
 
 class Candidates(dict[CandidateId, Core]):
@@ -70,6 +73,26 @@ class Candidates(dict[CandidateId, Core]):
                 core.adopt_features(features)
         self._features = features
         self._link()
+
+    def narrow(self, features: Features, is_kept: NDArray[np.bool_]) -> list[CandidateId]:
+        """Drop features. Return the Euclidean candidates that fit the rank again."""
+        for core in self.values():
+            core.narrow(features, is_kept)
+        self._features = features
+        self._link()
+        is_square = len(self.base.components) == features.width
+        returned = [id for id in EUCLIDEANS if is_square and id not in self]
+        for id in returned:
+            self.freeze(id, CandidateId.ITML)
+            cast(Euclidean, self[id]).reset_map()
+        for id in sorted(self):  # as after a resume
+            self[id] = self.pop(id)
+        return returned
+
+    def set_option(self, name: str, value: Any) -> None:
+        self._options = self._options | {name: value}
+        for core in self.values():
+            core.set_option(name, value)
 
     def make_room(self, rows: int) -> None:
         rank, width = self.base.components.shape

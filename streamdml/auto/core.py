@@ -1,21 +1,22 @@
 """The core of `AutoMetric`: it tests and trains its candidates, and answers as the served one."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamdml import limits
 from streamdml.auto import drift, solves
 from streamdml.auto.candidates import Candidates
 from streamdml.auto.evaluation import score_triplet
-from streamdml.auto.sample import group_number
 from streamdml.auto.selection import ModelSelection
 from streamdml.compiled.layout import Arrays, Floats, Scalar
 from streamdml.features import Features
 from streamdml.metric import Metric
 from streamdml.online.core import Core
-from streamdml.storage import State
+from streamdml.online.forgetting import id_digest
+from streamdml.storage import State, key_digest
 from streamdml.validation import options
 
 _ROWS = int(Scalar.ROWS)
@@ -87,13 +88,14 @@ class AutoCore(Core):
 
     def learn_labeled(self, row: bytes, code: int, weight: float) -> bool:
         selection, board = self.selection, self.selection.board
-        is_test = self.arrays.scalars.item(_ROWS) > 0
+        number = int(self.arrays.scalars.item(_ROWS))
         selection.candidates.learn_labeled(
             row, code, weight, selection.served, board.block, board.filled
         )
-        board.filled += is_test
+        board.filled += number > 0
         if selection.solves is not None:
-            selection.solves.sample.add("labels", np.frombuffer(row)[None], code)
+            digest = id_digest(self.window.ids[number % self.window_size])
+            selection.solves.sample.add("labels", np.frombuffer(row)[None], code, id=digest)
         selection.after_events(1)
         self._use_served()
         return False
@@ -139,8 +141,8 @@ class AutoCore(Core):
             )
         candidates.learn_chunklet(rows, weight, group, others)
         candidates.note(np.vstack([points, rows[2:]]), len(positives), len(negatives))
-        number = -1 - selection.events if group is None else group_number(group)
-        self._end_event("chunklets", rows, number, [group_number(other) for other in others])
+        number = -1 - selection.events if group is None else key_digest(group)
+        self._end_event("chunklets", rows, number, [key_digest(other) for other in others])
 
     def _end_event(self, kind: str, rows: Floats, *details: Any) -> None:
         if self.selection.solves is not None:
@@ -173,6 +175,27 @@ class AutoCore(Core):
             self.selection.widen(features)
             self.features = features
             self._use_served()
+
+    def narrow(self, features: Features, is_kept: NDArray[np.bool_]) -> None:
+        self.selection.narrow(features, is_kept)
+        self.features = features
+        self._use_served()
+
+    def forget(self, digests: Collection[int]) -> None:
+        super().forget(digests)
+        if self.selection.solves is not None:
+            self.selection.solves.forget(digests)
+
+    def recode(self, codes: NDArray[np.int64]) -> None:
+        for candidate in self.selection.candidates.values():
+            candidate.recode(codes)
+        if self.selection.solves is not None:
+            self.selection.solves.sample.recode(codes)
+
+    def set_option(self, name: str, value: Any) -> None:
+        super().set_option(name, value)
+        if name == "n_neighbors":
+            self.selection.candidates.set_option(name, value)
 
     def restart(self, components: Floats) -> None:
         self.selection.restart(components)

@@ -1,6 +1,7 @@
 """Scoring the candidates on triplets and pairs, in ways that do not depend on a metric's unit."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamdml.auto.candidates import LEARNERS, Candidates
 from streamdml.compiled import evaluation
@@ -111,6 +112,11 @@ class PairEvaluator:
         self._maps = {
             id: np.pad(L, [(0, rank - len(L)), (0, added)]) for id, L in self._maps.items()
         }
+
+    def narrow(self, is_kept: NDArray[np.bool_]) -> None:
+        self.differences = self.differences.compress(is_kept, axis=2)
+        self.points = self.points.compress(is_kept, axis=2)
+        self.waiting, self._maps = 0, {}  # They would test maps that are gone.
 
     def add_to(self, state: State) -> None:
         state.values["waiting_pairs"] = self.waiting

@@ -1,9 +1,11 @@
 """The candidates that learn nothing: Euclidean distances, and metrics that are held as they are."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamdml.compiled import fixed, scaling
 from streamdml.compiled.layout import Column, DistanceStat, Floats, Scalar
+from streamdml.features import Features
 from streamdml.online import space
 from streamdml.online.core import Core
 
@@ -49,6 +51,15 @@ class Euclidean(Frozen):
 
     def widen(self, width: int) -> None:
         super().widen(width)
+        self._remap()
+
+    def narrow(self, features: Features, is_kept: NDArray[np.bool_]) -> None:
+        super().narrow(features, is_kept)
+        self.reset_map()
+
+    def reset_map(self) -> None:
+        """Make its map diagonal again."""
+        self.arrays.components[:] = 0
         self._remap()
 
     def _remap(self) -> None:

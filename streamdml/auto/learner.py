@@ -6,7 +6,7 @@ from streamdml.auto.core import AutoCore
 from streamdml.auto.model import AutoModel
 from streamdml.auto.selection import Change, ModelSelection
 from streamdml.metric import Metric
-from streamdml.online.base import OnlineLearner, core_of
+from streamdml.online.base import OnlineLearner, core_of, lock_of
 
 
 class AutoMetric(OnlineLearner, core=AutoCore, model=AutoModel):
@@ -82,27 +82,32 @@ class AutoMetric(OnlineLearner, core=AutoCore, model=AutoModel):
     @property
     def leader(self) -> str:
         """The name of the candidate that is served."""
-        return str(self._selection.served)
+        with lock_of(self):
+            return str(self._selection.served)
 
     @property
     def scores(self) -> dict[str, float]:
         """Each candidate's share of recent tests that it got right, best first."""
-        return self._selection.scores()
+        with lock_of(self):
+            return self._selection.scores()
 
     @property
     def lead(self) -> float:
         """The leader's score less the next best. It is negative while that is too close to call."""
-        return self._selection.lead()
+        with lock_of(self):
+            return self._selection.lead()
 
     @property
     def counts(self) -> dict[str, int]:
         """The switches, drifts, solves, failed solves and skipped solves so far."""
-        return dict(self._selection.counts)
+        with lock_of(self):
+            return dict(self._selection.counts)
 
     @property
     def changes(self) -> list[Change]:
         """The last hundred of what `counts` counts, each with `events`, `kind` and `detail`."""
-        return list(self._selection.changes)
+        with lock_of(self):
+            return list(self._selection.changes)
 
     @property
     def _selection(self) -> ModelSelection:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import cast
 
 from streamdml.auto.core import AutoCore
 from streamdml.auto.report import AutoReport
@@ -13,7 +14,9 @@ from streamdml.online.peers import PeerRows
 class AutoModel(OnlineModel):
     """The model of `AutoMetric`, which reports on its candidates and may wait for its solver."""
 
-    core: AutoCore
+    @property
+    def core(self) -> AutoCore:
+        return cast(AutoCore, super().core)
 
     def room(self) -> int | None:
         selection = self.core.selection
@@ -40,6 +43,6 @@ class AutoModel(OnlineModel):
         """Add the peer rows to the solver's sample, each once."""
         if (solves := self.core.selection.solves) is not None:
             known = {row.tobytes() for row in solves.sample.oldest_first().rows}
-            for row, label in zip(rows.rows, rows.labels, strict=True):
+            for row, label, id in zip(rows.rows, rows.labels, rows.digests, strict=True):
                 if row.tobytes() not in known:
-                    solves.sample.add("labels", row[None], self.core.window.code(label))
+                    solves.sample.add("labels", row[None], self.core.window.code(label), id=id)

@@ -1,11 +1,11 @@
 """The latest evidence, for a batch solver."""
 
-import hashlib
-from collections.abc import Collection, Hashable
+from collections.abc import Collection
 from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamdml.validation.values import Floats
 
@@ -20,6 +20,7 @@ class PointField(IntEnum):
     PLACE = 1  # of the point in its event
     DETAIL = 2  # a label's code, a distance, or a chunklet's number
     DIFFERS_FROM = 3  # the number of a chunklet that it differs from, or 0
+    ID = 4  # the digest of a labelled row's id, or 0
 
 
 class Points(NamedTuple):
@@ -27,6 +28,10 @@ class Points(NamedTuple):
 
     rows: Floats  # NaN where a value is missing
     notes: Floats
+
+    def without(self, digests: Collection[int]) -> "Points":
+        stays = ~np.isin(self.notes[:, PointField.ID], list(digests))
+        return Points(self.rows[stays], self.notes[stays])
 
 
 class Sample:
@@ -38,14 +43,19 @@ class Sample:
         self.added = 0
 
     def add(
-        self, kind: str, rows: Floats, detail: float = 0, differs_from: Collection[int] = ()
+        self,
+        kind: str,
+        rows: Floats,
+        detail: float = 0,
+        differs_from: Collection[int] = (),
+        id: int = 0,
     ) -> None:
         code, others = KINDS.index(kind), list(differs_from) or [0]
         if not self._is_taken[code]:
             return
         notes, places = np.zeros((len(rows), len(PointField))), range(len(rows))
-        notes[:, : PointField.DIFFERS_FROM + 1] = [
-            (code, place, detail, others[place % len(others)]) for place in places
+        notes[:, : PointField.ID + 1] = [
+            (code, place, detail, others[place % len(others)], id) for place in places
         ]
         self._append(rows, notes)
 
@@ -79,7 +89,16 @@ class Sample:
         rows = np.pad(self.ring.rows, [(0, 0), (0, added)], constant_values=np.nan)
         self.ring = self.ring._replace(rows=rows)
 
+    def narrow(self, is_kept: NDArray[np.bool_]) -> None:
+        self.ring = self.ring._replace(rows=self.ring.rows.compress(is_kept, axis=1))
 
-def group_number(name: Hashable) -> int:
-    """Return a positive number for a group: exact as a float, and the same in every process."""
-    return 1 + int.from_bytes(hashlib.sha256(repr(name).encode(errors="replace")).digest()[:6])
+    def forget(self, digests: Collection[int]) -> None:
+        if len(self.ring.without(digests).rows) < len(self.ring.rows):
+            self.ring = self.oldest_first().without(digests)
+            self.added = len(self.ring.rows)
+
+    def recode(self, codes: NDArray[np.int64]) -> None:
+        """Give the labelled rows their classes' new codes. -1 leaves a row with no label."""
+        kinds, details = self.ring.notes[:, PointField.KIND], self.ring.notes[:, PointField.DETAIL]
+        is_labeled = (kinds == KINDS.index("labels")) & (details >= 0)
+        details[is_labeled] = codes[details[is_labeled].astype(np.int64)]

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamdml.auto import rules
 from streamdml.auto.candidates import LEARNERS, Candidates
@@ -112,6 +113,15 @@ class ModelSelection:
             self.solves.sample.widen(added)
         if self.served not in self.candidates:
             self.served = CandidateId.ITML
+
+    def narrow(self, features: Features, is_kept: NDArray[np.bool_]) -> None:
+        returned = self.candidates.narrow(features, is_kept)
+        self.pair_evaluator.narrow(is_kept)
+        for id in returned:
+            self._tie(id, self.served)
+        if self.solves is not None:
+            self.solves.cancel()
+            self.solves.sample.narrow(is_kept)
 
     def keep_init(self, components: Floats | None = None) -> None:
         """Keep a user's own metric as a candidate, until another is clearly better."""

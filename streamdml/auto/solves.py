@@ -1,6 +1,7 @@
 """The schedule of batch solves: their starts and their results fall on counts of events."""
 
 import json
+from collections.abc import Collection
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
@@ -111,6 +112,15 @@ class Solves:
         """Drop the evidence so far, and solve again once there is some that is new."""
         self.sample.clear()
         self._start_at = events + min(wait, self._timing.every)
+
+    def forget(self, digests: Collection[int]) -> None:
+        """Remove rows from the sample. A solve that has any of them starts again without."""
+        self.sample.forget(digests)
+        if (job := self._job) is not None:
+            sample = job.sample.without(digests)
+            if len(sample.rows) < len(job.sample.rows):
+                self.release()
+                self._job = job._replace(sample=sample)
 
     def cancel(self) -> None:
         self.release()

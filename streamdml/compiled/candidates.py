@@ -6,6 +6,7 @@ from streamdml.compiled import contrast as contrasts
 from streamdml.compiled import fixed, itml, lmnn, nca, rca, window
 from streamdml.compiled.jit import entry, inlined
 from streamdml.compiled.layout import Arrays, Floats, Scalar, Singles, Vote, Work
+from streamdml.compiled.tracking import observe_weight
 
 # `Arrays`, less the work space.
 CoreArrays = tuple[Floats, Floats, Floats, Singles, Floats, Floats, Floats, Floats, Floats]
@@ -59,7 +60,10 @@ def learn_labeled(
         if id == CandidateId.RCA.value:
             due |= rca.add_labeled(arrays, packed, label, weight, sums) << id
         elif CandidateId.ITML.value <= id <= CandidateId.NCA.value:
-            due |= _step(arrays, id, packed, label, weight, weight * rate) << id
+            due |= (
+                _step(arrays, id, packed, label, weight, observe_weight(arrays, weight) * rate)
+                << id
+            )
         else:
             due |= fixed.keep_labeled(arrays, packed, label, weight) << id
         work.cached_at[0] = -1

@@ -10,7 +10,8 @@ from streamdml.compiled import updates, window
 from streamdml.compiled.jit import inlined
 from streamdml.compiled.layout import TILE, Arrays, Column, Floats, Scalar
 from streamdml.compiled.mapping import dot, multiply, subtract, usable
-from streamdml.compiled.tracking import measure_pair, observe_scaled
+from streamdml.compiled.moments import observe_scaled
+from streamdml.compiled.tracking import measure_pair
 
 # How hard the prior pulls, per unit of learning. A label is compared with its nearest rows, which
 # keeps every useful direction in play. Given pairs and triplets are often far apart, and left

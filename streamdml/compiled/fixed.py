@@ -4,11 +4,11 @@ from streamdml.compiled import contrast as contrasts
 from streamdml.compiled import window
 from streamdml.compiled.jit import entry, inlined
 from streamdml.compiled.layout import Arrays, DistanceStat, Floats
+from streamdml.compiled.moments import observe_scaled
 from streamdml.compiled.tracking import (
     measure,
     measure_negative,
     measure_pair,
-    observe_scaled,
     tick,
 )
 

@@ -7,11 +7,12 @@ from streamdml.compiled import contrast as contrasts
 from streamdml.compiled.jit import entry, inlined
 from streamdml.compiled.layout import Arrays, DistanceStat, Floats, Scalar
 from streamdml.compiled.mapping import dot, multiply_rows, subtract, usable
+from streamdml.compiled.moments import observe_scaled
 from streamdml.compiled.tracking import (
     measure,
     measure_negative,
     measure_pair,
-    observe_scaled,
+    observe_weight,
     tick,
 )
 from streamdml.compiled.updates import LEFT, RIGHT, apply_update
@@ -42,18 +43,23 @@ def stretch_toward(squared: float, target: float, rate: float) -> float:
 @entry
 def learn_labeled(arrays: Arrays, packed: bytes, label: int, weight: float, rate: float) -> bool:
     near, count = contrasts.of_labeled(arrays, packed, label, weight, NEIGHBORS)
-    return step(arrays, near, count, weight * rate, contrasts.LABEL_PRIOR)
+    return step(arrays, near, count, observe_weight(arrays, weight) * rate, contrasts.LABEL_PRIOR)
 
 
 @entry
-def learn_triplet(arrays: Arrays, points: Floats, rate: float) -> bool:
+def learn_triplet(arrays: Arrays, points: Floats, weight: float, rate: float) -> bool:
     contrasts.of_triplet(arrays, points)
-    return step(arrays, 1, 2, rate, contrasts.CONSTRAINT_PRIOR)
+    return step(arrays, 1, 2, observe_weight(arrays, weight) * rate, contrasts.CONSTRAINT_PRIOR)
 
 
 @entry
 def learn_pairs(
-    arrays: Arrays, pairs: Floats, verdicts: Floats, are_distances: bool, rates: Floats
+    arrays: Arrays,
+    pairs: Floats,
+    verdicts: Floats,
+    are_distances: bool,
+    weights: Floats,
+    rate: float,
 ) -> tuple[int, bool]:
     """Learn from (n, 2, d) `pairs` until a refresh is due. Return how many, and whether it is.
 
@@ -64,9 +70,9 @@ def learn_pairs(
         _compare_with_negative(arrays, pairs[i, 0], verdicts[i], are_distances)
         contrasts.of_points(arrays, pairs[i], 1)
         v, u = work.differences[0], work.images[0]
-        apply_update(
-            arrays, _add_pair(arrays, v, u, verdicts[i], are_distances, rates[i], work.terms, 0)
-        )
+        own_rate = observe_weight(arrays, weights[i]) * rate
+        terms = _add_pair(arrays, v, u, verdicts[i], are_distances, own_rate, work.terms, 0)
+        apply_update(arrays, terms)
         if tick(arrays):
             return i + 1, True
     return len(pairs), False
@@ -78,7 +84,8 @@ def gather_pairs(
     pairs: Floats,
     verdicts: Floats,
     are_distances: bool,
-    rates: Floats,
+    weights: Floats,
+    rate: float,
     differences: Floats,
     images: Floats,
     terms: Floats,
@@ -99,8 +106,8 @@ def gather_pairs(
         taken, due = taken + 1, tick(arrays)
     multiply_rows(arrays.components, differences, taken, images)
     for i in range(taken):
-        v, u = differences[i], images[i]
-        count = _add_pair(arrays, v, u, verdicts[i], are_distances, rates[i], terms, count)
+        v, u, own_rate = differences[i], images[i], observe_weight(arrays, weights[i]) * rate
+        count = _add_pair(arrays, v, u, verdicts[i], are_distances, own_rate, terms, count)
     return taken, due, count
 
 

@@ -73,13 +73,11 @@ class Arrays(NamedTuple):
     """A learner's arrays, for d features, k components and W labelled rows in T tiles."""
 
     components: Floats  # (k, d): L
-    columns: Floats  # (Column.FIRST + FIRST_MOVES, d)
+    columns: Floats  # (max(Column) + 1, d)
     raw: Floats  # (W, d), NaN where a value is missing
     mapped: Singles  # (T, k, TILE): WINDOW_SCALE · L(raw - center), in the order of a scan
     votes: Floats  # (len(Vote), TILE · T)
-    subspace_gradient: (
-        Floats  # (k, d): the plain gradient since the last refresh; (k, 0) at full rank
-    )
+    subspace_gradient: Floats  # (k, d): its sum since the last refresh; (k, 0) at full rank
     gathered: Floats  # (k, k): the product of the steps that L has yet to take; or (0, 0)
     distance_stats: Floats  # (len(DistanceStat), 3): count, mean and variance
     scalars: Floats  # (len(Scalar),)
@@ -116,9 +114,13 @@ class Column(IntEnum):
     MOVE_MEAN = 6
     MOVE_VARIANCE = 7
     LAST = 8
-    REACH = 9  # how many deviations from MOVE_MEAN the next value may count for
+    RUN = 9  # values in a row that suggest a change; below 0 while USUAL_STEP is being found
     ACTIVE = 10  # 1 if it had varied by the last refresh
-    FIRST = 11  # FIRST_MOVES rows from here hold its first values, so the next member is 22
+    FIRST = 11  # FIRST_MOVES rows from here hold the values that its statistics will start from
+    STEP = 22  # the median size of its latest moves, or 0 if that is not known
+    USUAL_STEP = 23  # the same, over all of them
+    RESTARTS = 24  # how often its statistics have started again
+    HAS_RESTARTED = 25  # 1 if they have since the last refresh
 
 
 class Vote(IntEnum):
@@ -152,6 +154,6 @@ class Scalar(IntEnum):
     TARGET_NORM = 8  # the size of L that shrinking restores; 0 to keep the size that it finds
     SUBSPACE_STEPPED_AT = 9
     REINITIALIZE_AT = 10  # the row count at which a low-rank learner next tries other subspaces
-    SUBSPACE_SUPPORT = (
-        11  # in a low-rank learner's subspace: the updates behind it, over the features
-    )
+    SUBSPACE_SUPPORT = 11  # the updates behind a low-rank learner's subspace, over the features
+    WEIGHTS = 12  # how many there have been
+    USUAL_WEIGHT = 13

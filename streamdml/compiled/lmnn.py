@@ -5,7 +5,7 @@ from streamdml.compiled import contrast as contrasts
 from streamdml.compiled.gradient import descend
 from streamdml.compiled.jit import entry, inlined
 from streamdml.compiled.layout import Arrays, Floats
-from streamdml.compiled.tracking import tick
+from streamdml.compiled.tracking import observe_weight, tick
 
 TARGETS = 3
 MARGIN = 0.5  # as a share of the targets' mean squared distance
@@ -35,13 +35,13 @@ def differentiate(squared: Floats, near: int, slope: Floats) -> None:
 @entry
 def learn_labeled(arrays: Arrays, packed: bytes, label: int, weight: float, rate: float) -> bool:
     near, count = contrasts.of_labeled(arrays, packed, label, weight, TARGETS)
-    return step(arrays, near, count, weight * rate, contrasts.LABEL_PRIOR)
+    return step(arrays, near, count, observe_weight(arrays, weight) * rate, contrasts.LABEL_PRIOR)
 
 
 @entry
-def learn_triplet(arrays: Arrays, points: Floats, rate: float) -> bool:
+def learn_triplet(arrays: Arrays, points: Floats, weight: float, rate: float) -> bool:
     contrasts.of_triplet(arrays, points)
-    return step(arrays, 1, 2, rate, contrasts.CONSTRAINT_PRIOR)
+    return step(arrays, 1, 2, observe_weight(arrays, weight) * rate, contrasts.CONSTRAINT_PRIOR)
 
 
 @inlined

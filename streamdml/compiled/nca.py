@@ -7,7 +7,7 @@ from streamdml.compiled import contrast as contrasts
 from streamdml.compiled.gradient import descend
 from streamdml.compiled.jit import entry, exact, inlined
 from streamdml.compiled.layout import Arrays, Floats
-from streamdml.compiled.tracking import tick
+from streamdml.compiled.tracking import observe_weight, tick
 
 CANDIDATES = 4  # of the point's class, and as many of the rest: farther rows have little say
 TEMPERATURE = 0.4  # as a share of the nearer side's mean squared distance
@@ -53,13 +53,13 @@ def differentiate(squared: Floats, near: int, slope: Floats) -> None:
 @entry
 def learn_labeled(arrays: Arrays, packed: bytes, label: int, weight: float, rate: float) -> bool:
     near, count = contrasts.of_labeled(arrays, packed, label, weight, CANDIDATES)
-    return step(arrays, near, count, weight * rate, contrasts.LABEL_PRIOR)
+    return step(arrays, near, count, observe_weight(arrays, weight) * rate, contrasts.LABEL_PRIOR)
 
 
 @entry
-def learn_triplet(arrays: Arrays, points: Floats, rate: float) -> bool:
+def learn_triplet(arrays: Arrays, points: Floats, weight: float, rate: float) -> bool:
     contrasts.of_triplet(arrays, points)
-    return step(arrays, 1, 2, rate, contrasts.CONSTRAINT_PRIOR)
+    return step(arrays, 1, 2, observe_weight(arrays, weight) * rate, contrasts.CONSTRAINT_PRIOR)
 
 
 @inlined

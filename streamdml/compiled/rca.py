@@ -10,7 +10,14 @@ from streamdml.compiled import updates, window
 from streamdml.compiled.jit import entry, inlined
 from streamdml.compiled.layout import Arrays, Column, Floats, Scalar
 from streamdml.compiled.mapping import dot, multiply, subtract, usable
-from streamdml.compiled.tracking import measure_negative, measure_pair, observe, tick
+from streamdml.compiled.moments import is_outlier, observe
+from streamdml.compiled.tracking import (
+    bounded_weight,
+    measure_negative,
+    measure_pair,
+    observe_weight,
+    tick,
+)
 from streamdml.compiled.updates import LEFT, RIGHT
 
 # A chunklet is one row: its weight, the clock at its last point, and then its mean.
@@ -43,7 +50,7 @@ def add_labeled(arrays: Arrays, packed: bytes, label: int, weight: float, sums: 
     observe(arrays, arrays.work.point)
     window.locate(arrays)
     window.store(arrays, label, weight)
-    _pool(arrays, arrays.work.point, weight, sums)
+    _pool(arrays, arrays.work.point, observe_weight(arrays, weight), sums)
     return tick(arrays)
 
 
@@ -57,7 +64,9 @@ def learn_members(
     """
     chunklet = sums[0]
     for i in range(start, len(points)):
-        x, weight = points[i], weights[i // size]
+        if i % size == 0:
+            observe_weight(arrays, weights[i // size])
+        x, weight = points[i], bounded_weight(arrays, weights[i // size])
         if i and i % size == 0:
             for j in range(len(chunklet)):
                 chunklet[j] = 0 if j < HEADER else np.nan
@@ -80,7 +89,6 @@ def _pool(arrays: Arrays, x: Floats, weight: float, sums: Sums) -> float:
     Sherman and Morrison the step shrinks along `u = Lr` by `1 / √(1 + ‖u‖² / (keep · n))`.
     """
     chunklet, overall, pending, pool = sums
-    # There is room, unless Ctrl-C has cut a refresh short.
     keep, row = pool[Pool.KEEP], min(int(pool[Pool.PENDING]), pending.shape[1] - 1)
     pool[Pool.PENDING] = row + 1
     pool[Pool.FREEDOM] *= keep
@@ -117,9 +125,7 @@ def _pool(arrays: Arrays, x: Floats, weight: float, sums: Sums) -> float:
     else:
         updates.apply_update(arrays, terms)
         _scale(arrays.components, growth)
-        arrays.scalars[Scalar.WINDOW_SCALE] /= (
-            growth  # so that the mapped window need not grow with L
-        )
+        arrays.scalars[Scalar.WINDOW_SCALE] /= growth  # The mapped window need not grow with L.
     return squared
 
 
@@ -138,6 +144,8 @@ def _join(
     """Move a chunklet's mean m toward x, and tell whether it had members. With `δ = x - m`:
 
     r = √(nw / (n + w)) δ        m += w δ / (n + w)        n += w
+
+    An outlier's δ is 0.
     """
     clock, mean = arrays.scalars[Scalar.CLOCK], chunklet[HEADER:]
     members = chunklet[WEIGHT] * (keep ** (clock - chunklet[TOUCHED]) if keep < 1 else 1.0)
@@ -145,6 +153,8 @@ def _join(
     root = math.sqrt(members * share)
     subtract(arrays.columns, x, mean, out)
     for j in range(len(x)):
+        if is_outlier(arrays.columns, j, x[j]):
+            out[j] = 0
         previous = arrays.columns[Column.CENTER, j] if np.isnan(mean[j]) else mean[j]
         mean[j] = previous + share * out[j]
         out[j] *= root

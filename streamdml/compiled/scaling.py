@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from streamdml.compiled.jit import entry, inlined
 from streamdml.compiled.layout import Arrays, Column, Floats
-from streamdml.compiled.tracking import USUAL_REACH
+from streamdml.compiled.moments import REACH
 
 # A feature that has not varied gets this many times the widest scale. It then barely counts, yet
 # the metric stays positive definite.
@@ -26,11 +26,11 @@ def update_columns(columns: Floats) -> None:
     widest = 0.0
     for j in range(columns.shape[1]):
         spread, middle = math.sqrt(columns[Column.MOVE_VARIANCE, j]), columns[Column.MOVE_MEAN, j]
-        columns[Column.SCALE, j] = spread
+        columns[Column.SCALE, j], columns[Column.HAS_RESTARTED, j] = spread, 0
         widest = max(widest, spread if _has_varied(columns, j) else 0.0)
         if columns[Column.COUNT, j]:
             # The mean, unless an outlier has dragged it away from all the other values.
-            reach = USUAL_REACH * spread
+            reach = REACH * spread
             center = min(max(columns[Column.MEAN, j], middle - reach), middle + reach)
             columns[Column.CENTER, j] = center
     for j in range(columns.shape[1]):

@@ -14,6 +14,7 @@ from streamdml.compiled.layout import (
     Arrays,
     Floats,
     Scalar,
+    Singles,
     Slots,
     Vote,
     stored_rows,
@@ -53,13 +54,23 @@ def cache_distances(arrays: Arrays) -> None:
     if work.cached_at[0] == arrays.scalars[Scalar.CLOCK]:
         return
     locate(arrays)
+    rounding = _rounding_error(z)
     for tile in range(whole_tiles(stored_rows(arrays))):
         total = lanes.zeros(z, TILE)
         for r in range(len(z)):
             gaps = lanes.load(arrays.mapped, (tile * len(z) + r) * TILE, TILE) - z[r]
             total = lanes.add_product(total, gaps, gaps)
-        lanes.store(work.distances, tile * TILE, total)
+        lanes.store(work.distances, tile * TILE, lanes.where(~(total < rounding), total, rounding))
     work.cached_at[0] = arrays.scalars[Scalar.CLOCK]
+
+
+@exact
+def _rounding_error(z: Singles) -> np.float32:
+    """Return the squared distance that all copies of a point get, so that they vote equally."""
+    rounding = np.float32(0)
+    for coordinate in z:
+        rounding += np.float32(1e-10) * coordinate * coordinate
+    return rounding
 
 
 @inlined
@@ -79,10 +90,7 @@ def find_nearest_by_class(arrays: Arrays, label: int, wanted: int) -> tuple[int,
     """Write the nearest slots with `label`, then those without. Return where each kind ends."""
     work, rows = arrays.work, stored_rows(arrays)
     tiles = whole_tiles(rows)
-    # What is left of a duplicate's distance is rounding error, and points nowhere.
-    rounding = np.float32(0)
-    for coordinate in work.located:
-        rounding += np.float32(1e-10) * coordinate * coordinate
+    rounding = _rounding_error(work.located)  # A duplicate's difference points nowhere.
     for tile in range(tiles):
         squared = lanes.load(work.distances, tile * TILE, TILE)
         counts = selection.within(tile, rows) & (squared > rounding) & (squared < np.inf)

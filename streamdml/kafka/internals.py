@@ -123,16 +123,17 @@ class TimedTransaction:
 
 
 class BareRecord(NamedTuple):
-    """A Kafka record without its headers and its timestamp."""
+    """A Kafka record without its headers."""
 
     topic: str
     partition: int
     offset: int
     key: bytes | None
     value: bytes | None
+    timestamp: int
 
 
-def skip_headers_and_times(consumer: Any) -> None:
+def skip_headers(consumer: Any) -> None:
     """Let `consumer` return records that have only the fields of `BareRecord`."""
     consumer._fetcher.PartitionRecords = _BareRecords
 
@@ -168,10 +169,13 @@ class _BareRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
         """Yield its records, each a size, attributes, time, offset, key, value and headers."""
         batch._maybe_uncompress()  # The layout is that of Kafka's KIP-98.
         data, at, base, new = bytes(batch._buffer), batch._pos, batch.base_offset, tuple.__new__
+        is_appended = batch.timestamp_type == batch.LOG_APPEND_TIME  # The broker set one time.
+        start = batch.max_timestamp if is_appended else batch.first_timestamp
         while at < len(data):
             size, at = decode_varint(data, at)
             end = at + size
-            _, at = decode_varint(data, at + 1)
+            elapsed, at = decode_varint(data, at + 1)
+            time = start if is_appended else start + elapsed
             delta, at = decode_varint(data, at)
             size, at = decode_varint(data, at)
             key = None if size < 0 else data[at : (at := at + size)]
@@ -180,4 +184,4 @@ class _BareRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
             if not at < end <= len(data):
                 raise ValueError("a record overruns its size")
             at, self.next_fetch_offset = end, base + delta + 1
-            yield new(BareRecord, (topic, partition, base + delta, key, value))
+            yield new(BareRecord, (topic, partition, base + delta, key, value, time))

@@ -7,7 +7,7 @@ from typing import Any
 from kafka import TopicPartition, errors
 
 from streamdml.kafka.cluster import Cluster, Layout
-from streamdml.kafka.internals import skip_headers_and_times
+from streamdml.kafka.internals import skip_headers
 from streamdml.kafka.trouble import Unavailable, absent, attempting
 from streamdml.stream.positions import TopicPosition
 
@@ -131,7 +131,7 @@ class TopicReader:
             fetch_max_wait_ms=250,
         )
         if not self._needs_headers:
-            skip_headers_and_times(consumer)
+            skip_headers(consumer)
         partitions = self._partitions(layouts)
         consumer.assign(partitions)
         starts = consumer.beginning_offsets(partitions, _ASK_MS)

@@ -50,6 +50,10 @@ class Chunklet(_Event):
     differs_from: list[Any] | None = None
 
 
+class Forget(_Event):
+    """A request to remove the labelled rows with this `id`."""
+
+
 class Item(_Event):
     """An item to add, replace or delete, by its `id`."""
 
@@ -87,7 +91,9 @@ class Tombstone(_Event):
     key: bytes
 
 
-JsonEvent = Labeled | Unlabeled | Pair | Triplet | Chunklet | Item | Impression | Click | Rating
+JsonEvent = (
+    Labeled | Unlabeled | Pair | Triplet | Chunklet | Forget | Item | Impression | Click | Rating
+)
 Event = JsonEvent | Tombstone
 
 

@@ -159,9 +159,12 @@ class Model(Learner, Protocol):
         """Take from the merged summaries what it needs besides the metric to answer users."""
         return
 
-    def adopt(self, round: Round, counts: Counts) -> None:
-        """Take up what the rest of the group has learned. `counts` are its own partition's."""
-        return
+    def adopt(self, round: Round, counts: Counts) -> bool:
+        """Take up what the rest of the group has learned. `counts` are its own partition's.
+
+        Tell whether its state must now be saved, even if no more events come.
+        """
+        return False
 
     def start_batch(self, counts: Counts) -> int | None:
         """Do a group's work that falls between batches, and return the longest next one, if any."""

@@ -1,5 +1,6 @@
 """A model's whole saved state, which has its name and options beside what it has learned."""
 
+import copy
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -48,6 +49,8 @@ def restored(kind: Callable[..., AnyLearner], state: State) -> AnyLearner:
 
 
 def save(learner: Learner, path: FilePath) -> None:
+    """Write a learner's state, once a copy has shown that it can be restored."""
+    copy.copy(learner)
     model = model_of(learner)
     write_file(path, model.format.pack(whole_state(model)))
 

@@ -3,11 +3,10 @@
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, Self
 
-import numpy as np
 from numpy.typing import NDArray
 
 from streamdml.features import Features
-from streamdml.storage import State
+from streamdml.storage import State, key_from_json
 from streamdml.validation.values import Floats
 
 
@@ -23,13 +22,13 @@ class ModelSummary(NamedTuple):
     weight: float = 1.0
 
     def aligned(self, name: str, features: Features, blank: float = 0.0) -> Floats:
-        """Return an array whose last axis has all of `features`, in the order of their rows."""
-        array = self.arrays[name]
-        if self.features.columns == features.columns:
-            return array
-        table = np.full((*array.shape[:-1], features.width), blank)
-        table[..., [features.positions[column] for column in self.features.columns]] = array
-        return table
+        """Return an array whose last axis has `features`, in the order of their rows."""
+        return features.aligned(self.arrays[name], self.features, blank)
+
+    def established_names(self) -> list[Hashable]:
+        """Return its features but for the provisional ones, which the group does not take on."""
+        provisional = set(map(key_from_json, self.values.get("provisional", ())))
+        return [name for name in self.features.names if name not in provisional]
 
     def to_state(self) -> State:
         return State(self.values | {"features": self.features.to_json()}, self.arrays)
@@ -50,4 +49,5 @@ class Round(NamedTuple):
 
 def all_features(features: Features, summaries: Sequence[ModelSummary]) -> Features:
     """Return `features`, and after them any that only the summaries have."""
-    return features.with_names(summary.features.names for summary in summaries)
+    features = features.with_names(summary.established_names() for summary in summaries)
+    return features if features.width else features.with_names(s.features.names for s in summaries)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from streamdml.compiled import scaling
-from streamdml.compiled.layout import Column
+from streamdml.compiled.layout import FIRST_MOVES, Column
 from streamdml.features import Features
 from streamdml.model.average import mean_map
 from streamdml.model.summary import ModelSummary, Round, all_features
@@ -14,6 +14,7 @@ from streamdml.online.core import Core
 from streamdml.validation.values import Floats
 
 _LARGEST_RATE_SCALE = 2.5
+_OF_OWN_SEQUENCE = [Column.LAST, *range(Column.FIRST, Column.FIRST + FIRST_MOVES)]
 
 
 def add_maps(core: Core, summary: ModelSummary) -> None:
@@ -37,7 +38,7 @@ def adopt_means(core: Core, round: Round) -> None:
     """Replace each map that is averaged with the group's mean of that map."""
     pool_features(core, round.changed, exact=False)
     for name, member in _averaged(core).items():
-        key = name, core.features.columns
+        key = name, core.features.columns, member.arrays.columns[Column.SCALE].tobytes()
         if key not in round.cache:
             round.cache[key] = _mean(member, round.changed, name)
         member.replace_map(round.cache[key])
@@ -63,29 +64,37 @@ def pool_features(core: Core, summaries: Sequence[ModelSummary], *, exact: bool)
     Unless `exact`, the learners may have adopted earlier poolings, and so their counts overlap.
     """
     core.adopt_features(all_features(core.features, summaries))
-    pooled = _pooled_columns(summaries, core.features, exact=exact)
-    known = pooled[Column.COUNT] > 0
+    each = np.array([_columns(summary, core.features) for summary in summaries])
+    if not exact:
+        # Moments from before a feature restarted must not mix with those from after.
+        own, restarts = core.baseline_arrays.columns, each[:, Column.RESTARTS]
+        wanted = np.where(own[Column.COUNT] > 0, own[Column.RESTARTS], restarts.max(axis=0))
+        each *= (restarts == wanted)[:, None]
+    pooled = _pooled_columns(each, [1.0 if exact else s.weight for s in summaries], exact=exact)
     for member in core.members.values():
-        member.arrays.columns[: len(pooled), known] = pooled[:, known]
-        scaling.update_columns(member.arrays.columns)
+        columns = member.arrays.columns
+        is_taken = np.tile(pooled[Column.COUNT] > 0, (len(columns), 1))
+        is_taken[_OF_OWN_SEQUENCE] &= columns[Column.MOVES] < FIRST_MOVES
+        is_taken[[Column.RUN, Column.STEP, Column.USUAL_STEP]] = False
+        np.copyto(columns, pooled, where=is_taken)
+        scaling.update_columns(columns)
 
 
-def _pooled_columns(
-    summaries: Sequence[ModelSummary], features: Features, *, exact: bool
-) -> Floats:
+def _columns(summary: ModelSummary, features: Features) -> Floats:
+    """Return a summary's columns. A worker of another release may keep more or fewer rows."""
+    table = summary.aligned("columns", features)[: space.COLUMN_ROWS]
+    return np.pad(table, [(0, space.COLUMN_ROWS - len(table)), (0, 0)])
+
+
+def _pooled_columns(each: Floats, summary_weights: list[float], *, exact: bool) -> Floats:
     """Pool the features' moments (Chan, Golub and LeVeque 1979)."""
-    tables = [summary.aligned("columns", features) for summary in summaries]
-    # A worker of another release may keep more or fewer statistics.
-    common = min(space.COLUMN_ROWS, *map(len, tables))
-    each = np.array([table[:common] for table in tables])
     fullest = np.argmax(each[:, Column.MOVES], axis=0)
-    pooled: Floats = np.ascontiguousarray(each[fullest, :, np.arange(features.width)].T)
-    summary_weights = np.array([[summary.weight] for summary in summaries])
+    pooled: Floats = np.ascontiguousarray(each[fullest, :, np.arange(each.shape[2])].T)
     for count, mean, variance in (
         (Column.COUNT, Column.MEAN, Column.VARIANCE),
         (Column.MOVES, Column.MOVE_MEAN, Column.MOVE_VARIANCE),
     ):
-        weights = each[:, count] * (1 if exact else summary_weights)
+        weights = each[:, count] * np.array(summary_weights)[:, None]
         weights = weights / np.maximum(weights.sum(axis=0), 1e-300)
         offsets = each[:, mean] - pooled[mean]  # From one of them, so that a constant stays exact.
         shift = (weights * offsets).sum(axis=0)

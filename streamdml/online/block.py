@@ -39,12 +39,18 @@ class PairBlock:
         self._images = aligned_zeros((PAIR_BLOCK, rank), np.float64)
 
     def learn(
-        self, arrays: Arrays, pairs: Floats, verdicts: Floats, are_distances: bool, rates: Floats
+        self,
+        arrays: Arrays,
+        pairs: Floats,
+        verdicts: Floats,
+        are_distances: bool,
+        weights: Floats,
+        rate: float,
     ) -> tuple[int, bool]:
         """Learn up to the block's end or a refresh. Return how many, and if a refresh is due."""
         space = self._differences, self._images, self._terms
         learned, due, self._count = itml.gather_pairs(
-            arrays, pairs, verdicts, are_distances, rates, *space, self._count
+            arrays, pairs, verdicts, are_distances, weights, rate, *space, self._count
         )
         if arrays.scalars[Scalar.CLOCK] % PAIR_BLOCK == 0:
             self.settle(arrays.components)

@@ -1,10 +1,11 @@
 """What is remembered of chunklets that may get more points."""
 
 from collections import OrderedDict
-from collections.abc import Hashable, ItemsView
+from collections.abc import Callable, Hashable, ItemsView
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamdml.compiled.layout import Floats
 from streamdml.limits import MOST_OPEN_CHUNKLETS as MOST_OPEN
@@ -45,6 +46,14 @@ class OpenChunklets:
     def widen(self, added: int) -> None:
         for name, row in list(self._rows.items()):
             self._rows[name] = np.append(row, np.full(added, np.nan))
+
+    def narrow(self, is_kept: NDArray[np.bool_]) -> None:
+        self._rows = OrderedDict((name, row[is_kept]) for name, row in self._rows.items())
+
+    def rename(self, new_name: Callable[[Hashable], Hashable | None]) -> None:
+        """Give each chunklet its new name, or drop it if that is None."""
+        self._rows = OrderedDict((new_name(name), row) for name, row in self._rows.items())
+        self._rows.pop(None, None)
 
     def add_to(self, state: State, width: int) -> None:
         state.values["chunklets"] = [key_to_json(name) for name in self._rows]

@@ -1,13 +1,17 @@
 """A learner's core: its map, its window, and how they start, grow, answer and are saved."""
 
 import abc
+import functools
 import inspect
 import secrets
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from itertools import compress
 from typing import Any, ClassVar, NoReturn
 
 import numpy as np
+from numpy.typing import NDArray
 
+from streamdml import limits
 from streamdml.compiled import baseline, mapping
 from streamdml.compiled import window as search
 from streamdml.compiled.layout import Arrays, Column, Floats, Scalar, Vote, stored_rows
@@ -15,7 +19,9 @@ from streamdml.errors import InputError
 from streamdml.features import Features
 from streamdml.metric import Metric, features_of, require_metric
 from streamdml.online import space
+from streamdml.online.admission import Admission, Names
 from streamdml.online.chunklets import OpenChunklets
+from streamdml.online.forgetting import ForgetRequests, id_digest
 from streamdml.online.window import Neighbors, Window
 from streamdml.storage import State, typed
 from streamdml.utils.linalg import lengths
@@ -65,7 +71,9 @@ class Core(abc.ABC):
         self.events = 0
         self._scaled: baseline.Scaled | None = None
         self.features = Features()
+        self.admission = Admission(self.window_size)
         self.window = Window(self.window_size)
+        self.forget_requests = ForgetRequests()
         self.arrays = space.allocate()
         self.arrays.scalars[Scalar.SEED] = secrets.randbits(48) if seed is None else seed % 2**48
         if init is not None and init.components.size:
@@ -114,9 +122,30 @@ class Core(abc.ABC):
         window, number = self.window, int(self.arrays.scalars.item(_ROWS))
         if number < window.size and number == len(self.arrays.raw):
             self.make_room(min(2 * number + 64, window.size))
+        if number + window.number_offset >= window.review_at:
+            self._keep_classes(window.review(number, self._rows_by_class()))
+        if len(window.labels) >= limits.MOST_CLASSES and label not in window.codes:
+            self._keep_classes(self._rows_by_class() > 0)
         self.events += 1
         if self.learn_labeled(row, window.add(number, label, id), weight):
             self.refresh()
+
+    def take_pairs(
+        self, pairs: Floats, verdicts: Floats, are_distances: bool, weights: Floats
+    ) -> None:
+        """Learn from pairs, and count them as events. The next two do the same for their kinds."""
+        self.learn_pairs(pairs, verdicts, are_distances, weights)
+        self.events += len(pairs)
+
+    def take_triplet(self, points: Floats, weight: float) -> None:
+        self.learn_triplet(points, weight)
+        self.events += 1
+
+    def take_chunklet(
+        self, rows: Floats, weight: float, group: Hashable | None, others: list[Hashable]
+    ) -> None:
+        self.learn_chunklet(rows, weight, group, others)
+        self.events += 1
 
     @abc.abstractmethod
     def learn_labeled(self, row: bytes, code: int, weight: float) -> bool:
@@ -141,6 +170,15 @@ class Core(abc.ABC):
     ) -> None:
         """Learn from rows of one `group`, which differs from the `others`."""
         self.refuse("chunklets")
+
+    def require_room(self, labels: Iterable[Hashable]) -> None:
+        """Refuse labels only if the window itself would have too many classes."""
+        window = self.window
+        if window.size >= limits.MOST_CLASSES:
+            classes = set(labels)
+            if len(classes) + len(window.labels) > limits.MOST_CLASSES:
+                classes.update(compress(window.labels, self._rows_by_class()))
+                limits.require_within(len(classes), limits.MOST_CLASSES, "classes")
 
     def refuse(self, kind: str) -> NoReturn:
         raise InputError(
@@ -216,13 +254,19 @@ class Core(abc.ABC):
 
     def reset(self, metric: Metric) -> None:
         """Carry on from one of this learner's earlier metrics. Newer features start at 0."""
-        features, (rank, width) = self.features, metric.components.shape
-        names = tuple(metric.feature_names or range(width))
-        if names != features.names[:width] or rank > len(self.arrays.components):
+        features, own = self.features, self.arrays.components
+        names = features_of(metric).names
+        is_known = np.array([name in features.positions for name in names], np.bool_)
+        has_narrowed = features.named and is_known.any() and not is_known.all()
+        if not has_narrowed and (not is_known.all() or len(metric.components) > len(own)):
             raise InputError("its features or components are not this learner's")
-        components = np.zeros_like(self.arrays.components)
-        components[:rank, features.order[:width]] = metric.components
-        self.restart(components)
+        components = np.zeros((max(len(metric.components), len(own)), features.width))
+        places = [features.positions[name] for name in compress(names, is_known)]
+        components[: len(metric.components), places] = metric.components[:, is_known]
+        self.restart(space.reduced(components, self.arrays.columns[Column.SCALE], own))
+
+    def set_option(self, name: str, value: Any) -> None:
+        setattr(self, name, value)
 
     def discount(self, events: int) -> None:  # noqa: B027
         """Cap the weight of what was learned at this many events, so that it adapts sooner."""
@@ -235,7 +279,46 @@ class Core(abc.ABC):
             return len(self.init.components)
         return width
 
-    # Growing
+    # Dropping rows and classes
+
+    def forget(self, digests: Collection[int]) -> None:
+        """Remove the rows whose ids have these digests. Peer rows have no ids, so they all go."""
+        arrays, window = self.arrays, self.window
+        slots = space.oldest_first(arrays)
+        ids = [window.ids[slot] for slot in slots]
+        stays = np.array([id is not None and id_digest(id) not in digests for id in ids], np.bool_)
+        if stays.all():
+            return
+        before, rows, gone = (
+            self._rows_by_class(),
+            arrays.raw[slots[stays]],
+            arrays.raw[slots[~stays]],
+        )
+        window.ids = list(compress(ids, stays))
+        window.number_offset += int(arrays.scalars[Scalar.ROWS]) - len(rows)
+        for member in self.members.values():
+            member.keep_rows(slots[stays], rows, gone)
+        self._scaled = None
+        self._keep_classes((self._rows_by_class() > 0) | ((before == 0) & stays.any()))
+
+    def keep_rows(self, slots: NDArray[np.int64], rows: Floats, gone: Floats) -> None:
+        """Do its own map's part of `forget`."""
+        space.keep_rows(self.arrays, slots, rows, gone)
+
+    def recode(self, codes: NDArray[np.int64]) -> None:
+        """Give each class the new code at its old one's place. With -1 it is dropped."""
+        labels = self.arrays.votes[Vote.LABEL, : stored_rows(self.arrays)]
+        labels[:] = codes[labels.astype(np.int64)]
+
+    def _rows_by_class(self) -> NDArray[np.int64]:
+        codes = self.arrays.votes[Vote.LABEL, : stored_rows(self.arrays)].astype(np.int64)
+        return np.bincount(codes, minlength=len(self.window.labels))
+
+    def _keep_classes(self, is_kept: NDArray[np.bool_]) -> None:
+        if not is_kept.all():
+            self.recode(self.window.keep_labels(is_kept))
+
+    # Adding and dropping features
 
     def _start_from(self, init: Metric) -> None:
         components, names = init.components, init.feature_names
@@ -255,6 +338,22 @@ class Core(abc.ABC):
         self.arrays.components[: len(components)] = components
         self.arrays.columns[Column.CENTER] = init.center
         self.arrays.scalars[Scalar.TARGET_NORM] = 0
+
+    def admit(self, features: Features, names: Names, events: int) -> None:
+        """Take on the features that were planned for `events` with these names."""
+        old = self.features
+        self.admission.record(old, features, names, self.events, events)
+        if features is not old:
+            is_kept = np.array([name in features.positions for name in old.columns], np.bool_)
+            if not is_kept.all():
+                self.narrow(old.without(set(compress(old.columns, ~is_kept))), is_kept)
+            self.adopt_features(features)
+
+    def narrow(self, features: Features, is_kept: NDArray[np.bool_]) -> None:
+        """Keep only these `features`, which are the marked columns."""
+        self.features = features
+        self.arrays = space.narrowed(self.arrays, self.rank_for(features.width), is_kept)
+        space.remap(self.arrays)
 
     def adopt_features(self, features: Features) -> None:
         """Make room for new features. Every check on the evidence must come before this."""
@@ -282,7 +381,7 @@ class Core(abc.ABC):
     # State
 
     def options(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
+        return {name: getattr(self, name) for name in _option_names(type(self))}
 
     def settings(self) -> dict[str, Any]:
         """Return the options, as values that compare and, but for `init`, are JSON."""
@@ -293,15 +392,21 @@ class Core(abc.ABC):
         values = {
             "events": self.events,
             "features": self.features.to_json(),
+            "admission": self.admission.to_json(self.events),
             "window": self.window.to_json(),
         }
-        return State(values, space.stored(self.arrays))
+        state = State(values, space.stored(self.arrays))
+        self.forget_requests.add_to(state.arrays)
+        return state
 
     def restore(self, state: State) -> None:
         """Restore a state, as a new core with the options of the one that saved it."""
         values, saved = state
         self.events = typed(values["events"], int)
         self.features = Features.from_json(values["features"])
+        admission = values.get("admission", {})
+        self.admission = Admission.from_json(admission, self.window_size, self.events)
+        self.forget_requests = ForgetRequests.from_arrays(saved)
         window = self.window = Window.from_json(values["window"], self.window_size)
         width, capacity = self.features.width, len(saved["raw"])
         arrays = self.arrays = space.restored(saved, self.rank_for(width), width)
@@ -312,3 +417,8 @@ class Core(abc.ABC):
             and np.isin(codes, range(len(window.labels))).all()
         ):
             raise ValueError("the window's parts do not match")
+
+
+@functools.cache
+def _option_names(kind: type) -> tuple[str, ...]:
+    return tuple(inspect.signature(kind).parameters)

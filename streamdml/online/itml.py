@@ -4,9 +4,11 @@ import warnings
 from collections.abc import Hashable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamdml.compiled import itml
 from streamdml.compiled.layout import DistanceStat, Floats
+from streamdml.features import Features
 from streamdml.metric import Metric
 from streamdml.online import block
 from streamdml.online.chunklets import OpenChunklets
@@ -68,7 +70,7 @@ class ITMLCore(StepwiseCore):
         negatives = [row for row in map(self.last_points.get, others) if row is not None]
         if len(negatives) < len(others):
             warnings.warn(
-                "differs_from names a group with no points, which teaches nothing", stacklevel=3
+                "differs_from names a group with no points, which teaches nothing", stacklevel=5
             )
         if negatives:
             count = max(len(rows), len(negatives))
@@ -89,13 +91,13 @@ class ITMLCore(StepwiseCore):
     def learn_pairs(
         self, pairs: Floats, verdicts: Floats, are_distances: bool, weights: Floats
     ) -> None:
-        rates, done = weights * (self.learning_rate * self.learning_rate_scale), 0
+        rate, done = self.learning_rate * self.learning_rate_scale, 0
         while done < len(pairs):
             if self._block is None and self.gathers_steps and block.suits(self.arrays):
                 self._block = block.PairBlock(*self.arrays.components.shape)
             learn = itml.learn_pairs if self._block is None else self._block.learn
             learned, due = learn(
-                self.arrays, pairs[done:], verdicts[done:], are_distances, rates[done:]
+                self.arrays, pairs[done:], verdicts[done:], are_distances, weights[done:], rate
             )
             done += learned
             if due:
@@ -136,6 +138,12 @@ class ITMLCore(StepwiseCore):
         self._block = None
         super().widen(width)
         self.last_points.widen(width - self.features.width)
+
+    def narrow(self, features: Features, is_kept: NDArray[np.bool_]) -> None:
+        self._settle()
+        self._block = None
+        super().narrow(features, is_kept)
+        self.last_points.narrow(is_kept)
 
     def state(self) -> State:
         state = super().state()

@@ -1,6 +1,6 @@
 """An online learner as the engine, the checkpoints and the groups know it."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,6 +11,7 @@ from streamdml.model.counts import Counts
 from streamdml.model.events import (
     Chunklet,
     Event,
+    Forget,
     Labeled,
     Pair,
     Tombstone,
@@ -21,14 +22,17 @@ from streamdml.model.events import (
 from streamdml.model.protocol import Model
 from streamdml.model.summary import ModelSummary, Round, all_features
 from streamdml.online import averaging, peers
+from streamdml.online.core import Core
+from streamdml.online.forgetting import ForgetRequests, Stamp, id_digest
 from streamdml.online.pairs import PairQueue
-from streamdml.storage import Format, State
+from streamdml.storage import Format, State, keys_to_json
+from streamdml.validation import evidence
 from streamdml.validation.values import Floats
 
 if TYPE_CHECKING:
     from streamdml.online.base import OnlineLearner
 
-FORMAT = Format(kind="learner", version=1, title="saved learner")
+FORMAT = Format(kind="learner", version=2, title="saved learner")
 
 _SHORTEST_BATCH = 32
 
@@ -41,10 +45,10 @@ class OnlineModel(Model):
     """
 
     format = FORMAT
-    takes = frozenset({Labeled, Pair, Triplet, Chunklet})
+    takes = frozenset({Labeled, Pair, Triplet, Chunklet, Forget})
 
     def __init__(self, learner: "OnlineLearner") -> None:
-        self._learner, self.core = learner, learner._core
+        self._learner, self._journal = learner, learner._journal
         self._peers: peers.PeerRows | None = None
         self._insert_peers_at = 0  # a count of labelled events
 
@@ -53,12 +57,16 @@ class OnlineModel(Model):
         return self._learner
 
     @property
+    def core(self) -> Core:
+        return self._journal.core
+
+    @property
     def features(self) -> Features:
         return self.core.features
 
     @property
     def metric(self) -> Metric:
-        return self.core.metric
+        return self._learner.metric
 
     # Events
 
@@ -71,10 +79,17 @@ class OnlineModel(Model):
         self._pairs.flush()
         match event:
             case Labeled():
-                row = learner._query_bytes(event.x)
-                baseline, predicted = self.core.predict_baseline(row), self.core.predict(row)
-                learner.learn_one(event.x, event.y, w, event.id)
+                with self._journal.lock:
+                    core, row = self.core, learner._query_bytes(event.x)
+                    baseline, predicted = core.predict_baseline(row), core.predict(row)
+                    learner.learn_one(event.x, event.y, w, event.id)
                 counts.add_predictions(1, predicted == event.y, baseline == event.y)
+                if core.forget_requests.stamps and core.forget_requests.covers(event.id, position):
+                    self._forget({id_digest(event.id)}, {})
+            case Forget():
+                digest = id_digest(evidence.checked_key(event.id, "id to forget"))
+                stamp = Stamp.of(position)
+                self._forget({digest}, {} if stamp is None else {digest: stamp})
             case Pair():
                 learner.learn_pair(event.a, event.b, event.similar, distance=event.distance, w=w)
             case Triplet():
@@ -94,13 +109,15 @@ class OnlineModel(Model):
         """Predict each row and then learn it, which is progressive validation."""
         core, correct, baseline_correct = self.core, 0, 0
         try:
-            core.window.require_room(labels)
+            core.require_room(labels)
         except InputError:
             return False
-        for row, label in zip(map(bytes, rows), labels, strict=True):
-            baseline_correct += core.predict_baseline(row) == label
-            correct += core.predict(row) == label
-            core.learn_row(row, label, 1.0, None)
+        apply, learn_row = self._journal.apply, type(core).learn_row
+        with self._journal.lock:
+            for row, label in zip(map(bytes, rows), labels, strict=True):
+                baseline_correct += core.predict_baseline(row) == label
+                correct += core.predict(row) == label
+                apply(learn_row, row, label, 1.0, None)
         counts.add_predictions(len(labels), correct, baseline_correct)
         return True
 
@@ -112,7 +129,14 @@ class OnlineModel(Model):
 
     @cached_property
     def _pairs(self) -> PairQueue:
-        return PairQueue(self.core)
+        return PairQueue(self._journal)
+
+    def _forget(self, digests: Collection[int], requests: Mapping[int, Stamp]) -> None:
+        with self._journal.unlogged() as core:
+            core.forget(digests)
+            core.forget_requests.add(requests)
+        # All peer rows have left the window, and those that are not forgotten go back in.
+        self._peers, self._insert_peers_at = self._peers and self._peers.without(digests), 0
 
     # State
 
@@ -123,59 +147,83 @@ class OnlineModel(Model):
         return self.core.state()
 
     def restore(self, state: State) -> None:
-        self.core.restore(state)
+        with self._journal.unlogged() as core:
+            core.restore(state)
 
     def replace_with(self, other: Self) -> None:
-        # In place, as other models of the same learner hold its core too.
-        self.core.__dict__ = vars(other.core) | self.core.options()
+        with self._journal.unlogged() as core:
+            vars(other.core).update(core.options(), name=core.name)
+            self._journal.intact = other.core
 
     def reset(self, metric: Metric) -> None:
-        self.core.reset(metric)
+        with self._journal.unlogged() as core:
+            core.reset(metric)
 
     # Groups
 
     def adopt_features(self, features: Features) -> None:
-        self.core.adopt_features(features)
+        with self._journal.unlogged() as core:
+            core.adopt_features(features)
 
     def summarize(self) -> ModelSummary:
         core = self.core
+        provisional = list(core.admission.provisional(core.events))
+        values = {"events": core.events, "provisional": keys_to_json(provisional)}
         columns = core.baseline_arrays.columns.copy()
-        summary = ModelSummary(core.features, {"events": core.events}, {"columns": columns})
+        summary = ModelSummary(core.features, values, {"columns": columns})
+        core.forget_requests.add_to(summary.arrays)
         peers.add_sample(core, summary)
         self.summarize_map(summary)
         return summary
 
     def merge(self, summaries: Sequence[ModelSummary]) -> None:
-        self.merge_maps(summaries)
-        self.core.events = sum(summary.values["events"] for summary in summaries)
+        with self._journal.unlogged() as core:
+            if learned := _having_learned(summaries):
+                self.merge_maps(learned)
+            core.events = sum(summary.values["events"] for summary in learned)
 
     def prepare_to_predict(self, summaries: Sequence[ModelSummary]) -> None:
         """Fill the window with the summaries' rows. The metric stays as it is."""
-        chosen = peers.choose(self.core, summaries, self.core.window_size)
-        if chosen.labels:
-            peers.insert(self.core, chosen)
+        with self._journal.unlogged() as core:
+            self._adopt_requests(summaries)
+            chosen = peers.choose(core, summaries, core.window_size)
+            if chosen.labels:
+                peers.insert(core, chosen)
 
-    def adopt(self, round: Round, counts: Counts) -> None:
-        core = self.core
-        if round.changed:
-            self.adopt_maps(round)
-        if round.others:
-            averaging.scale_learning_rate(core, round.everyone)
-            core.adopt_features(all_features(core.features, round.others))
-            chosen = peers.choose(core, round.others, core.window_size * 3 // 4)
-            self.note_peer_rows(chosen)
-            peers.add_groups(core, round.others)
-            self._peers = chosen if chosen.labels and counts.labeled else None
+    def adopt(self, round: Round, counts: Counts) -> bool:
+        with self._journal.unlogged() as core:
+            has_forgotten = self._adopt_requests(round.others)
+            changed, everyone, others = map(_having_learned, round[:3])
+            if changed:
+                self.adopt_maps(Round(changed, everyone, others, round.cache))
+            if others:
+                averaging.scale_learning_rate(core, everyone)
+                core.adopt_features(all_features(core.features, others))
+                chosen = peers.choose(core, others, core.window_size * 3 // 4)
+                self.note_peer_rows(chosen)
+                peers.add_groups(core, others)
+                self._peers = chosen if counts.labeled else None
+        return has_forgotten
 
     def start_batch(self, counts: Counts) -> int | None:
         """Insert the peer rows, and again whenever its own rows begin to push them out."""
-        if self._peers is None:
+        if self._peers is None or not self._peers.labels:
             return None
         if counts.labeled >= self._insert_peers_at:
-            peers.insert(self.core, self._peers)
-            own_room = self.core.window_size - len(self._peers.labels)
+            with self._journal.unlogged() as core:
+                peers.insert(core, self._peers)
+            own_room = core.window_size - len(self._peers.labels)
             self._insert_peers_at = counts.labeled + min(own_room, counts.labeled)
         return max(self._insert_peers_at - counts.labeled, _SHORTEST_BATCH)
+
+    def _adopt_requests(self, summaries: Sequence[ModelSummary]) -> bool:
+        """Forget what other partitions were asked to. Tell whether any request was new."""
+        theirs, own = ForgetRequests(), self.core.forget_requests
+        for summary in summaries:
+            theirs.add(theirs.news_in(ForgetRequests.from_arrays(summary.arrays)))
+        if news := own.news_in(theirs):
+            self._forget(news.keys(), news)
+        return bool(news)
 
     def summarize_map(self, summary: ModelSummary) -> None:
         """Add to a summary what `merge_maps` and `adopt_maps` need."""
@@ -191,3 +239,8 @@ class OnlineModel(Model):
 
     def note_peer_rows(self, rows: peers.PeerRows) -> None:
         """Use a round's peer rows outside the window. By default this does nothing."""
+
+
+def _having_learned(summaries: Sequence[ModelSummary]) -> list[ModelSummary]:
+    """Leave out the partitions that have had nothing but requests to forget."""
+    return [summary for summary in summaries if summary.values["events"]]

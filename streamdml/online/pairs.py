@@ -6,6 +6,7 @@ import numpy as np
 
 from streamdml.errors import InputError
 from streamdml.online.core import Core
+from streamdml.online.journal import Journal
 from streamdml.validation.evidence import LARGEST_AMOUNT
 
 _MOST_NUMBERS = 1 << 17
@@ -19,8 +20,8 @@ class PairQueue:
     learner gets anything else.
     """
 
-    def __init__(self, core: Core) -> None:
-        self._core = core
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
         self._takes_similar = {verdict: self._takes(verdict, False) for verdict in (False, True)}
         self._takes_distances = self._takes(1.0, True)
         self._points: list[bytes] = []
@@ -37,7 +38,7 @@ class PairQueue:
             taken = similar is None and self._takes_distances and _is_plain_amount(distance)
         if not (taken and (weight == 1.0 or (weight and _is_plain_amount(weight)))):
             return False
-        features = self._core.features
+        features = self._journal.core.features
         first, second = features.complete_bytes(a), features.complete_bytes(b)
         if first is None or second is None:
             return False
@@ -55,12 +56,12 @@ class PairQueue:
             pairs = np.frombuffer(bytearray().join(self._points)).reshape(count, 2, -1)
             verdicts, weights = np.array([self._verdicts, self._weights], np.float64)
             self._points, self._verdicts, self._weights = [], [], []
-            self._core.learn_pairs(pairs, verdicts, self._are_distances, weights)
-            self._core.events += count
+            with self._journal.lock:
+                self._journal.apply(Core.take_pairs, pairs, verdicts, self._are_distances, weights)
 
     def _takes(self, verdict: float, is_distance: bool) -> bool:
         try:
-            self._core.check_pairs(np.array([verdict], np.float64), is_distance)
+            self._journal.core.check_pairs(np.array([verdict], np.float64), is_distance)
         except InputError:
             return False
         return True

@@ -1,15 +1,17 @@
 """Peer rows: rows from other partitions, so that a learner meets classes that its own lacks."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from streamdml.compiled.layout import Scalar, Vote, stored_rows
+from streamdml.compiled.layout import Scalar, Vote
+from streamdml.features import Features
 from streamdml.model.summary import ModelSummary
 from streamdml.online import space
 from streamdml.online.chunklets import OpenChunklets
 from streamdml.online.core import Core
+from streamdml.online.forgetting import id_digest
 from streamdml.storage import key_from_json, key_to_json
 from streamdml.validation.values import Floats
 
@@ -17,11 +19,20 @@ SAMPLE_SIZE = 256
 
 
 class PeerRows(NamedTuple):
-    """Labelled rows of other partitions, with their weights."""
+    """Labelled rows of other partitions, with their weights and the digests of their ids."""
 
+    features: Features
     rows: Floats
     labels: list[Hashable]
     weights: Floats
+    digests: list[int]
+
+    def at(self, places: Sequence[int]) -> "PeerRows":
+        labels, digests = [self.labels[p] for p in places], [self.digests[p] for p in places]
+        return PeerRows(self.features, self.rows[places], labels, self.weights[places], digests)
+
+    def without(self, digests: Collection[int]) -> "PeerRows":
+        return self.at([place for place, id in enumerate(self.digests) if id not in digests])
 
 
 def add_sample(core: Core, summary: ModelSummary) -> None:
@@ -30,6 +41,7 @@ def add_sample(core: Core, summary: ModelSummary) -> None:
     codes = arrays.votes[Vote.LABEL, slots]
     summary.values["labels"] = [key_to_json(labels[int(code)]) for code in codes]
     summary.arrays.update(rows=arrays.raw[slots], weights=arrays.votes[Vote.WEIGHT, slots])
+    summary.arrays["ids"] = np.array([id_digest(core.window.ids[s]) for s in slots], np.int64)
     groups = [pair for points in _last_points(core) for pair in points.items()][-SAMPLE_SIZE:]
     summary.values["groups"] = [key_to_json(name) for name, _ in groups]
     shape = len(groups), core.features.width
@@ -46,14 +58,21 @@ def choose(core: Core, summaries: Sequence[ModelSummary], room: int) -> PeerRows
     labels = [key_from_json(label) for summary in summaries for label in summary.values["labels"]]
     is_early = core.events < window.size
     chosen = np.flatnonzero([is_early or label not in own for label in labels])
-    if not len(chosen):
-        return PeerRows(np.empty((0, features.width)), [], np.empty(0))
-    chosen = np.random.default_rng(core.events).permutation(chosen)[:room]
-    return PeerRows(
-        np.vstack([summary.aligned("rows", features, np.nan) for summary in summaries])[chosen],
-        [labels[place] for place in chosen],
-        np.concatenate([summary.arrays["weights"] for summary in summaries])[chosen],
+    everyone = PeerRows(
+        features,
+        np.vstack([summary.aligned("rows", features, np.nan) for summary in summaries]),
+        labels,
+        np.concatenate([summary.arrays["weights"] for summary in summaries]),
+        [digest for summary in summaries for digest in _digests(summary)],
     )
+    chosen = np.random.default_rng(core.events).permutation(chosen)[:room]
+    return everyone.at(chosen.tolist()).without(core.forget_requests.stamps)
+
+
+def _digests(summary: ModelSummary) -> list[int]:
+    """Return the digests of a sample's ids, which are 0 in an older release's summary."""
+    digests: list[int] = summary.arrays.get("ids", np.zeros(len(summary.arrays["rows"]))).tolist()
+    return digests
 
 
 def insert(core: Core, peers: PeerRows) -> None:
@@ -64,9 +83,8 @@ def insert(core: Core, peers: PeerRows) -> None:
         core.make_room(min(first + count, window.size))
     slots = np.arange(first, first + count) % window.size
     codes = window.add_peer_rows(slots.tolist(), peers.labels)
-    # The learner may have met new features since the rows were chosen.
-    missing = [(0, 0), (0, core.features.width - peers.rows.shape[1])]
-    core.arrays.raw[slots] = np.pad(peers.rows, missing, constant_values=np.nan)
+    # The learner's features may have changed since the rows were chosen.
+    core.arrays.raw[slots] = core.features.aligned(peers.rows, peers.features, np.nan)
     for member in core.members.values():
         member.arrays.votes[Vote.LABEL, slots] = codes
         member.arrays.votes[Vote.WEIGHT, slots] = peers.weights
@@ -84,9 +102,7 @@ def add_groups(core: Core, summaries: Sequence[ModelSummary]) -> None:
 
 
 def _own_slots(core: Core) -> list[int]:
-    arrays, ids = core.arrays, core.window.ids
-    end = int(arrays.scalars[Scalar.ROWS])
-    slots = (number % len(arrays.raw) for number in range(end - stored_rows(arrays), end))
+    slots, ids = space.oldest_first(core.arrays).tolist(), core.window.ids
     return [slot for slot in slots if ids[slot] is not None][-SAMPLE_SIZE:]
 
 

@@ -4,11 +4,13 @@ import warnings
 from collections.abc import Hashable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamdml import limits
 from streamdml.compiled import rca, scaling
 from streamdml.compiled.layout import Column, Floats, Scalar
 from streamdml.compiled.rca import HEADER, Pool
+from streamdml.features import Features
 from streamdml.metric import Metric
 from streamdml.online import scatter, space
 from streamdml.online.chunklets import OpenChunklets
@@ -85,7 +87,7 @@ class RCACore(Core):
         self.learn_members(rows[None], np.array([weight], np.float64), name)
         if others:
             warnings.warn(
-                "OnlineRCA learns a chunklet's points, not its differs_from", stacklevel=3
+                "OnlineRCA learns a chunklet's points, not its differs_from", stacklevel=5
             )
 
     def learn_labeled(self, row: bytes, code: int, weight: float) -> bool:
@@ -109,7 +111,9 @@ class RCACore(Core):
             sums = chunklet, self.overall, self.pending, self.pool
             done, due = rca.learn_members(self.arrays, rows, weights, done, size, sums)
             if due:
+                has_restarted = self.arrays.columns[Column.HAS_RESTARTED].any()
                 self.refresh()
+                chunklet = self.sums(name)[0] if has_restarted else chunklet
 
     def sums(self, name: Hashable | None) -> rca.Sums:
         """Return the sums that a point adds to. A chunklet with no name is new, and is not kept."""
@@ -133,6 +137,8 @@ class RCACore(Core):
     def refresh(self) -> None:
         arrays, pool = self.arrays, self.pool
         rank, width = arrays.components.shape
+        if arrays.columns[Column.HAS_RESTARTED].any():
+            self._drop_sums(arrays.columns[Column.HAS_RESTARTED] == 1)
         scaling.update_columns(arrays.columns)
         if width:
             ridge = self.ridge_roots()
@@ -145,6 +151,32 @@ class RCACore(Core):
         wait = space.schedule(arrays, max(_REFRESH_EVERY, rank))
         self.pending = np.zeros((len(self.scatters), wait, width))
         pool[Pool.PENDING] = 0
+
+    def refresh_from(self, rows: Floats) -> None:
+        """Solve for the map from scatters that are held in any number of `rows`."""
+        width, pool = self.features.width, self.pool
+        self.scatters, self._deviations = self._blank_scatters(width), np.zeros(width)
+        self.pending, pool[Pool.PENDING], pool[Pool.KEEP] = rows, rows.shape[1], 1
+        self.refresh()
+        pool[Pool.KEEP] = 1 - self.forgetting
+
+    def _drop_sums(self, has_changed: NDArray[np.bool_]) -> None:
+        """Drop what is known of features that have changed, and let new points soon fill it in."""
+        self.discount(int(_INIT_PER_FEATURE * self.features.width))
+        for part in (self.scatters, self.pending, self._deviations):
+            part[..., has_changed] = 0
+        self.chunklets, self.overall = OpenChunklets(), self._new_chunklet()
+
+    def keep_rows(self, slots: NDArray[np.int64], rows: Floats, gone: Floats) -> None:
+        super().keep_rows(slots, rows, gone)
+        self.refresh()  # Until then, `pending` has a row for each point.
+
+    def recode(self, codes: NDArray[np.int64]) -> None:
+        super().recode(codes)
+        new: dict[Hashable, int] = {
+            old: code for old, code in enumerate(codes.tolist()) if code >= 0
+        }
+        self.chunklets.rename(lambda name: new.get(name) if isinstance(name, int) else name)
 
     def restart(self, components: Floats) -> None:
         """Serve this map, as with `init`, until enough new points have come."""
@@ -178,12 +210,16 @@ class RCACore(Core):
 
     def folded(self, ridge: Floats) -> tuple[Floats, Floats | None, Floats]:
         """Return the scatters with the pending rows, their basis if cut, and their diagonal."""
+        decay, pending = self._decayed()
+        deviations = np.hypot(decay * self._deviations, lengths(pending[0]))
+        spread, rank = np.hypot(deviations, ridge), len(self.arrays.components)
+        return *scatter.fold(decay * self.scatters, pending, spread, rank), deviations
+
+    def _decayed(self) -> tuple[float, Floats]:
+        """Return the factor by which `scatters` has decayed, and the pending rows as they have."""
         count = int(self.pool[Pool.PENDING])
         decay = self.pool[Pool.KEEP] ** (np.arange(count, -1, -1) / 2)
-        pending = self.pending[:, :count] * decay[1:, None]
-        deviations = np.hypot(decay[0] * self._deviations, lengths(pending[0]))
-        spread, rank = np.hypot(deviations, ridge), len(self.arrays.components)
-        return *scatter.fold(decay[0] * self.scatters, pending, spread, rank), deviations
+        return decay[0], self.pending[:, :count] * decay[1:, None]
 
     def _solve(self, ridge: Floats, basis: Floats | None, spread: Floats) -> None:
         """Replace the map with the closed form, reduced to its rank."""
@@ -216,6 +252,14 @@ class RCACore(Core):
         self.pending = np.pad(self.pending, ((0, 0), (0, 0), (0, added)))
         old, self.scatters = self.scatters, self._blank_scatters(width)
         self.scatters[:, : old.shape[1], : old.shape[2]] = old
+
+    def narrow(self, features: Features, is_kept: NDArray[np.bool_]) -> None:
+        super().narrow(features, is_kept)
+        with_header = np.concatenate([np.ones(HEADER, np.bool_), is_kept])
+        self.chunklets.narrow(with_header)
+        self.overall, self._solved_ridge = self.overall[with_header], np.empty(0)
+        decay, pending = self._decayed()
+        self.refresh_from(np.concatenate([decay * self.scatters, pending], axis=1)[..., is_kept])
 
     def state(self) -> State:
         state = super().state()

@@ -1,6 +1,7 @@
 """`OnlineRCA` in a group, where its statistics merge exactly."""
 
 from collections.abc import Hashable, Sequence
+from typing import cast
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from streamdml.online import averaging
 from streamdml.online.model import OnlineModel
 from streamdml.online.rca_core import RCACore
 from streamdml.storage import key_from_json, key_to_json
+from streamdml.utils.weights import bounded_weights
 from streamdml.validation.values import Floats
 
 _Part = tuple[float, Floats, float]  # of a chunklet: its weight, its mean, and one point's weight
@@ -19,7 +21,9 @@ _Part = tuple[float, Floats, float]  # of a chunklet: its weight, its mean, and 
 class RCAModel(OnlineModel):
     """The model of `OnlineRCA`. Its summary has its sums, in place of a map to average."""
 
-    core: RCACore
+    @property
+    def core(self) -> RCACore:
+        return cast(RCACore, super().core)
 
     def summarize_map(self, summary: ModelSummary) -> None:
         core = self.core
@@ -54,13 +58,12 @@ class RCAModel(OnlineModel):
         if len(core.scatters) > 1:
             rows.append(np.vstack([*(each[1] for each in scatters), between_all]))
         longest = max(map(len, rows))
-        core.pending = np.array([np.pad(part, [(0, longest - len(part)), (0, 0)]) for part in rows])
         # Each part lost a degree of freedom to its mean, and the whole loses just one.
         regained = sum(usual for parts in shared for _, _, usual in parts[1:])
         core.pool[Pool.FREEDOM] = sum(summary.values["freedom"] for summary in summaries) + regained
-        core.pool[Pool.PENDING], core.pool[Pool.KEEP] = longest, 1
-        core.refresh()
-        core.pool[Pool.KEEP] = 1 - core.forgetting
+        core.refresh_from(
+            np.array([np.pad(part, [(0, longest - len(part)), (0, 0)]) for part in rows])
+        )
 
     def adopt_maps(self, round: Round) -> None:
         """Adopt nothing, as the group's sums must count each point once."""
@@ -73,7 +76,7 @@ class RCAModel(OnlineModel):
             means = summary.aligned("means", features, np.nan)
             means = np.where(np.isnan(means), center, means)
             weights = summary.arrays["weights"]
-            usual = float(weights.mean()) if len(weights) else 1.0
+            usual = float(bounded_weights(weights).mean()) if len(weights) else 1.0
             names = [None, *map(key_from_json, summary.values["chunklets"])]
             for name, members, mean in zip(names, summary.arrays["members"], means, strict=True):
                 if members:

@@ -18,13 +18,13 @@ from streamdml.compiled.layout import (
     Vote,
     Work,
     aligned_zeros,
+    stored_rows,
     whole_tiles,
 )
-from streamdml.compiled.tracking import USUAL_REACH
 from streamdml.storage import grown, matching, stored_key
-from streamdml.utils.linalg import lengths
+from streamdml.utils.linalg import lengths, rotation, svd
 
-COLUMN_ROWS = max(Column.FIRST + FIRST_MOVES, max(Column) + 1)
+COLUMN_ROWS = max(Column) + 1
 _PERSISTENT = [name for name in Arrays._fields if name not in ("gathered", "work")]
 _INDEXED_BY_ENUM = {"columns", "distance_stats", "scalars", "votes"}  # along their first axis
 
@@ -32,9 +32,8 @@ _INDEXED_BY_ENUM = {"columns", "distance_stats", "scalars", "votes"}  # along th
 def allocate(rank: int = 0, width: int = 0, capacity: int = 0) -> Arrays:
     columns = np.zeros((COLUMN_ROWS, width))
     columns[Column.SCALE] = 1
-    columns[Column.REACH] = USUAL_REACH
     scalars = np.zeros(len(Scalar))
-    scalars[[Scalar.WINDOW_SCALE, Scalar.TARGET_NORM]] = 1
+    scalars[[Scalar.WINDOW_SCALE, Scalar.TARGET_NORM, Scalar.USUAL_WEIGHT]] = 1
     tiles = whole_tiles(capacity)
     return Arrays(
         components=aligned_zeros((rank, width), np.float64),
@@ -130,6 +129,49 @@ def widened(arrays: Arrays, rank: int, width: int) -> Arrays:
     wider.columns[Column.SCALE, old_width:] = scaling.IDLE_SCALE * widest or 1.0
     level(wider, np.arange(width) >= old_width)
     return wider
+
+
+def narrowed(arrays: Arrays, rank: int, is_kept: NDArray[np.bool_]) -> Arrays:
+    """Drop features, and keep the distances on the others. The caller must remap the window."""
+    narrower = allocate(rank, int(is_kept.sum()), len(arrays.raw))
+    narrower.columns[:], narrower.raw[:] = arrays.columns[:, is_kept], arrays.raw[:, is_kept]
+    for name in ("votes", "distance_stats", "scalars"):
+        getattr(narrower, name)[:] = getattr(arrays, name)
+    components = stepped(arrays)[:, is_kept]
+    # Where each feature had a component of its own, those that stay keep their outputs.
+    like = components[is_kept][:rank] if len(components) == len(is_kept) else components[:rank]
+    narrower.components[:] = reduced(components, narrower.columns[Column.SCALE], like)
+    return narrower
+
+
+def reduced(components: Floats, scales: Floats, like: Floats) -> Floats:
+    """Return the leading directions of a map on scaled features: as many as `like`, and near it."""
+    if len(components) == len(like):
+        return components
+    leading = svd(components * scales)[0][:, : len(like)].T @ components
+    rotated: Floats = rotation(leading * scales, like * scales) @ leading
+    return rotated
+
+
+def oldest_first(arrays: Arrays) -> NDArray[np.int64]:
+    """Return the slots of the window's rows."""
+    end = int(arrays.scalars[Scalar.ROWS])
+    return np.arange(end - stored_rows(arrays), end) % max(len(arrays.raw), 1)
+
+
+def keep_rows(arrays: Arrays, slots: NDArray[np.int64], rows: Floats, gone: Floats) -> None:
+    """Refill the window with the `rows` from `slots`, and erase the values of those `gone`.
+
+    The rows are passed as a copy, because several maps may share `raw`.
+    """
+    scalars, columns, count = arrays.scalars, arrays.columns, len(slots)
+    arrays.votes[:, :count], arrays.votes[:, count:] = arrays.votes[:, slots], 0
+    arrays.raw[:count], arrays.raw[count:], arrays.mapped[:] = rows, np.nan, 0
+    scalars[Scalar.REINITIALIZE_AT] += count - scalars[Scalar.ROWS]
+    scalars[Scalar.ROWS] = count
+    for held in (columns[Column.LAST], *columns[Column.FIRST : Column.FIRST + FIRST_MOVES]):
+        np.copyto(held, columns[Column.MOVE_MEAN], where=(held == gone).any(axis=0))
+    mapping.remap(arrays)
 
 
 def varied(arrays: Arrays) -> NDArray[np.bool_]:

@@ -68,8 +68,8 @@ class StepwiseCore(Core):
         return self.rule.learn_labeled(self.arrays, row, code, weight, rate)  # type: ignore[no-any-return]
 
     def learn_triplet(self, points: Floats, weight: float) -> None:
-        rate = weight * self.learning_rate * self.learning_rate_scale
-        if self.rule.learn_triplet(self.arrays, points, rate):
+        rate = self.learning_rate * self.learning_rate_scale
+        if self.rule.learn_triplet(self.arrays, points, weight, rate):
             self.refresh()
 
     def refresh(self) -> None:

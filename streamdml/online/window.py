@@ -1,10 +1,17 @@
 """The labels and ids of a learner's window. Its numbers live in the compiled arrays."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping
+from itertools import compress
 from typing import Any, NamedTuple, Self
 
-from streamdml import limits
-from streamdml.storage import key_from_json, key_to_json
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdml.storage import key_from_json, keys_to_json, typed
+
+ALWAYS_KEPT = 64  # With no more classes than this, none is dropped.
+_CREDIT_PER_ROW = 4  # the windows for which a row keeps its class known after it has left
+_SHORTEST_PERIOD = 100
 
 
 class Neighbors(NamedTuple):
@@ -23,14 +30,13 @@ class Window:
         self.ids: list[Hashable] = []
         self.labels: list[Hashable] = []
         self.codes: dict[Hashable, int] = {}
-
-    def require_room(self, labels: Iterable[Hashable]) -> None:
-        count = len(self.codes) + len({label for label in labels if label not in self.codes})
-        limits.require_within(count, limits.MOST_CLASSES, "classes")
+        self.number_offset = 0  # a row's number less its place in the ring, which forgetting resets
+        self.review_at = 0  # the number of the row before which the classes are next reviewed
+        self._credits: list[int] = []  # by code: the reviews that a class may still miss
 
     def add(self, number: int, label: Hashable, id: Hashable | None) -> int:
         """Record row `number`, and return its label's code. A row with no id gets its number."""
-        name = number if id is None else id
+        name = number + self.number_offset if id is None else id
         try:
             self.ids[number % self.size] = name
         except IndexError:
@@ -53,10 +59,30 @@ class Window:
             self.labels.append(label)
         return self.codes[label]
 
+    def review(self, number: int, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """Mark the classes to keep, given each one's `rows` in the window before row `number`."""
+        self.review_at = number + self.number_offset + max(self.size, _SHORTEST_PERIOD)
+        if len(rows) <= ALWAYS_KEPT:
+            return np.ones(len(rows), np.bool_)
+        credits = np.pad(np.array(self._credits, np.int64), (0, len(rows) - len(self._credits)))
+        credits += np.where(rows > 0, _CREDIT_PER_ROW * rows, -1)
+        self._credits = credits.tolist()
+        return credits >= 0
+
+    def keep_labels(self, is_kept: NDArray[np.bool_]) -> NDArray[np.int64]:
+        """Drop the other labels. Return each old code's new one, or -1."""
+        self.labels = list(compress(self.labels, is_kept))
+        self._credits = list(compress(self._credits, is_kept))
+        self.codes = {label: code for code, label in enumerate(self.labels)}
+        return np.where(is_kept, np.cumsum(is_kept) - 1, -1)
+
     def to_json(self) -> dict[str, Any]:
         return {
-            "ids": [key_to_json(id) for id in self.ids],
-            "labels": [key_to_json(label) for label in self.labels],
+            "ids": keys_to_json(self.ids),
+            "labels": keys_to_json(self.labels),
+            "credits": list(self._credits),
+            "number_offset": self.number_offset,
+            "review_at": self.review_at,
         }
 
     @classmethod
@@ -65,4 +91,7 @@ class Window:
         window.ids = [key_from_json(id) for id in saved["ids"]]
         window.labels = [key_from_json(label) for label in saved["labels"]]
         window.codes = {label: code for code, label in enumerate(window.labels)}
+        window._credits = typed(saved.get("credits", []), list[int])[: len(window.labels)]
+        window.number_offset = typed(saved.get("number_offset", 0), int)
+        window.review_at = typed(saved.get("review_at", 0), int)
         return window

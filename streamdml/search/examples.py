@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdml.search.vectors import Vector, VectorTable, stacked
+from streamdml.utils.weights import bounded_weights
 from streamdml.validation.values import Floats
 
 Indices = NDArray[np.intp]
@@ -77,6 +78,7 @@ def in_folds(
         offsets /= unit
         return np.clip(offsets, -1e4, 1e4, out=offsets).astype(np.float32)
 
+    weights = bounded_weights(np.array([example.weight for example in examples]))
     batches, random_items = {}, singles(others)
     for fold in np.unique(buckets % 2).tolist():
         places = np.flatnonzero(buckets % 2 == fold)
@@ -89,7 +91,7 @@ def in_folds(
         results -= center
         batches[fold] = Batch(
             singles(queries[places] - center),
-            np.array([example.weight for example in own]),
+            weights[places],
             np.array([example.is_rating for example in own]),
             buckets[places],
             starts,

@@ -23,16 +23,19 @@ class Catalogue:
 
     def put(self, id: Hashable, vector: Vector) -> None:
         if id not in self.vectors:
-            self._sorted.append((isinstance(id, str), id))
             self._is_sorted = False
+            self._sorted.append((isinstance(id, str), id))
         self.vectors[id] = vector
 
     def remove(self, id: Hashable) -> None:
-        if self.vectors.pop(id, None) is not None:
+        if id in self.vectors:
             ids = self.in_order()
+            del self.vectors[id]
             del ids[bisect.bisect_left(ids, (isinstance(id, str), id))]
 
     def in_order(self) -> list[tuple[bool, Any]]:
+        if len(self._sorted) != len(self.vectors):  # Ctrl-C has cut a change short.
+            self._sorted = sorted((isinstance(id, str), id) for id in self.vectors)
         if not self._is_sorted:
             self._sorted.sort()
             self._is_sorted = True

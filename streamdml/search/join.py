@@ -4,7 +4,7 @@ import hashlib
 import heapq
 import math
 import re
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Hashable
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -53,7 +53,7 @@ class Join:
         self._deadlines: dict[str, list[tuple[float, int, bool, Hashable]]] = {}
         self._done: OrderedDict[int, None] = OrderedDict()
         self._arrivals = self.waiting_clicks = self.duplicates = 0
-        self.closed: list[Example] = []
+        self.closed: deque[Example] = deque()
         self.refused: list[tuple[Click, str]] = []
 
     @property
@@ -148,16 +148,19 @@ class Join:
             deadlines[:] = sorted(d for d in live if d[3] in (self._early if d[2] else self._open))
 
     def _close(self, id: Hashable) -> None:
+        self._untimed.pop(id, None)
         if id in self._open:
             self.closed.append(self._open.pop(id).example)
-            self._untimed.pop(id, None)
             self._done[_digest(id)] = None
             if len(self._done) > _REMEMBERED:
                 self._done.popitem(last=False)
 
     def _take_early(self, id: Hashable) -> list[Click]:
-        clicks = list(self._early.pop(id, {}).values())
-        self.waiting_clicks -= len(clicks)
+        clicks = list(self._early.get(id, {}).values())
+        if id in self._early:
+            # In one statement, so that Ctrl-C leaves the count right.
+            self.waiting_clicks, self._early[id] = self.waiting_clicks - len(clicks), {}
+            del self._early[id]
         return clicks
 
     def _refuse_early(self, id: Hashable) -> None:

@@ -28,7 +28,7 @@ from streamdml.model.protocol import Model
 from streamdml.model.summary import ModelSummary, Round
 from streamdml.search.items import Items
 from streamdml.search.report import RankerReport
-from streamdml.search.state import FORMAT, RankerState
+from streamdml.search.state import FORMAT, RankerState, locked
 from streamdml.storage import State, stored_key
 from streamdml.utils.linalg import rotation
 from streamdml.validation.values import Floats
@@ -48,7 +48,7 @@ class RankerModel(Model):
     takes = frozenset({Item, Impression, Click, Rating, Tombstone})
 
     def __init__(self, ranker: "FeedbackRanker") -> None:
-        self._ranker = ranker
+        self._ranker, self._lock = ranker, ranker._lock
 
     @property
     def learner(self) -> "FeedbackRanker":
@@ -68,6 +68,7 @@ class RankerModel(Model):
 
     # Events
 
+    @locked
     def apply(self, event: Event, position: Any, counts: Counts) -> int:
         ranker, origin = self._ranker, origin_of(position)
         source = origin.topic and f"{origin.topic}/{origin.partition}"
@@ -102,6 +103,7 @@ class RankerModel(Model):
             rejections.append(Rejection(origin, fields, reason))
         return rejections
 
+    @locked
     def end_stream(self, flush: bool) -> None:
         if flush:
             self._ranker._flush()
@@ -128,12 +130,15 @@ class RankerModel(Model):
     def state(self) -> State:
         return self._ranker._state()
 
+    @locked
     def restore(self, state: State) -> None:
         self._ranker._restore(state)
 
+    @locked
     def replace_with(self, other: Self) -> None:
-        vars(self._ranker).update(vars(other._ranker) | self.settings())
+        vars(self._ranker).update(vars(other._ranker) | self.settings(), _lock=self._lock)
 
+    @locked
     def reset(self, metric: Metric) -> None:
         self._ranker._reset(metric)
 
@@ -163,12 +168,13 @@ class RankerModel(Model):
             counts["served_at"] = 0
         ranker._counts = counts
 
-    def adopt(self, round: Round, counts: Counts) -> None:
+    @locked
+    def adopt(self, round: Round, counts: Counts) -> bool:
         """Average each fold's map. A query has the same fold everywhere, so none leaks across."""
         summaries = [each for each in round.changed if _CROSS_FIT in each.arrays]
         cross_fit, cache = self._ranker._cross_fit, round.cache
         if cross_fit is None or not summaries:
-            return
+            return False
         for fold in range(2):
             if fold not in cache:
                 maps = [each.arrays[_CROSS_FIT][fold].astype(np.float64) for each in summaries]
@@ -178,6 +184,7 @@ class RankerModel(Model):
             if key not in cache:
                 cache[key] = rotation(mean, cross_fit.prior.astype(np.float64)) @ mean
             cross_fit.maps[fold] = cache[key]
+        return False
 
 
 def _mean(maps: Sequence[Floats], weights: Sequence[float]) -> Floats:

@@ -15,7 +15,7 @@ from streamdml.search import vectors as held
 from streamdml.search.examples import Example
 from streamdml.search.join import Click, checked_position, checked_time
 from streamdml.search.model import RankerModel
-from streamdml.search.state import FORMAT, RankerState
+from streamdml.search.state import FORMAT, RankerState, locked
 from streamdml.search.vectors import Vector
 from streamdml.storage.disk import FilePath
 from streamdml.validation import evidence, frames
@@ -28,7 +28,7 @@ class FeedbackRanker(RankerState):
     """Learn a distance from clicks and ratings. It ranks by yours until feedback favours another.
 
     A query or a result is a vector, or the id of an item that was added. A method that refuses its
-    input raises `InputError` and leaves the ranker as it was.
+    input raises `InputError` and leaves the ranker as it was. Threads may share a ranker.
 
     Parameters
     ----------
@@ -62,6 +62,7 @@ class FeedbackRanker(RankerState):
 
     """
 
+    @locked
     def add_items(self, ids: Iterable[Hashable], vectors: Any) -> None:
         """Add or replace items, which can then be named by id, and serve as random negatives."""
         if getattr(vectors, "ndim", 2) == 1:  # A frame's column of embeddings.
@@ -74,11 +75,13 @@ class FeedbackRanker(RankerState):
         for id, row in zip(names, held.compact(rows), strict=True):
             self._items.put(id, row.copy())  # A view would keep the whole table alive.
 
+    @locked
     def remove_items(self, ids: Iterable[Hashable]) -> None:
         """Delete items. An id that is not there is passed over."""
         for id in list(map(_checked_id, _listed(ids, "ids"))):
             self._items.remove(id)
 
+    @locked
     def learn_impression(
         self,
         query: Any,
@@ -96,11 +99,13 @@ class FeedbackRanker(RankerState):
         self._impression(query, results, clicked, id, time, w, "")
         self._log_refusals()
 
+    @locked
     def learn_click(self, impression: Hashable, position: int, *, time: Any = None) -> None:
         """Add a click to the impression with that id. With a `time` it may also come first."""
         self._click(impression, position, time, "", None)
         self._log_refusals()
 
+    @locked
     def learn_rating(self, query: Any, item: Any, liked: bool, *, w: float = 1.0) -> None:
         """Learn that `item` is a good or a bad answer to `query`, outside any list."""
         if not isinstance(liked, bool | np.bool_):
@@ -110,11 +115,13 @@ class FeedbackRanker(RankerState):
         self._adopt(features)
         self._take(Example(point, results, (0,) if liked else (), w, is_rating=True))
 
+    @locked
     def flush(self) -> None:
         """Wait for no more clicks, and take a step on whatever is left, as at the end of a log."""
         self._flush()
         self._log_refusals()
 
+    @locked
     def rerank(self, query: Any, candidates: Any) -> list[int]:
         """Return the positions in `candidates`, best first. Equals keep their order."""
         _, point, results = self._read(query, candidates, to_keep=False)
@@ -128,6 +135,7 @@ class FeedbackRanker(RankerState):
         order: list[int] = np.argsort(squares, kind="stable").tolist()
         return order
 
+    @locked
     def save(self, path: FilePath) -> None:
         """Write the whole state, to carry on learning later. See also `metric.save`."""
         saving.save(self, path)
@@ -140,10 +148,11 @@ class FeedbackRanker(RankerState):
     def __streamdml_model__(self) -> Model:
         return RankerModel(self)
 
+    @locked
     def __getstate__(self) -> dict[str, Any]:
         own = vars(RankerState())
         others = {name: value for name, value in vars(self).items() if name not in own}
-        return FORMAT.pickled(saving.whole_state(RankerModel(self)), others)
+        return FORMAT.pickled(saving.whole_state(RankerModel(self)).copy(), others)
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:
         state, attributes = FORMAT.unpickled(pickled)
@@ -195,9 +204,8 @@ class FeedbackRanker(RankerState):
             _log.warning("an earlier click is refused: %s", reason)
 
     def _take_closed(self) -> None:
-        closed, self._join.closed = self._join.closed, []
-        for example in closed:
-            self._take(example)
+        while self._join.closed:
+            self._take(self._join.closed.popleft())
 
     def _read(self, query: Any, results: Any, *, to_keep: bool = True) -> tuple[Features, Any, Any]:
         """Return the features that a query and its results have, and their vectors."""

@@ -1,7 +1,12 @@
 """The state of a ranker: what it serves, how feedback moves that, and how it is saved."""
 
+import copy
+import functools
 import logging
 import secrets
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -22,6 +27,19 @@ _log = logging.getLogger("streamdml")
 _NEGATIVES, _AXES_SAMPLE = 128, 4096
 _WIDEST_IDENTITY = 3072  # Its file can still be published.
 FORMAT = Format(kind="ranker", version=1, title="saved ranker")
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def locked(method: Method) -> Method:
+    """Make a method hold its object's `_lock`."""
+
+    @functools.wraps(method)
+    def call(self: Any, *arguments: Any, **options: Any) -> Any:
+        with self._lock:
+            return method(self, *arguments, **options)
+
+    return cast(Method, call)
 
 
 class RankerState:
@@ -58,6 +76,7 @@ class RankerState:
         self.batch_size, self.max_waiting = int(batch_size), int(max_waiting)
         self.learning_rate, self.join_window = float(learning_rate), float(join_window)
 
+        self._lock = threading.RLock()
         self._seed = secrets.randbits(48) if seed is None else int(seed)
         self._features, self._items = Features(), Items()
         self._join = Join(self.join_window, self.max_waiting)
@@ -71,6 +90,7 @@ class RankerState:
             self._served = init.components
 
     @property
+    @locked
     def metric(self) -> Metric:
         """The distance that is served. It is the same object until a new one has won."""
         if self._snapshot is None:
@@ -88,11 +108,13 @@ class RankerState:
         return self._snapshot
 
     @property
+    @locked
     def lead(self) -> float:
         """How far feedback favours the candidate over what is served, in standard errors."""
         return 0.0 if self._cross_fit is None else self._cross_fit.guard.lead
 
     @property
+    @locked
     def counts(self) -> dict[str, int]:
         """What was learned and served so far, and what is held.
 
@@ -127,24 +149,29 @@ class RankerState:
                 self._step()
 
     def _step(self) -> None:
-        examples, self._pending = self._pending, []
+        """Learn from the pending examples, on a copy, so that an interrupt loses none of them."""
+        examples, served = self._pending, None
         random = np.random.default_rng([self._seed, self._counts["learned"]])
-        self._counts["learned"] += len(examples)
         if len(self._items) < _NEGATIVES:
             for_later = (one.results[int(random.integers(len(one.results)))] for one in examples)
             self._items.note_shown(list(for_later))
-        cross_fit = self._cross_fit = self._cross_fit or CrossFit(self._start(examples, random))
+        cross_fit = copy.deepcopy(self._cross_fit) or CrossFit(self._start(examples, random))
         batches = in_folds(examples, self._items.sample(random, _NEGATIVES), self._cosine)
         for batch in batches.values():
             cross_fit.guard.count(batch)
         if self.guard:
             cross_fit.test(batches, self._served)
             if cross_fit.has_won:
-                _log.info("feedback favours a new metric, by %.1f standard errors", self.lead)
-                self._serve(cross_fit.promote())
+                lead = cross_fit.guard.lead
+                _log.info("feedback favours a new metric, by %.1f standard errors", lead)
+                served = cross_fit.promote()
         cross_fit.learn(batches, self.learning_rate)
         if not self.guard:
-            self._serve(cross_fit.promote())
+            served = cross_fit.promote()
+        learned = self._counts["learned"] + len(examples)
+        self._cross_fit, self._pending, self._counts["learned"] = cross_fit, [], learned
+        if served is not None:
+            self._serve(served)
 
     def _start(self, examples: list[Example], random: np.random.Generator) -> Floats:
         """Return what is served, or at low rank its principal axes."""

@@ -1,7 +1,8 @@
 """Keys in saved states: the spelling of our own, and users' feature names, labels and ids."""
 
+import hashlib
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,6 +58,11 @@ def is_savable(key: Any) -> bool:
     )
 
 
+def key_digest(key: Hashable) -> int:
+    """Return a positive number for a key: exact as a float, and the same in every process."""
+    return 1 + int.from_bytes(hashlib.sha256(repr(key).encode(errors="replace")).digest()[:6])
+
+
 def key_to_json(key: Hashable) -> Any:
     """Return a feature name, label or id as a saved state holds it."""
     if is_savable(key):
@@ -66,6 +72,12 @@ def key_to_json(key: Hashable) -> Any:
         f"cannot save {brief(key)}: feature names, labels and ids must be str, int, bool, "
         "finite floats, or tuples of these",
     )
+
+
+def keys_to_json(keys: Sequence[Hashable]) -> list[Any]:
+    """As `key_to_json` for each, but quick for the usual types."""
+    is_plain = set(map(type, keys)) <= {str, int, type(None)}
+    return list(keys if is_plain else map(key_to_json, keys))
 
 
 def key_from_json(value: Any) -> Hashable:

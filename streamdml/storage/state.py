@@ -15,6 +15,10 @@ class State(NamedTuple):
     values: dict[str, Any]
     arrays: dict[str, NDArray[Any]]
 
+    def copy(self) -> "State":
+        """Return it with arrays of its own, as a model may give and take its live ones."""
+        return State(self.values, {name: array.copy() for name, array in self.arrays.items()})
+
 
 def typed(value: Any, kind: type[T]) -> T:
     """Return a saved value if it is of this type. A wrong one would fail long after loading."""

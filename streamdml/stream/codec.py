@@ -16,6 +16,7 @@ from streamdml.model.events import (
     Chunklet,
     Click,
     Event,
+    Forget,
     Impression,
     Item,
     JsonEvent,
@@ -62,6 +63,8 @@ def decode_event(data: bytes | None) -> Event:
             require_within(len(event.differs_from or ()), MOST_POINTS, "groups in an event")
             event.points, event.group = list(map(_point, event.points)), _key(event.group)
             event.differs_from = list(map(_key, event.differs_from or ()))
+        case Forget():
+            event.id = _key(event.id)
         case Impression():
             require_within(len(event.results), MOST_POINTS, "points in an event")
             event.query, *event.results = map(_point_or_id, [event.query, *event.results])
@@ -80,7 +83,7 @@ def partition_key(event: Event) -> bytes | None:
     match event:
         case Chunklet() if event.group is not None:
             return ascii(event.group)[:200].encode()
-        case Item() | Impression() if event.id is not None:
+        case Labeled() | Forget() | Item() | Impression() if event.id is not None:
             return str(event.id).encode(errors="replace")
         case Click():
             return str(event.impression).encode(errors="replace")

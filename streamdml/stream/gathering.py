@@ -12,7 +12,16 @@ from streamdml.batch.evidence import NONE, Evidence, as_rows, filled
 from streamdml.errors import InputError
 from streamdml.features import Features
 from streamdml.model.counts import Counts
-from streamdml.model.events import Chunklet, Event, Labeled, Pair, Triplet, Unlabeled, kind_of
+from streamdml.model.events import (
+    Chunklet,
+    Event,
+    Forget,
+    Labeled,
+    Pair,
+    Triplet,
+    Unlabeled,
+    kind_of,
+)
 from streamdml.stream.files import FileSource
 from streamdml.stream.loop import OnReject, process
 from streamdml.validation import evidence as evidence_checks
@@ -137,4 +146,6 @@ def _checked(event: Event) -> tuple[str, list[Any], Any]:
             (verdict,), is_distance = evidence_checks.verdicts(event.similar, event.distance, None)
             kind = "distances" if is_distance else f"{'' if verdict else 'dis'}similar pairs"
             return kind, [event.a, event.b], verdict
+        case Forget():
+            raise InputError("forget events are for `streamdml learn`: leave the row out instead")
     raise InputError(f"{kind_of(event)} events are for `streamdml learn --learner feedback`")

@@ -20,6 +20,7 @@ class Shard:
     def __init__(self, checkpoint: Checkpoint, on_reject: OnReject) -> None:
         self.checkpoint, self.model = checkpoint, checkpoint.model
         self.backlog: list[Any] = []
+        self.must_be_saved = False
         self._engine = Engine(self.model, on_reject, checkpoint.counts)
         self._round_ends_at = 0
         self.start_round()
@@ -34,7 +35,7 @@ class Shard:
         return self.model.room() == 0
 
     def start_round(self) -> None:
-        events = self.checkpoint.counts.events
+        events, self.must_be_saved = self.checkpoint.counts.events, False
         self._round_ends_at = events + max(events, _FIRST_ROUND)
 
     def learn(self) -> bool:
@@ -58,4 +59,4 @@ def exchange(
     for part, shard in shards.items():
         others = [summary for other, summary in summaries.items() if other != part]
         round = Round(changed, list(summaries.values()), others, cache)
-        shard.model.adopt(round, shard.checkpoint.counts)
+        shard.must_be_saved |= shard.model.adopt(round, shard.checkpoint.counts)

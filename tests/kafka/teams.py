@@ -6,6 +6,7 @@ import threading
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 
 import numpy as np
+from kafka.errors import CoordinatorNotAvailableError
 
 from streamdml import Metric
 from streamdml.kafka.cluster import Cluster
@@ -67,7 +68,10 @@ class Team(Job):
     def members(self):
         """Nobody, while the group is rebalancing."""
         with self.broker.admin() as admin:
-            group = admin.describe_groups([self.group])[self.group]
+            try:
+                group = admin.describe_groups([self.group])[self.group]
+            except CoordinatorNotAvailableError:  # A new broker has yet to make its offsets topic.
+                return []
         is_stable = group["group_state"] == "Stable"
         return sorted(member["member_id"] for member in group["members"] if is_stable)
 

@@ -18,7 +18,7 @@ from streamdml import (
     OnlineRCA,
     RandomFourierFeatures,
 )
-from tests.helpers import SINGLE, blobs, dicts, refused, saved, trained
+from tests.helpers import LEARNERS, SINGLE, STEPWISE, blobs, dicts, refused, saved, trained
 
 X, Y = blobs(300)
 POINTS = dicts(X)
@@ -193,3 +193,17 @@ def test_a_partly_labelled_stream_reaches_a_clusterer():
     assert pipeline[0].metric.events == 300
     assert adjusted_rand_score(wanted, list(map(alone.predict_one, points))) < 0.1
     assert adjusted_rand_score(wanted, list(map(pipeline.predict_one, points))) > 0.8
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_mutate_equals_having_had_the_option_from_the_start(learner):
+    options = {"n_neighbors": 2} | ({"learning_rate": 0.5} if learner in STEPWISE else {})
+    model, (X, y) = learner(seed=0), blobs(200)
+    model.mutate(options)
+    model.learn_many(dicts(X), y)
+    assert saved(model) == saved(trained(learner, **options))
+    assert model.clone().n_neighbors == 2
+    with refused(model, "n_neighbors"):
+        model.mutate({"n_neighbors": 0})
+    with pytest.raises(ValueError, match="not a mutable"):
+        model.mutate({"window_size": 5})

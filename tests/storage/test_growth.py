@@ -39,13 +39,13 @@ def test_the_model_in_a_checkpoint_is_migrated_by_its_own_format(monkeypatch):
 
     kept = (ROOT / "tests" / "formats" / "checkpoint-1.safetensors").read_bytes()
     with monkeypatch.context() as patch:
-        newer = OnlineModel.format._replace(version=2, migrations={1: with_more_events})
+        newer = OnlineModel.format._replace(version=99, migrations={1: with_more_events})
         patch.setattr(OnlineModel, "format", newer)
         checkpoint = Checkpoint.from_bytes(kept, "")
         assert checkpoint.model.metric.events == 1060
         assert Checkpoint.from_bytes(checkpoint.to_bytes(), "").model.metric.events == 1060
         data = Checkpoint(model_of(trained(OnlineITML))).to_bytes()
-    with pytest.raises(FormatError, match=r"version 2.*upgrade"):
+    with pytest.raises(FormatError, match=r"version 99.*upgrade"):
         Checkpoint.from_bytes(data, "")
 
 
@@ -96,7 +96,7 @@ def test_a_member_added_to_every_enum_changes_nothing_that_was_saved(tmp_path):
 
         def longer(enum):
             values = re.findall(r"^    (\w+) = (\d+)", enum[0], re.MULTILINE)
-            last = 21 if values[-1][0] == "FIRST" else int(values[-1][1])
+            last = int(values[-1][1])
             return f"{enum[0]}    ADDED = {last + 1}\n"
 
         members = r"\(IntEnum\):\n(?s:.*?)(?:    \w+ = \d+.*\n)+"

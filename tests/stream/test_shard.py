@@ -38,7 +38,9 @@ def together(model, events, partitions, *, exchange=True):
     template = model_of(model)
     shards = {p: shard.Shard(Checkpoint(blank_like(template)), refuse) for p in set(partitions)}
     for offset, (event, partition) in enumerate(zip(events, partitions, strict=True)):
-        shards[partition].backlog.append(BareRecord("events", partition, offset, None, event))
+        shards[partition].backlog.append(
+            BareRecord("events", partition, offset, None, event, offset)
+        )
     while any([each.learn() for each in shards.values()]):  # noqa: C419
         summaries = {
             partition: each.model.summarize()._replace(weight=each.checkpoint.counts.events)

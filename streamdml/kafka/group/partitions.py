@@ -32,7 +32,8 @@ class AssignedPartition:
 
     @property
     def is_unsaved(self) -> bool:
-        return self.offset != UNREAD and (self.topic_id, self.offset) != self.saved
+        has_moved = (self.topic_id, self.offset) != self.saved
+        return self.offset != UNREAD and (has_moved or self.shard.must_be_saved)
 
 
 class AssignedPartitions:

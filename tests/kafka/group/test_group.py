@@ -4,6 +4,7 @@ import json
 from base64 import b64decode
 from pathlib import Path
 
+import json
 import numpy as np
 import pytest
 from kafka.coordinator.base import BaseCoordinator
@@ -52,6 +53,25 @@ def test_workers_end_with_one_metric_that_covers_every_event(team):
 
     assert team.run(models[0]) == first
     assert team.revisions()[-1] == (revision, metric)
+
+
+def test_a_request_to_forget_reaches_the_checkpoints_of_other_partitions(team):
+    X, y = blobs(200)
+    team.create(partitions=3)
+    events = [json.dumps(json.loads(event) | {"id": f"row-{row}."}).encode() for row, event in enumerate(labeled(X, y))]
+    team.send(events, partitions=list(map(int, y % 2)))
+
+    def stored():
+        team.run()
+        with team.watching() as state:
+            checkpoints = [state.load(part).to_bytes() for part in state.entries]
+            summaries = [entry.to_bytes() for entry in state.entries.values()]
+        data = b"".join(checkpoints + summaries)
+        return [f"row-{row}.".encode() in data or X[row, :1].tobytes() in data for row in (7, 8)]
+
+    assert stored() == [True, True]
+    team.send([b'{"type": "forget", "id": "row-7."}'], partitions=[2])
+    assert stored() == [False, True]
 
 
 def test_one_partition_and_a_restart_give_the_metric_of_one_process(team):
