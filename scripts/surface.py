@@ -39,8 +39,9 @@ def members(thing: Any) -> dict[str, Any]:
     """The public methods and properties, by name."""
     found = {}
     for base in reversed(own_bases(thing)):
-        options = dataclasses.fields(base) if dataclasses.is_dataclass(base) else ()
-        for name in vars(base).keys() - {option.name for option in options}:
+        fields = dataclasses.fields(base) if dataclasses.is_dataclass(base) else ()
+        plain = {name for name in options(thing) if vars(base).get(name) is None}
+        for name in vars(base).keys() - plain - {field.name for field in fields}:
             member = getattr(thing, name, None)
             # scikit-learn adds methods of its own to a subclass.
             if (name == "__call__" or not name.startswith("_")) and _is_ours(member):

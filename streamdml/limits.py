@@ -15,7 +15,6 @@ MOST_COMPONENTS = 2_048
 MOST_CATEGORIES = 256  # in one column
 MOST_CLASSES = 100_000
 MOST_OPEN_CHUNKLETS = 10_000
-HEAVIEST = 20.0  # An event counts for no more than this many times the usual weight.
 LARGEST_METRIC_HEADER = 32 << 20
 LARGEST_STATE_HEADER = 100_000_000  # safetensors reads no more
 

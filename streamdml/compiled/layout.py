@@ -121,6 +121,8 @@ class Column(IntEnum):
     USUAL_STEP = 23  # the same, over all of them
     RESTARTS = 24  # how often its statistics have started again
     HAS_RESTARTED = 25  # 1 if they have since the last refresh
+    TAIL_SQUARES = 26  # the part of COUNT · VARIANCE that is owed to values far out in the tails
+    TAIL_AT = 27  # COUNT at the latest of those
 
 
 class Vote(IntEnum):

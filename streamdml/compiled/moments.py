@@ -15,7 +15,10 @@ from streamdml.compiled.layout import FIRST_MOVES, Arrays, Column, Floats, Scala
 
 # In scales from the mean of the moves.
 REACH = 6.0  # A farther value counts toward the scale as if it were this far.
-OUTLIER = 16.0  # A farther value counts toward no moment.
+TAIL = 16.0  # A farther value is taken back out of the moments, unless such values recur.
+OUTLIER = 64.0  # A farther value counts toward no moment.
+_TAIL_PATIENCE = 1000  # values
+_TAIL_SHARE = 0.02  # Of the variance. Less does no harm.
 # A feature has changed when, for so many values in a row, it is out of reach or its steps are this
 # many times longer or shorter than usual.
 LONGEST_RUN = 32
@@ -49,9 +52,37 @@ def observe_scaled(arrays: Arrays, x: Floats) -> None:
 
 @inlined
 def is_outlier(columns: Floats, j: int, value: float) -> bool:
-    variance, delta = columns[Column.MOVE_VARIANCE, j], value - columns[Column.MOVE_MEAN, j]
+    # The plain variance grows with a heavy tail, and so comes to take that in.
+    variance = max(columns[Column.MOVE_VARIANCE, j], columns[Column.VARIANCE, j])
+    delta = value - columns[Column.MOVE_MEAN, j]
     is_far = delta * delta > OUTLIER**2 * variance
     return bool(is_far and variance > 0 and columns[Column.MOVES, j] >= FIRST_MOVES)
+
+
+@inlined
+def drop_old_tails(columns: Floats) -> None:
+    """Take the plain moments from the moves, where far values swelled them and did not recur."""
+    for j in range(columns.shape[1]):
+        count = columns[Column.COUNT, j]
+        is_swollen = (
+            columns[Column.TAIL_SQUARES, j] > _TAIL_SHARE * count * columns[Column.VARIANCE, j]
+        )
+        if is_swollen and count - columns[Column.TAIL_AT, j] > _TAIL_PATIENCE:
+            _restart_plain_moments(columns, j)
+
+
+@inlined
+def _restart_plain_moments(columns: Floats, j: int) -> None:
+    columns[Column.COUNT, j], columns[Column.MEAN, j] = FIRST_MOVES, columns[Column.MOVE_MEAN, j]
+    columns[Column.VARIANCE, j] = columns[Column.MOVE_VARIANCE, j]
+    columns[Column.TAIL_SQUARES, j], columns[Column.HAS_RESTARTED, j] = 0, 1
+
+
+@inlined
+def _note_tail(columns: Floats, j: int, delta: float) -> None:
+    if delta * delta > TAIL**2 * columns[Column.MOVE_VARIANCE, j] > 0:
+        columns[Column.TAIL_SQUARES, j] += delta * delta
+        columns[Column.TAIL_AT, j] = columns[Column.COUNT, j]
 
 
 @inlined
@@ -137,16 +168,15 @@ def _observe_each(
             reach = REACH * math.sqrt(columns[Column.MOVE_VARIANCE, j]) or math.inf
             is_unusual = step > 0 and _track_step(columns, j, step)
             if not is_left_out:
+                _note_tail(columns, j, delta)
                 _count(columns, j, Column.MOVES.value, min(max(delta, -reach), reach))
             if _extend_run(columns, j, value, step > 0, is_unusual or abs(delta) > reach):
                 has_changed = True
                 _start_from_first(columns, j)
         if has_changed:
-            columns[Column.COUNT, j] = columns[Column.MOVES, j] = FIRST_MOVES
-            columns[Column.MEAN, j] = columns[Column.MOVE_MEAN, j]
-            columns[Column.VARIANCE, j] = columns[Column.MOVE_VARIANCE, j]
+            _restart_plain_moments(columns, j)
+            columns[Column.MOVES, j], scalars[Scalar.REFRESH_AT] = FIRST_MOVES, 0
             columns[Column.RESTARTS, j] += 1
-            columns[Column.HAS_RESTARTED, j], scalars[Scalar.REFRESH_AT] = 1, 0
         doubled |= columns[Column.MOVE_VARIANCE, j] > 4 * columns[Column.SCALE, j] ** 2
     return doubled
 
@@ -225,6 +255,7 @@ def _start_from_first(columns: Floats, j: int) -> bool:
     columns[Column.STEP, j] = columns[Column.USUAL_STEP, j] = spread
     columns[Column.RUN, j] = 0
     _fill_first(columns, j, 0.0)
+    _note_tail(columns, j, farthest)
     return farthest > OUTLIER * spread
 
 

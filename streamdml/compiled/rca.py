@@ -7,11 +7,12 @@ from enum import IntEnum
 import numpy as np
 
 from streamdml.compiled import updates, window
-from streamdml.compiled.jit import entry, inlined
+from streamdml.compiled.jit import entry, inlined, subroutine
 from streamdml.compiled.layout import Arrays, Column, Floats, Scalar
 from streamdml.compiled.mapping import dot, multiply, subtract, usable
 from streamdml.compiled.moments import is_outlier, observe
 from streamdml.compiled.tracking import (
+    HEAVIEST,
     bounded_weight,
     measure_negative,
     measure_pair,
@@ -22,6 +23,7 @@ from streamdml.compiled.updates import LEFT, RIGHT
 
 # A chunklet is one row: its weight, the clock at its last point, and then its mean.
 WEIGHT, TOUCHED, HEADER = 0, 1, 2
+_HEAVY = 2.0  # in usual weights
 LONGEST_WAIT = 0.01  # the share by which a distance in the window may lag
 
 
@@ -93,6 +95,8 @@ def _pool(arrays: Arrays, x: Floats, weight: float, sums: Sums) -> float:
     pool[Pool.PENDING] = row + 1
     pool[Pool.FREEDOM] *= keep
     pool[Pool.PRIOR] *= keep
+    if weight > _HEAVY * arrays.scalars[Scalar.USUAL_WEIGHT] and not pool[Pool.SERVES_INIT]:
+        weight = _lightened(arrays, x, weight, chunklet, pending[0, row])
     if len(pending) > 1:
         _join(arrays, x, weight, overall, keep, pending[1, row])
     if not _join(arrays, x, weight, chunklet, keep, pending[0, row]):
@@ -127,6 +131,19 @@ def _pool(arrays: Arrays, x: Floats, weight: float, sums: Sums) -> float:
         _scale(arrays.components, growth)
         arrays.scalars[Scalar.WINDOW_SCALE] /= growth  # The mapped window need not grow with L.
     return squared
+
+
+@subroutine
+def _lightened(arrays: Arrays, x: Floats, weight: float, chunklet: Floats, out: Floats) -> float:
+    """Return a heavy point's weight, cut until it adds no more scatter than HEAVIEST usual ones.
+
+    Under L a usual point's squared distance from its chunklet's mean is at most the rank.
+    """
+    usual, mapped = arrays.scalars[Scalar.USUAL_WEIGHT], arrays.work.terms[LEFT][0]
+    subtract(arrays.columns, x, chunklet[HEADER:], out)
+    multiply(arrays.components, out, mapped)
+    room = HEAVIEST * len(mapped) / max(dot(mapped, mapped), 1e-300)
+    return float(min(weight, usual * max(_HEAVY, room)))
 
 
 @inlined

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from streamdml.compiled.jit import entry, inlined
 from streamdml.compiled.layout import Arrays, Column, Floats
-from streamdml.compiled.moments import REACH
+from streamdml.compiled.moments import REACH, drop_old_tails
 
 # A feature that has not varied gets this many times the widest scale. It then barely counts, yet
 # the metric stays positive definite.
@@ -21,8 +21,15 @@ def mark_varied(columns: Floats, out: NDArray[np.bool_]) -> None:
 
 
 @entry
+def mark_restarted(columns: Floats) -> None:
+    """Bring HAS_RESTARTED up to date, for a caller that needs it before `update_columns`."""
+    drop_old_tails(columns)
+
+
+@entry
 def update_columns(columns: Floats) -> None:
     """Bring each feature's centre and scale up to date. L and the window must follow."""
+    drop_old_tails(columns)
     widest = 0.0
     for j in range(columns.shape[1]):
         spread, middle = math.sqrt(columns[Column.MOVE_VARIANCE, j]), columns[Column.MOVE_MEAN, j]

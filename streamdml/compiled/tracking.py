@@ -5,9 +5,9 @@ import math
 from streamdml.compiled.jit import inlined
 from streamdml.compiled.layout import FIRST_MOVES, Arrays, Column, DistanceStat, Floats, Scalar
 from streamdml.compiled.mapping import dot, multiply, subtract, usable
-from streamdml.limits import HEAVIEST
 
 _STAT_MEMORY = 200
+HEAVIEST = 20.0  # An event counts for no more than this many times the usual weight.
 _PRIOR_WEIGHTS, _WEIGHT_MEMORY = 32, 256
 
 

@@ -14,6 +14,7 @@ from streamdml.online.core import Core
 from streamdml.validation.values import Floats
 
 _LARGEST_RATE_SCALE = 2.5
+_NEVER_POOLED = [Column.RUN, Column.STEP, Column.USUAL_STEP, Column.TAIL_SQUARES, Column.TAIL_AT]
 _OF_OWN_SEQUENCE = [Column.LAST, *range(Column.FIRST, Column.FIRST + FIRST_MOVES)]
 
 
@@ -75,7 +76,7 @@ def pool_features(core: Core, summaries: Sequence[ModelSummary], *, exact: bool)
         columns = member.arrays.columns
         is_taken = np.tile(pooled[Column.COUNT] > 0, (len(columns), 1))
         is_taken[_OF_OWN_SEQUENCE] &= columns[Column.MOVES] < FIRST_MOVES
-        is_taken[[Column.RUN, Column.STEP, Column.USUAL_STEP]] = False
+        is_taken[_NEVER_POOLED] = False
         np.copyto(columns, pooled, where=is_taken)
         scaling.update_columns(columns)
 

@@ -78,6 +78,12 @@ class OnlineLearner(base.MiniBatchClassifier):
     def _mutable_attributes(self) -> set[str]:
         return {"n_neighbors", "learning_rate"} & self._core.options().keys()
 
+    @property
+    def _raw_memory_usage(self) -> int:
+        with self._journal.lock:
+            self._journal.take_snapshot()  # Or the figure would rise and fall with the log.
+            return super()._raw_memory_usage
+
     def __streamdml_model__(self) -> Model:
         return self._model_class(self)
 
@@ -121,11 +127,11 @@ class OnlineLearner(base.MiniBatchClassifier):
             names = evidence.each_or_all(ids, count, evidence.checked_id, "ids")
             core.require_room(labels)
             if plan is None:
-                intake.check_in_turn(core, [X], weights)
-                for arguments in zip(X, labels, weights, names, strict=True):
+                intake.check_in_turn(core, [rows], weights)
+                for arguments in zip(rows, labels, weights, names, strict=True):
                     self.learn_one(*arguments)
             elif any(weights):
-                self._journal.apply(Core.admit, *plan, sum(map(bool, weights)))
+                self._admit(plan, sum(map(bool, weights)))
                 for row, label, weight, id in zip(rows, labels, weights, names, strict=True):
                     if weight:
                         self._journal.apply(type(core).learn_row, row.tobytes(), label, weight, id)
@@ -243,12 +249,12 @@ class OnlineLearner(base.MiniBatchClassifier):
             core.check_pairs(verdicts, are_distances)
             weights = evidence.each_or_all(w, len(first), evidence.checked_weight, "w")
             if plan is None:
-                intake.check_in_turn(core, [A, B], weights)
+                intake.check_in_turn(core, [first, second], weights)
                 name = "distance" if are_distances else "similar"
-                for a, b, verdict, weight in zip(A, B, verdicts, weights, strict=True):
+                for a, b, verdict, weight in zip(first, second, verdicts, weights, strict=True):
                     self.learn_pair(a, b, **{name: verdict}, w=weight)
             elif len(used := np.flatnonzero(amounts := np.array(weights))):
-                self._journal.apply(Core.admit, *plan, len(used))
+                self._admit(plan, len(used))
                 if len(used) < len(first):
                     first, second = first[used], second[used]
                 verdicts, amounts = verdicts[used], amounts[used]
@@ -291,7 +297,7 @@ class OnlineLearner(base.MiniBatchClassifier):
             if not len(rows):
                 raise InputError("a chunklet needs at least one point")
             if w:
-                self._journal.apply(Core.admit, *plan, 1)
+                self._admit(plan, 1)
                 self._journal.apply(Core.take_chunklet, rows, w, group, others)
 
     # Saving
@@ -323,11 +329,15 @@ class OnlineLearner(base.MiniBatchClassifier):
     def _multiclass(self) -> bool:
         return True
 
+    def _admit(self, plan: intake.Plan, events: int) -> None:
+        changed = None if plan.features is self._core.features else plan.features
+        self._journal.apply(Core.admit, changed, plan.names, events)
+
     def _admit_points(self, points: Sequence[Point], weight: float) -> Floats:
         """Read one event's points, as its last check, and make room for their new features."""
         rows, plan = intake.read_event(self._core, points)
         if weight and plan is not None:
-            self._journal.apply(Core.admit, *plan, 1)
+            self._admit(plan, 1)
         return rows
 
     def _read_batch(self, tables: list[Any], *, copy: bool) -> tuple[intake.Plan | None, list[Any]]:
@@ -336,6 +346,9 @@ class OnlineLearner(base.MiniBatchClassifier):
         if not intake.is_uniform(core.features, tables):
             return None, tables
         plan = intake.plan(core, tables, length_hint(tables[0], 1))
+        if core.features.width and plan.features is not core.features:
+            # Features join and leave between rows.
+            return None, [frames.to_dicts(t) if frames.is_frame(t) else t for t in tables]
         return plan, [plan.features.rows(table, copy=copy) for table in tables]
 
     def _rank_for(self, table: Any) -> int:

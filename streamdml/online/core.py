@@ -339,9 +339,10 @@ class Core(abc.ABC):
         self.arrays.columns[Column.CENTER] = init.center
         self.arrays.scalars[Scalar.TARGET_NORM] = 0
 
-    def admit(self, features: Features, names: Names, events: int) -> None:
-        """Take on the features that were planned for `events` with these names."""
+    def admit(self, changed: Features | None, names: Names, events: int) -> None:
+        """Count `events` with these names, and take on the features that they leave, if changed."""
         old = self.features
+        features = old if changed is None else changed
         self.admission.record(old, features, names, self.events, events)
         if features is not old:
             is_kept = np.array([name in features.positions for name in old.columns], np.bool_)

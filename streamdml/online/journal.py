@@ -5,13 +5,14 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self, cast
 
 from streamdml.online.core import Core
 from streamdml.storage import State
 
 # Learning goes on for this many times as long as a snapshot took, before the next is taken.
 _WORK_PER_SNAPSHOT = 40
+_LONGEST_LOG = 10_000
 
 
 class _Snapshot(NamedTuple):
@@ -22,6 +23,19 @@ class _Snapshot(NamedTuple):
     options: dict[str, Any]
     state: State
     changes: list[tuple[Callable[..., None], tuple[Any, ...]]]
+
+    @classmethod
+    def of(cls, core: Core) -> Self:
+        return cls(type(core), core.name, core.options(), core.state().copy(), [])
+
+    def replayed(self) -> Core:
+        core = self.kind(**self.options)
+        core.name = self.name
+        core.restore(self.state.copy())
+        with warnings.catch_warnings(action="ignore"):  # They were given the first time.
+            for change, arguments in self.changes:
+                change(core, *arguments)
+        return core
 
 
 class Journal:
@@ -44,8 +58,12 @@ class Journal:
         if (core := self.intact) is not None:
             return core
         with self.lock:
-            core = self.intact = self.intact or self._replayed()
+            core = self.intact = self.intact or cast(_Snapshot, self._snapshot).replayed()
             return core
+
+    def __deepcopy__(self, memo: object) -> "Journal":
+        with self.lock:
+            return Journal(_Snapshot.of(self.core).replayed())
 
     def apply(self, change: Callable[..., None], *arguments: Any) -> None:
         """Call `change(core, *arguments)`, all or nothing. The caller holds the lock.
@@ -53,8 +71,8 @@ class Journal:
         The arguments are kept, so nobody may write to them afterwards.
         """
         core, snapshot = self.intact or self.core, self._snapshot
-        if snapshot is None or self._seconds_left < 0:
-            snapshot = self._take_snapshot(core)
+        if snapshot is None or self._seconds_left < 0 or len(snapshot.changes) >= _LONGEST_LOG:
+            snapshot = self.take_snapshot()
         self.intact, began = None, perf_counter()
         change(core, *arguments)
         snapshot.changes.append((change, arguments))
@@ -72,21 +90,10 @@ class Journal:
         """Let go of the snapshot and the log, and so of any row that the core has dropped."""
         self.intact, self._snapshot = self.core, None
 
-    def _take_snapshot(self, core: Core) -> _Snapshot:
-        began = perf_counter()
+    def take_snapshot(self) -> _Snapshot:
+        """Replace the snapshot, and so empty the log. The caller holds the lock."""
+        core, began = self.core, perf_counter()
         self._snapshot = None  # so that two are never held at once
-        state = core.state().copy()
-        snapshot = self._snapshot = _Snapshot(type(core), core.name, core.options(), state, [])
+        snapshot = self._snapshot = _Snapshot.of(core)
         self._seconds_left = _WORK_PER_SNAPSHOT * (perf_counter() - began)
         return snapshot
-
-    def _replayed(self) -> Core:
-        snapshot = self._snapshot
-        assert snapshot is not None
-        core = snapshot.kind(**snapshot.options)
-        core.name = snapshot.name
-        core.restore(snapshot.state.copy())
-        with warnings.catch_warnings(action="ignore"):  # They were given the first time.
-            for change, arguments in snapshot.changes:
-                change(core, *arguments)
-        return core

@@ -111,9 +111,9 @@ class RCACore(Core):
             sums = chunklet, self.overall, self.pending, self.pool
             done, due = rca.learn_members(self.arrays, rows, weights, done, size, sums)
             if due:
-                has_restarted = self.arrays.columns[Column.HAS_RESTARTED].any()
+                chunklets = self.chunklets
                 self.refresh()
-                chunklet = self.sums(name)[0] if has_restarted else chunklet
+                chunklet = chunklet if self.chunklets is chunklets else self.sums(name)[0]
 
     def sums(self, name: Hashable | None) -> rca.Sums:
         """Return the sums that a point adds to. A chunklet with no name is new, and is not kept."""
@@ -137,6 +137,7 @@ class RCACore(Core):
     def refresh(self) -> None:
         arrays, pool = self.arrays, self.pool
         rank, width = arrays.components.shape
+        scaling.mark_restarted(arrays.columns)
         if arrays.columns[Column.HAS_RESTARTED].any():
             self._drop_sums(arrays.columns[Column.HAS_RESTARTED] == 1)
         scaling.update_columns(arrays.columns)

@@ -11,8 +11,8 @@ from streamdml.model.summary import ModelSummary, Round
 from streamdml.online import averaging
 from streamdml.online.model import OnlineModel
 from streamdml.online.rca_core import RCACore
+from streamdml.online.weights import bounded_weights
 from streamdml.storage import key_from_json, key_to_json
-from streamdml.utils.weights import bounded_weights
 from streamdml.validation.values import Floats
 
 _Part = tuple[float, Floats, float]  # of a chunklet: its weight, its mean, and one point's weight

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdml.online.weights import bounded_weights
 from streamdml.search.vectors import Vector, VectorTable, stacked
-from streamdml.utils.weights import bounded_weights
 from streamdml.validation.values import Floats
 
 Indices = NDArray[np.intp]

@@ -41,6 +41,10 @@ def read_cells(table: Any, name: str) -> list[Any]:
     return list(_wrap(table).get_column(name).to_list())
 
 
+def to_dicts(table: Any) -> list[dict[Hashable, Any]]:
+    return list(_wrap(table).rows(named=True))
+
+
 def to_list(column: Any) -> list[Any]:
     """Return a series, an array or any iterable as a list of Python values."""
     for method in ("to_pylist", "to_list", "tolist"):

@@ -71,10 +71,16 @@ def test_an_established_feature_stays_however_long_it_is_missing():
     assert names(model) == (*NAMES, "old", "empty")
 
 
-def test_a_frames_new_columns_join_at_once():
-    model = trained(OnlineITML)
-    model.learn_many(pd.DataFrame([x | junk(50) for x in POINTS[:2]]), [0, 1])
-    assert len(names(model)) == 56
+def test_a_frames_new_columns_join_as_they_would_row_by_row():
+    model, usual, rows = (
+        trained(OnlineITML),
+        trained(OnlineITML),
+        [x | junk(50) for x in POINTS[:3]],
+    )
+    rows[2]["f0"] = None
+    model.learn_many(pd.DataFrame(rows).convert_dtypes(), [0, 1, 2])
+    usual.learn_many(rows, [0, 1, 2])
+    assert len(names(model)) == 56 and model.metric.to_bytes() == usual.metric.to_bytes()
 
 
 def test_a_bad_value_is_refused_even_under_a_name_that_would_only_wait():

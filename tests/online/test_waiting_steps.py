@@ -95,7 +95,8 @@ INTERRUPTIONS = {
     "a restart": lambda model, X: core_of(model).restart(np.eye(len(X[0]))),
     "a round": lambda model, X: after_a_round(model, model),
     "peer rows": lambda model, X: peers.insert(
-        core_of(model), peers.PeerRows(np.eye(2), [0, 1], np.ones(2))
+        core_of(model),
+        peers.PeerRows(core_of(model).features, np.eye(2), [0, 1], np.ones(2), [0, 1]),
     ),
 }
 

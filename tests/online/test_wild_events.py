@@ -9,7 +9,7 @@ from river import datasets
 from streamdml import OnlineITML, OnlineRCA, limits
 from streamdml.compiled.layout import Column
 from streamdml.online.base import core_of
-from tests.helpers import LEARNERS, accuracy, blobs, dicts, saved, trained
+from tests.helpers import LEARNERS, SINGLE, accuracy, blobs, dicts, saved, trained
 
 WINDOW, BEFORE, AFTER, SCORED = 300, 1000, 3000, 3000
 X, LABELS = blobs(BEFORE + AFTER + SCORED, noise=6)
@@ -34,7 +34,7 @@ def clean(learner):
 def wild_point(random):
     point = dict(POINTS[random.integers(BEFORE)])
     for name in random.choice(list(point), random.integers(4)):
-        point[str(name)] = random.choice([999999, -1e149, 1e-300, 1.7e9, 30, None])
+        point[str(name)] = random.choice([999999, -1e149, 1e-300, 1.7e9, 30, 100, None])
     junk = random.choice([0, 0, 1, 5, 80])
     return point | {f"junk{random.integers(100)}": random.normal() * 1e6 for _ in range(junk)}
 
@@ -104,7 +104,8 @@ def test_an_event_counts_for_at_most_twenty_usual_ones(learner, usual):
         return model.metric.components
 
     assert np.array_equal(metric_after(21), metric_after(1e30))
-    assert usual > 1 or not np.array_equal(metric_after(10), metric_after(21))
+    if usual <= 1 and learner in SINGLE:  # A step has a bound of its own.
+        assert not np.array_equal(metric_after(1), metric_after(21))
 
 
 def test_classes_that_do_not_recur_are_dropped_and_the_others_keep_their_sums():

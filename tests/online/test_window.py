@@ -104,7 +104,7 @@ CHANGES = {
     "a restart": lambda model, x: core_of(model).restart(np.diag([9.0, 1, 1, 1, 1, 0.1])),
     "a round": adopted,
     "peer rows": lambda model, x: peers.insert(
-        core_of(model), peers.PeerRows(x[None] + 0.1, [9], np.ones(1))
+        core_of(model), peers.PeerRows(core_of(model).features, x[None] + 0.1, [9], np.ones(1), [0])
     ),
 }
 
@@ -204,7 +204,7 @@ def test_the_baseline_is_knn_on_standardised_features(learner, size):
     X, _ = blobs(400)
     y = np.random.default_rng(1).integers(4, size=400)  # So that a wrong neighbour shows.
     X = np.c_[X * [1, 1e6, 1e-6, 1, 1, 1] + [1e7, 0, 0, 0, 0, 0], np.ones(400)]
-    X[3::5, 3], X[250:, 4] = np.nan, 30 * X[250:, 4]
+    X[3::5, 3], X[250:, 4] = np.nan, 2 * X[250:, 4]  # Far more would restart the feature.
     model = learner(window_size=size, seed=0)
     for row, (x, label) in enumerate(zip(X, y, strict=True)):
         if row > 4 and not 100 < row < 180:  # It catches up after a pause.

@@ -136,9 +136,10 @@ def test_metric_format_1_opens():
     )
 
 
-def test_learner_format_1_opens(learner):
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_learner_format_opens(learner, version):
     """Each was made by `trained(learner, rows=60, window_size=40)`."""
-    model = learner.load(FORMATS / f"{learner.__name__}-1.safetensors")
+    model = learner.load(FORMATS / f"{learner.__name__}-{version}.safetensors")
     X, y = blobs(60)
     assert (model.window_size, model.metric.events) == (40, 60)
     assert model.kneighbors(X[55], 1) == ([55], [y[55]], [0])

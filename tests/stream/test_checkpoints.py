@@ -90,7 +90,9 @@ def test_what_does_not_fit_the_state_is_refused(learn, lines, flags, message):
     assert learn("data.csv", TABLE[:40], "--label", "kind") == before
 
 
-@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:-1] + b"?"])
+@pytest.mark.parametrize(
+    "damage", [lambda data: b"", lambda data: data[:-1] + bytes([data[-1] ^ 1])]
+)
 def test_the_last_good_checkpoint_survives_a_damaged_one(tmp_path, damage):
     for events in (3, 4):
         newest = save(tmp_path, *([1, 2] if events == 3 else []), events)[-1]

@@ -4,7 +4,6 @@ import json
 from base64 import b64decode
 from pathlib import Path
 
-import json
 import numpy as np
 import pytest
 from kafka.coordinator.base import BaseCoordinator
@@ -58,7 +57,10 @@ def test_workers_end_with_one_metric_that_covers_every_event(team):
 def test_a_request_to_forget_reaches_the_checkpoints_of_other_partitions(team):
     X, y = blobs(200)
     team.create(partitions=3)
-    events = [json.dumps(json.loads(event) | {"id": f"row-{row}."}).encode() for row, event in enumerate(labeled(X, y))]
+    events = [
+        json.dumps(json.loads(event) | {"id": f"row-{row}."}).encode()
+        for row, event in enumerate(labeled(X, y))
+    ]
     team.send(events, partitions=list(map(int, y % 2)))
 
     def stored():

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdml.limits import HEAVIEST
+from streamdml.compiled.tracking import HEAVIEST
 
 
 def bounded_weights(weights: NDArray[np.float64]) -> NDArray[np.float64]:
