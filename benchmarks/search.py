@@ -1,15 +1,19 @@
 """FeedbackRanker, on simulated clicks."""
 
 import statistics
+import tempfile
+import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
-from benchmarks import clicks
+from benchmarks import clicks, shop
 from benchmarks.clicks import Log, Problem
 from benchmarks.measures import Table, seconds
 from streamdml import Metric, batch
-from streamdml.search import FeedbackRanker, QueryTransform
+from streamdml.search import FeedbackRanker, HybridRanker, QueryTransform
 
 SETS = ["banking77", "letter", "isolet1"]
 
@@ -142,3 +146,71 @@ def _lap(
         seconds(lambda: [ranker.rerank(q, corpus[f]) for q, f in asked]),
         seconds(lambda: [index.search(q[None], 100) for q in queries]),
     )
+
+
+def rerank_speed(folder: Path, rounds: int = 7, count: int = 400) -> Table:
+    """Reranking known items.
+
+    100 candidates by id, at 384 features, on one thread. NumPy maps the query, and measures from it
+    to vectors that were mapped beforehand, in single precision. Each ranker has learned from the
+    boosted [shop traffic](#shop_traffic), with no guard, so all of its parts are in use. The table
+    has the best of seven rounds of 400 queries.
+    """
+    site = shop.from_banking77(folder, "boosted", 0.7, 0)
+    log = site.log(5000, np.random.default_rng(0))
+    options = {"distance": "cosine", "guard": False, "seed": 0}
+    hybrid, plain = shop.teach(HybridRanker(**options), site, log), FeedbackRanker(**options)
+    plain.add_items(range(len(site.items)), site.items)
+    for query, shown, clicked in zip(*log, strict=True):
+        plain.learn_impression(site.queries[query], shown, np.flatnonzero(clicked))
+    L, mapped = (
+        each.astype(np.float32)
+        for each in (plain.metric.components, plain.metric.transform(site.items))
+    )
+    asked = list(zip(site.queries[:count], site.candidates, site.scores, strict=False))
+    ways = {
+        "NumPy": lambda q, ids, _: np.square(mapped[ids] - L @ q).sum(axis=1).argsort(),
+        "`FeedbackRanker`": lambda q, ids, _: plain.rerank(q, ids),
+        "`HybridRanker`": lambda q, ids, own: hybrid.rerank(q, ids, scores=own),
+    }
+    with threadpool_limits(1):
+        laps = [
+            [seconds(lambda way=way: [way(*each) for each in asked]) for way in ways.values()]
+            for _ in range(rounds)
+        ]
+    best = np.min(laps, axis=0)
+    yield ["", "µs a query", "times NumPy's"]
+    for name, time in zip(ways, best, strict=True):
+        yield [name, f"{1e6 * time / count:.0f}", f"{time / best[0]:.1f}"]
+
+
+def large_catalogue(folder: Path) -> Table:
+    """A large catalogue.
+
+    **Synthetic** items with 384 single-precision numbers each, in a ranker that has taken a step.
+    Memory is what Python has allocated, and the peak is that during `save`.
+    """
+    yield ["items", "µs to add and remove one", "GB held", "GB at the peak of saving"]
+    random = np.random.default_rng(0)
+    for count in (10_000, 1_000_000):
+        tracemalloc.start()
+        ranker = FeedbackRanker(batch_size=1, seed=0)
+        for start in range(0, count, 10_000):
+            vectors = random.standard_normal((10_000, 384), np.float32)
+            ranker.add_items([f"sku-{start + n}" for n in range(10_000)], vectors)
+        vector, vectors = vectors[:1].copy(), None
+        ranker.learn_impression(vector, ["sku-1", "sku-2"], [1])
+        tracemalloc.reset_peak()
+        held = tracemalloc.get_traced_memory()[0]
+        with tempfile.TemporaryDirectory() as scratch:
+            ranker.save(Path(scratch) / "ranker")
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        took = seconds(partial(_add_and_remove, ranker, vector, random.integers(count, size=2000)))
+        yield [f"{count:,}", f"{1e6 * took / 2000:.0f}", f"{held / 1e9:.2f}", f"{peak / 1e9:.2f}"]
+
+
+def _add_and_remove(ranker: FeedbackRanker, vector: np.ndarray, numbers: np.ndarray) -> None:
+    for number in numbers:
+        ranker.add_items([f"sku-{number}-new"], vector)
+        ranker.remove_items([f"sku-{number}-new"])

@@ -19,7 +19,8 @@ import typer
 from streamdml.cli import app
 
 LISTING = Path(__file__).resolve().parent.parent / "docs" / "reference" / "surface.txt"
-PACKAGES = ["streamdml", *(f"streamdml.{n}" for n in ("batch", "neighbors", "search", "kafka"))]
+_SUBPACKAGES = "batch", "neighbors", "search", "evaluation", "kafka"
+PACKAGES = ["streamdml", *(f"streamdml.{name}" for name in _SUBPACKAGES)]
 # scikit-learn's own conventions, as are the methods that an estimator inherits from it.
 _CONVENTIONAL = {"feature_names_in_", "n_features_in_"}
 

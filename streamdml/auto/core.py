@@ -15,8 +15,7 @@ from streamdml.compiled.layout import Arrays, Floats, Scalar
 from streamdml.features import Features
 from streamdml.metric import Metric
 from streamdml.online.core import Core
-from streamdml.online.forgetting import id_digest
-from streamdml.storage import State, key_digest
+from streamdml.storage import State, id_digest, key_digest
 from streamdml.validation import options
 
 _ROWS = int(Scalar.ROWS)

@@ -13,6 +13,7 @@ from streamdml.cli import console
 from streamdml.cli.compare import compare
 from streamdml.cli.consume import consume
 from streamdml.cli.demo import demo
+from streamdml.cli.evaluate import evaluate
 from streamdml.cli.fit import fit
 from streamdml.cli.history import history, pin, rollback, unpin
 from streamdml.cli.inspect import inspect
@@ -27,7 +28,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, learn, fit, compare, transform, inspect, produce, consume):
+for command in (demo, learn, fit, compare, evaluate, transform, inspect, produce, consume):
     app.command()(command)
 for action in (history, pin, unpin, rollback):
     app.command(rich_help_panel="Published revisions")(action)

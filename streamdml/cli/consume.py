@@ -26,7 +26,7 @@ def consume(
     init: flags.Init = None,
     seed: flags.Seed = 0,
     items: Annotated[
-        str | None, Option(metavar="TOPIC", help="A compacted topic of items, for feedback.")
+        str | None, Option(metavar="TOPIC", help="A compacted topic of items, for a ranker.")
     ] = None,
     publish: Annotated[
         str | None, Option(metavar="TOPIC", help="A topic for each new metric.")

@@ -26,7 +26,7 @@ SOLVER_NAMES = (
     "isomap, lle, laplacian-eigenmaps, dann, flexible-knn, svm-weighted-knn or multi-metric-lmnn."
 )
 Learner = Annotated[
-    str, Option(metavar="NAME", help="auto, itml, lmnn, nca, rca, or feedback for search events.")
+    str, Option(metavar="NAME", help="auto, itml, lmnn, nca, rca; hybrid or feedback for search.")
 ]
 PeriodicSolver = Annotated[
     str | None,

@@ -68,7 +68,7 @@ def learn(
         if source.columns and Labeled not in model.takes:
             raise InputError(f"{text.name} is a table, and --learner {learner} reads events")
         if flush and Impression not in model.takes:
-            raise InputError("--flush is for --learner feedback")
+            raise InputError("--flush is for --learner feedback or hybrid")
         if source.columns:
             model.check_columns(source.features)
         with console.progress(text, lambda: str(counts)):

@@ -68,7 +68,7 @@ def consume(
     state, state_topic
         Where checkpoints go: a folder for one consumer, or a compacted topic for any number.
     items
-        For a `FeedbackRanker`: a compacted topic of items, which is always read before the others.
+        For a ranker: a compacted topic of items, which is always read before the others.
     publish, name
         A topic for each new metric, and the key that it goes under.
     dead_letter_topic, dead_letter_file
@@ -102,8 +102,10 @@ def consume(
         items,
     )
     model = model_of(learner)
+    if state_topic is not None:
+        model.check_group()
     if items is not None and model.items is None:
-        raise InputError("a topic of items is for --learner feedback")
+        raise InputError("a topic of items is for --learner feedback or hybrid")
     checked_name(name, "model's name")
     if publish is None and name != "default":
         raise InputError("a name is the key of published metrics, but there is no topic to publish")

@@ -51,7 +51,9 @@ class Chunklet(_Event):
 
 
 class Forget(_Event):
-    """A request to remove the labelled rows with this `id`."""
+    """A request to remove the labelled rows with this `id`, or all that is held of a `user`."""
+
+    user: Any = None
 
 
 class Item(_Event):
@@ -63,18 +65,22 @@ class Item(_Event):
 class Impression(_Event):
     """A query, the results that were shown for it, and any positions that were clicked."""
 
-    query: Any
     results: list[Any]
+    query: Any = None
     clicked: list[Any] | None = None
     time: Any = None
+    scores: Any = None
+    user: Any = None
+    query_key: Any = None
 
 
 class Click(_Event):
-    """A click on one position of an impression."""
+    """A click on one position, or one item, of an impression."""
 
     impression: Any
-    position: Any
+    position: Any = None
     time: Any = None
+    item: Any = None
 
 
 class Rating(_Event):
@@ -83,6 +89,7 @@ class Rating(_Event):
     query: Any
     item: Any
     liked: Any
+    query_key: Any = None
 
 
 class Tombstone(_Event):

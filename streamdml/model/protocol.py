@@ -143,6 +143,10 @@ class Model(Learner, Protocol):
 
     # Groups
 
+    def check_group(self) -> None:
+        """Refuse to run in a group, if what it learns cannot be merged."""
+        return
+
     @abstractmethod
     def adopt_features(self, features: Features) -> None:
         """Take on the group's features, as a model that has none yet."""

@@ -10,7 +10,7 @@ from streamdml.errors import FormatError, InputError, brief
 from streamdml.metric import Metric
 from streamdml.model.protocol import Learner, Model, model_of
 from streamdml.storage import Format, State, Unsavable
-from streamdml.storage.disk import FilePath, write_file
+from streamdml.storage.disk import FilePath
 
 AnyLearner = TypeVar("AnyLearner", bound=Learner)
 
@@ -52,7 +52,7 @@ def save(learner: Learner, path: FilePath) -> None:
     """Write a learner's state, once a copy has shown that it can be restored."""
     copy.copy(learner)
     model = model_of(learner)
-    write_file(path, model.format.pack(whole_state(model)))
+    model.format.write(path, whole_state(model))
 
 
 def load(kind: type[AnyLearner], format: Format, path: FilePath) -> AnyLearner:

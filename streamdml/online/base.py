@@ -17,10 +17,10 @@ from streamdml.model.protocol import Model
 from streamdml.online import intake, space
 from streamdml.online.calibration import probability_similar
 from streamdml.online.core import Core
-from streamdml.online.forgetting import id_digest
 from streamdml.online.journal import Journal
 from streamdml.online.model import FORMAT, OnlineModel
 from streamdml.online.window import Neighbors
+from streamdml.storage import id_digest
 from streamdml.storage.disk import FilePath
 from streamdml.validation import evidence, frames, options
 
@@ -68,6 +68,9 @@ class OnlineLearner(base.MiniBatchClassifier):
             value = _checked_option(name, value)
             with self._journal.unlogged() as core:
                 core.set_option(name, value)
+        elif name == "_journal":  # River's `clone` gives it a copy of another learner's.
+            for option in value.core.options():
+                value.core.set_option(option, getattr(self, option))
         super().__setattr__(name, value)
 
     @property

@@ -21,9 +21,9 @@ from streamdml.metric import Metric, features_of, require_metric
 from streamdml.online import space
 from streamdml.online.admission import Admission, Names
 from streamdml.online.chunklets import OpenChunklets
-from streamdml.online.forgetting import ForgetRequests, id_digest
+from streamdml.online.forgetting import ForgetRequests
 from streamdml.online.window import Neighbors, Window
-from streamdml.storage import State, typed
+from streamdml.storage import State, id_digest, typed
 from streamdml.utils.linalg import lengths
 from streamdml.validation import options, size
 

@@ -7,14 +7,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdml.storage import key_digest, matching
+from streamdml.storage import id_digest, key_digest, matching
 
 MOST_REQUESTS = 10_000
-
-
-def id_digest(id: Hashable) -> int:
-    """Return the number that stands for a row's id. Ids that are equal numbers share one."""
-    return key_digest(int(id) if isinstance(id, float | bool) and id % 1 == 0 else id)
 
 
 class Stamp(NamedTuple):

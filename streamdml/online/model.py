@@ -23,9 +23,9 @@ from streamdml.model.protocol import Model
 from streamdml.model.summary import ModelSummary, Round, all_features
 from streamdml.online import averaging, peers
 from streamdml.online.core import Core
-from streamdml.online.forgetting import ForgetRequests, Stamp, id_digest
+from streamdml.online.forgetting import ForgetRequests, Stamp
 from streamdml.online.pairs import PairQueue
-from streamdml.storage import Format, State, keys_to_json
+from streamdml.storage import Format, State, id_digest, keys_to_json
 from streamdml.validation import evidence
 from streamdml.validation.values import Floats
 
@@ -86,6 +86,8 @@ class OnlineModel(Model):
                 counts.add_predictions(1, predicted == event.y, baseline == event.y)
                 if core.forget_requests.stamps and core.forget_requests.covers(event.id, position):
                     self._forget({id_digest(event.id)}, {})
+            case Forget(id=None) if event.user is not None:
+                raise InputError("forgetting a user is for --learner hybrid: give a row's id")
             case Forget():
                 digest = id_digest(evidence.checked_key(event.id, "id to forget"))
                 stamp = Stamp.of(position)
@@ -102,7 +104,7 @@ class OnlineModel(Model):
             case Tombstone():
                 raise InputError("a tombstone holds no event")
             case _:
-                raise InputError(f"{kind_of(event)} events are for --learner feedback")
+                raise InputError(f"{kind_of(event)} events are for --learner feedback or hybrid")
         return 1
 
     def apply_rows(self, rows: Floats, labels: Sequence[Hashable], counts: Counts) -> bool:

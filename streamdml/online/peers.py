@@ -11,8 +11,7 @@ from streamdml.model.summary import ModelSummary
 from streamdml.online import space
 from streamdml.online.chunklets import OpenChunklets
 from streamdml.online.core import Core
-from streamdml.online.forgetting import id_digest
-from streamdml.storage import key_from_json, key_to_json
+from streamdml.storage import id_digest, key_from_json, key_to_json
 from streamdml.validation.values import Floats
 
 SAMPLE_SIZE = 256

@@ -111,9 +111,9 @@ class RCACore(Core):
             sums = chunklet, self.overall, self.pending, self.pool
             done, due = rca.learn_members(self.arrays, rows, weights, done, size, sums)
             if due:
-                chunklets = self.chunklets
+                before = self.chunklets
                 self.refresh()
-                chunklet = chunklet if self.chunklets is chunklets else self.sums(name)[0]
+                chunklet = chunklet if self.chunklets is before else self.sums(name)[0]
 
     def sums(self, name: Hashable | None) -> rca.Sums:
         """Return the sums that a point adds to. A chunklet with no name is new, and is not kept."""

@@ -8,10 +8,10 @@ import numpy as np
 from streamdml.compiled.layout import Column, Scalar
 from streamdml.compiled.rca import HEADER, TOUCHED, WEIGHT, Pool
 from streamdml.model.summary import ModelSummary, Round
+from streamdml.model.weights import bounded_weights
 from streamdml.online import averaging
 from streamdml.online.model import OnlineModel
 from streamdml.online.rca_core import RCACore
-from streamdml.online.weights import bounded_weights
 from streamdml.storage import key_from_json, key_to_json
 from streamdml.validation.values import Floats
 

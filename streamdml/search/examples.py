@@ -1,38 +1,56 @@
 """Feedback as it waits for the next step, and as flat arrays for that step."""
 
-import hashlib
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import repeat
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdml.online.weights import bounded_weights
+from streamdml.model.weights import bounded_weights
 from streamdml.search.vectors import Vector, VectorTable, stacked
 from streamdml.validation.values import Floats
 
 Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 
-BUCKETS = 4096
-
 
 class Example(NamedTuple):
-    """An impression, or a rating as a list of one."""
+    """An impression, or a rating as a list of one. A result that is not known has no vector."""
 
-    query: Vector
-    results: Sequence[Vector]
+    query: Vector | None
+    results: Sequence[Vector | None]
     clicked: tuple[int, ...]
     weight: float
     is_rating: bool = False
+    click_weights: tuple[float, ...] = ()  # of each of `clicked`, unless all are 1
+    ids: Sequence[Hashable | None] = ()  # of the results that were named
+    query_key: int | None = None  # a digest, as is `user`
+    user: int | None = None
+    time: float | None = None
+    scores: Floats | None = None
+    parts: Floats | None = None  # what a `HybridRanker` knew of each result when it was shown
+
+    @property
+    def clicks(self) -> dict[int, float]:
+        """Each click's weight, by its position."""
+        return dict(zip(self.clicked, self.click_weights or repeat(1.0), strict=False))
+
+    def with_clicks(self, clicks: Mapping[int, float]) -> "Example":
+        positions = tuple(sorted(clicks))
+        weights = tuple(clicks[position] for position in positions)
+        return self._replace(clicked=positions, click_weights=weights if set(weights) - {1} else ())
 
     def to_json(self, table: VectorTable) -> list[Any]:
-        return [table.put([self.query, *self.results]), self.clicked, self.weight, self.is_rating]
+        vectors = table.put([self.query, *self.results])
+        return [vectors, *self[2:-2], table.put_array(self.scores), table.put_array(self.parts)]
 
     @classmethod
     def from_json(cls, saved: list[Any], table: VectorTable) -> "Example":
         query, *results = table.get(saved[0])
-        return cls(query, results, tuple(range(len(results))[p] for p in saved[1]), *saved[2:])
+        one = cls(query, results, tuple(range(len(results))[p] for p in saved[1]), *saved[2:])
+        scores, parts = (table.get_array(place) for place in cast(Any, one[-2:]))
+        return one._replace(click_weights=tuple(one.click_weights), scores=scores, parts=parts)
 
 
 class Batch(NamedTuple):
@@ -41,13 +59,15 @@ class Batch(NamedTuple):
     queries: Vector  # (n, d)
     weights: Floats  # (n,)
     are_ratings: Mask  # (n,)
-    buckets: Indices  # (n,): the same for the same query
+    buckets: Indices  # (n,): the same for near-duplicate queries
     starts: Indices  # (n,): of each example's results
     results: Vector  # (N, d)
     owners: Indices  # (N,): each result's example
     positions: Indices  # (N,)
     clicks: Mask  # (N,)
+    click_weights: Floats  # (N,): 0 where there is no click
     negatives: Vector  # (m, d)
+    places: Indices  # (n,): of each example, among those that were split
 
     def summed(self, values: NDArray[Any]) -> Floats:
         """Add up a value of each result, by example."""
@@ -63,43 +83,63 @@ class Mapped(NamedTuple):
     negatives: Vector
     squares: Floats  # (N,), over their mean
     negative_squares: Floats  # (n, m), in the same unit
+    mean_square: float  # that unit
+
+
+def teaches_distance(example: Example) -> bool:
+    """Tell whether an example has a query, and a vector for something that was judged."""
+    judged = [0] if example.is_rating else example.clicked
+    return example.query is not None and any(example.results[p] is not None for p in judged)
 
 
 def in_folds(
-    examples: Sequence[Example], negatives: Sequence[Vector], cosine: bool
+    examples: Sequence[Example],
+    buckets: Indices,
+    discounts: Floats,
+    negatives: Sequence[Vector],
+    cosine: bool,
 ) -> dict[int, Batch]:
-    """Split examples into two folds by query, centred and scaled for single precision."""
-    queries = stacked([example.query for example in examples], cosine)
-    center, buckets = np.median(queries, axis=0), np.array(list(map(_bucket, queries)))
+    """Split examples into two folds by their buckets, centred and scaled for single precision."""
+    queries = stacked([cast(Vector, example.query) for example in examples], cosine)
+    center = np.median(queries, axis=0)
     others = stacked(negatives, cosine) - center
-    unit = np.median(np.abs(others).max(axis=1)) or 1.0
+    unit = float(np.median(np.abs(others).max(axis=1))) or 1.0
 
     def singles(offsets: Floats) -> Vector:
         offsets /= unit
         return np.clip(offsets, -1e4, 1e4, out=offsets).astype(np.float32)
 
-    weights = bounded_weights(np.array([example.weight for example in examples]))
+    weights = discounts * bounded_weights(np.array([example.weight for example in examples]))
+    heaviest = bounded_weights(
+        np.array([w for one in examples for w in one.clicks.values()] or [1])
+    )
     batches, random_items = {}, singles(others)
     for fold in np.unique(buckets % 2).tolist():
         places = np.flatnonzero(buckets % 2 == fold)
         own = [examples[place] for place in places.tolist()]
-        sizes = np.array([len(example.results) for example in own])
-        starts, owners = np.cumsum(sizes) - sizes, np.repeat(np.arange(len(own)), sizes)
-        clicks = np.zeros(len(owners), bool)
-        clicks[[at + p for at, one in zip(starts, own, strict=True) for p in one.clicked]] = True
-        results = stacked([result for example in own for result in example.results], cosine)
+        known = [
+            (owner, position, clicks.get(position, 0.0), result)
+            for owner, (example, clicks) in enumerate((one, one.clicks) for one in own)
+            for position, result in enumerate(example.results)
+            if result is not None
+        ]
+        *columns, vectors = zip(*known, strict=True)
+        owners, positions, click_weights = map(np.array, columns)
+        results = stacked(vectors, cosine)
         results -= center
         batches[fold] = Batch(
             singles(queries[places] - center),
             weights[places],
             np.array([example.is_rating for example in own]),
             buckets[places],
-            starts,
+            np.searchsorted(owners, np.arange(len(own))),
             singles(results),
             owners,
-            np.arange(len(owners)) - starts[owners],
-            clicks,
+            positions,
+            click_weights > 0,
+            np.minimum(click_weights, heaviest.max()),
             random_items,
+            places,
         )
     return batches
 
@@ -112,17 +152,10 @@ def mapped(batch: Batch, L: Vector | None) -> Mapped:
     far = _squares(queries)[:, None] + _squares(negatives) - 2.0 * (queries @ negatives.T)
     # An outlier must not set the unit.
     unit = np.minimum(squares, 20 * np.median(squares) or np.inf).mean() or 1.0
-    return Mapped(queries, differences, negatives, squares / unit, np.maximum(far, 0) / unit)
+    far = np.maximum(far, 0) / unit
+    return Mapped(queries, differences, negatives, squares / unit, far, float(unit))
 
 
 def _squares(rows: Vector) -> Floats:
     squares: Floats = np.einsum("ij,ij->i", rows, rows).astype(np.float64)
     return squares
-
-
-def _bucket(query: Floats) -> int:
-    """Hash the leading digits of the largest values, which a text keeps when embedded again."""
-    largest = np.argsort(-np.abs(query), kind="stable")[:8]
-    fractions, exponents = np.frexp(query[largest])
-    coarse = np.concatenate([largest, exponents, np.rint(64 * fractions)]).astype("<i4")
-    return int.from_bytes(hashlib.blake2b(coarse.tobytes(), digest_size=4).digest()) % BUCKETS

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from streamdml.search.examples import BUCKETS, Batch, Mapped
+from streamdml.search.clusters import BUCKETS
+from streamdml.search.examples import Batch, Mapped
 from streamdml.validation.values import Floats
 
 _POSITIONS = 100  # Any later position counts as the last of these.

@@ -1,14 +1,16 @@
 """The items that can be named by id, and the sampling of random negatives."""
 
-import bisect
+import contextlib
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from sortedcontainers import SortedList
 
 from streamdml.errors import InputError, brief
+from streamdml.search.cache import Gathered, ItemCache
 from streamdml.search.vectors import Vector, VectorTable
-from streamdml.storage import key_from_json, key_to_json
+from streamdml.storage import key_from_json
 
 _MOST_SHOWN = 1024
 
@@ -18,28 +20,45 @@ class Catalogue:
 
     def __init__(self) -> None:
         self.vectors: dict[Hashable, Vector] = {}
-        self._sorted: list[tuple[bool, Any]] = []  # the ids, with the newest out of place
-        self._is_sorted = True
+        self._sorted: SortedList | None = None  # made when needed; None also during a change
+        self._cache: ItemCache | None = None
 
     def put(self, id: Hashable, vector: Vector) -> None:
-        if id not in self.vectors:
-            self._is_sorted = False
-            self._sorted.append((isinstance(id, str), id))
-        self.vectors[id] = vector
+        self._uncache(id)
+        ids, self._sorted = self._sorted, None
+        if ids is not None and id not in self.vectors:
+            ids.add((isinstance(id, str), id))
+        self.vectors[id], self._sorted = vector, ids
 
     def remove(self, id: Hashable) -> None:
-        if id in self.vectors:
-            ids = self.in_order()
-            del self.vectors[id]
-            del ids[bisect.bisect_left(ids, (isinstance(id, str), id))]
+        self._uncache(id)
+        ids, self._sorted = self._sorted, None
+        if self.vectors.pop(id, None) is not None and ids is not None:
+            ids.remove((isinstance(id, str), id))
+        self._sorted = ids
 
-    def in_order(self) -> list[tuple[bool, Any]]:
-        if len(self._sorted) != len(self.vectors):  # Ctrl-C has cut a change short.
-            self._sorted = sorted((isinstance(id, str), id) for id in self.vectors)
-        if not self._is_sorted:
-            self._sorted.sort()
-            self._is_sorted = True
-        return self._sorted
+    def gathered(self, ids: Sequence[Hashable], cosine: bool) -> Gathered | None:
+        """Return these items from the cache, or None if any is not known or they are too many."""
+        if (cache := self._cache) is not None:
+            with contextlib.suppress(KeyError):
+                return cache.gathered(ids)
+        if not all(id in self.vectors for id in ids):
+            return None
+        if cache is None or not cache.has_room(len(ids)):
+            cache = self._cache = ItemCache(len(self.vectors[ids[0]]), cosine)
+            if not cache.has_room(len(ids)):
+                return None
+        cache.add({id: self.vectors[id] for id in ids if id not in cache.slots})
+        return cache.gathered(ids)
+
+    def _uncache(self, id: Hashable) -> None:
+        if self._cache is not None:
+            self._cache.slots.pop(id, None)
+
+    def in_order(self) -> Sequence[tuple[bool, Any]]:
+        if self._sorted is None:
+            self._sorted = SortedList((isinstance(id, str), id) for id in self.vectors)
+        return cast(Sequence[tuple[bool, Any]], self._sorted)
 
 
 class Items:
@@ -58,10 +77,12 @@ class Items:
     def __contains__(self, id: Hashable) -> bool:
         return id in self.catalogue.vectors
 
-    def __getitem__(self, id: Hashable) -> Vector:
-        if id not in self:
-            raise InputError(f"item {brief(id)} is unknown: it was never added, or was deleted")
-        return self.catalogue.vectors[id]
+    @staticmethod
+    def unknown(id: Hashable) -> InputError:
+        return InputError(f"item {brief(id)} is unknown: it was never added, or was deleted")
+
+    def get(self, id: Hashable) -> Vector | None:
+        return self.catalogue.vectors.get(id)
 
     def borrow(self, other: "Items") -> None:
         """Use a catalogue that is kept elsewhere, and so is neither changed nor saved here."""
@@ -81,14 +102,14 @@ class Items:
 
     def sample(self, random: np.random.Generator, count: int) -> list[Vector]:
         is_catalogue = len(self) >= min(len(self._shown), count)
-        pool: list[Any] = self.catalogue.in_order() if is_catalogue else self._shown
+        pool: Sequence[Any] = self.catalogue.in_order() if is_catalogue else self._shown
         if len(pool) > count:
-            pool = [pool[slot] for slot in random.integers(len(pool), size=count)]
+            pool = [pool[slot] for slot in random.integers(len(pool), size=count).tolist()]
         return [self.catalogue.vectors[id] for _, id in pool] if is_catalogue else list(pool)
 
     def to_json(self, table: VectorTable) -> dict[str, Any]:
         items = {} if self._is_borrowed else self.catalogue.vectors
-        ids, vectors = list(map(key_to_json, items)), table.put(items.values())
+        ids, vectors = list(items), table.put(items.values())
         return {"ids": ids, "vectors": vectors, "shown": table.put(self._shown)}
 
     def restore(self, saved: dict[str, Any], table: VectorTable) -> None:

@@ -2,10 +2,11 @@
 
 import hashlib
 import heapq
+import logging
 import math
 import re
 from collections import OrderedDict, deque
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -16,18 +17,22 @@ from streamdml.search.examples import Example
 from streamdml.search.vectors import VectorTable
 from streamdml.storage import State, key_from_json, key_to_json, typed
 
+_log = logging.getLogger("streamdml")
+
 _REMEMBERED = 100_000
 _MOST_UNTIMED = 1000
 _LATEST_SECONDS = 1e11  # The year 5138, so anything larger is in milliseconds.
 
 
 class Click(NamedTuple):
-    """A click on an impression. `origin` is where it was read, for a refusal that comes later."""
+    """A click on a position or an item. `origin` is where it was read, for a later refusal."""
 
     impression: Hashable
-    position: int
+    position: int | None
     time: float | None
     origin: Any = None
+    item: Hashable | None = None
+    weight: float = 1.0
 
 
 class _Open(NamedTuple):
@@ -42,18 +47,21 @@ class Join:
 
     Each source, such as a partition, keeps its own event time, as one may be read far ahead of
     another. There is no monotonic watermark, or one event with a wrong date would end all joins.
-    Complete examples gather in `closed`, and clicks that could not be joined in `refused`.
+    Complete examples gather in `closed`, new clicks in `clicked`, and those that could not be
+    joined in `refused`.
     """
 
     def __init__(self, seconds: float, most: int) -> None:
         self._seconds, self._most = seconds, most
         self._open: OrderedDict[Hashable, _Open] = OrderedDict()
         self._untimed: OrderedDict[Hashable, None] = OrderedDict()
-        self._early: OrderedDict[Hashable, dict[int, Click]] = OrderedDict()
+        self._early: OrderedDict[Hashable, dict[Hashable, Click]] = OrderedDict()
         self._deadlines: dict[str, list[tuple[float, int, bool, Hashable]]] = {}
-        self._done: OrderedDict[int, None] = OrderedDict()
+        self._done: OrderedDict[int, bool] = OrderedDict()  # True if `most` cut its wait short
         self._arrivals = self.waiting_clicks = self.duplicates = 0
         self.closed: deque[Example] = deque()
+        self.clicked: deque[tuple[Example, list[int]]] = deque()
+        self._has_warned = False
         self.refused: list[tuple[Click, str]] = []
 
     @property
@@ -68,7 +76,8 @@ class Join:
             self.duplicates += 1
             self._merge(id, example)
             return 0
-        self._open[id], counted = _Open(example, time), 1
+        self._open[id], counted = _Open(example._replace(clicked=()), time), 1
+        self._add_clicks(id, example.clicks)
         for click in self._take_early(id):
             try:
                 counted += self._attach(click)
@@ -81,7 +90,7 @@ class Join:
         else:
             self._untimed[id] = None
         while len(self._open) > self._most or len(self._untimed) > _MOST_UNTIMED:
-            self._close(next(iter(self._untimed or self._open)))
+            self._close(next(iter(self._untimed or self._open)), len(self._open) > self._most)
         return counted
 
     def add_click(self, click: Click, source: str) -> int:
@@ -89,25 +98,32 @@ class Join:
         id = click.impression
         if id in self._open:
             return self._attach(click)
-        if _digest(id) in self._done:
-            raise InputError(f"impression {brief(id)} has expired: it takes no more clicks")
+        if (was_cut := self._done.get(_digest(id))) is not None:
+            reason = self._too_many("impressions") if was_cut else "it takes no more clicks"
+            raise InputError(f"impression {brief(id)} has expired: {reason}")
         if click.time is None:
             raise InputError(
                 f"impression {brief(id)} is unknown, and the click has no time to wait by"
             )
         early = self._early.setdefault(id, {})
-        if click.position in early:
+        if _target(click) in early:
             self.duplicates += 1
             return 0
-        early[click.position], self.waiting_clicks = click, self.waiting_clicks + 1
+        early[_target(click)], self.waiting_clicks = click, self.waiting_clicks + 1
         self._schedule(source, click.time, True, id)
         while self.waiting_clicks > self._most:
-            self._refuse_early(next(iter(self._early)))
+            self._refuse_early(next(iter(self._early)), self._too_many("clicks"))
         return 0
 
     def close_impressions(self) -> None:
         for id in list(self._open):
             self._close(id)
+
+    def forget(self, users: Collection[int]) -> None:
+        """Empty these users' waiting impressions. They still take clicks, which teach nothing."""
+        for id, (example, time) in self._open.items():
+            if example.user in users:
+                self._open[id] = _Open(Example(None, [None] * len(example.results), (), 0.0), time)
 
     def refuse_clicks(self) -> None:
         for id in list(self._early):
@@ -115,8 +131,8 @@ class Join:
 
     def _attach(self, click: Click) -> int:
         example, time = self._open[click.impression]
-        checked_position(click.position, len(example.results))
-        if click.position in example.clicked:
+        position, clicks = _position(click, example), example.clicks
+        if position in clicks and click.weight <= clicks[position]:
             self.duplicates += 1
             return 0
         if time is not None and click.time is not None and click.time > time + self._seconds:
@@ -124,16 +140,19 @@ class Join:
                 f"impression {brief(click.impression)} has expired: the click came "
                 f"{click.time - time:,.0f} s after it, and join_window is {self._seconds:g}"
             )
-        clicked = tuple(sorted([*example.clicked, click.position]))
-        self._open[click.impression] = _Open(example._replace(clicked=clicked), time)
+        self._add_clicks(click.impression, {position: click.weight} if click.weight else {})
         return 1
+
+    def _add_clicks(self, id: Hashable, clicks: dict[int, float]) -> None:
+        example, time = self._open[id]
+        self._open[id] = _Open(example.with_clicks(example.clicks | clicks), time)
+        if new := [position for position in clicks if position not in example.clicked]:
+            self.clicked.append((example, new))
 
     def _merge(self, id: Hashable, again: Example) -> None:
         """Add the clicks of a repeated impression. Some logs send it once more, with its clicks."""
         if id in self._open and len(again.results) == len(self._open[id].example.results):
-            example, time = self._open[id]
-            clicked = tuple(sorted({*example.clicked, *again.clicked}))
-            self._open[id] = _Open(example._replace(clicked=clicked), time)
+            self._add_clicks(id, again.clicks | self._open[id].example.clicks)
 
     def _schedule(self, source: str, now: float, is_click: bool, id: Hashable) -> None:
         """Set the deadline of a new impression or click, and expire those that have passed."""
@@ -147,11 +166,14 @@ class Join:
             live = {(d[2], d[3]): d for d in sorted(deadlines, reverse=True)}.values()
             deadlines[:] = sorted(d for d in live if d[3] in (self._early if d[2] else self._open))
 
-    def _close(self, id: Hashable) -> None:
+    def _close(self, id: Hashable, is_cut: bool = False) -> None:
         self._untimed.pop(id, None)
         if id in self._open:
             self.closed.append(self._open.pop(id).example)
-            self._done[_digest(id)] = None
+            self._done[_digest(id)] = is_cut
+            if is_cut and not self._has_warned:
+                self._has_warned = True
+                _log.warning("later clicks will be lost: %s", self._too_many("impressions"))
             if len(self._done) > _REMEMBERED:
                 self._done.popitem(last=False)
 
@@ -163,12 +185,18 @@ class Join:
             del self._early[id]
         return clicks
 
-    def _refuse_early(self, id: Hashable) -> None:
-        reason = f"impression {brief(id)} is unknown: it did not come while the click waited"
+    def _too_many(self, kind: str) -> str:
+        return f"over max_waiting={self._most} {kind} were waiting, which cut join_window short"
+
+    def _refuse_early(
+        self, id: Hashable, why: str = "it did not come while the click waited"
+    ) -> None:
+        reason = f"impression {brief(id)} is unknown: {why}"
         self.refused += [(click, reason) for click in self._take_early(id)]
 
     def add_to(self, state: State, table: VectorTable) -> None:
         state.arrays["done"] = np.fromiter(self._done, np.int64, len(self._done))
+        state.arrays["done_early"] = np.fromiter(self._done.values(), np.bool_, len(self._done))
         state.values["join"] = {
             "open": [
                 [key_to_json(id), example.to_json(table), time]
@@ -188,17 +216,34 @@ class Join:
 
     def restore(self, state: State, table: VectorTable) -> None:
         saved = state.values["join"]
-        self._done = OrderedDict.fromkeys(state.arrays["done"].tolist())
+        done = state.arrays["done"]
+        were_cut = state.arrays.get("done_early", np.zeros(len(done), np.bool_))
+        self._done = OrderedDict(zip(done.tolist(), were_cut.tolist(), strict=True))
         for id, example, time in saved["open"]:
             self._open[key_from_json(id)] = _Open(Example.from_json(example, table), time)
         self._untimed.update((id, None) for id, each in self._open.items() if each.time is None)
         for id, *rest in saved["early"]:
             click = Click(key_from_json(id), *rest)
-            self._early.setdefault(click.impression, {})[click.position] = click
+            self._early.setdefault(click.impression, {})[_target(click)] = click
         for source, deadlines in saved["deadlines"].items():
             self._deadlines[source] = [(a, b, c, key_from_json(id)) for a, b, c, id in deadlines]
         self.waiting_clicks = len(saved["early"])
         self._arrivals, self.duplicates = typed(saved["counts"], list[int])
+
+
+def _target(click: Click) -> Hashable:
+    return click.position, click.item, click.weight
+
+
+def _position(click: Click, example: Example) -> int:
+    if click.position is not None:
+        return checked_position(click.position, len(example.results))
+    if click.item not in example.ids:
+        raise InputError(
+            f"item {brief(click.item)} is not among the results that impression "
+            f"{brief(click.impression)} names by id"
+        )
+    return example.ids.index(click.item)
 
 
 def checked_position(position: Any, results: int | None = None) -> int:

@@ -1,4 +1,4 @@
-"""`FeedbackRanker` as the engine, the checkpoints and the groups know it."""
+"""A ranker as the engine, the checkpoints and the groups know it."""
 
 import contextlib
 import inspect
@@ -15,6 +15,7 @@ from streamdml.model.counts import Counts
 from streamdml.model.events import (
     Click,
     Event,
+    Forget,
     Impression,
     Item,
     Origin,
@@ -27,8 +28,8 @@ from streamdml.model.events import (
 from streamdml.model.protocol import Model
 from streamdml.model.summary import ModelSummary, Round
 from streamdml.search.items import Items
-from streamdml.search.report import RankerReport
-from streamdml.search.state import FORMAT, RankerState, locked
+from streamdml.search.report import HybridReport, RankerReport
+from streamdml.search.state import FORMAT, locked
 from streamdml.storage import State, stored_key
 from streamdml.utils.linalg import rotation
 from streamdml.validation.values import Floats
@@ -45,7 +46,7 @@ class RankerModel(Model):
     """The model of a ranker. A click that comes before its impression counts once that has come."""
 
     format = FORMAT
-    takes = frozenset({Item, Impression, Click, Rating, Tombstone})
+    takes = frozenset({Item, Impression, Click, Rating, Tombstone, Forget})
 
     def __init__(self, ranker: "FeedbackRanker") -> None:
         self._ranker, self._lock = ranker, ranker._lock
@@ -74,14 +75,16 @@ class RankerModel(Model):
         source = origin.topic and f"{origin.topic}/{origin.partition}"
         match event:
             case Impression():
-                fields = event.query, event.results, event.clicked or (), event.id, event.time
-                return ranker._impression(*fields, event.weight, source)
+                return ranker._impression(event, source)
             case Click():
-                return ranker._click(
-                    event.impression, event.position, event.time, source, [*origin]
-                )
+                return ranker._click(event, source, [*origin])
             case Rating():
-                ranker.learn_rating(event.query, event.item, event.liked, w=event.weight)
+                fields = event.query, event.item, event.liked
+                ranker.learn_rating(*fields, w=event.weight, query_key=event.query_key)
+            case Forget():
+                if event.user is None:
+                    raise InputError('a ranker forgets a "user": an item event deletes an item')
+                ranker._forget([event.user])
             case Item(x=None):
                 ranker.remove_items([event.id])
             case Item():
@@ -99,6 +102,9 @@ class RankerModel(Model):
         rejections = []
         for click, reason in self._ranker._refusals():
             fields = {"type": "click"} | click._asdict()
+            for name, default in (("item", None), ("weight", 1.0)):
+                if fields[name] == default:
+                    del fields[name]
             origin = Origin(*(fields.pop("origin") or ("", 0, 0)))
             rejections.append(Rejection(origin, fields, reason))
         return rejections
@@ -124,7 +130,7 @@ class RankerModel(Model):
     # State
 
     def settings(self) -> dict[str, Any]:
-        options = inspect.signature(RankerState).parameters
+        options = inspect.signature(self._ranker._constructor).parameters
         return {name: getattr(self._ranker, name) for name in options}
 
     def state(self) -> State:
@@ -154,6 +160,7 @@ class RankerModel(Model):
             summary.arrays["served"] = ranker._served
         if ranker._cross_fit is not None:
             summary.arrays[_CROSS_FIT] = ranker._cross_fit.maps.copy()
+            ranker._cross_fit.clusters.share(summary.arrays)
         return summary
 
     def merge(self, summaries: Sequence[ModelSummary]) -> None:
@@ -170,11 +177,14 @@ class RankerModel(Model):
 
     @locked
     def adopt(self, round: Round, counts: Counts) -> bool:
-        """Average each fold's map. A query has the same fold everywhere, so none leaks across."""
+        """Average each fold's map, and give the frequent queries the same fold everywhere."""
         summaries = [each for each in round.changed if _CROSS_FIT in each.arrays]
         cross_fit, cache = self._ranker._cross_fit, round.cache
         if cross_fit is None or not summaries:
             return False
+        for each in summaries:
+            if len(each.arrays.get("leaders", ())):
+                cross_fit.clusters.adopt(each.arrays["leaders"], each.arrays["leader_buckets"])
         for fold in range(2):
             if fold not in cache:
                 maps = [each.arrays[_CROSS_FIT][fold].astype(np.float64) for each in summaries]
@@ -185,6 +195,19 @@ class RankerModel(Model):
                 cache[key] = rotation(mean, cross_fit.prior.astype(np.float64)) @ mean
             cross_fit.maps[fold] = cache[key]
         return False
+
+
+class HybridModel(RankerModel):
+    """The model of a `HybridRanker`, whose counts and tastes cannot be averaged as a map can."""
+
+    def report(self) -> HybridReport:
+        return HybridReport(**self._ranker.counts, lead=self._ranker.lead)
+
+    def check_group(self) -> None:
+        raise InputError(
+            "a HybridRanker (--learner hybrid) cannot learn in a group: run one consumer with "
+            "--state, or use --learner feedback"
+        )
 
 
 def _mean(maps: Sequence[Floats], weights: Sequence[float]) -> Floats:

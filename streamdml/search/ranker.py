@@ -1,25 +1,30 @@
 """A distance for search, learned from what was shown and clicked."""
 
 import logging
-from collections.abc import Hashable, Iterable
-from typing import Any, Self
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from streamdml.errors import InputError, brief
-from streamdml.features import Features, is_sequence
 from streamdml.limits import MOST_RESULTS
-from streamdml.model import saving
+from streamdml.model import events, saving
 from streamdml.model.protocol import Model
-from streamdml.search import vectors as held
 from streamdml.search.examples import Example
 from streamdml.search.join import Click, checked_position, checked_time
 from streamdml.search.model import RankerModel
+from streamdml.search.reading import (
+    Candidates,
+    Reader,
+    checked_clicks,
+    checked_digest,
+    checked_item_id,
+    checked_scores,
+    listed,
+)
 from streamdml.search.state import FORMAT, RankerState, locked
-from streamdml.search.vectors import Vector
 from streamdml.storage.disk import FilePath
-from streamdml.validation import evidence, frames
-from streamdml.validation.size import require_size
+from streamdml.validation import evidence
 
 _log = logging.getLogger("streamdml")
 
@@ -62,23 +67,26 @@ class FeedbackRanker(RankerState):
 
     """
 
+    _constructor: ClassVar[Callable[..., None]] = RankerState.__init__  # not a user's subclass's
+    _needs_vectors = True
+
     @locked
     def add_items(self, ids: Iterable[Hashable], vectors: Any) -> None:
         """Add or replace items, which can then be named by id, and serve as random negatives."""
         if getattr(vectors, "ndim", 2) == 1:  # A frame's column of embeddings.
             vectors = list(vectors)
-        features = self._features_for(vectors)
-        rows = self._rows(features, vectors)
-        names = evidence.each(ids, len(rows), _checked_id, "ids")
+        reader = self._reader()
+        rows = reader.kept_rows(vectors)
+        names = evidence.each(ids, len(rows), checked_item_id, "ids")
         if names:
-            self._adopt(features)
-        for id, row in zip(names, held.compact(rows), strict=True):
-            self._items.put(id, row.copy())  # A view would keep the whole table alive.
+            self._adopt(reader.features)
+        for id, row in zip(names, rows, strict=True):
+            self._items.put(id, row)
 
     @locked
     def remove_items(self, ids: Iterable[Hashable]) -> None:
         """Delete items. An id that is not there is passed over."""
-        for id in list(map(_checked_id, _listed(ids, "ids"))):
+        for id in list(map(checked_item_id, listed(ids, "ids"))):
             self._items.remove(id)
 
     @locked
@@ -91,29 +99,54 @@ class FeedbackRanker(RankerState):
         id: Hashable | None = None,
         time: Any = None,
         w: float = 1.0,
+        query_key: Hashable | None = None,
     ) -> None:
         """Learn from the `results` that were shown, in order, and the positions clicked, from 0.
 
-        With an `id` it counts once however often it comes, and waits for `learn_click`.
+        With an `id` it counts once however often it comes, and waits for `learn_click`. A
+        `query_key` is a name that is the same for all spellings of a query.
         """
-        self._impression(query, results, clicked, id, time, w, "")
+        fields = {"id": id, "weight": w, "time": time, "query_key": query_key}
+        self._impression(
+            events.Impression(results, query, listed(clicked, "clicked"), **fields), ""
+        )
         self._log_refusals()
 
     @locked
-    def learn_click(self, impression: Hashable, position: int, *, time: Any = None) -> None:
-        """Add a click to the impression with that id. With a `time` it may also come first."""
-        self._click(impression, position, time, "", None)
+    def learn_click(
+        self,
+        impression: Hashable,
+        position: int | None = None,
+        *,
+        item: Hashable | None = None,
+        time: Any = None,
+        w: float = 1.0,
+    ) -> None:
+        """Add a click on a `position` or an `item` to the impression with that id.
+
+        With a `time` it may also come first. Of two clicks on one result, the heavier counts.
+        """
+        self._click(events.Click(impression, position, time, item, weight=w), "", None)
         self._log_refusals()
 
     @locked
-    def learn_rating(self, query: Any, item: Any, liked: bool, *, w: float = 1.0) -> None:
+    def learn_rating(
+        self,
+        query: Any,
+        item: Any,
+        liked: bool,
+        *,
+        w: float = 1.0,
+        query_key: Hashable | None = None,
+    ) -> None:
         """Learn that `item` is a good or a bad answer to `query`, outside any list."""
         if not isinstance(liked, bool | np.bool_):
             raise InputError(f"liked must be True or False, not {brief(liked)}")
-        w = evidence.checked_weight(w)
-        features, point, results = self._read(query, [item])
-        self._adopt(features)
-        self._take(Example(point, results, (0,) if liked else (), w, is_rating=True))
+        w, key = evidence.checked_weight(w), checked_digest(query_key, "query_key")
+        found = self._reader().candidates(query, [item], True, to_rerank=False).to_keep()
+        self._adopt(found.features)
+        clicked = (0,) if liked else ()
+        self._take(Example(found.query, found.vectors, clicked, w, is_rating=True, query_key=key))
 
     @locked
     def flush(self) -> None:
@@ -123,16 +156,12 @@ class FeedbackRanker(RankerState):
 
     @locked
     def rerank(self, query: Any, candidates: Any) -> list[int]:
-        """Return the positions in `candidates`, best first. Equals keep their order."""
-        _, point, results = self._read(query, candidates, to_keep=False)
-        if not len(results):
-            return []
-        differences = held.stacked(results, self._cosine)
-        differences -= held.stacked([point], self._cosine)
-        if self._served is not None:
-            differences = differences @ self._served.T
-        squares = np.einsum("ij,ij->i", differences, differences)
-        order: list[int] = np.argsort(squares, kind="stable").tolist()
+        """Return the positions in `candidates`, best first.
+
+        Equals keep their order, and ids that are not known come last.
+        """
+        squares = self._read(query, candidates).squares(self._distances)
+        order: list[int] = squares.argsort(kind="stable").tolist()
         return order
 
     @locked
@@ -150,43 +179,74 @@ class FeedbackRanker(RankerState):
 
     @locked
     def __getstate__(self) -> dict[str, Any]:
-        own = vars(RankerState())
+        blank = object.__new__(type(self))
+        blank._constructor()
+        own = vars(blank)
         others = {name: value for name, value in vars(self).items() if name not in own}
-        return FORMAT.pickled(saving.whole_state(RankerModel(self)).copy(), others)
+        return FORMAT.pickled(saving.whole_state(self.__streamdml_model__()).copy(), others)
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:
         state, attributes = FORMAT.unpickled(pickled)
-        RankerState.__init__(self, **saving.saved_options(state))
+        self._constructor(**saving.saved_options(state))
         self._restore(state)
         vars(self).update(attributes)
 
     # For the model. The first two return the number of events to count as applied.
 
-    def _impression(
-        self, query: Any, results: Any, clicked: Any, id: Any, time: Any, w: Any, source: str
-    ) -> int:
-        id, time, w = evidence.checked_id(id), checked_time(time), evidence.checked_weight(w)
-        features, point, shown = self._read(query, results)
-        if len(shown) > MOST_RESULTS:
-            raise InputError(
-                f"{len(shown):,} results are over the limit of {MOST_RESULTS:,} a list"
-            )
-        positions = {checked_position(each, len(shown)) for each in _listed(clicked, "clicked")}
-        self._adopt(features)
-        example = Example(point, shown, tuple(sorted(positions)), w)
+    def _impression(self, event: events.Impression, source: str) -> int:
+        id, time = evidence.checked_id(event.id), checked_time(event.time)
+        weight = evidence.checked_weight(event.weight)
+        found = (
+            self._reader()
+            .candidates(event.query, event.results, self._needs_vectors, to_rerank=False)
+            .to_keep()
+        )
+        count = len(found.vectors)
+        if count > MOST_RESULTS:
+            raise InputError(f"{count:,} results are over the limit of {MOST_RESULTS:,} a list")
+        example = Example(
+            found.query,
+            found.vectors,
+            checked_clicks(event.clicked or [], count),
+            weight,
+            ids=found.ids,
+            query_key=checked_digest(event.query_key, "query_key"),
+            user=checked_digest(event.user, "user"),
+            time=time,
+            scores=checked_scores(event.scores, count),
+        )
+        self._adopt(found.features)
         if id is None:
-            self._take(example)
+            self._learn_whole(example)
             return 1
-        counted = self._join.add_impression(id, example, time, source)
+        counted = self._join.add_impression(id, self._prepared(example), time, source)
         self._take_closed()
         return counted
 
-    def _click(self, impression: Any, position: Any, time: Any, source: str, origin: Any) -> int:
-        id = evidence.checked_key(impression, "impression's id")
-        click = Click(id, checked_position(position), checked_time(time), origin)
+    def _learn_whole(self, example: Example) -> None:
+        """Learn from an impression that waits for no more clicks."""
+        example = self._prepared(example)
+        if example.clicked:
+            self._note_clicks(example, list(example.clicked))
+        self._take(example)
+
+    def _click(self, event: events.Click, source: str, origin: Any) -> int:
+        if event.position is None and event.item is None:
+            raise InputError("a click needs a position or an item")
+        click = Click(
+            evidence.checked_key(event.impression, "impression's id"),
+            None if event.position is None else checked_position(event.position),
+            checked_time(event.time),
+            origin,
+            None if event.item is None else checked_item_id(event.item),
+            evidence.checked_weight(event.weight),
+        )
         counted = self._join.add_click(click, source)
         self._take_closed()
         return counted
+
+    def _forget(self, users: Iterable[Hashable]) -> None:
+        """Drop all that is held of these users. This ranker holds nothing of any."""
 
     def _flush(self) -> None:
         self._join.refuse_clicks()
@@ -204,57 +264,13 @@ class FeedbackRanker(RankerState):
             _log.warning("an earlier click is refused: %s", reason)
 
     def _take_closed(self) -> None:
+        while self._join.clicked:
+            self._note_clicks(*self._join.clicked.popleft())
         while self._join.closed:
             self._take(self._join.closed.popleft())
 
-    def _read(self, query: Any, results: Any, *, to_keep: bool = True) -> tuple[Features, Any, Any]:
-        """Return the features that a query and its results have, and their vectors."""
-        if isinstance(query, np.ndarray) and query.shape[:-1] == (1,):  # As FAISS takes it.
-            query = query[0]
-        features = self._features if _is_id(query) else self._features_for([query])
-        (point,) = self._vectors(features, [query], to_keep)
-        return features, point, self._vectors(features, results, to_keep)
+    def _reader(self) -> Reader:
+        return Reader(self._features, self._items, self._cosine, self._rank)
 
-    def _vectors(self, features: Features, points: Any, to_keep: bool) -> list[Vector] | Vector:
-        if not (frames.is_frame(points) or getattr(points, "ndim", 1) == 2):
-            if isinstance(points, set | frozenset):
-                raise InputError("results must be in an order, which a set does not have")
-            points = _listed(points, "results")
-            if any(map(_is_id, points)):
-                return [
-                    self._items[_checked_id(point)]
-                    if _is_id(point)
-                    else self._vectors(features, [point], to_keep)[0]
-                    for point in points
-                ]
-        rows = self._rows(features, points)
-        return list(held.compact(rows)) if to_keep else rows
-
-    def _rows(self, features: Features, table: Any) -> Any:
-        return held.checked(features.rows(table), self._cosine)
-
-    def _features_for(self, table: Any) -> Features:
-        """Return the features to read `table` with. The first vector fixes them for good."""
-        if self._features.width:
-            return self._features
-        features = self._features.including(table[:1] if is_sequence(table) else table)
-        if len(table) and not features.width:
-            raise InputError("a vector needs at least one number")
-        require_size(self._rank(features.width), features.width)
-        return features
-
-
-def _is_id(point: Any) -> bool:
-    return isinstance(point, str | int | np.integer)
-
-
-def _checked_id(id: Any) -> Hashable:
-    if not _is_id(id) or isinstance(id, bool):
-        raise InputError(f"an item's id is text or a whole number, not {brief(id)}")
-    return evidence.checked_key(id, "id")
-
-
-def _listed(values: Any, name: str) -> list[Any]:
-    if isinstance(values, str | dict) or not np.iterable(values):
-        raise InputError(f"{name} must be a list, not {brief(values)}")
-    return list(values)
+    def _read(self, query: Any, results: Any) -> Candidates:
+        return self._reader().candidates(query, results, self._needs_vectors, to_rerank=True)

@@ -54,3 +54,19 @@ class RankerReport(Report):
 
     def with_items(self, count: int) -> Self:
         return replace(self, items=count)
+
+
+@dataclass(frozen=True)
+class HybridReport(RankerReport):
+    """The same, with the queries and users that a hybrid ranker remembers."""
+
+    queries: int = 0
+    users: int = 0
+
+    def in_words(self) -> str:
+        return super().in_words().replace("new metrics served", "changes in what is served")
+
+    def measures(self) -> Iterator[Measure]:
+        yield from super().measures()
+        yield Measure("queries", "Queries whose clicks are remembered", self.queries)
+        yield Measure("users", "Users who are remembered", self.users)

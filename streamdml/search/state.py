@@ -14,10 +14,12 @@ from streamdml.errors import InputError, brief
 from streamdml.features import Features
 from streamdml.metric import Metric, features_of, require_metric
 from streamdml.search.cross_fitting import CrossFit
-from streamdml.search.examples import Example, in_folds
+from streamdml.search.distances import Distances
+from streamdml.search.examples import Batch, Example, in_folds, teaches_distance
 from streamdml.search.items import Items
 from streamdml.search.join import Join
-from streamdml.search.vectors import VectorTable, stacked
+from streamdml.search.start import starting_map
+from streamdml.search.vectors import Vector, VectorTable, stacked
 from streamdml.storage import Format, State, stored_key, typed
 from streamdml.validation import options
 from streamdml.validation.values import Floats
@@ -26,7 +28,7 @@ _log = logging.getLogger("streamdml")
 
 _NEGATIVES, _AXES_SAMPLE = 128, 4096
 _WIDEST_IDENTITY = 3072  # Its file can still be published.
-FORMAT = Format(kind="ranker", version=1, title="saved ranker")
+FORMAT = Format(kind="ranker", version=2, title="saved ranker")
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -43,6 +45,8 @@ def locked(method: Method) -> Method:
 
 
 class RankerState:
+    """A ranker's options, its items, the feedback that waits, and the metric that it learns."""
+
     def __init__(
         self,
         *,
@@ -84,6 +88,7 @@ class RankerState:
         self._cross_fit: CrossFit | None = None
         self._served: Floats | None = None  # None is the identity, which may be too wide to hold.
         self._snapshot: Metric | None = None
+        self._cached_distances: Distances | None = None
         self._counts = dict.fromkeys(("learned", "served_at", "switches"), 0)
         if init is not None and init.components.size:
             self._features = Features(features_of(init).names, named=features_of(init).named)
@@ -142,23 +147,32 @@ class RankerState:
     def _rank(self, width: int) -> int:
         return min(self.n_components or width, width if self._served is None else len(self._served))
 
+    @property
+    def _distances(self) -> Distances:
+        if self._cached_distances is None or self._cached_distances.L is not self._served:
+            self._cached_distances = Distances(self._served, self._cosine)
+        return self._cached_distances
+
+    def _prepared(self, example: Example) -> Example:
+        """Return a new impression, with all that must be noted before its clicks are known."""
+        return example._replace(user=None, scores=None)
+
+    def _note_clicks(self, example: Example, positions: list[int]) -> None:
+        """Act on clicks at once, while their impression may still wait for more."""
+
     def _take(self, example: Example) -> None:
-        if example.weight and (example.clicked or example.is_rating):
-            self._pending.append(example)
-            if len(self._pending) >= self.batch_size:
-                self._step()
+        if example.weight and teaches_distance(example):
+            self._queue(example)
+
+    def _queue(self, example: Example) -> None:
+        self._pending.append(example)
+        if len(self._pending) >= self.batch_size:
+            self._step()
 
     def _step(self) -> None:
         """Learn from the pending examples, on a copy, so that an interrupt loses none of them."""
         examples, served = self._pending, None
-        random = np.random.default_rng([self._seed, self._counts["learned"]])
-        if len(self._items) < _NEGATIVES:
-            for_later = (one.results[int(random.integers(len(one.results)))] for one in examples)
-            self._items.note_shown(list(for_later))
-        cross_fit = copy.deepcopy(self._cross_fit) or CrossFit(self._start(examples, random))
-        batches = in_folds(examples, self._items.sample(random, _NEGATIVES), self._cosine)
-        for batch in batches.values():
-            cross_fit.guard.count(batch)
+        cross_fit, batches = self._folded(examples)
         if self.guard:
             cross_fit.test(batches, self._served)
             if cross_fit.has_won:
@@ -173,24 +187,29 @@ class RankerState:
         if served is not None:
             self._serve(served)
 
-    def _start(self, examples: list[Example], random: np.random.Generator) -> Floats:
-        """Return what is served, or at low rank its principal axes."""
-        width, served = self._features.width, self._served
-        rank = self._rank(width)
-        if rank == (width if served is None else len(served)):
-            return np.eye(width) if served is None else served
-        shown = [result for example in examples for result in example.results][:_AXES_SAMPLE]
-        points = stacked([*self._items.sample(random, _AXES_SAMPLE), *shown], self._cosine)
-        points = points if served is None else points @ served.T
-        points -= np.median(points, axis=0)
-        # The noise gives directions where the points have too few.
-        axes = random.normal(size=(points.shape[1], rank))
-        largest = np.abs(points).max() or 1.0
-        for _ in range(8):
-            moved = points.T @ (points @ axes / largest**2)
-            axes = np.linalg.qr(moved + 1e-9 * axes).Q
-        reduced: Floats = axes.T if served is None else axes.T @ served
-        return reduced
+    def _folded(self, examples: list[Example]) -> tuple[CrossFit, dict[int, Batch]]:
+        """Return a copy of the cross-fit that has counted these examples, and them by fold."""
+        random = np.random.default_rng([self._seed, self._counts["learned"]])
+        shown = [[each for each in one.results if each is not None] for one in examples]
+        if len(self._items) < _NEGATIVES:
+            self._items.note_shown([each[int(random.integers(len(each)))] for each in shown])
+        cross_fit = copy.copy(self._cross_fit) or CrossFit(self._start(shown))
+        queries = stacked([cast(Vector, one.query) for one in examples], self._cosine)
+        buckets = cross_fit.clusters.assign(queries, [one.query_key for one in examples])
+        negatives, discounts = (
+            self._items.sample(random, _NEGATIVES),
+            cross_fit.clusters.discounts(buckets),
+        )
+        batches = in_folds(examples, buckets, discounts, negatives, self._cosine)
+        for batch in batches.values():
+            cross_fit.guard.count(batch)
+        return cross_fit, batches
+
+    def _start(self, shown: list[list[Vector]]) -> Floats:
+        random, width = np.random.default_rng(self._seed), self._features.width
+        results = [result for each in shown for result in each][:_AXES_SAMPLE]
+        points = stacked([*self._items.sample(random, _AXES_SAMPLE), *results], self._cosine)
+        return starting_map(points, self._served, self._rank(width), random)
 
     def _serve(self, components: Floats) -> None:
         self._served, self._snapshot = np.ascontiguousarray(components), None
@@ -217,15 +236,20 @@ class RankerState:
             "pending": [example.to_json(table) for example in self._pending],
         }
         state = State(values, {} if self._served is None else {"served": self._served})
+        self._add_to(state, table)
+        table.add_to(state.arrays, self._features.width)
+        return state
+
+    def _add_to(self, state: State, table: VectorTable) -> None:
         self._join.add_to(state, table)
         if self._cross_fit is not None:
             self._cross_fit.add_to(state)
-        state.arrays["vectors"] = table.stacked(self._features.width)
-        return state
 
     def _restore(self, state: State) -> None:
+        self._restore_from(state, VectorTable(state.arrays))
+
+    def _restore_from(self, state: State, table: VectorTable) -> None:
         values, saved = state
-        table = VectorTable(saved["vectors"])
         self._seed = typed(values["seed"], int)
         self._counts = {name: typed(values["counts"][name], int) for name in self._counts}
         self._features = Features.from_json(values["features"])

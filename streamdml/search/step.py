@@ -52,8 +52,8 @@ def _loss_weights(batch: Batch, now: Mapped, propensities: Floats) -> tuple[Floa
     virtual = batch.are_ratings * np.exp((least - 1) / _TEMPERATURE)
     totals = np.maximum(batch.summed(shown) + sampled.sum(axis=1) + virtual, 1e-300)
     weights = batch.weights / batch.weights.max()
-    targets = clicks / np.sqrt(np.maximum(propensities, 0.1))
-    normalizers = weights * np.maximum(batch.summed(targets), 1) / totals
+    targets = batch.click_weights / np.sqrt(np.maximum(propensities, 0.1))
+    normalizers = weights * np.where(batch.summed(clicks), batch.summed(targets), 1) / totals
     return weights[owners] * targets - normalizers[owners] * shown, -normalizers[:, None] * sampled
 
 

@@ -1,12 +1,15 @@
 """Vectors as a ranker holds them: each its own array, which is shared and never changed."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+import math
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamdml.errors import InputError, in_row
+from streamdml.storage import Rows
 from streamdml.validation.values import Floats
 
 Vector = NDArray[np.floating[Any]]
@@ -23,8 +26,10 @@ def checked(rows: Floats, cosine: bool) -> Floats:
     return rows
 
 
-def compact(rows: Floats) -> Vector:
+def compact(rows: Vector) -> Vector:
     """Return rows in single precision where that loses nothing, as with most embeddings."""
+    if rows.dtype == np.float32:
+        return rows
     with np.errstate(over="ignore"):
         singles = rows.astype(np.float32)
     return singles if np.array_equal(singles, rows) else rows
@@ -38,23 +43,56 @@ def stacked(vectors: Sequence[Vector] | Vector, cosine: bool) -> Floats:
     return rows
 
 
+def vector_key(vector: Vector) -> tuple[int]:
+    """Return a key for a result that has no id. It is a tuple, and so equals no id."""
+    data = vector.astype(np.float64).data
+    return (zlib.crc32(data) << 31 ^ zlib.adler32(data),)
+
+
 class VectorTable:
-    """Vectors by number, for a saved state. One that is held in many places is saved once."""
+    """Vectors by number, for a saved state. One that is held in many places is saved once.
 
-    def __init__(self, table: Iterable[Vector] = ()) -> None:
-        self._vectors = [row.copy() for row in table]  # A view would keep the whole table alive.
+    Arrays of other shapes go end to end in one more array, as they would be long as JSON.
+    """
+
+    def __init__(self, arrays: Mapping[str, Any] | None = None) -> None:
+        table = () if arrays is None else arrays["vectors"]
+        # A view would keep the whole table alive.
+        self._vectors = table.rows if isinstance(table, Rows) else [row.copy() for row in table]
         self._numbers: dict[int, int] = {}
+        self._others = [(arrays or {}).get("numbers", np.empty(0))]
+        self._end = 0
 
-    def put(self, vectors: Iterable[Vector]) -> list[int]:
-        numbers = []
+    def put(self, vectors: Iterable[Vector | None]) -> list[int]:
+        """Return each vector's number, which is -1 for None."""
+        numbers, held = [], cast(list[Vector], self._vectors)
         for vector in vectors:
-            numbers.append(self._numbers.setdefault(id(vector), len(self._vectors)))
-            if numbers[-1] == len(self._vectors):
-                self._vectors.append(vector)
+            numbers.append(
+                -1 if vector is None else self._numbers.setdefault(id(vector), len(held))
+            )
+            if vector is not None and numbers[-1] == len(held):
+                held.append(vector)
         return numbers
 
-    def get(self, numbers: Iterable[int]) -> list[Vector]:
-        return [self._vectors[number] for number in numbers]
+    def get(self, numbers: Iterable[int]) -> list[Any]:
+        return [None if number == -1 else self._vectors[number] for number in numbers]
 
-    def stacked(self, width: int) -> Vector:
-        return np.array(self._vectors) if self._vectors else np.empty((0, width))
+    def put_array(self, array: Floats | None) -> list[int] | None:
+        """Return where an array starts, and then its shape."""
+        if array is None:
+            return None
+        self._others.append(array.ravel())
+        self._end += array.size
+        return [self._end - array.size, *array.shape]
+
+    def get_array(self, place: list[int] | None) -> Floats | None:
+        if place is None:
+            return None
+        start, *shape = place
+        array: Floats = self._others[0][start : start + math.prod(shape)].reshape(shape).copy()
+        return array
+
+    def add_to(self, arrays: dict[str, Any], width: int) -> None:
+        arrays["vectors"] = Rows(self._vectors, width)
+        if len(self._others) > 1:
+            arrays["numbers"] = np.concatenate(self._others)

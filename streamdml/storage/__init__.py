@@ -3,19 +3,22 @@
 from streamdml.storage.container import Format
 from streamdml.storage.keys import (
     Unsavable,
+    id_digest,
     key_digest,
     key_from_json,
     key_to_json,
     keys_to_json,
     stored_key,
 )
-from streamdml.storage.state import State, grown, matching, typed
+from streamdml.storage.state import Rows, State, grown, matching, typed
 
 __all__ = [
     "Format",
+    "Rows",
     "State",
     "Unsavable",
     "grown",
+    "id_digest",
     "key_digest",
     "key_from_json",
     "key_to_json",

@@ -14,14 +14,19 @@ import safetensors.numpy
 
 from streamdml import limits
 from streamdml.errors import DamageError, FormatError, InputError, brief
-from streamdml.storage.disk import FilePath
+from streamdml.storage.disk import FilePath, replacing
 from streamdml.storage.keys import Unsavable
-from streamdml.storage.state import State
+from streamdml.storage.state import Rows, State
 from streamdml.validation.nesting import require_shallow
 
 _ENTRY = "streamdml"
 _BLANK_CHECKSUM = "0" * 64
 _BYTES_PER_ARRAY = 200  # in the header, at most
+# In their order in a file, which keeps each aligned.
+_DTYPES = {
+    np.dtype(f"{kind.lower()}{size}").name: f"{kind}{8 * int(size)}"
+    for kind, size in ("U8", "I8", "F8", "F4", "U4", "I4", "F2", "U2", "I2", "I1", "U1")
+} | {"bool": "BOOL"}
 _MALFORMED_ERRORS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
@@ -67,21 +72,38 @@ class Format(NamedTuple):
                 "call save there"
             )
         # Copies, because joblib hands its workers read-only arrays, and copy.copy the live ones.
-        arrays = {name: np.array(array, order="C") for name, array in pickled["arrays"].items()}
+        arrays: dict[str, Any] = {
+            name: array if isinstance(array, Rows) else np.array(array, order="C")
+            for name, array in pickled["arrays"].items()
+        }
         return self.migrated(State(pickled["values"], arrays), "the pickle"), pickled["attributes"]
 
     def pack(self, state: State) -> bytes:
         """Return the bytes of a file that holds `state`."""
+        return b"".join(self._pieces(state))
+
+    def write(self, path: FilePath, state: State) -> None:
+        """Replace a file with one that holds `state`, which is not copied for that."""
+        with replacing(path) as file:
+            file.writelines(self._pieces(state))
+
+    def _pieces(self, state: State) -> Iterator[Any]:
         values = self.versioned(state).values | {"checksum": _BLANK_CHECKSUM, "kind": self.kind}
-        # One entry, because safetensors writes several in a random order.
         entry = json.dumps(
             values, sort_keys=True, separators=(",", ":"), allow_nan=False, default=_as_json
         )
         self._require_readable(entry, len(state.arrays))
-        arrays = {name: np.ascontiguousarray(array) for name, array in state.arrays.items()}
-        blank = safetensors.numpy.save(arrays, metadata={_ENTRY: entry})
-        checksum = hashlib.sha256(blank).hexdigest()
-        return blank.replace(_checksum_field(_BLANK_CHECKSUM), _checksum_field(checksum), 1)
+        arrays = {
+            name: array if isinstance(array, Rows) else np.ascontiguousarray(array)
+            for name, array in sorted(state.arrays.items(), key=_place_in_file)
+        }
+        header = _header(entry, arrays)
+        digest = hashlib.sha256(header)
+        for block in _blocks(arrays):
+            digest.update(block)
+        checksum = _checksum_field(digest.hexdigest())
+        yield header.replace(_checksum_field(_BLANK_CHECKSUM), checksum, 1)
+        yield from _blocks(arrays)
 
     def _require_readable(self, entry: str, arrays: int) -> None:
         """Refuse to write what could not be read. The header holds `entry` escaped once more."""
@@ -140,12 +162,40 @@ class Format(NamedTuple):
             raise self._foreign(source) from None
         checksum = str(values.get("checksum"))
         # The digits alone are looked for, so that another writer may space its JSON as it likes.
-        blank = data.replace(checksum.encode(errors="replace"), _BLANK_CHECKSUM.encode(), 1)
-        if hashlib.sha256(blank).hexdigest() != checksum:
+        start = data[: 8 + len(header)]
+        digest = hashlib.sha256(
+            start.replace(checksum.encode(errors="replace"), _BLANK_CHECKSUM.encode(), 1)
+        )
+        digest.update(memoryview(data)[len(start) :])
+        if digest.hexdigest() != checksum:
             raise DamageError(f"{source} is cut off or was altered: its checksum does not match")
         if kind != self.kind:
             raise FormatError(f"{source} is not a {self.title}: its kind is {brief(kind)}")
         return values
+
+
+def _place_in_file(item: tuple[str, Any]) -> tuple[int, str]:
+    name, array = item
+    return list(_DTYPES).index(array.dtype.name), name
+
+
+def _header(entry: str, arrays: Mapping[str, Any]) -> bytes:
+    """Return a header as safetensors writes it. Its own writer needs each array in one piece."""
+    fields: dict[str, Any] = {"__metadata__": {_ENTRY: entry}}
+    end = 0
+    for name, array in arrays.items():
+        start, end = end, end + array.nbytes
+        kind = _DTYPES[array.dtype.name]
+        fields[name] = {"dtype": kind, "shape": array.shape, "data_offsets": [start, end]}
+    text = json.dumps(fields, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text
+
+
+def _blocks(arrays: Mapping[str, Any]) -> Iterator[Any]:
+    for array in arrays.values():
+        for block in array.blocks() if isinstance(array, Rows) else [array]:
+            yield block.astype(block.dtype.newbyteorder("<"), copy=False).reshape(-1).data
 
 
 def _as_json(value: Any) -> Any:

@@ -63,6 +63,11 @@ def key_digest(key: Hashable) -> int:
     return 1 + int.from_bytes(hashlib.sha256(repr(key).encode(errors="replace")).digest()[:6])
 
 
+def id_digest(id: Hashable) -> int:
+    """Return the number that stands for an id. Ids that are equal numbers share one."""
+    return key_digest(int(id) if isinstance(id, float | bool) and id % 1 == 0 else id)
+
+
 def key_to_json(key: Hashable) -> Any:
     """Return a feature name, label or id as a saved state holds it."""
     if is_savable(key):

@@ -12,7 +12,7 @@ from streamdml.online.itml import OnlineITML
 from streamdml.online.lmnn import OnlineLMNN
 from streamdml.online.nca import OnlineNCA
 from streamdml.online.rca import OnlineRCA
-from streamdml.search import FeedbackRanker
+from streamdml.search import FeedbackRanker, HybridRanker
 from streamdml.storage import State
 from streamdml.validation.options import chosen, made
 
@@ -23,6 +23,7 @@ LEARNERS: dict[str, type[Learner]] = {
     "nca": OnlineNCA,
     "rca": OnlineRCA,
     "feedback": FeedbackRanker,
+    "hybrid": HybridRanker,
 }
 
 # Options that have options of their own, as in `solver__max_iter`.

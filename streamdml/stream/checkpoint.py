@@ -13,6 +13,7 @@ from streamdml.model.protocol import Model
 from streamdml.model.report import RunSummary
 from streamdml.model.saving import whole_state
 from streamdml.storage import Format, State, Unsavable, typed
+from streamdml.storage.disk import FilePath
 from streamdml.stream.catalog import require_listed, restore_model
 from streamdml.stream.positions import FilePosition, TopicPosition
 from streamdml.validation import options
@@ -45,6 +46,12 @@ class Checkpoint:
         return RunSummary(self.model.name, self.counts.totals(), self.model.report())
 
     def to_bytes(self) -> bytes:
+        return _FORMAT.pack(self._state())
+
+    def save(self, path: FilePath) -> None:
+        _FORMAT.write(path, self._state())
+
+    def _state(self) -> State:
         model = self.model.format.versioned(whole_state(self.model))
         values = {
             "model": model.values,
@@ -55,7 +62,7 @@ class Checkpoint:
             "owner": self.owner,
             "rollback": list(self.rollback),
         }
-        return _FORMAT.pack(State(values, model.arrays))
+        return State(values, model.arrays)
 
     @classmethod
     def from_bytes(cls, data: bytes, source: str) -> Self:

@@ -64,15 +64,20 @@ def decode_event(data: bytes | None) -> Event:
             event.points, event.group = list(map(_point, event.points)), _key(event.group)
             event.differs_from = list(map(_key, event.differs_from or ()))
         case Forget():
-            event.id = _key(event.id)
+            event.id, event.user = _key(event.id), _key(event.user)
         case Impression():
             require_within(len(event.results), MOST_POINTS, "points in an event")
-            event.query, *event.results = map(_point_or_id, [event.query, *event.results])
-            event.id = _key(event.id)
+            event.query = None if event.query is None else _point_or_id(event.query)
+            event.results = list(map(_point_or_id, event.results))
+            event.scores = _point(event.scores) if isinstance(event.scores, dict) else event.scores
+            event.id, event.user, event.query_key = map(
+                _key, (event.id, event.user, event.query_key)
+            )
         case Click():
             event.impression = _key(event.impression)
         case Rating():
             event.query, event.item = _point_or_id(event.query), _point_or_id(event.item)
+            event.query_key = _key(event.query_key)
         case Item():
             event.x = None if event.x is None else _point(event.x)
     return event

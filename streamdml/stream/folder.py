@@ -8,7 +8,7 @@ from typing import Self
 import filelock
 
 from streamdml.errors import DamageError, FormatError, InputError, StreamError
-from streamdml.storage.disk import FilePath, numbered_files, sync_folder, write_file
+from streamdml.storage.disk import FilePath, numbered_files, sync_folder
 from streamdml.stream.checkpoint import Checkpoint
 
 _log = logging.getLogger("streamdml")
@@ -68,7 +68,7 @@ class StateFolder:
     def save(self, checkpoint: Checkpoint) -> None:
         before = self._numbered()
         number = before[-1][0] + 1 if before else 1
-        write_file(self.path / f"checkpoint-{number:09}.safetensors", checkpoint.to_bytes())
+        checkpoint.save(self.path / f"checkpoint-{number:09}.safetensors")
         for _, old in before[: 1 - _KEPT]:
             old.unlink(missing_ok=True)
 

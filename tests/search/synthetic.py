@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks import clicks
+from benchmarks import clicks, shop
 from streamdml.stream.codec import encode_event
 from tests.helpers import blobs
 
@@ -11,6 +11,18 @@ def problem(noise=14, seed=0, rows=3000):
     X, y = blobs(rows, noise, seed)
     X = (X - X.mean(axis=0)) / X.std(axis=0)
     return clicks.by_class(X[500:], y[500:], X[:500], y[:500], np.random.default_rng(seed))
+
+
+def small_shop(items=300, queries=400):
+    """Production ranks by distance, with noise. Users also follow a hidden appeal."""
+    random, (X, y) = np.random.default_rng(0), blobs(items + queries, noise=6)
+    scores = -np.square(X[items:, None] - X[:items]).sum(axis=2) / 10
+    scores += 0.2 * random.normal(size=scores.shape)
+    best, appeal = clicks.highest(scores, 50), np.exp(0.7 * random.normal(size=items))
+    chances = np.minimum(np.where(y[items:, None] == y[best], 0.1, 0.01) * appeal[best], 1)
+    shares = np.r_[shop.shares_by_rank(queries - 100), np.zeros(100)]
+    own = np.take_along_axis(scores, best, axis=1)
+    return shop.Shop(X[:items], X[items:], best, own, chances, shares)
 
 
 def item_events(problem):

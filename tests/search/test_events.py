@@ -1,5 +1,6 @@
 """Joining clicks to impressions, in Python and from a file."""
 
+import copy
 import json
 from datetime import UTC, datetime
 from pathlib import Path
@@ -93,6 +94,42 @@ def test_an_impression_that_comes_again_adds_its_clicks():
     for id, clicked, time in (("a", [], 0), ("a", [2], 0), ("b", [], 99)):
         ranker.learn_impression(*SHOWN, clicked, id=id, time=time)
     assert pending(ranker) == [(2,)]
+
+
+def test_a_click_may_name_its_item_even_early_and_the_heavier_counts():
+    ranker = FeedbackRanker()
+    ranker.add_items(["a", "b", "c"], SHOWN[1])
+    ranker.learn_click("page", item="c", time=1, w=5)
+    ranker.learn_impression([0, 0], ["a", "b", "c"], id="page", time=0)
+    for item, w in (("c", 1), ("a", 1), ("a", 2), ("b", 0)):
+        ranker.learn_click("page", item=item, w=w)
+    with refused(ranker, "'z' is not among"):
+        ranker.learn_click("page", item="z")
+    with refused(ranker, "a position or an item"):
+        ranker.learn_click("page")
+    ranker._join.close_impressions()
+    assert ranker._join.closed[0].clicks == {0: 2, 2: 5} and ranker.counts["duplicates"] == 1
+
+
+def test_a_window_that_max_waiting_cut_short_is_named(caplog):
+    ranker = FeedbackRanker(max_waiting=2)
+    for id in range(5):
+        ranker.learn_impression(*SHOWN, id=id, time=0)
+    assert caplog.text.count("max_waiting=2") == 1
+    with pytest.raises(InputError, match="max_waiting=2"):
+        copy.deepcopy(ranker).learn_click(0, 0, time=1)
+
+
+def test_a_hybrid_learns_from_a_file_and_resumes(learn):
+    events = [
+        each | {"scores": list(range(10, 0, -1)), "user": each.get("time", 0) % 50}
+        for each in EVENTS
+    ]
+    flags = "--set join_window=60 --set guard=false"
+    learn(events[:3000], f"{flags} --state state", "hybrid")
+    resumed, metric = learn(events, f"{flags} --state state", "hybrid")[0], Metric.load("metric")
+    assert learn(events, flags, "hybrid")[0]["lead"] == resumed["lead"] and resumed["users"] == 50
+    assert metric == Metric.load("metric") and PROBLEM.ndcg(metric) > PROBLEM.ndcg()
 
 
 def test_one_wrong_date_does_not_end_all_joins():

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from scipy.spatial.distance import cdist
 from benchmarks import clicks
 from streamdml import FormatError, InputError, Metric, OnlineITML
 from streamdml.model.protocol import model_of
-from streamdml.search import FeedbackRanker, QueryTransform, examples, step
+from streamdml.search import FeedbackRanker, QueryTransform, cache, examples, step
 from tests.helpers import assert_positive_definite, dicts, refused
 from tests.search import synthetic
 
@@ -110,7 +111,9 @@ def test_the_gradient_matches_finite_differences(rank, wants_longer):
     for example in some:  # What is clicked is nearer than the rest, or farther.
         results, clicked = example.results, list(example.clicked)
         results[clicked] = query + (results[clicked] - query) * (0.01 if wants_longer else 1.5)
-    (batch,) = examples.in_folds(some, query + random.normal(size=(5, 4)), False).values()
+    (batch,) = examples.in_folds(
+        some, np.zeros(4, int), np.ones(4), query + random.normal(size=(5, 4)), False
+    ).values()
     propensities, L = random.uniform(0.3, 1, 8), random.normal(size=(rank, 4))
     propensities[-2:] = 1
 
@@ -213,7 +216,7 @@ def test_format_1_opens():
         ("from 0, not -1", lambda r: r.learn_impression([1, 2], ["a"], [-1])),
         ("from 0, not True", lambda r: r.learn_impression([1, 2], ["a", "a"], [True, False])),
         ("clicked must be a list", lambda r: r.learn_impression([1, 2], ["a"], 0)),
-        ("'gone' is unknown", lambda r: r.learn_impression([1, 2], ["a", "gone"], [0])),
+        ("'gone' is unknown", lambda r: r.learn_impression([1, 2], ["gone", "never"], [0])),
         ("'gone' is unknown", lambda r: r.rerank("gone", ["a"])),
         ("zero vector", lambda r: r.learn_impression([0, 0], ["a"], [0])),
         ("zero vector", lambda r: r.add_items(["b", "c"], [[1, 1], [0, 0]])),
@@ -283,3 +286,70 @@ def test_the_shapes_that_pandas_and_faiss_have_are_taken():
     ranker = FeedbackRanker()
     ranker.add_items(range(100), pd.Series(list(CANDIDATES)))
     assert ranker.rerank(QUERY[None], range(100)) == ranker.rerank(QUERY, CANDIDATES)
+
+
+def test_ids_as_faiss_gives_them_with_its_padding_last():
+    ranker, ids = trained(), np.array([[5, -1, *range(6, 20)]])
+    order = np.argsort(ranker.metric.distance(QUERY, PROBLEM.corpus[ids[0]]))
+    assert ranker.rerank(QUERY, ids) == [*order[order != 1], 1]
+    assert ranker.rerank(QUERY, ids + 10**6) == [0]  # As wide as a vector, and not ids.
+
+
+def test_a_delisted_result_keeps_the_positions_of_the_rest():
+    ranker = FeedbackRanker(batch_size=2)
+    ranker.add_items(range(100), CANDIDATES)
+    for clicked in ([0], [2], [0, 2]):
+        ranker.learn_impression(QUERY, ["gone", 1, 2], clicked)
+    assert ranker.counts["learned"] == 2
+    assert ranker._cross_fit.guard.curve[:, :3].round().tolist() == [[0, 2, 2], [0, 0, 2]]
+
+
+def test_a_mask_of_clicks_is_refused_with_the_cure():
+    ranker = FeedbackRanker(batch_size=1)
+    with refused(ranker, "flatnonzero"):
+        ranker.learn_impression(QUERY, CANDIDATES[:4], [0, 0, 1, 0])
+    ranker.learn_impression(QUERY, CANDIDATES[:2], [1, 0])
+    assert ranker.counts["learned"] == 1
+
+
+@pytest.mark.parametrize("distance", ["euclidean", "cosine"])
+@pytest.mark.parametrize(("unit", "offset"), [(1, 0), (1, 1e3), (1e-30, 0), (1e100, 0)])
+def test_known_items_come_in_the_exact_order(monkeypatch, distance, unit, offset):
+    monkeypatch.setattr(cache, "_MOST_ROWS", 150)
+    random = np.random.default_rng(0)
+    metric = Metric(random.normal(size=(16, 16)), normalize=distance == "cosine")
+    ranker, vectors = (
+        FeedbackRanker(init=metric),
+        unit * (PROBLEM.corpus[:400].astype(float) + offset),
+    )
+    vectors[1::2] = vectors[::2] * (1 + 1e-7 * random.normal(size=(200, 16)))
+    ranker.add_items(range(400), vectors)
+    for query in range(50):
+        ids, vectors[query] = random.permutation(400)[: 100 + 2 * query], vectors[-query] * 1.01
+        ranker.add_items([query], vectors[query][None])
+        assert ranker.rerank(vectors[query] + unit, ids) == ranker.rerank(
+            vectors[query] + unit, vectors[ids]
+        )
+
+
+@pytest.mark.parametrize("loud", [slice(0, 14), slice(0, 4)])
+def test_features_on_unequal_scales_learn_as_fast(loud):
+    scales = np.ones(16, np.float32)
+    scales[loud] = 10
+    uneven = PROBLEM._replace(
+        **{name: getattr(PROBLEM, name) * scales for name in ("corpus", "queries", "tests")}
+    )
+    assert uneven.ndcg(trained(uneven).metric) > PROBLEM.ndcg(trained().metric) - 0.03
+
+
+def test_saving_makes_no_copy_of_the_items(tmp_path):
+    ranker, vectors = FeedbackRanker(), np.ones((20_000, 384), np.float32)
+    ranker.add_items(range(len(vectors)), vectors)
+    tracemalloc.start()
+    ranker.save(tmp_path / "ranker")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (
+        peak < vectors.nbytes / 4
+        and FeedbackRanker.load(tmp_path / "ranker").counts["items"] == 20_000
+    )

@@ -1,4 +1,5 @@
 import datetime
+import json
 import os
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamdml import FormatError, InputError, Metric, OnlineITML, OnlineNCA
-from streamdml.storage import Format, State
+from streamdml.storage import Format, Rows, State
 from tests.helpers import (
     LEARNERS,
     blobs,
@@ -172,3 +173,14 @@ def test_a_learner_saved_within_a_block_of_pairs_opens():
     model.learn_pairs(*wide_pairs(2000, 64, seed=1))
     spreads = np.diag(model.metric.matrix) * model.metric.feature_scales**2
     assert np.argsort(spreads)[-2:].min() == 62
+
+
+def test_files_are_byte_for_byte_what_safetensors_writes():
+    kinds = "bool", "u1", "i1", "f2", "u2", "i2", "i4", "u4", "f4", "f8", "i8", "u8"
+    arrays = {kind: np.arange(6).reshape(2, 3).astype(kind) for kind in kinds} | {
+        "a": np.empty((0, 2))
+    }
+    rows = Rows([np.ones(3, np.float32), np.zeros(3)], 3)
+    data = Format("test", 1, "").pack(State({"name": 'é"\\'}, arrays | {"rows": rows}))
+    metadata = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])["__metadata__"]
+    assert data == safetensors.numpy.save(arrays | {"rows": np.asarray(rows)}, metadata)

@@ -1,0 +1,168 @@
+"""HybridRanker, the guards of both rankers, and the estimate from a log."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from benchmarks import clicks, ranklens, shop
+from benchmarks.clicks import SHOWN, Log, Problem
+from benchmarks.measures import Table
+from streamdml.evaluation import evaluate
+from streamdml.search import FeedbackRanker, HybridRanker
+
+SEEDS = range(3)
+
+
+def real_clicks(folder: Path) -> Table:
+    """Real clicks.
+
+    Metarank's RankLens (CC BY-SA 4.0) has 9,800 shuffled lists of 24 films, in which paid crowd
+    workers marked those that they like. There are no queries. A film's vector is the MiniLM
+    embedding of its description. Each list is ranked and then learned, and the table has the mean
+    nDCG@10 of the last fifth. Counting ranks by (clicks + 1) / (times shown + 5).
+
+    LightGBM's LambdaMART is trained once, on the first four fifths, with 300 trees. Its features
+    are always up to date: a film's counts and its 25 columns, and from the user's earlier lists
+    their clicks on it and its likeness to the films that they clicked and skipped.
+    """
+    data = ranklens.load(folder)
+    yield ["", "nDCG@10"]
+    for name, scores in {
+        "The logged order": np.zeros(data.shown.shape),
+        "Counting clicks": ranklens.counting(data),
+        "`HybridRanker`, without `user`": ranklens.hybrid(data, with_users=False),
+        "`HybridRanker`": ranklens.hybrid(data, with_users=True),
+        "LambdaMART": ranklens.lambdamart(data),
+    }.items():
+        yield [name, f"{ranklens.ndcg(data, scores):.3f}"]
+
+
+def shop_traffic(folder: Path) -> Table:
+    """Shop traffic.
+
+    The change in expected clicks against the ranking in production, after 50,000 **simulated**
+    searches. Of Banking77's training rows, 5,000 are items, and 5,003 are queries that are asked
+    with shares of 1/rank. Another 1,000 queries are never asked. Each item has a hidden appeal of
+    `exp(s·z - s²/2)`, where z is standard normal. Production scores by cosine ("vector"), by its
+    mean with BM25 ("hybrid"), or by that plus a noisy measure of the appeal ("boosted"), in
+    standard deviations. It shows its top 10, and its top 100 are reranked. Users read from the
+    top, and click with a chance of the appeal times 0.06 for the query's class, or else 0.006. They
+    read on with 0.85, and leave after a click with 0.7.
+
+    Counting adds `log((clicks + 3) / (expected clicks + 3))` to production's score. The last column
+    is for the queries that were never asked, and the others are for the traffic.
+    """
+    yield ["", "s", "seed", "counting by item", "by query and item", "`HybridRanker`", "unasked"]
+    for kind, deviation in shop.TRAFFIC:
+        for seed in SEEDS:
+            site = shop.from_banking77(folder, kind, deviation, seed)
+            log = site.log(50_000, np.random.default_rng([seed, 1]))
+            ranker = shop.teach(HybridRanker(distance="cosine", seed=0), site, log)
+            counted = [site.changes(shop.counting(site, log, each))[0] for each in (False, True)]
+            changes = *counted, *site.changes(shop.scored(ranker, site))
+            yield [kind, f"{deviation:g}", str(seed), *(f"{change:+.1%}" for change in changes)]
+
+
+def respelled(folder: Path) -> Table:
+    """Queries in several spellings.
+
+    157 of Cranfield's queries are asked 20,000 times with shares of 1/rank, in **synthetic**
+    spellings that drop a word or a letter, and with no `query_key`. The **simulated** users are
+    [those above](#shop_traffic), and click with 0.15 if a result is relevant and 0.015 if not. They
+    see the ranker's order of cosine's top 100. The table has nDCG@10 on the other 68 queries, where
+    what the ranker learned of the 157 can only mislead it.
+    """
+    yield ["spellings", "seed", "cosine", "`FeedbackRanker`", "`HybridRanker`", "with no guard"]
+    with np.load(folder / "cranfield_spellings.npz") as file:
+        spellings = file["queries"].astype(np.float32)
+    for count in (1, 3, 8):
+        for seed in SEEDS:
+            problem = clicks.load(folder, "cranfield", seed)
+            own = spellings[clicks.nearest(spellings[:, 0], problem.queries, count=1)[:, 0], :count]
+            options = {"distance": "cosine", "seed": 0}
+            rankers = FeedbackRanker(**options), HybridRanker(**options)
+            scores = [problem.ndcg()] + [
+                ask_in_spellings(ranker, problem, own, seed)
+                for ranker in (*rankers, FeedbackRanker(guard=False, **options))
+            ]
+            yield [str(count), str(seed), *(f"{score:.3f}" for score in scores)]
+
+
+def ask_in_spellings(
+    ranker: FeedbackRanker, problem: Problem, spellings: np.ndarray, seed: int, times: int = 20_000
+) -> float:
+    """Teach a ranker, which reorders each list as it stood 500 searches ago. Return its nDCG."""
+    random, (queries, count, width) = np.random.default_rng(seed), spellings.shape
+    asked, corpus = spellings.reshape(-1, width), problem.corpus
+    ranker.add_items(range(len(corpus)), corpus)
+    found = clicks.nearest(corpus, np.vstack([asked, problem.tests]), count=shop.RERANKED)
+    for _ in range(times // 500):
+        query = random.choice(queries, 500, p=shop.shares_by_rank(queries))
+        rows = query * count + random.integers(count, size=500)
+        lists = {row: found[row][ranker.rerank(asked[row], found[row])] for row in set(rows)}
+        shown = np.array([lists[row][:SHOWN] for row in rows])
+        chances = np.where(problem.relevant[query[:, None], shown], 0.15, 0.015)
+        for row, results, clicked in zip(
+            rows, shown, shop.reading_down(chances, random), strict=True
+        ):
+            ranker.learn_impression(asked[row], results, np.flatnonzero(clicked))
+    tests = zip(problem.tests, found[len(asked) :], strict=True)
+    return problem.ndcg_of(np.array([each[ranker.rerank(query, each)] for query, each in tests]))
+
+
+def real_judgments(folder: Path) -> Table:
+    """Real judgments.
+
+    A sample of The Home Depot's Product Search Relevance has 4,962 grades from 1 to 3, for 557
+    queries, as MiniLM embeddings. `FeedbackRanker` gets the grades of four fifths of the queries,
+    once each, as ratings: a like above the median grade, and else a dislike. The table has the
+    share of the other queries' unequal pairs that it orders rightly, over five folds.
+    """
+    with np.load(folder / "homedepot_sample.npz") as file:
+        queries, documents = (file[name].astype(np.float32) for name in ("queries", "docs"))
+        judged = pd.DataFrame(file["qrels"], columns=["query", "item"]).assign(grade=file["grade"])
+    judged["liked"] = judged.grade > judged.grade.median()
+    yield ["", "pairs in the right order", "folds in which a new metric is served"]
+    for name, guard in (("Cosine", None), ("`FeedbackRanker`", True), ("With no guard", False)):
+        rights, served = [], 0
+        for fold in range(5):
+            ranker = FeedbackRanker(distance="cosine", guard=guard is not False, seed=0)
+            ranker.add_items(range(len(documents)), documents)
+            taught = judged[(judged["query"] % 5 != fold) & (guard is not None)]
+            for row in taught.sample(frac=1, random_state=0).itertuples():
+                ranker.learn_rating(queries[row.query], row.item, row.liked)
+            served += ranker.counts["switches"] > 0
+            for query, own in judged[judged["query"] % 5 == fold].groupby("query"):
+                grades = own.grade.to_numpy()[ranker.rerank(queries[query], own["item"].tolist())]
+                gaps = np.subtract.outer(grades, grades)[np.triu_indices(len(grades), 1)]
+                rights += list(gaps[gaps != 0] > 0)
+        yield [name, f"{np.mean(rights):.1%}", str(served)]
+
+
+def log_estimates(folder: Path) -> Table:
+    """Estimates from a log.
+
+    `evaluate` on twenty logs of 30,000 **simulated** searches, made [as above](#shop_traffic).
+    Meaningless clicks have the same chance on every result, and users still read from the top. The
+    true change is that in expected clicks, when a ranker that has learned the same part of the log
+    reorders production's top 10.
+    """
+    runs = [("boosted", 0.7, False)] * 6 + [("boosted", 0.7, True), ("vector", 0.0, True)] * 4
+    runs += [("vector", 0.0, False), ("vector", 0.7, False), ("hybrid", 0.0, False)] * 2
+    yield ["", "s", "clicks", "true change", "estimate (95% interval)", "verdict"]
+    for seed, (kind, deviation, is_meaningless) in enumerate(runs):
+        site = shop.from_banking77(folder, kind, deviation, seed)
+        if is_meaningless:
+            site.chances[:] = 0.05
+        log = site.log(30_000, np.random.default_rng([seed, 1]))
+        result = evaluate(shop.events(site, log), distance="cosine")
+        earlier = Log(*(column[: result.learned] for column in log))
+        ranker = shop.teach(HybridRanker(distance="cosine", seed=0), site, earlier)
+        shown = {
+            name: getattr(site, name)[:, :SHOWN] for name in ("candidates", "scores", "chances")
+        }
+        site, lift = site._replace(**shown), result.ranker["all"]
+        true = f"{site.changes(shop.scored(ranker, site))[0]:+.1%}"
+        users = "meaningless" if is_meaningless else "by relevance"
+        yield [kind, f"{deviation:g}", users, true, str(lift), lift.verdict]

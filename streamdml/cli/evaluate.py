@@ -1,0 +1,65 @@
+"""`streamdml evaluate`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from streamdml.cli import console, flags
+
+if TYPE_CHECKING:
+    from streamdml.evaluation import Evaluation
+
+
+def evaluate(
+    log: Annotated[Path, Argument(metavar="LOG", help="Search events as JSON lines; - for stdin.")],
+    settings: flags.Settings = None,
+    seed: flags.Seed = 0,
+    plot: Annotated[
+        Path | None, Option(metavar="FILE", help="Draw the estimates and their intervals.")
+    ] = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Estimate from a log of searches how many more clicks a hybrid ranker would get."""
+    from streamdml.evaluation.log import evaluate_file
+    from streamdml.inspection.plots import new_figure
+    from streamdml.storage.disk import require_writable
+    from streamdml.tables.source import open_input
+
+    if plot is not None:
+        require_writable(plot, log)
+        new_figure(plot)
+    with open_input(log) as file, console.progress(file, lambda: ""):
+        result = evaluate_file(file, {"seed": seed} | flags.parsed(settings), console.Refusals())
+    if as_json:
+        console.print_json(result.to_json())
+    else:
+        _print(result)
+    if plot is not None:
+        result.plot(plot)
+
+
+def _print(result: "Evaluation") -> None:
+    from streamdml.evaluation.estimate import FEWEST_CLICKS
+    from streamdml.evaluation.result import ASSUMPTIONS, QUERIES
+
+    overall = result.ranker["all"]
+    print(
+        f"Learned from the first {result.learned:,} searches, and tested on the last "
+        f"{overall.searches:,}. Events refused: {result.rejected:,}."
+    )
+    rows = [
+        [title, f"{own.searches:,}", f"{own.clicks:,}", str(own), str(result.counting[name])]
+        for name, title in QUERIES.items()
+        for own in [result.ranker[name]]
+    ]
+    header = "change in clicks (95% interval)", "searches", "clicks in the logged order"
+    console.print_table([*header, "HybridRanker", "counting clicks"], rows)
+    print(f"Verdict: {overall.verdict}.", end=" ")
+    if overall.lift is None:
+        print(f"An estimate needs {FEWEST_CLICKS} clicks in the tested part, from many users.")
+    elif result.parts:
+        print(f"The ranker uses {', '.join(result.parts).replace('_', ' ')}.")
+    else:
+        print("No learned part has passed its guard, so the ranker keeps your own order.")
+    print(ASSUMPTIONS)

@@ -1,0 +1,83 @@
+"""Evaluating a log of search events."""
+
+import logging
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from streamdml.errors import InputError
+from streamdml.evaluation.estimate import lifts
+from streamdml.evaluation.result import Evaluation
+from streamdml.model.events import Event
+from streamdml.model.protocol import model_of
+from streamdml.search import HybridRanker
+from streamdml.search.replay import JoinedLog
+from streamdml.storage.disk import FilePath
+from streamdml.stream.codec import decode_event, encode_event
+from streamdml.stream.engine import Engine, Source
+from streamdml.stream.files import event_source
+from streamdml.stream.loop import OnReject
+from streamdml.tables.reading import Reading
+from streamdml.tables.source import InputFile, open_input
+from streamdml.validation.options import made
+
+_log = logging.getLogger("streamdml")
+
+_LEARNED_SHARE = 0.6
+
+
+def evaluate(log: FilePath | Iterable[Mapping[str, Any]], **options: Any) -> Evaluation:
+    """Learn from the first 60% of a log, and estimate the change in clicks on the rest.
+
+    `log` is a file of JSON lines, or the same events as dicts, in order of time. `options` are
+    those of a `HybridRanker`. An event that is refused is logged and counted.
+    """
+    options = {"seed": 0} | options
+    if not isinstance(log, str | os.PathLike):
+        return _evaluate(_Dicts(log), "the log", options, _log_refusal)
+    with open_input(Path(log)) as file:
+        return evaluate_file(file, options, _log_refusal)
+
+
+def evaluate_file(file: InputFile, options: dict[str, Any], on_reject: OnReject) -> Evaluation:
+    source = event_source(file, Reading())
+    if source.columns:
+        raise InputError(f"{file.name} is a table, and a log has one JSON event on each line")
+    return _evaluate(source, file.name, options, on_reject)
+
+
+def _evaluate(
+    source: Source, name: str, options: dict[str, Any], on_reject: OnReject
+) -> Evaluation:
+    made(HybridRanker, options)  # It names a wrong option.
+    joined = JoinedLog(**options)
+    engine = Engine(model_of(joined), on_reject)
+    engine.run(source)
+    engine.end_file(flush=True)
+    used, refused = engine.counts.events, engine.counts.rejected
+    if refused > used:
+        raise InputError(f"{refused:,} of the {used + refused:,} events of {name} were refused")
+    if all(example.is_rating for example in joined.examples):
+        raise InputError(f"{name} has no impressions")
+    learned = int(_LEARNED_SHARE * len(joined.examples))
+    parts, lists = joined.replayed(learned)
+    return Evaluation(*lifts(lists), parts, learned, refused)
+
+
+class _Dicts:
+    """Events that are dicts, as a source. They are numbered from 1, as lines are."""
+
+    def __init__(self, events: Iterable[Mapping[str, Any]]) -> None:
+        self._events = events
+
+    def __iter__(self) -> Iterator[tuple[int, Any]]:
+        return enumerate(self._events, 1)
+
+    @staticmethod
+    def decode(record: Any) -> Event:
+        return decode_event(encode_event(record))
+
+
+def _log_refusal(line: int, reason: str) -> None:
+    _log.warning("event %d is refused: %s", line, reason)

@@ -1,0 +1,130 @@
+"""The click model that weighs the parts of a hybrid score, and the guard on each part."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdml.limits import MOST_RESULTS
+from streamdml.search.parts import Part
+from streamdml.search.regression import SoftmaxRegression
+from streamdml.storage import State, matching
+from streamdml.validation.values import Floats
+
+PARTS = len(Part)
+# Positions share a bias from each of these up to the next.
+_POSITION_BINS = np.array([*range(10), 10, 12, 15, 20, 25, 30, 40, 50, 70, 100])
+BINS = len(_POSITION_BINS)
+_BIN_AT = np.searchsorted(_POSITION_BINS, np.arange(MOST_RESULTS), side="right") - 1
+_PRIOR_MEANS = np.r_[0.25, np.zeros(PARTS - 1 + BINS)]
+_PRIOR_DEVIATIONS = np.r_[0.15, 2, 2, 1, 1, 4, 1, 1, np.ones(BINS)]
+# The parts that also rank a query that was never asked. The others come from its own clicks.
+_IS_GENERAL = np.arange(PARTS) <= Part.APPEAL
+_RATES_KEPT = 0.99999  # for each list
+_FARTHEST = 4.0  # from its list's mean, for a part
+# In standard errors: the lead at which a part comes to be served, and that at which it stops.
+_SERVE_AT, _DROP_AT = 3.5, 1.5
+_LEAST_OWN_WEIGHT = 0.05
+
+
+class Judged(NamedTuple):
+    """A list that had clicks."""
+
+    parts: Floats  # (results, PARTS)
+    held_out: Floats  # the same, with the appeal that the other fold of queries gives
+    clicks: Floats  # each result's weight of clicks
+    novelty: Floats  # 1 for a result that is new to the query, and falling with each showing
+
+
+def position_bins(count: int) -> NDArray[np.intp]:
+    return _BIN_AT[:count]
+
+
+def _centered(parts: Floats) -> Floats:
+    offsets: Floats = (parts - parts.sum(axis=0) / len(parts)).clip(-_FARTHEST, _FARTHEST)
+    return offsets
+
+
+class ClickModel:
+    """A position-based model: a result's clicks are in proportion to `exp(bias + w · parts)`.
+
+    It is fitted twice. The general parts get their weights from results that are new to their
+    query, as elsewhere memory would stand in for them. The others get theirs from all results.
+    """
+
+    def __init__(self) -> None:
+        self._of_new, self._of_all = (
+            SoftmaxRegression(_PRIOR_MEANS, _PRIOR_DEVIATIONS) for _ in range(2)
+        )
+        self.is_served = np.zeros(PARTS, np.bool_)
+        self.served_weights = _PRIOR_MEANS[:PARTS].copy()
+        self.rates = np.zeros((2, BINS))  # each position's exposure, and its clicks
+
+    @property
+    def leads(self) -> Floats:
+        """How far each part's weight is above 0, in standard errors."""
+        return np.where(_IS_GENERAL, self._of_new.leads[:PARTS], self._of_all.leads[:PARTS])
+
+    def learn(self, lists: Sequence[Judged], guard: bool) -> None:
+        sizes = np.array([len(each.parts) for each in lists])
+        biases = np.eye(BINS)[np.concatenate([position_bins(size) for size in sizes])]
+        X = np.c_[np.vstack([_centered(each.parts) for each in lists]), biases]
+        held_out = np.c_[np.vstack([_centered(each.held_out) for each in lists]), biases]
+        clicks = np.concatenate([each.clicks for each in lists])
+        clicks *= min(clicks.sum() / (clicks @ clicks), 1)  # Heavy clicks are no more evidence.
+        self._of_new.learn(
+            held_out, clicks, np.concatenate([each.novelty for each in lists]), sizes
+        )
+        self._of_all.learn(X, clicks, np.ones(len(X)), sizes)
+
+        leads = self.leads
+        is_served = (leads > np.where(self.is_served, _DROP_AT, _SERVE_AT)) | (not guard)
+        is_served[Part.ROCCHIO] = is_served[Part.MEMORY] and leads[Part.ROCCHIO] > 0
+        is_served[Part.OWN] = True
+        general, errors = self._of_new.without(np.flatnonzero(~is_served))
+        others, _ = self._of_all.without(np.flatnonzero(~is_served))
+        weights = np.where(_IS_GENERAL, general[:PARTS], others[:PARTS]).clip(0) * is_served
+        # It errs on the high side, as it also decides among candidates that were never shown.
+        weights[Part.OWN] = max(weights[Part.OWN] + errors[Part.OWN], _LEAST_OWN_WEIGHT)
+        is_served[Part.OWN] = False
+        self.is_served, self.served_weights = is_served, weights
+
+    def chances(self, parts: Floats) -> Floats:
+        """Return each result's share of a list's clicks, with taste at its full weight."""
+        weights, biases = np.split(self._of_all.weights.copy(), [PARTS])
+        weights[Part.TASTE] = 1
+        odds = np.exp(_centered(parts) @ weights + biases[position_bins(len(parts))])
+        shares: Floats = odds / odds.sum()
+        return shares
+
+    def expect_and_count(self, parts: Floats, clicks: Floats, weight: float) -> Floats:
+        """Count a list's clicks, and return those that position and the user's score explain."""
+        bins, offsets = position_bins(len(parts)), _centered(parts)
+        exposure, clicked = self.rates
+        overall = (clicked.sum() + clicks.sum() + 0.5) / (exposure.sum() + len(clicks) + 1)
+        rates = (clicked[bins] + 20 * overall) / (exposure[bins] + 20)
+        seen = np.exp(np.minimum(offsets @ self._of_all.weights[:PARTS], _FARTHEST))
+        counted = [np.bincount(bins, each, BINS) for each in (seen, clicks)]
+        self.rates = _RATES_KEPT * self.rates + weight * np.array(counted)
+        expected: Floats = rates * np.exp(self._of_new.weights[Part.OWN] * offsets[:, Part.OWN])
+        return expected
+
+    def add_to(self, state: State) -> None:
+        fits = self._of_new, self._of_all
+        state.arrays.update(
+            precisions=np.array([fit.precision for fit in fits]),
+            informations=np.array([fit.information for fit in fits]),
+            is_served=self.is_served,
+            served_weights=self.served_weights,
+            rates=self.rates,
+        )
+
+    def restore(self, state: State) -> None:
+        blank = State({}, {})
+        self.add_to(blank)
+        *sums, self.is_served, self.served_weights, self.rates = (
+            matching(state.arrays, name, like) for name, like in blank.arrays.items()
+        )
+        for fit, *own in zip((self._of_new, self._of_all), *sums, strict=True):
+            fit.restore(*own)

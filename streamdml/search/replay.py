@@ -1,0 +1,98 @@
+"""Replaying a log: a ranker learns from its earlier part, and reorders the lists of the rest."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdml.search.examples import Example
+from streamdml.search.hybrid import HybridRanker
+from streamdml.search.parts import Part
+from streamdml.search.reading import Candidates
+from streamdml.search.units import Unit
+from streamdml.validation.values import Floats
+
+_COUNTING_PRIOR = 3.0
+
+
+class Replayed(NamedTuple):
+    """A logged list, with the position that each result would have had."""
+
+    clicked: tuple[int, ...]
+    by_ranker: NDArray[np.intp]
+    by_counting: NDArray[np.intp]
+    attraction: Floats  # each result's odds of a click at any one position, by the ranker
+    is_repeated: bool  # whether the earlier part had its query
+    user: int | None
+
+
+class JoinedLog(HybridRanker):
+    """A ranker that only joins events into examples, and keeps them in order."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.examples: list[Example] = []
+        self._options = options
+
+    def replayed(self, learned: int) -> tuple[list[str], Iterator[Replayed]]:
+        """Learn from the first examples. Return the parts that are then served, and the rest."""
+        ranker = HybridRanker(**self._options)
+        ranker._adopt(self._features)
+        ranker._items.borrow(self._items)
+        queries, by_position = set(), defaultdict[int, complex](complex)
+        earlier = [one for one in self.examples[:learned] if not one.is_rating]
+        for example in self.examples[:learned]:
+            (ranker._take if example.is_rating else ranker._learn_whole)(example)
+        ranker.flush()
+        for example in earlier:
+            for position in range(len(example.results)):
+                by_position[position] += (position in example.clicked) + 1j
+        counts = defaultdict[Hashable, complex](complex)  # clicks + expected clicks · 1j
+        for example in earlier:
+            results = ranker._results(example)
+            queries.add(results.query_key)
+            for position, item in enumerate(results.item_keys):
+                rate = by_position[position].real / by_position[position].imag
+                counts[item] += (position in example.clicked) + 1j * rate
+        served = [part.name.lower() for part in Part if ranker._click_model.is_served[part]]
+        rest = (one for one in self.examples[learned:] if not one.is_rating)
+        return served, (_replayed(ranker, one, counts, queries) for one in rest)
+
+    def _prepared(self, example: Example) -> Example:
+        return example
+
+    def _note_clicks(self, example: Example, positions: list[int]) -> None:
+        pass
+
+    def _take(self, example: Example) -> None:
+        if example.results and example.weight:
+            self.examples.append(example)
+
+
+def _replayed(
+    ranker: HybridRanker,
+    example: Example,
+    counts: dict[Hashable, complex],
+    queries: set[int | None],
+) -> Replayed:
+    found = Candidates(ranker._features, example.query, example.results, example.ids)
+    scores = ranker._served_terms(found, example.scores, example.user, example.query_key).sum(
+        axis=0
+    )
+    weights, results = ranker._click_model.served_weights, ranker._results(example)
+    odds = np.ones(len(scores))
+    if example.scores is not None or weights[Part.OWN + 1 :].any():
+        unit = ranker._units[Unit.SQUARES if example.scores is None else Unit.SCORES]
+        odds = np.exp(((scores - scores.mean()) * weights[Part.OWN] / unit).clip(-4, 4))
+    seen = np.array([counts.get(item, 0j) for item in results.item_keys])
+    ratios = (seen.real + _COUNTING_PRIOR) / (seen.imag + _COUNTING_PRIOR)
+    is_repeated = results.query_key in queries
+    return Replayed(
+        example.clicked, _ranks(scores), _ranks(ratios), odds, is_repeated, example.user
+    )
+
+
+def _ranks(scores: Floats) -> NDArray[np.intp]:
+    return (-scores).argsort(kind="stable").argsort()

@@ -1,0 +1,266 @@
+"""What HybridRanker learns and serves. All clicks are simulated, but for RankLens's."""
+
+import copy
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from benchmarks import ranklens, shop
+from streamdml import FormatError, InputError
+from streamdml.kafka import consume
+from streamdml.model.counts import Counts
+from streamdml.model.protocol import model_of
+from streamdml.search import FeedbackRanker, HybridRanker
+from streamdml.stream.codec import decode_event
+from tests.helpers import interrupted, refused, saved, state_of
+from tests.search import synthetic
+
+SHOP = synthetic.small_shop()
+ITEMS = np.random.default_rng(0).normal(size=(200, 8))
+DAY = 86_400
+
+
+@pytest.fixture(scope="module")
+def _trained():
+    return shop.teach(HybridRanker(seed=0), SHOP, SHOP.log(3000, np.random.default_rng(0)))
+
+
+@pytest.fixture
+def trained(_trained):
+    return copy.deepcopy(_trained)
+
+
+def browse(ranker, chance, count=800, items=20, users=None, query=None, seed=0, **fields):
+    """Show shuffled lists. `chance` takes the items shown, and the user."""
+    random = np.random.default_rng(seed)
+    for _ in range(count):
+        shown, user = random.permutation(items)[:10], users and int(random.integers(users))
+        clicked = np.flatnonzero(random.random(10) < chance(shown, user))
+        ranker.learn_impression(query, shown, clicked, user=user, **fields)
+    return ranker
+
+
+def liking(item):
+    return lambda shown, _: np.where(shown == item, 0.6, 0.1)
+
+
+def by_taste(shown, user):
+    return np.where(ITEMS[shown, 0] * (user % 2 - 0.5) > 0.2, 0.5, 0.03)
+
+
+def with_tastes(**options):
+    ranker = HybridRanker(seed=0, **options)
+    ranker.add_items(range(len(ITEMS)), ITEMS)
+    return browse(ranker, by_taste, items=200, users=40)
+
+
+def test_it_starts_as_the_users_own_order():
+    ranker, scores = HybridRanker(), [0.5, 9, 0.5, -3]
+    assert ranker.rerank([0] * 8, ITEMS[:4], scores=scores) == [1, 0, 2, 3]
+    assert ranker.score(None, list("abcd"), scores=scores).tolist() == scores
+    assert ranker.rerank([0] * 8, ITEMS[:4]) == [0, 1, 2, 3]
+    assert ranker.rerank(None, []) == []
+
+
+def test_it_beats_production_and_counting_and_also_on_unasked_queries(trained):
+    log = SHOP.log(3000, np.random.default_rng(0))
+    counted = [SHOP.changes(shop.counting(SHOP, log, each))[0] for each in (False, True)]
+    on_traffic, unasked = SHOP.changes(shop.scored(trained, SHOP))
+    assert on_traffic > max(counted) > 0.05 and unasked > 0.05
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_clicks_that_say_nothing_leave_the_users_order(seed):
+    site = SHOP._replace(chances=np.full_like(SHOP.chances, 0.2))
+    ranker = shop.teach(HybridRanker(seed=0), site, site.log(2000, np.random.default_rng(seed)))
+    assert np.array_equal(shop.scored(ranker, site), site.scores)
+
+
+def test_scores_may_be_in_any_unit(trained):
+    site = SHOP._replace(scores=SHOP.scores * 1e-6 + 5)
+    ranker = shop.teach(HybridRanker(seed=0), site, site.log(3000, np.random.default_rng(0)))
+    np.testing.assert_allclose(
+        (shop.scored(ranker, site) - 5) * 1e6, shop.scored(trained, SHOP), atol=1e-3
+    )
+
+
+def test_the_explained_terms_add_up_and_a_pinned_result_stays_first(trained):
+    asked, scores = (SHOP.queries[0], SHOP.candidates[0]), SHOP.scores[0].copy()
+    scores[40] = 1e9
+    terms = trained.explain(*asked, scores=scores)
+    assert list(terms) == ["own", "distance", "appeal", "memory", "taste"]
+    assert np.array_equal(terms["own"], scores) and terms["appeal"].any()
+    np.testing.assert_allclose(sum(terms.values()), trained.score(*asked, scores=scores))
+    assert trained.rerank(*asked, scores=scores)[0] == 40
+
+
+def test_a_new_item_is_in_the_middle_of_those_with_its_score():
+    ranker = browse(HybridRanker(seed=0), lambda shown, _: np.where(shown < 10, 0.4, 0.05))
+    assert ranker.rerank(None, [*range(20), "new"]).index(20) == 10
+
+
+def test_memory_is_for_the_query_or_its_key():
+    ranker = HybridRanker(seed=0)
+    for turn in range(10):
+        browse(ranker, liking(3), 30, query=ITEMS[0], seed=turn)
+        browse(ranker, liking(7), 30, query=ITEMS[1 + turn], seed=turn, query_key="boots")
+    assert ranker.rerank(ITEMS[0], [7, 3]) == [1, 0]
+    assert ranker.rerank(ITEMS[99], [3, 7], query_key="boots") == [1, 0]
+    assert not ranker.explain(ITEMS[99], [3, 7])["memory"].any()
+
+
+def test_results_that_come_as_vectors_are_counted_too():
+    ranker, random = HybridRanker(seed=0), np.random.default_rng(0)
+    for _ in range(500):
+        shown = random.permutation(20)[:10]
+        clicked = np.flatnonzero(random.random(10) < liking(7)(shown, None))
+        ranker.learn_impression(None, ITEMS[shown], clicked)
+    assert ranker.rerank(None, ITEMS[:20])[0] == 7
+
+
+def test_a_taste_takes_effect_while_its_impression_still_waits():
+    ranker, ends = with_tastes(), ITEMS[:, 0].argsort()
+    assert ranker.rerank(None, ends[[0, -1]], user=1) == [1, 0]
+    assert ranker.rerank(None, ends[[-1, 0]], user=2) == [1, 0]
+    ranker.learn_impression(None, [*ends[:9], ends[-1]], user="new", id="page", time=0)
+    assert not ranker.explain(None, ends, user="new")["taste"].any()
+    ranker.learn_click("page", item=ends[-1], time=1)
+    tastes = ranker.explain(None, ends, user="new")["taste"]
+    assert tastes[-50:].mean() > 0 > tastes[:50].mean()
+
+
+def test_a_forgotten_user_leaves_no_taste_and_no_query():
+    ranker, secret = with_tastes(), np.full(8, 0.123456789)
+    ranker.learn_impression(secret, [1, 2], [0], user=1, id="page", time=0)
+    ranker.learn_impression(secret, [3, 4], [0], user=1)
+    assert secret.tobytes() in saved(ranker)
+    model_of(ranker).apply(decode_event(b'{"type": "forget", "user": 1}'), 1, Counts())
+    ranker.forget([2, "never seen"])
+    ranker.learn_click("page", 1, time=1)
+    ranker.flush()
+    assert secret.tobytes() not in saved(ranker) and ranker.counts["users"] == 38
+    tastes = [ranker.explain(None, range(9), user=user)["taste"].any() for user in (1, 2, 3)]
+    assert tastes == [False, False, True]
+
+
+def test_counts_fade_but_not_by_a_few_wrong_dates():
+    def appeal():
+        return ranker.explain(None, [7])["appeal"][0]
+
+    ranker = browse(HybridRanker(seed=0, half_life=DAY), liking(7), time=0)
+    before = appeal()
+    for time in [9e10] * 5 + [0] * 20:
+        ranker.learn_impression(None, ["other"], time=time)
+    assert appeal() == pytest.approx(before) and before > 0
+    for time in range(400):  # long enough for the counts to be rescaled
+        ranker.learn_impression(None, ["other"], time=time * DAY)
+    assert abs(appeal()) < 1e-9
+    assert browse(ranker, liking(3), 100, time=400 * DAY).rerank(None, range(20))[0] == 3
+
+
+def test_queries_and_users_are_bounded():
+    ranker, sizes = HybridRanker(max_queries=20, max_users=10, batch_size=10), []
+    for number in range(600):
+        ranker.learn_impression(None, range(5), [number % 5], user=number, query_key=number)
+        sizes.append(sum(each.nbytes for each in state_of(ranker).arrays.values()))
+    assert (ranker.counts["queries"], ranker.counts["users"]) == (20, 10)
+    assert max(sizes[300:]) == max(sizes[:100])
+
+
+def test_a_heavier_click_counts_more_up_to_a_bound():
+    def appeal(w):
+        ranker = copy.deepcopy(usual)
+        ranker.learn_impression(None, ["new", 1], id="page")
+        ranker.learn_click("page", item="new")
+        ranker.learn_click("page", item="new", w=w)
+        ranker.flush()
+        return ranker._click_counts.items["new"].real
+
+    usual = browse(HybridRanker(seed=0), liking(7), 100)
+    assert appeal(5) == pytest.approx(5 * appeal(1), rel=0.01)
+    assert appeal(1e30) == pytest.approx(20 * appeal(1), rel=0.01)
+
+
+@pytest.mark.parametrize("is_trained", [False, True])
+@pytest.mark.parametrize("queries", [1, 300])
+def test_a_bot_does_not_move_everyones_ranking(trained, is_trained, queries):
+    ranker = trained if is_trained else HybridRanker(seed=0)
+    ranker.add_items(range(len(SHOP.items)), SHOP.items)
+    before, target = shop.scored(ranker, SHOP), SHOP.candidates[0, 30]
+    for turn in range(1000):
+        query = turn % queries
+        shown, scores = [*SHOP.candidates[query, :9], target], SHOP.scores[query, :10]
+        ranker.learn_impression(SHOP.queries[query], shown, [9], scores=scores, user="bot")
+    after = shop.scored(ranker, SHOP)
+    assert (after[0] > after[0, 30]).sum() >= (before[0] > before[0, 30]).sum() - 10
+    assert np.corrcoef(before.ravel(), after.ravel())[0, 1] > 0.99
+
+
+def test_a_few_busy_users_are_all_heard():
+    assert browse(HybridRanker(seed=0), liking(7), users=3).counts["learned"] > 400
+
+
+def searches(ranker, start, stop):
+    for number in range(start, stop):
+        query = number % 50
+        fields = {"scores": SHOP.scores[query, :10], "user": number % 30, "time": number}
+        shown = [*SHOP.candidates[query, :9].tolist(), "delisted"]
+        ranker.learn_impression(SHOP.queries[query], shown, id=number, **fields)
+        ranker.learn_click(number + 1, number * 7 % 10, time=number, w=1 + number % 2)
+    return ranker
+
+
+def test_a_copy_carries_on_exactly(tmp_path):
+    ranker = HybridRanker(join_window=20, batch_size=30, guard=False, max_queries=40)
+    ranker.add_items(range(len(SHOP.items)), SHOP.items)
+    searches(ranker, 0, 170).save(tmp_path / "ranker")
+    copies = HybridRanker.load(tmp_path / "ranker"), pickle.loads(pickle.dumps(ranker))
+    shop.scored(ranker, SHOP)  # Readers have no say.
+    assert len({saved(searches(each, 170, 300)) for each in (ranker, *copies)}) == 1
+    with pytest.raises(FormatError, match="HybridRanker"):
+        FeedbackRanker.load(tmp_path / "ranker")
+
+
+def test_after_an_interrupt_it_saves_loads_and_learns(tmp_path):
+    for line in range(0, 4000, 37):
+        ranker = HybridRanker(join_window=1, batch_size=2, guard=False, max_users=2)
+        ranker.add_items(range(len(SHOP.items)), SHOP.items)
+        interrupted(lambda: searches(ranker, 0, 6), line)  # noqa: B023
+        ranker.save(tmp_path / "ranker")
+        loaded = searches(HybridRanker.load(tmp_path / "ranker"), 10, 16)
+        assert loaded.counts["learned"] >= 2 and loaded.rerank(SHOP.queries[0], [0], user=1) == [0]
+
+
+def test_format_2_opens():
+    """It was made by `with_tastes(join_window=60)`, and has an open impression "page"."""
+    ranker = HybridRanker.load(Path(__file__).parents[1] / "formats" / "hybrid-2.safetensors")
+    assert ranker.rerank(None, ITEMS[:, 0].argsort()[[0, -1]], user=1) == [1, 0]
+    ranker.learn_click("page", item=2)
+    assert (ranker.counts["users"], ranker.counts["waiting_impressions"]) == (40, 1)
+
+
+@pytest.mark.parametrize(
+    ("message", "scores"),
+    [("finite", [1, np.nan]), ("finite", [1, np.inf]), ("finite", [1, None])]
+    + [("3 scores for 2", [1, 2, 3]), ("list of numbers", ["1", "2"]), ("list of numbers", 1)],
+)
+def test_bad_scores_are_refused(message, scores):
+    ranker = HybridRanker()
+    with refused(ranker, message):
+        ranker.learn_impression([0, 1], ["a", "b"], [0], scores=scores)
+    with refused(ranker, message):
+        ranker.rerank(None, ["a", "b"], scores=scores)
+
+
+def test_a_group_is_refused_by_name():
+    with pytest.raises(InputError, match="HybridRanker .* cannot learn in a group"):
+        consume(HybridRanker(), brokers="127.0.0.1:1", topics="t", group="g", state_topic="s")
+
+
+@pytest.mark.slow
+def test_real_clicks(data_folder):
+    data = ranklens.load(data_folder)
+    counted = ranklens.ndcg(data, ranklens.counting(data))
+    assert ranklens.ndcg(data, ranklens.hybrid(data, with_users=True)) >= counted + 0.015
