@@ -23,23 +23,29 @@ def lifts(lists: Iterable[Replayed]) -> tuple[dict[str, Lift], dict[str, Lift]]:
     """Return the lifts of the ranker and of counting.
 
     Searches are dealt into blocks, with each user's in one. The intervals come from a bootstrap of
-    the blocks, which estimates θ anew each time.
+    the blocks, which estimates θ anew each time. It also draws the weight of the user's own score,
+    on which depends how much of the fall in clicks down a list is put down to position.
     """
     # By block, order, whether the query is unseen, old position and new position.
     moves = np.zeros((_BLOCKS, 2, 2, BINS, BINS))
-    exposure, searches = np.zeros((_BLOCKS, BINS)), [0, 0]
+    exposure, searches = np.zeros((2, _BLOCKS, BINS)), [0, 0]
     for number, each in enumerate(lists):
         block, is_unseen = (each.user or number) % _BLOCKS, int(not each.is_repeated)
-        bins = position_bins(len(each.attraction))
-        exposure[block] += np.bincount(bins, each.attraction, BINS)
+        bins = position_bins(len(each.by_ranker))
+        exposure[:, block] += [np.bincount(bins, odds, BINS) for odds in each.attraction]
         searches[is_unseen] += 1
         for order, ranks in enumerate((each.by_ranker, each.by_counting)):
             for position in each.clicked:
                 moves[block, order, is_unseen, bins[position], bins[ranks[position]]] += 1
 
-    draws = np.random.default_rng(0).exponential(size=(_RESAMPLES + 1, _BLOCKS))
-    draws[0] = 1  # the log as it is
-    ratios = _propensity_ratios(draws @ moves[:, 0].sum(axis=(1, 3)), draws @ exposure)
+    random = np.random.default_rng(0)
+    draws = random.exponential(size=(_RESAMPLES + 1, _BLOCKS))
+    errors = random.normal(size=(_RESAMPLES + 1, 1))
+    draws[0], errors[0] = 1, 0  # the log as it is
+    best, higher = draws @ exposure + 1e-9
+    ratios = _propensity_ratios(
+        draws @ moves[:, 0].sum(axis=(1, 3)), best * (higher / best) ** errors
+    )
     parts = dict(zip(QUERIES, ([0, 1], [0], [1]), strict=True))
     ranker, counting = (
         {

@@ -17,7 +17,7 @@ PARTS = len(Part)
 _POSITION_BINS = np.array([*range(10), 10, 12, 15, 20, 25, 30, 40, 50, 70, 100])
 BINS = len(_POSITION_BINS)
 _BIN_AT = np.searchsorted(_POSITION_BINS, np.arange(MOST_RESULTS), side="right") - 1
-_PRIOR_MEANS = np.r_[0.25, np.zeros(PARTS - 1 + BINS)]
+_PRIOR_MEANS = np.r_[0.15, np.zeros(PARTS - 1 + BINS)]
 _PRIOR_DEVIATIONS = np.r_[0.15, 2, 2, 1, 1, 4, 1, 1, np.ones(BINS)]
 # The parts that also rank a query that was never asked. The others come from its own clicks.
 _IS_GENERAL = np.arange(PARTS) <= Part.APPEAL
@@ -66,6 +66,12 @@ class ClickModel:
         """How far each part's weight is above 0, in standard errors."""
         return np.where(_IS_GENERAL, self._of_new.leads[:PARTS], self._of_all.leads[:PARTS])
 
+    @property
+    def own_weight(self) -> tuple[float, float]:
+        """The best weight for the user's own score beside the served parts, and its error."""
+        weights, errors = self._of_new.without(np.flatnonzero(~self.is_served)[1:])
+        return weights[Part.OWN], errors[Part.OWN]
+
     def learn(self, lists: Sequence[Judged], guard: bool) -> None:
         sizes = np.array([len(each.parts) for each in lists])
         biases = np.eye(BINS)[np.concatenate([position_bins(size) for size in sizes])]
@@ -81,14 +87,16 @@ class ClickModel:
         leads = self.leads
         is_served = (leads > np.where(self.is_served, _DROP_AT, _SERVE_AT)) | (not guard)
         is_served[Part.ROCCHIO] = is_served[Part.MEMORY] and leads[Part.ROCCHIO] > 0
-        is_served[Part.OWN] = True
-        general, errors = self._of_new.without(np.flatnonzero(~is_served))
-        others, _ = self._of_all.without(np.flatnonzero(~is_served))
-        weights = np.where(_IS_GENERAL, general[:PARTS], others[:PARTS]).clip(0) * is_served
-        # It errs on the high side, as it also decides among candidates that were never shown.
-        weights[Part.OWN] = max(weights[Part.OWN] + errors[Part.OWN], _LEAST_OWN_WEIGHT)
         is_served[Part.OWN] = False
-        self.is_served, self.served_weights = is_served, weights
+        held_back, self.is_served = np.flatnonzero(~is_served)[1:], is_served
+        general, others = (
+            fit.without(held_back)[0][:PARTS] for fit in (self._of_new, self._of_all)
+        )
+        weights = np.where(_IS_GENERAL, general, others).clip(0) * is_served
+        # It errs on the high side, as it also decides among candidates that were never shown.
+        own, error = self.own_weight
+        weights[Part.OWN] = max(max(own, 0) + error, _LEAST_OWN_WEIGHT)
+        self.served_weights = weights
 
     def chances(self, parts: Floats) -> Floats:
         """Return each result's share of a list's clicks, with taste at its full weight."""

@@ -23,7 +23,9 @@ class Replayed(NamedTuple):
     clicked: tuple[int, ...]
     by_ranker: NDArray[np.intp]
     by_counting: NDArray[np.intp]
-    attraction: Floats  # each result's odds of a click at any one position, by the ranker
+    # Each result's odds of a click at any one position, by the ranker. In the second row, the
+    # user's own score has one standard error more weight.
+    attraction: Floats
     is_repeated: bool  # whether the earlier part had its query
     user: int | None
 
@@ -57,8 +59,9 @@ class JoinedLog(HybridRanker):
                 rate = by_position[position].real / by_position[position].imag
                 counts[item] += (position in example.clicked) + 1j * rate
         served = [part.name.lower() for part in Part if ranker._click_model.is_served[part]]
+        own_weights = np.cumsum(ranker._click_model.own_weight)
         rest = (one for one in self.examples[learned:] if not one.is_rating)
-        return served, (_replayed(ranker, one, counts, queries) for one in rest)
+        return served, (_replayed(ranker, one, counts, queries, own_weights) for one in rest)
 
     def _prepared(self, example: Example) -> Example:
         return example
@@ -76,16 +79,17 @@ def _replayed(
     example: Example,
     counts: dict[Hashable, complex],
     queries: set[int | None],
+    own_weights: Floats,
 ) -> Replayed:
     found = Candidates(ranker._features, example.query, example.results, example.ids)
-    scores = ranker._served_terms(found, example.scores, example.user, example.query_key).sum(
-        axis=0
-    )
-    weights, results = ranker._click_model.served_weights, ranker._results(example)
-    odds = np.ones(len(scores))
+    terms = ranker._served_terms(found, example.scores, example.user, example.query_key)
+    scores, weights = terms.sum(axis=0), ranker._click_model.served_weights
+    results, odds = ranker._results(example), np.ones((2, len(scores)))
     if example.scores is not None or weights[Part.OWN + 1 :].any():
-        unit = ranker._units[Unit.SQUARES if example.scores is None else Unit.SCORES]
-        odds = np.exp(((scores - scores.mean()) * weights[Part.OWN] / unit).clip(-4, 4))
+        terms -= terms.mean(axis=1, keepdims=True)
+        terms /= ranker._units[Unit.SQUARES if example.scores is None else Unit.SCORES]
+        learned = weights[Part.OWN] * terms[Part.OWN + 1 :].sum(axis=0)
+        odds = np.exp((learned + np.outer(own_weights, terms[Part.OWN])).clip(-4, 4))
     seen = np.array([counts.get(item, 0j) for item in results.item_keys])
     ratios = (seen.real + _COUNTING_PRIOR) / (seen.imag + _COUNTING_PRIOR)
     is_repeated = results.query_key in queries

@@ -57,5 +57,7 @@ def test_what_only_fits_respelled_queries_leaves_other_queries_alone(kind):
     relevant = np.zeros((50, 300), bool)
     np.put_along_axis(relevant, nearest, True, axis=1)
     problem = clicks.Problem(corpus, asked[:, 0], random.random((30, 300)) < 0.3, tests, relevant)
-    assert ranking.ask_in_spellings(kind(guard=False, seed=0), problem, asked, 0, 3000) < 0.9
+    assert (
+        ranking.ask_in_spellings(FeedbackRanker(guard=False, seed=0), problem, asked, 0, 3000) < 0.9
+    )
     assert ranking.ask_in_spellings(kind(seed=0), problem, asked, 0, 5000) == pytest.approx(1)

@@ -44,11 +44,12 @@ def test_the_interval_holds_the_true_gain():
     assert repeated.clicks + unseen.clicks == log.clicks[3000:].sum()
 
 
-def test_with_meaningless_clicks_no_order_shows_a_change():
+def test_with_meaningless_clicks_no_order_shows_a_gain():
     site = SHOP._replace(chances=np.full_like(SHOP.chances, 0.2))
-    result = evaluate(events(site, 2500), guard=False)
-    assert result.lift_low < 0 < result.lift_high
+    result = evaluate(events(site, 2500))
+    assert (result.lift_low, result.lift_high, result.parts) == (0, 0, [])
     assert result.counting["all"].verdict == "no clear change"
+    assert evaluate(events(site, 2500), guard=False).lift_low < 0
 
 
 def test_the_command_gives_what_the_function_does(run, tmp_path):

@@ -64,11 +64,8 @@ def test_it_starts_as_the_users_own_order():
     assert ranker.rerank(None, []) == []
 
 
-def test_it_beats_production_and_counting_and_also_on_unasked_queries(trained):
-    log = SHOP.log(3000, np.random.default_rng(0))
-    counted = [SHOP.changes(shop.counting(SHOP, log, each))[0] for each in (False, True)]
-    on_traffic, unasked = SHOP.changes(shop.scored(trained, SHOP))
-    assert on_traffic > max(counted) > 0.05 and unasked > 0.05
+def test_it_beats_production_on_its_traffic_and_on_unasked_queries(trained):
+    assert min(SHOP.changes(shop.scored(trained, SHOP))) > 0.4
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -243,8 +240,14 @@ def test_format_2_opens():
 
 @pytest.mark.parametrize(
     ("message", "scores"),
-    [("finite", [1, np.nan]), ("finite", [1, np.inf]), ("finite", [1, None])]
-    + [("3 scores for 2", [1, 2, 3]), ("list of numbers", ["1", "2"]), ("list of numbers", 1)],
+    [
+        ("finite", [1, np.nan]),
+        ("finite", [1, np.inf]),
+        ("finite", [1, None]),
+        ("3 scores for 2", [1, 2, 3]),
+        ("list of numbers", ["1", "2"]),
+        ("list of numbers", 1),
+    ],
 )
 def test_bad_scores_are_refused(message, scores):
     ranker = HybridRanker()
@@ -255,7 +258,7 @@ def test_bad_scores_are_refused(message, scores):
 
 
 def test_a_group_is_refused_by_name():
-    with pytest.raises(InputError, match="HybridRanker .* cannot learn in a group"):
+    with pytest.raises(InputError, match=r"HybridRanker .* cannot learn in a group"):
         consume(HybridRanker(), brokers="127.0.0.1:1", topics="t", group="g", state_topic="s")
 
 
@@ -264,3 +267,12 @@ def test_real_clicks(data_folder):
     data = ranklens.load(data_folder)
     counted = ranklens.ndcg(data, ranklens.counting(data))
     assert ranklens.ndcg(data, ranklens.hybrid(data, with_users=True)) >= counted + 0.015
+
+
+@pytest.mark.slow
+def test_it_beats_counting_on_shop_traffic(data_folder):
+    site = shop.from_banking77(data_folder, "boosted", 0.7, 0)
+    log = site.log(20_000, np.random.default_rng(0))
+    ranker = shop.teach(HybridRanker(distance="cosine", seed=0), site, log)
+    counted = [site.changes(shop.counting(site, log, each))[0] for each in (False, True)]
+    assert min(site.changes(shop.scored(ranker, site))) > max(counted) > 0.05

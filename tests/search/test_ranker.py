@@ -325,7 +325,7 @@ def test_known_items_come_in_the_exact_order(monkeypatch, distance, unit, offset
     vectors[1::2] = vectors[::2] * (1 + 1e-7 * random.normal(size=(200, 16)))
     ranker.add_items(range(400), vectors)
     for query in range(50):
-        ids, vectors[query] = random.permutation(400)[: 100 + 2 * query], vectors[-query] * 1.01
+        ids, vectors[query] = random.permutation(400)[: 100 + 2 * query], vectors[-query][::-1]
         ranker.add_items([query], vectors[query][None])
         assert ranker.rerank(vectors[query] + unit, ids) == ranker.rerank(
             vectors[query] + unit, vectors[ids]
