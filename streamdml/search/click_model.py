@@ -18,7 +18,7 @@ _POSITION_BINS = np.array([*range(10), 10, 12, 15, 20, 25, 30, 40, 50, 70, 100])
 BINS = len(_POSITION_BINS)
 _BIN_AT = np.searchsorted(_POSITION_BINS, np.arange(MOST_RESULTS), side="right") - 1
 _PRIOR_MEANS = np.r_[0.15, np.zeros(PARTS - 1 + BINS)]
-_PRIOR_DEVIATIONS = np.r_[0.15, 2, 2, 1, 1, 4, 1, 1, np.ones(BINS)]
+_PRIOR_DEVIATIONS = np.r_[0.15, 2, 2, 1, 1, 4, 1, 1, np.full(BINS, 3)]
 # The parts that also rank a query that was never asked. The others come from its own clicks.
 _IS_GENERAL = np.arange(PARTS) <= Part.APPEAL
 _RATES_KEPT = 0.99999  # for each list
