@@ -124,7 +124,7 @@ class Core(abc.ABC):
             self.make_room(min(2 * number + 64, window.size))
         if number + window.number_offset >= window.review_at:
             self._keep_classes(window.review(number, self._rows_by_class()))
-        if len(window.labels) >= limits.MOST_CLASSES and label not in window.codes:
+        if label not in window.codes and len(window.labels) >= limits.MOST_CLASSES:
             self._keep_classes(self._rows_by_class() > 0)
         self.events += 1
         if self.learn_labeled(row, window.add(number, label, id), weight):

@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from time import perf_counter
 from typing import Any, NamedTuple, Self, cast
 
@@ -11,8 +11,8 @@ from streamdml.online.core import Core
 from streamdml.storage import State
 
 # Learning goes on for this many times as long as a snapshot took, before the next is taken.
-_WORK_PER_SNAPSHOT = 40
-_LONGEST_LOG = 10_000
+_WORK_PER_SNAPSHOT = 100
+_SHORTEST_LOG, _LONGEST_LOG = 32, 10_000
 
 
 class _Snapshot(NamedTuple):
@@ -22,7 +22,7 @@ class _Snapshot(NamedTuple):
     name: str
     options: dict[str, Any]
     state: State
-    changes: list[tuple[Callable[..., None], tuple[Any, ...]]]
+    changes: list[Any]  # a list of a function and its arguments, or a tuple for `learn_row`
 
     @classmethod
     def of(cls, core: Core) -> Self:
@@ -33,7 +33,10 @@ class _Snapshot(NamedTuple):
         core.name = self.name
         core.restore(self.state.copy())
         with warnings.catch_warnings(action="ignore"):  # They were given the first time.
-            for change, arguments in self.changes:
+            for entry in self.changes:
+                change, *arguments = (
+                    entry if type(entry) is list else [type(core).learn_row, *entry]
+                )
                 change(core, *arguments)
         return core
 
@@ -46,11 +49,14 @@ class Journal:
     so the result is as if that change had never begun.
     """
 
+    __slots__ = ("_due_at", "_log", "_look_at", "_snapshot", "intact", "lock")
+
     def __init__(self, core: Core) -> None:
         self.lock = threading.RLock()
         self.intact: Core | None = core  # None during a change, and after one that was cut short
         self._snapshot: _Snapshot | None = None
-        self._seconds_left = 0.0
+        self._log: list[Any] = []  # the snapshot's changes
+        self._look_at, self._due_at = 0, 0.0  # a length of the log, and a time
 
     @property
     def core(self) -> Core:
@@ -70,14 +76,28 @@ class Journal:
 
         The arguments are kept, so nobody may write to them afterwards.
         """
-        core, snapshot = self.intact or self.core, self._snapshot
-        if snapshot is None or self._seconds_left < 0 or len(snapshot.changes) >= _LONGEST_LOG:
-            snapshot = self.take_snapshot()
-        self.intact, began = None, perf_counter()
+        core = self.intact or self.core
+        if len(self._log) >= self._look_at:
+            self._renew_if_due()
+        self.intact = None
         change(core, *arguments)
-        snapshot.changes.append((change, arguments))
+        self._log.append([change, *arguments])
         self.intact = core
-        self._seconds_left -= perf_counter() - began
+
+    def learn_row(self, row: bytes, label: Hashable, weight: float, id: Hashable | None) -> None:
+        """Do as `apply` would for `Core.learn_row`, but sooner, as a row takes microseconds."""
+        core = self.intact or self.core
+        if len(self._log) >= self._look_at:
+            self._renew_if_due()
+        self.intact = None
+        core.learn_row(row, label, weight, id)
+        self._log.append((row, label, weight, id))
+        self.intact = core
+
+    def _renew_if_due(self) -> None:
+        if not self._look_at or perf_counter() > self._due_at or len(self._log) >= _LONGEST_LOG:
+            self.take_snapshot()
+        self._look_at = len(self._log) + _SHORTEST_LOG
 
     @contextlib.contextmanager
     def unlogged(self) -> Iterator[Core]:
@@ -88,12 +108,12 @@ class Journal:
 
     def drop_snapshot(self) -> None:
         """Let go of the snapshot and the log, and so of any row that the core has dropped."""
-        self.intact, self._snapshot = self.core, None
+        self.intact, self._look_at, self._snapshot, self._log = self.core, 0, None, []
 
-    def take_snapshot(self) -> _Snapshot:
+    def take_snapshot(self) -> None:
         """Replace the snapshot, and so empty the log. The caller holds the lock."""
-        core, began = self.core, perf_counter()
-        self._snapshot = None  # so that two are never held at once
-        snapshot = self._snapshot = _Snapshot.of(core)
-        self._seconds_left = _WORK_PER_SNAPSHOT * (perf_counter() - began)
-        return snapshot
+        began = perf_counter()
+        self.drop_snapshot()  # so that two are never held at once
+        self._snapshot = _Snapshot.of(self.core)
+        self._log, self._look_at = self._snapshot.changes, _SHORTEST_LOG
+        self._due_at = began + _WORK_PER_SNAPSHOT * (perf_counter() - began)

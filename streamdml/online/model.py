@@ -114,12 +114,12 @@ class OnlineModel(Model):
             core.require_room(labels)
         except InputError:
             return False
-        apply, learn_row = self._journal.apply, type(core).learn_row
+        learn_row = self._journal.learn_row
         with self._journal.lock:
             for row, label in zip(map(bytes, rows), labels, strict=True):
                 baseline_correct += core.predict_baseline(row) == label
                 correct += core.predict(row) == label
-                apply(learn_row, row, label, 1.0, None)
+                learn_row(row, label, 1.0, None)
         counts.add_predictions(len(labels), correct, baseline_correct)
         return True
 

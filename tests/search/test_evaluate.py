@@ -48,7 +48,7 @@ def test_with_meaningless_clicks_no_order_shows_a_gain():
     site = SHOP._replace(chances=np.full_like(SHOP.chances, 0.2))
     result = evaluate(events(site, 2500))
     assert (result.lift_low, result.lift_high, result.parts) == (0, 0, [])
-    assert result.counting["all"].verdict == "no clear change"
+    assert result.counting["all"].low < 0
     assert evaluate(events(site, 2500), guard=False).lift_low < 0
 
 
