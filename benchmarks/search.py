@@ -206,7 +206,8 @@ def large_catalogue(folder: Path) -> Table:
             ranker.save(Path(scratch) / "ranker")
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        took = seconds(partial(_add_and_remove, ranker, vector, random.integers(count, size=2000)))
+        laps = random.integers(count, size=(5, 2000))
+        took = min(seconds(partial(_add_and_remove, ranker, vector, each)) for each in laps)
         yield [f"{count:,}", f"{1e6 * took / 2000:.0f}", f"{held / 1e9:.2f}", f"{peak / 1e9:.2f}"]
 
 

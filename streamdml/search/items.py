@@ -21,21 +21,16 @@ class Catalogue:
     def __init__(self) -> None:
         self.vectors: dict[Hashable, Vector] = {}
         self._sorted: SortedList | None = None  # made when needed; None also during a change
+        self._changed: set[Hashable] = set()  # since then
         self._cache: ItemCache | None = None
 
     def put(self, id: Hashable, vector: Vector) -> None:
-        self._uncache(id)
-        ids, self._sorted = self._sorted, None
-        if ids is not None and id not in self.vectors:
-            ids.add((isinstance(id, str), id))
-        self.vectors[id], self._sorted = vector, ids
+        self._note_change(id)
+        self.vectors[id] = vector
 
     def remove(self, id: Hashable) -> None:
-        self._uncache(id)
-        ids, self._sorted = self._sorted, None
-        if self.vectors.pop(id, None) is not None and ids is not None:
-            ids.remove((isinstance(id, str), id))
-        self._sorted = ids
+        self._note_change(id)
+        self.vectors.pop(id, None)
 
     def gathered(self, ids: Sequence[Hashable], cosine: bool) -> Gathered | None:
         """Return these items from the cache, or None if any is not known or they are too many."""
@@ -51,14 +46,24 @@ class Catalogue:
         cache.add({id: self.vectors[id] for id in ids if id not in cache.slots})
         return cache.gathered(ids)
 
-    def _uncache(self, id: Hashable) -> None:
+    def in_order(self) -> Sequence[tuple[bool, Any]]:
+        ids, self._sorted = self._sorted, None
+        if ids is None:
+            ids = SortedList((isinstance(id, str), id) for id in self.vectors)
+        for id in self._changed:
+            ids.discard((isinstance(id, str), id))
+            if id in self.vectors:
+                ids.add((isinstance(id, str), id))
+        self._sorted, self._changed = ids, set()
+        return cast(Sequence[tuple[bool, Any]], ids)
+
+    def _note_change(self, id: Hashable) -> None:
         if self._cache is not None:
             self._cache.slots.pop(id, None)
-
-    def in_order(self) -> Sequence[tuple[bool, Any]]:
-        if self._sorted is None:
-            self._sorted = SortedList((isinstance(id, str), id) for id in self.vectors)
-        return cast(Sequence[tuple[bool, Any]], self._sorted)
+        if self._sorted is not None:
+            self._changed.add(id)
+        if len(self._changed) > len(self.vectors):
+            self._sorted, self._changed = None, set()
 
 
 class Items:
