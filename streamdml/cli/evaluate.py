@@ -57,7 +57,9 @@ def _print(result: "Evaluation") -> None:
     console.print_table([*header, "HybridRanker", "counting clicks"], rows)
     print(f"Verdict: {overall.verdict}.", end=" ")
     if overall.lift is None:
-        print(f"An estimate needs {FEWEST_CLICKS} clicks in the tested part, from many users.")
+        print(
+            f"An estimate needs {FEWEST_CLICKS} clicks in the tested part, from 20 users or more."
+        )
     elif result.parts:
         print(f"The ranker uses {', '.join(result.parts).replace('_', ' ')}.")
     else:

@@ -31,12 +31,16 @@ def learn(
         bool, Option("--flush", help="At the end, learn the impressions that wait for clicks.")
     ] = False,
     out: flags.Out = None,
+    save: Annotated[
+        Path | None, Option(metavar="FILE", help="Where to save the whole learner or ranker.")
+    ] = None,
     plot: Annotated[
         Path | None, Option(metavar="FILE", help="Draw the candidates' rolling accuracy.")
     ] = None,
     as_json: flags.Json = False,
 ) -> None:
     """Learn a metric from a file, one record at a time."""
+    from streamdml.model import saving
     from streamdml.model.events import Impression, Labeled
     from streamdml.storage.disk import require_writable
     from streamdml.stream.checkpoint import Checkpoint, checked_seconds, resume
@@ -57,7 +61,7 @@ def learn(
         contextlib.ExitStack() as stack,
     ):
         stack.callback(model.close)
-        for path in filter(None, (out, plot)):
+        for path in filter(None, (out, save, plot)):
             require_writable(path, file)
         run = resume(folder, model) if folder else Checkpoint(model)
         draw = None if plot is None else model.start_plot(plot)
@@ -87,6 +91,8 @@ def learn(
     used, refused = now if any(now) else earlier
     if out is not None and used and used >= refused:
         model.metric.save(out)
+    if save is not None and used and used >= refused:
+        saving.save(model.learner, save)
     console.note_if_sorted(text, source)
     console.print_summary(summary := run.summary(), as_json)
     if summary.report.waiting_events and not state:

@@ -16,9 +16,8 @@ from streamdml.search.replay import JoinedLog
 from streamdml.storage.disk import FilePath
 from streamdml.stream.codec import decode_event, encode_event
 from streamdml.stream.engine import Engine, Source
-from streamdml.stream.files import event_source
+from streamdml.stream.files import EventLines
 from streamdml.stream.loop import OnReject
-from streamdml.tables.reading import Reading
 from streamdml.tables.source import InputFile, open_input
 from streamdml.validation.options import made
 
@@ -41,10 +40,7 @@ def evaluate(log: FilePath | Iterable[Mapping[str, Any]], **options: Any) -> Eva
 
 
 def evaluate_file(file: InputFile, options: dict[str, Any], on_reject: OnReject) -> Evaluation:
-    source = event_source(file, Reading())
-    if source.columns:
-        raise InputError(f"{file.name} is a table, and a log has one JSON event on each line")
-    return _evaluate(source, file.name, options, on_reject)
+    return _evaluate(EventLines(file), file.name, options, on_reject)
 
 
 def _evaluate(
@@ -57,9 +53,14 @@ def _evaluate(
     engine.end_file(flush=True)
     used, refused = engine.counts.events, engine.counts.rejected
     if refused > used:
-        raise InputError(f"{refused:,} of the {used + refused:,} events of {name} were refused")
+        raise InputError(
+            f"{refused:,} of the {used + refused:,} events of {name} were refused: a log has one "
+            "search event on each line, as JSON"
+        )
     if all(example.is_rating for example in joined.examples):
         raise InputError(f"{name} has no impressions")
+    for doubt in joined.doubts():
+        _log.warning("%s: %s", name, doubt)
     learned = int(_LEARNED_SHARE * len(joined.examples))
     parts, lists = joined.replayed(learned)
     return Evaluation(*lifts(lists), parts, learned, refused)

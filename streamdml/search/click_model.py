@@ -21,6 +21,7 @@ _PRIOR_MEANS = np.r_[0.15, np.zeros(PARTS - 1 + BINS)]
 _PRIOR_DEVIATIONS = np.r_[0.15, 2, 2, 1, 1, 4, 1, 1, np.full(BINS, 3)]
 # The parts that also rank a query that was never asked. The others come from its own clicks.
 _IS_GENERAL = np.arange(PARTS) <= Part.APPEAL
+_COUNTED = slice(Part.APPEAL, Part.MEMORY + 1)
 _RATES_KEPT = 0.99999  # for each list
 _FARTHEST = 4.0  # from its list's mean, for a part
 # In standard errors: the lead at which a part comes to be served, and that at which it stops.
@@ -112,6 +113,8 @@ class ClickModel:
         exposure, clicked = self.rates
         overall = (clicked.sum() + clicks.sum() + 0.5) / (exposure.sum() + len(clicks) + 1)
         rates = (clicked[bins] + 20 * overall) / (exposure[bins] + 20)
+        # These stay as they are, so that the rates are for an average item, not an average list's.
+        offsets[:, _COUNTED] = parts[:, _COUNTED]
         seen = np.exp(np.minimum(offsets @ self._of_all.weights[:PARTS], _FARTHEST))
         counted = [np.bincount(bins, each, BINS) for each in (seen, clicks)]
         self.rates = _RATES_KEPT * self.rates + weight * np.array(counted)

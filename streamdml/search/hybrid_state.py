@@ -133,7 +133,11 @@ class HybridState(RankerState):
         """Note each result's parts as they are now, before its clicks can affect them."""
         if not (example.results and example.weight):
             return example._replace(weight=0.0, scores=None)
-        results, units = self._results(example), self._units
+        is_heard = self._users.count(example.user)
+        results, units = (
+            self._results(example),
+            self._units if is_heard else copy.deepcopy(self._units),
+        )
         parts, squares = np.zeros((len(example.results), PARTS + 1)), results.squares(self._index)
         units.observe(Unit.MEAN_SQUARE, squares.mean())
         own, unit = (
@@ -150,14 +154,15 @@ class HybridState(RankerState):
         parts[:, _NOVELTY] = (PAIR_PRIOR / (PAIR_PRIOR + expected)) ** 2
         parts[:, Part.TASTE] = results.taste(self._users.taste(example.user), units[Unit.VECTORS])
         parts[:, Part.HISTORY] = self._users.history(example.user, results.item_keys)
-        return example._replace(scores=None, parts=parts)
+        return example._replace(weight=example.weight * is_heard, scores=None, parts=parts)
 
     def _note_clicks(self, example: Example, positions: list[int]) -> None:
         """Move the user's taste, which so counts from their next search."""
         results = self._results(example)
         if example.user is None or example.parts is None or not results.spread > SMALLEST:
             return
-        self._units.observe(Unit.VECTORS, results.spread)
+        if example.weight:
+            self._units.observe(Unit.VECTORS, results.spread)
         offsets = results.offsets / results.spread
         expected = self._click_model.chances(example.parts[:, :PARTS]) @ offsets
         for position in positions:
@@ -171,7 +176,9 @@ class HybridState(RankerState):
             return
         results, user, clicked = self._results(example), example.user, list(example.clicked)
         is_new = self._users.history(user, results.item_keys) <= 0
-        if not self._users.count(user, results.item_keys, clicked):
+        if user is not None:
+            self._users.add_history(user, results.item_keys, clicked)
+        if not example.weight:  # Its user is past their allowance.
             return
         weight = max(self._units.relative_weight(Unit.WEIGHT, example.weight), _LIGHTEST)
         clicks, parts = np.zeros(len(is_new)), example.parts

@@ -64,6 +64,9 @@ class Join:
         self._has_warned = False
         self.refused: list[tuple[Click, str]] = []
 
+    def __contains__(self, id: Hashable) -> bool:
+        return id in self._open or _digest(id) in self._done
+
     @property
     def waiting(self) -> int:
         return len(self._open)
@@ -72,7 +75,7 @@ class Join:
         self, id: Hashable, example: Example, time: float | None, source: str
     ) -> int:
         """Add an impression. Return how many events count: it, and the clicks that waited."""
-        if id in self._open or _digest(id) in self._done:
+        if id in self:
             self.duplicates += 1
             self._merge(id, example)
             return 0
@@ -237,7 +240,11 @@ def _target(click: Click) -> Hashable:
 
 def _position(click: Click, example: Example) -> int:
     if click.position is not None:
-        return checked_position(click.position, len(example.results))
+        position = checked_position(click.position, len(example.results))
+        shown = example.ids[position] if example.ids else None
+        if None not in (shown, click.item) and shown != click.item:
+            raise InputError(f"position {position} showed {brief(shown)}, not {brief(click.item)}")
+        return position
     if click.item not in example.ids:
         raise InputError(
             f"item {brief(click.item)} is not among the results that impression "

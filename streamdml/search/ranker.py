@@ -219,7 +219,8 @@ class FeedbackRanker(RankerState):
         if id is None:
             self._learn_whole(example)
             return 1
-        counted = self._join.add_impression(id, self._prepared(example), time, source)
+        example = example if id in self._join else self._prepared(example)
+        counted = self._join.add_impression(id, example, time, source)
         self._take_closed()
         return counted
 

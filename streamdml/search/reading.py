@@ -71,7 +71,7 @@ class Reader:
     ) -> Candidates:
         """Read a list. If it `needs_vectors`, the query and at least one result must have one."""
         point = self._query(query, needs_vectors)
-        if self._is_a_row_of_ids(results):
+        if self._is_a_row_of_ids(results, needs_vectors):
             results = results[0]
         if frames.is_frame(results) or getattr(results, "ndim", 1) == 2:
             rows = self._rows(results)
@@ -121,7 +121,10 @@ class Reader:
         if _is_id(query):
             id = checked_item_id(query)
             if (vector := self._items.get(id)) is None:
-                raise self._items.unknown(id)
+                raise InputError(
+                    f"the query {brief(id)} is unknown as an item's id: embed a query's text, or "
+                    "give a HybridRanker None as the query, and the text as query_key"
+                )
             return vector
         if isinstance(query, np.ndarray) and query.shape[:-1] == (1,):  # As FAISS takes it.
             query = query[0]
@@ -130,15 +133,19 @@ class Reader:
             row = self._rows([query])[0]
         return cast(Vector, row)
 
-    def _is_a_row_of_ids(self, results: Any) -> bool:
+    def _is_a_row_of_ids(self, results: Any, needs_vectors: bool) -> bool:
         """Tell FAISS's (1, k) array of ids from one vector of whole numbers."""
         if not isinstance(results, np.ndarray) or results.shape[:-1] != (1,):
             return False
         if results.dtype.kind not in "iu":
             return bool(results.dtype.kind == "U")
-        return results.shape[1] != self.features.width or (
-            len(self._items) > 0
-            and all(id in self._items or id == -1 for id in results[0].tolist())
+        return (
+            not needs_vectors
+            or results.shape[1] != self.features.width
+            or (
+                len(self._items) > 0
+                and all(id in self._items or id == -1 for id in results[0].tolist())
+            )
         )
 
     def _rows(self, table: Any) -> Floats:

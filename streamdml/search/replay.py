@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdml.model.protocol import Model
 from streamdml.search.examples import Example
 from streamdml.search.hybrid import HybridRanker
+from streamdml.search.model import HybridModel
 from streamdml.search.parts import Part
 from streamdml.search.reading import Candidates
 from streamdml.search.units import Unit
@@ -28,6 +30,12 @@ class Replayed(NamedTuple):
     attraction: Floats
     is_repeated: bool  # whether the earlier part had its query
     user: int | None
+
+
+class _JoiningModel(HybridModel):
+    """The model of a `JoinedLog`, which its messages call by the name that users know."""
+
+    name = HybridRanker.__name__
 
 
 class JoinedLog(HybridRanker):
@@ -62,6 +70,23 @@ class JoinedLog(HybridRanker):
         own_weights = np.cumsum(ranker._click_model.own_weight)
         rest = (one for one in self.examples[learned:] if not one.is_rating)
         return served, (_replayed(ranker, one, counts, queries, own_weights) for one in rest)
+
+    def doubts(self) -> Iterator[str]:
+        """Name what suggests that the log is not what its owner thinks."""
+        lists = [one for one in self.examples if not one.is_rating]
+        if not any(one.clicked for one in lists):
+            yield 'it has no clicks: they go in "clicked", or in click events in order of time'
+        scored = [one.scores for one in lists if one.scores is not None]
+        if 2 * sum(scores[0] < scores[-1] for scores in scored) > 1.5 * len(scored):
+            yield "its scores rise down most lists, but a higher score must mean a better result"
+        if len(lists) > 1 and len(users := {one.user for one in lists}) == 1 and None not in users:
+            yield 'all its searches have the same "user", who counts as a bot: leave that out'
+        times = [one.time for one in lists if one.time is not None]
+        if times and times[0] > times[-1]:
+            yield "it ends earlier than it begins: sort it by time"
+
+    def __streamdml_model__(self) -> Model:
+        return _JoiningModel(self)
 
     def _prepared(self, example: Example) -> Example:
         return example

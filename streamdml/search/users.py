@@ -57,7 +57,7 @@ class Users:
         taste = (kept + rate * offset).astype(np.float32)
         self._put(user, own._replace(taste=taste, clicks=own.clicks + 1))
 
-    def count(self, user: int | None, items: Sequence[Hashable], clicked: Sequence[int]) -> bool:
+    def count(self, user: int | None) -> bool:
         """Count an impression. Tell whether its user is within their allowance.
 
         That is a multiple of the other users' usual activity, which is their geometric mean.
@@ -70,12 +70,14 @@ class Users:
         others = len(self._users) - (user in self._users) + self._anonymous
         usual = math.exp((self._log_activities - math.log(own.activity)) / max(others, 1))
         activity = (own.activity - 1) * _ACTIVITY_KEPT ** (self._impressions - own.seen_at) + 1
-        digests = np.array(_digests(items), np.uint32)
-        chosen = digests[list(clicked)]
-        chosen = np.r_[own.clicked[~np.isin(own.clicked, chosen)], chosen][-_MOST_CLICKED:]
-        skipped = np.r_[own.skipped, digests][-_MOST_SKIPPED:]
-        self._put(user, _User(*own[:2], activity + 1, self._impressions, chosen, skipped))
+        self._put(user, own._replace(activity=activity + 1, seen_at=self._impressions))
         return activity <= max(_ALLOWANCE * usual, _LEAST_ALLOWANCE)
+
+    def add_history(self, user: int, items: Sequence[Hashable], clicked: list[int]) -> None:
+        own, digests = self._users.get(user, _User()), np.array(_digests(items), np.uint32)
+        chosen = np.r_[own.clicked[~np.isin(own.clicked, digests[clicked])], digests[clicked]]
+        skipped = np.r_[own.skipped, digests][-_MOST_SKIPPED:]
+        self._put(user, own._replace(clicked=chosen[-_MOST_CLICKED:], skipped=skipped))
 
     def forget(self, user: int) -> None:
         self._log_activities -= math.log(self._users.pop(user, _User()).activity)

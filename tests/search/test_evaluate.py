@@ -73,3 +73,19 @@ def test_a_short_log_is_too_little_data(run):
 def test_what_is_no_log_is_refused(log, options, message):
     with pytest.raises(InputError, match=message):
         evaluate(log, **options)
+
+
+@pytest.mark.parametrize(
+    ("fields", "doubt"),
+    [
+        (lambda n: {"clicked": []}, "no clicks"),
+        (lambda n: {"scores": [1, 2]}, "scores rise"),
+        (lambda n: {"user": "anon"}, "same"),
+        (lambda n: {"time": -n}, "sort it"),
+    ],
+)
+def test_a_suspect_log_gets_one_note(caplog, fields, doubt):
+    evaluate(
+        {"type": "impression", "results": [1, 2], "clicked": [0]} | fields(n) for n in range(9)
+    )
+    assert len(caplog.messages) == 1 and doubt in caplog.text

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from streamdml import InputError, Metric
 from streamdml.cli import app
-from streamdml.search import FeedbackRanker, join
+from streamdml.search import FeedbackRanker, HybridRanker, join
 from tests.helpers import refused, state_of
 from tests.search import synthetic
 
@@ -128,7 +128,8 @@ def test_a_hybrid_learns_from_a_file_and_resumes(learn):
     flags = "--set join_window=60 --set guard=false"
     learn(events[:3000], f"{flags} --state state", "hybrid")
     resumed, metric = learn(events, f"{flags} --state state", "hybrid")[0], Metric.load("metric")
-    assert learn(events, flags, "hybrid")[0]["lead"] == resumed["lead"] and resumed["users"] == 50
+    assert learn(events, f"{flags} --save whole", "hybrid")[0]["users"] == 50
+    assert HybridRanker.load("whole").lead == resumed["lead"]
     assert metric == Metric.load("metric") and PROBLEM.ndcg(metric) > PROBLEM.ndcg()
 
 

@@ -276,3 +276,29 @@ def test_it_beats_counting_on_shop_traffic(data_folder):
     ranker = shop.teach(HybridRanker(distance="cosine", seed=0), site, log)
     counted = [site.changes(shop.counting(site, log, each))[0] for each in (False, True)]
     assert min(site.changes(shop.scored(ranker, site))) > max(counted) > 0.05
+
+
+def test_a_crawler_with_other_scores_changes_no_unit(trained):
+    def scores_after(count):
+        ranker = copy.deepcopy(trained)
+        for id in range(count):
+            ranker.learn_impression(None, [1, 2], scores=[1e3, 0], user="bot", id=id, time=0)
+        return ranker.score(SHOP.queries[0], SHOP.candidates[0], scores=SHOP.scores[0])
+
+    assert np.array_equal(scores_after(30), scores_after(500))
+
+
+def test_a_new_item_counts_as_an_average_one_when_its_own_order_is_shown():
+    random, ranker = np.random.default_rng(0), HybridRanker(seed=0)
+    chances = random.uniform(0.02, 0.3, 60)
+    for _ in range(3000):
+        found = random.permutation(60)[:30]
+        shown = found[ranker.rerank(None, found)[:10]]
+        ranker.learn_impression(None, shown, np.flatnonzero(random.random(10) < chances[shown]))
+    assert 20 <= ranker.rerank(None, [*range(60), "new"]).index(60) <= 40
+
+
+def test_a_row_of_ids_is_ids_and_a_querys_text_gets_the_cure():
+    assert len(HybridRanker().rerank(np.ones((1, 8)), np.arange(8)[None])) == 8
+    with pytest.raises(InputError, match="query_key"):
+        HybridRanker().rerank("red shoes", ["a"])
