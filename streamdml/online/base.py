@@ -137,8 +137,12 @@ class OnlineLearner(base.MiniBatchClassifier):
             core.require_room(labels)
             if plan is None:
                 intake.check_in_turn(core, [rows], weights)
-                for arguments in zip(rows, labels, weights, names, strict=True):
-                    self.learn_one(*arguments)
+                for x, label, weight, id in zip(rows, labels, weights, names, strict=True):
+                    row = (
+                        core.features.complete_bytes(x) or self._admit_points([x], weight).tobytes()
+                    )
+                    if weight:
+                        self._journal.learn_row(row, label, weight, id)
             elif any(weights):
                 self._admit(plan, sum(map(bool, weights)))
                 for row, label, weight, id in zip(rows, labels, weights, names, strict=True):

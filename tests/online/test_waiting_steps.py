@@ -96,7 +96,7 @@ INTERRUPTIONS = {
     "a round": lambda model, X: after_a_round(model, model),
     "peer rows": lambda model, X: peers.insert(
         core_of(model),
-        peers.PeerRows(core_of(model).features, np.eye(2), [0, 1], np.ones(2), [0, 1]),
+        peers.PeerRows(core_of(model).features, np.eye(2, len(X[0])), [0, 1], np.ones(2), [0, 1]),
     ),
 }
 
