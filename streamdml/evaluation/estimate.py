@@ -15,7 +15,7 @@ from streamdml.validation.values import Floats
 
 FEWEST_CLICKS, _FEWEST_BLOCKS = 200, 20
 _BLOCKS, _RESAMPLES = 499, 1000
-_PRIOR_RESULTS = 20
+_PRIOR_RESULTS, _USUAL_COUNT = 20, 5
 _LARGEST_RATIO = 10.0
 
 
@@ -29,10 +29,14 @@ def lifts(lists: Iterable[Replayed]) -> tuple[dict[str, Lift], dict[str, Lift]]:
     # By block, order, whether the query is unseen, old position and new position.
     moves = np.zeros((_BLOCKS, 2, 2, BINS, BINS))
     exposure, searches = np.zeros((2, _BLOCKS, BINS)), [0, 0]
+    clicks = np.zeros((_BLOCKS, BINS))
     for number, each in enumerate(lists):
-        block, is_unseen = (each.user or number) % _BLOCKS, int(not each.is_repeated)
+        block, is_unseen = (each.user or number) % _BLOCKS, int(not each.earlier)
         bins = position_bins(len(each.by_ranker))
-        exposure[:, block] += [np.bincount(bins, odds, BINS) for odds in each.attraction]
+        # A frequent query keeps its results in place, so its clicks say little of position.
+        weight = _USUAL_COUNT / (_USUAL_COUNT + each.earlier)
+        exposure[:, block] += [np.bincount(bins, weight * odds, BINS) for odds in each.attraction]
+        clicks[block] += weight * np.bincount(bins[list(each.clicked)], minlength=BINS)
         searches[is_unseen] += 1
         for order, ranks in enumerate((each.by_ranker, each.by_counting)):
             for position in each.clicked:
@@ -42,10 +46,10 @@ def lifts(lists: Iterable[Replayed]) -> tuple[dict[str, Lift], dict[str, Lift]]:
     draws = random.exponential(size=(_RESAMPLES + 1, _BLOCKS))
     errors = random.normal(size=(_RESAMPLES + 1, 1))
     draws[0], errors[0] = 1, 0  # the log as it is
-    best, higher = draws @ exposure + 1e-9
-    ratios = _propensity_ratios(
-        draws @ moves[:, 0].sum(axis=(1, 3)), best * (higher / best) ** errors
-    )
+    # Back to a mean weight of 1, which the prior is meant for.
+    scale = max(moves[:, 0].sum(), 1) / (clicks.sum() or 1)
+    best, higher = scale * draws @ exposure + 1e-9
+    ratios = _propensity_ratios(scale * draws @ clicks, best * (higher / best) ** errors)
     parts = dict(zip(QUERIES, ([0, 1], [0], [1]), strict=True))
     ranker, counting = (
         {

@@ -11,7 +11,8 @@ from streamdml.storage.disk import FilePath
 ASSUMPTIONS = (
     "The estimate assumes that a result's chance of being seen depends on its position alone, and "
     "that later traffic is like this. It only reorders the results that were shown, so it leaves "
-    "out any gain or loss from those further down. Confirm it with an A/B test."
+    "out any gain or loss from those further down. Its sign is surer than its size, which in "
+    "simulations was up to twice too large. Confirm it with an A/B test."
 )
 QUERIES = {"all": "all queries", "repeated": "repeated queries", "unseen": "unseen queries"}
 

@@ -1,6 +1,6 @@
 """Replaying a log: a ranker learns from its earlier part, and reorders the lists of the rest."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
@@ -28,7 +28,7 @@ class Replayed(NamedTuple):
     # Each result's odds of a click at any one position, by the ranker. In the second row, the
     # user's own score has one standard error more weight.
     attraction: Floats
-    is_repeated: bool  # whether the earlier part had its query
+    earlier: int  # how often the earlier part had its query
     user: int | None
 
 
@@ -51,7 +51,7 @@ class JoinedLog(HybridRanker):
         ranker = HybridRanker(**self._options)
         ranker._adopt(self._features)
         ranker._items.borrow(self._items)
-        queries, by_position = set(), defaultdict[int, complex](complex)
+        queries, by_position = Counter[int | None](), defaultdict[int, complex](complex)
         earlier = [one for one in self.examples[:learned] if not one.is_rating]
         for example in self.examples[:learned]:
             (ranker._take if example.is_rating else ranker._learn_whole)(example)
@@ -62,7 +62,7 @@ class JoinedLog(HybridRanker):
         counts = defaultdict[Hashable, complex](complex)  # clicks + expected clicks · 1j
         for example in earlier:
             results = ranker._results(example)
-            queries.add(results.query_key)
+            queries[results.query_key] += 1
             for position, item in enumerate(results.item_keys):
                 rate = by_position[position].real / by_position[position].imag
                 counts[item] += (position in example.clicked) + 1j * rate
@@ -103,7 +103,7 @@ def _replayed(
     ranker: HybridRanker,
     example: Example,
     counts: dict[Hashable, complex],
-    queries: set[int | None],
+    queries: Counter[int | None],
     own_weights: Floats,
 ) -> Replayed:
     found = Candidates(ranker._features, example.query, example.results, example.ids)
@@ -117,10 +117,8 @@ def _replayed(
         odds = np.exp((learned + np.outer(own_weights, terms[Part.OWN])).clip(-4, 4))
     seen = np.array([counts.get(item, 0j) for item in results.item_keys])
     ratios = (seen.real + _COUNTING_PRIOR) / (seen.imag + _COUNTING_PRIOR)
-    is_repeated = results.query_key in queries
-    return Replayed(
-        example.clicked, _ranks(scores), _ranks(ratios), odds, is_repeated, example.user
-    )
+    earlier = queries[results.query_key]
+    return Replayed(example.clicked, _ranks(scores), _ranks(ratios), odds, earlier, example.user)
 
 
 def _ranks(scores: Floats) -> NDArray[np.intp]:
