@@ -1,4 +1,4 @@
-"""AutoMetric, against its own candidates."""
+"""AutoMetric, against its own candidates. Like them, it has the plain vote of five rows here."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -27,7 +27,7 @@ def with_noise(X: NDArray, y: NDArray, share: float, seeds: int = 5) -> tuple[fl
     """Return the gain on the better Euclidean distance, the standard error, and most switches."""
     scores, switches = [], []
     for seed in range(seeds):
-        random, model = np.random.default_rng(seed), AutoMetric(seed=seed)
+        random, model = np.random.default_rng(seed), AutoMetric(5, seed=seed)
         noisy = np.where(random.random(len(y)) < share, random.choice(np.unique(y), len(y)), y)
         scores.append([hits(each, X, noisy).mean() for each in (model, *euclideans())])
         switches.append(model.counts["switches"])
@@ -64,7 +64,7 @@ def auto_constraints(folder: Path, count: int = 20_000) -> Table:
     yield ["", "Euclidean", "from pairs", "from triplets", "from chunklets"]
     for name in ["letter", "isolet1", "segment", "optdigits", "satimage"]:
         split = data.split(*data.load(folder, name)[:2])
-        models = [AutoMetric(seed=0) for _ in range(3)]
+        models = [AutoMetric(5, seed=0) for _ in range(3)]
         drawn = count // 4 if name == "isolet1" else count
         models[0].learn_pairs(*split.pairs(drawn))
         for anchor, near, far in zip(*split.triplets(drawn), strict=True):
@@ -97,8 +97,8 @@ def auto_drift(folder: Path, seeds: int = 5) -> Table:
     yield ["", "", "before", *(f"window {number}" for number in range(1, 5))]
     for informative, noise in ((4, 4), (4, 28)):
         models = {
-            "AutoMetric": lambda: AutoMetric(seed=0),
-            "with no detector": lambda: AutoMetric(drift_detector=None, seed=0),
+            "AutoMetric": lambda: AutoMetric(5, seed=0),
+            "with no detector": lambda: AutoMetric(5, drift_detector=None, seed=0),
             "OnlineITML": lambda: OnlineITML(seed=0),
         }
         streams = [swapping(20_000, informative, noise, seed) for seed in range(seeds)]
@@ -120,7 +120,7 @@ def periodic_solves(folder: Path, rows: int = 7000) -> Table:
     yield ["", *(solver or "no solver" for solver in solvers)]
     for name in ["letter", "segment", "optdigits", "satimage", "weather", "outdoor"]:
         X, y, _ = data.load(folder, name)
-        models = (AutoMetric(solver=solver, solve_every=500, seed=0) for solver in solvers)
+        models = (AutoMetric(5, solver=solver, solve_every=500, seed=0) for solver in solvers)
         yield [name, *(f"{hits(model, X[:rows], y[:rows]).mean():.3f}" for model in models)]
 
 
@@ -133,7 +133,7 @@ def letter_ceiling(folder: Path) -> Table:
     """
     X, y, _ = data.load(folder, "letter")
     yield ["", "accuracy"]
-    yield ["`AutoMetric`, as it learns", f"{hits(AutoMetric(seed=0), X, y).mean():.3f}"]
+    yield ["`AutoMetric`, as it learns", f"{hits(AutoMetric(5, seed=0), X, y).mean():.3f}"]
     for name, metric in _hindsight(X, y):
         yield [name, f"{hits(fixed_knn(Frozen, metric), X, y).mean():.3f}"]
 

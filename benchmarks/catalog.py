@@ -15,6 +15,7 @@ from benchmarks import (
     online,
     pairs,
     plots,
+    predictions,
     ranking,
     remarks,
     scaling,
@@ -36,7 +37,13 @@ CHAPTERS = {
         untimed(online.low_rank, 35, remark=remarks.rows_under_euclidean),
         untimed(online.endurance, 650),
     ],
-    "AutoMetric": [
+    "Predictions": [
+        untimed(predictions.predictions, 60, remark=remarks.predictions),
+        untimed(predictions.reliability, 60, plot=plots.reliability),
+        untimed(predictions.rare_classes, 150),
+        untimed(predictions.vote_on_little_data, 15),
+    ],
+    "AutoMetric, with the plain vote": [
         untimed(auto.auto_noise, 80),
         untimed(auto.auto_constraints, 150, remark=remarks.columns_under_euclidean),
         untimed(auto.auto_drift, 50, plot=plots.auto_drift),

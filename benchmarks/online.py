@@ -37,7 +37,8 @@ def euclideans() -> list[OnlineLearner]:
 def accuracy(folder: Path) -> Table:
     """Accuracy on streams.
 
-    Each row is predicted and then learned, from dicts, with 5 neighbours and a window of 1,000. A
+    Each row is predicted and then learned, from dicts, with 5 neighbours and a window of 1,000. So
+    `AutoMetric` has the plain vote here, and [not its default one](#predictions). A
     row with no prediction counts as wrong. River's model is `StandardScaler | KNNClassifier` with
     `LazySearch`, and is left out on the two sets where it takes minutes. "Raw" and "standardised"
     are the two Euclidean distances among `AutoMetric`'s candidates, run alone. Then come
@@ -49,7 +50,7 @@ def accuracy(folder: Path) -> Table:
     names = [learner.__name__.removeprefix("Online") for learner in LEARNERS]
     yield ["", "River", "raw", "standardised", *names, "AutoMetric", "its switches"]
     for name in [*STREAMS, *SMALL]:
-        rows, auto = data.stream(folder, name), AutoMetric(seed=0)
+        rows, auto = data.stream(folder, name), AutoMetric(5, seed=0)
         river = "" if name in _TOO_WIDE_FOR_RIVER else _score(river_knn(scaled=True), rows)
         models = [*euclideans(), *(learner(seed=0) for learner in LEARNERS), auto]
         scores = [_score(model, rows) for model in models]
@@ -70,6 +71,7 @@ def speed(folder: Path, rounds: int = 5) -> Table:
     rows = data.stream(folder, "letter")
     makers = {"River's k-NN": lambda: river_knn(scaled=False)}
     makers |= {learner.__name__: learner for learner in [*LEARNERS, AutoMetric]}
+    makers["`AutoMetric(5)`"] = lambda: AutoMetric(5)
     for make in makers.values():
         predict_then_learn(make(), rows[:1000])
     # In turn, so that a busy spell of the machine falls on all alike.

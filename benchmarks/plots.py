@@ -20,6 +20,14 @@ def accuracy(figures: DataFrame, axes: Axes) -> None:
     _finish(axes)
 
 
+def reliability(figures: DataFrame, axes: Axes) -> None:
+    axes.plot([0, 1], [0, 1], color="0.6", linewidth=1)
+    for marker, vote in zip(_MARKERS, ("learned vote", "plain"), strict=False):
+        axes.plot(figures[f"{vote}: said"], figures[f"{vote}: right"], f"{marker}-", label=vote)
+    axes.set(xlabel="probability that was given", ylabel="share that was right")
+    _finish(axes)
+
+
 def speed(figures: DataFrame, axes: Axes) -> None:
     bars = axes.barh(figures.index, figures["times River's rate"])
     axes.bar_label(bars, fmt="%.1f×", padding=3)

@@ -55,6 +55,18 @@ def few_labels(figures: DataFrame) -> str:
     return _list("Under LFDA", figures[["SELF"]].lt(figures["LFDA"], axis=0))
 
 
+def predictions(figures: DataFrame) -> str:
+    leads = 100 * (figures["accuracy"] - figures["River's best"])
+    ratios = figures["log loss"] / figures["River's least"]
+    behind = ", ".join(f"{name} ({lead:.1f})" for name, lead in leads[leads < -0.05].items())
+    earned = 100 * (figures["accuracy"] - figures["Euclidean"]).mean()
+    return (
+        f"Its mean lead is {leads.mean():.1f} points, of which the metric earns {earned:.1f}. It "
+        f"is behind on {behind or 'none'}. Its log loss is the least on {(ratios < 1).sum()} of "
+        f"{len(ratios)} streams, and at most {ratios.max():.2f} times River's."
+    )
+
+
 def search_quality(figures: DataFrame) -> str:
     return _list("Under the untrained search", (figures < figures.loc["Untrained"]).T)
 

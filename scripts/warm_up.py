@@ -27,6 +27,11 @@ def labels_together() -> None:
     learner.predict_proba_one(X[0])
     learner.kneighbors(X[0])
     learner.transform_one(X[0])
+    learner.n_neighbors = 5
+    learner.predict_one(X[0])
+    learner.predict_proba_one(X[0])
+    learner.predict_many(X)
+    learner.n_neighbors = "auto"
     model_of(learner).apply(Labeled(X[0], True), 1, Counts())
 
 

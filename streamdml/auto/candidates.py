@@ -139,7 +139,7 @@ class Candidates(dict[CandidateId, Core]):
             row,
             code,
             weight,
-            self.itml.n_neighbors,
+            self.itml.plain_neighbors,
             self.itml.learning_rate * self.itml.learning_rate_scale,
             self.rca.sums(code),
             results,

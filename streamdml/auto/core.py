@@ -29,7 +29,7 @@ class AutoCore(Core):
 
     def __init__(
         self,
-        n_neighbors: int,
+        n_neighbors: int | str,
         window_size: int,
         n_components: int | None,
         init: Metric | None,
@@ -40,6 +40,7 @@ class AutoCore(Core):
         solve_timeout: float,
         sample_size: int,
         seed: int | None,
+        memory_size: int | None = None,
     ) -> None:
         options.require_whole("solve_every", solve_every, 1)
         if solve_delay is not None:
@@ -51,11 +52,11 @@ class AutoCore(Core):
         self.solve_every, self.sample_size = int(solve_every), int(sample_size)
         self.solve_delay = None if solve_delay is None else int(solve_delay)
         self.solve_timeout = float(solve_timeout)
-        super().__init__(n_neighbors, window_size, n_components, init, seed)
+        super().__init__(n_neighbors, window_size, n_components, init, seed, memory_size)
 
         rank = self.rank_for(limits.MOST_FEATURES)
         shared = {
-            "n_neighbors": self.n_neighbors,
+            "n_neighbors": self.plain_neighbors,
             "window_size": self.window_size,
             "n_components": rank if rank < limits.MOST_FEATURES else None,
             "init": init,
@@ -174,6 +175,7 @@ class AutoCore(Core):
             self.selection.widen(features)
             self.features = features
             self._use_served()
+            self.features_changed()
 
     def narrow(self, features: Features, is_kept: NDArray[np.bool_]) -> None:
         self.selection.narrow(features, is_kept)
@@ -194,7 +196,7 @@ class AutoCore(Core):
     def set_option(self, name: str, value: Any) -> None:
         super().set_option(name, value)
         if name == "n_neighbors":
-            self.selection.candidates.set_option(name, value)
+            self.selection.candidates.set_option(name, self.plain_neighbors)
 
     def restart(self, components: Floats) -> None:
         self.selection.restart(components)

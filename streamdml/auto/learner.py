@@ -16,7 +16,7 @@ class AutoMetric(OnlineLearner, core=AutoCore, model=AutoModel):
 
     Parameters
     ----------
-    n_neighbors, window_size, n_components, init, seed
+    n_neighbors, window_size, memory_size, n_components, init, seed
         As for `OnlineITML`. With fewer components than features, no candidate is Euclidean.
     drift_detector
         One of River's, or its name, or None. It watches the served candidate's errors.
@@ -52,9 +52,10 @@ class AutoMetric(OnlineLearner, core=AutoCore, model=AutoModel):
 
     def __init__(
         self,
-        n_neighbors: int = 5,
+        n_neighbors: int | str = "auto",
         *,
         window_size: int = 1000,
+        memory_size: int | None = None,
         n_components: int | None = None,
         init: Metric | None = None,
         drift_detector: Any = "adwin",
@@ -68,6 +69,7 @@ class AutoMetric(OnlineLearner, core=AutoCore, model=AutoModel):
         super().__init__(
             n_neighbors=n_neighbors,
             window_size=window_size,
+            memory_size=memory_size,
             n_components=n_components,
             init=init,
             drift_detector=drift_detector,

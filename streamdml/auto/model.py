@@ -1,12 +1,13 @@
 """`AutoMetric` as the engine, the checkpoints and the groups know it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from streamdml.auto.core import AutoCore
 from streamdml.auto.report import AutoReport
 from streamdml.auto.timeline import Timeline
+from streamdml.online.core import PLAIN_NEIGHBORS
 from streamdml.online.model import OnlineModel
 from streamdml.online.peers import PeerRows
 
@@ -17,6 +18,10 @@ class AutoModel(OnlineModel):
     @property
     def core(self) -> AutoCore:
         return cast(AutoCore, super().core)
+
+    def keep_earlier_defaults(self, saved: Mapping[str, Any]) -> None:
+        if (saved.get("n_neighbors"), self.learner.n_neighbors) == (PLAIN_NEIGHBORS, "auto"):
+            self.learner.n_neighbors = PLAIN_NEIGHBORS
 
     def room(self) -> int | None:
         selection = self.core.selection

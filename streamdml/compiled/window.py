@@ -54,7 +54,7 @@ def cache_distances(arrays: Arrays) -> None:
     if work.cached_at[0] == arrays.scalars[Scalar.CLOCK]:
         return
     locate(arrays)
-    rounding = _rounding_error(z)
+    rounding = rounding_error(z)
     for tile in range(whole_tiles(stored_rows(arrays))):
         total = lanes.zeros(z, TILE)
         for r in range(len(z)):
@@ -65,7 +65,7 @@ def cache_distances(arrays: Arrays) -> None:
 
 
 @exact
-def _rounding_error(z: Singles) -> np.float32:
+def rounding_error(z: Singles) -> np.float32:
     """Return the squared distance that all copies of a point get, so that they vote equally."""
     rounding = np.float32(0)
     for coordinate in z:
@@ -90,7 +90,7 @@ def find_nearest_by_class(arrays: Arrays, label: int, wanted: int) -> tuple[int,
     """Write the nearest slots with `label`, then those without. Return where each kind ends."""
     work, rows = arrays.work, stored_rows(arrays)
     tiles = whole_tiles(rows)
-    rounding = _rounding_error(work.located)  # A duplicate's difference points nowhere.
+    rounding = rounding_error(work.located)  # A duplicate's difference points nowhere.
     for tile in range(tiles):
         squared = lanes.load(work.distances, tile * TILE, TILE)
         counts = selection.within(tile, rows) & (squared > rounding) & (squared < np.inf)
@@ -157,8 +157,13 @@ def predict(arrays: Arrays, packed: bytes, wanted: int) -> int:
 @query
 def vote_shares(arrays: Arrays, packed: bytes, wanted: int, out: Floats) -> None:
     """Write each label's share of the votes into `out`, which starts as zeros."""
+    _write_shares(arrays, knn_query(arrays, packed, wanted), out)
+
+
+@inlined
+def _write_shares(arrays: Arrays, voters: int, out: Floats) -> None:
     total = 0.0
-    for slot in arrays.work.slots[: knn_query(arrays, packed, wanted)]:
+    for slot in arrays.work.slots[:voters]:
         out[int(arrays.votes[Vote.LABEL, slot])] += vote(arrays, slot)
     for label in range(len(out)):
         total += out[label]
@@ -187,3 +192,20 @@ def winner(arrays: Arrays, voters: int) -> int:
             if total > most or (total == most and label < best):
                 best, most = label, total
     return int(max(best, 0))
+
+
+@query
+def vote_on_rows(
+    arrays: Arrays, packed: bytes, wanted: int, winners: Slots, shares: Floats
+) -> None:
+    """Write each of many points' winner and, if `shares` has columns, its `vote_shares`."""
+    point = arrays.work.point
+    for row in range(len(winners)):
+        for j in range(len(point)):
+            point[j] = lanes.unpack(packed, row * len(point) + j)
+        arrays.work.cached_at[0] = -1
+        cache_distances(arrays)
+        voters = find_nearest(arrays, wanted)
+        winners[row] = winner(arrays, voters)
+        if shares.shape[1]:
+            _write_shares(arrays, voters, shares[row])

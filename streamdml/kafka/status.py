@@ -18,6 +18,7 @@ _COUNTERS = {
     "labeled": "Labelled events, each predicted before it was learned",
     "correct": "Labelled events that the metric predicted correctly",
     "baseline_correct": "Labelled events that Euclidean distance predicted correctly",
+    "euclidean_vote_correct": "The same, with the learner's own vote and memory",
 }
 
 

@@ -14,6 +14,7 @@ class Totals:
     lost: int = 0
     accuracy: float | None = None
     baseline_accuracy: float | None = None
+    euclidean_vote_accuracy: float | None = None  # of the learner's own vote and memory
 
     def __str__(self) -> str:
         text = f"{self.events:,} events, {self.rejected:,} rejected"
@@ -21,7 +22,10 @@ class Totals:
             text += f", {self.lost:,} lost"
         if self.accuracy is not None:
             text += f", accuracy {self.accuracy:.1%}"
-            text += f" (standardised Euclidean {self.baseline_accuracy:.1%})"
+            text += f" (standardised Euclidean {self.baseline_accuracy:.1%}"
+            if self.euclidean_vote_accuracy is not None:
+                text += f", and {self.euclidean_vote_accuracy:.1%} with the same vote"
+            text += ")"
         return text
 
     def to_json(self) -> dict[str, Any]:
@@ -39,6 +43,8 @@ class Counts:
     labeled: int = 0
     correct: int = 0
     baseline_correct: int = 0
+    euclidean_votes: int = 0
+    euclidean_vote_correct: int = 0
 
     def __str__(self) -> str:
         return str(self.totals())
@@ -46,12 +52,20 @@ class Counts:
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(*map(operator.add, astuple(self), astuple(other)))
 
-    def add_predictions(self, rows: int, correct: int, baseline_correct: int) -> None:
+    def add_predictions(
+        self, rows: int, correct: int = 0, baseline_correct: int = 0, euclidean: int | None = None
+    ) -> None:
         """Count labelled rows that were predicted before they were learned."""
         self.labeled += rows
         self.correct += correct
         self.baseline_correct += baseline_correct
+        if euclidean is not None:
+            self.euclidean_votes += rows
+            self.euclidean_vote_correct += euclidean
 
     def totals(self) -> Totals:
         hits = (self.correct, self.baseline_correct) if self.labeled else ()
-        return Totals(self.events, self.rejected, self.lost, *(n / self.labeled for n in hits))
+        shares = [count / self.labeled for count in hits]
+        if self.euclidean_votes:
+            shares.append(self.euclidean_vote_correct / self.euclidean_votes)
+        return Totals(self.events, self.rejected, self.lost, *shares)

@@ -2,7 +2,7 @@
 
 import inspect
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol, Self
 
@@ -124,6 +124,10 @@ class Model(Learner, Protocol):
         """Return the learner's options, as values that compare and, but for `init`, are JSON."""
         options = inspect.signature(type(self.learner)).parameters
         return {name: getattr(self.learner, name) for name in options}
+
+    def keep_earlier_defaults(self, saved: Mapping[str, Any]) -> None:
+        """Take on each saved setting that was the default once, where it has today's default."""
+        return
 
     @abstractmethod
     def state(self) -> State:

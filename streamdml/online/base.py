@@ -10,13 +10,14 @@ from river import base
 
 from streamdml.compiled.layout import Floats
 from streamdml.errors import InputError, brief
-from streamdml.features import Point
+from streamdml.features import Point, is_one_point
 from streamdml.metric import Metric
 from streamdml.model import saving
 from streamdml.model.protocol import Model
 from streamdml.online import intake, space
 from streamdml.online.calibration import probability_similar
-from streamdml.online.core import Core
+from streamdml.online.core import Core, checked_option
+from streamdml.online.explanation import explained
 from streamdml.online.journal import Journal
 from streamdml.online.model import FORMAT, OnlineModel
 from streamdml.online.window import Neighbors
@@ -36,8 +37,9 @@ class OnlineLearner(base.MiniBatchClassifier):
     call holds its lock. An event that an interrupt cuts short is not learned at all.
     """
 
-    n_neighbors: int
+    n_neighbors: int | str
     window_size: int
+    memory_size: int | None
     n_components: int | None
     init: Metric | None
     seed: int | None
@@ -65,7 +67,7 @@ class OnlineLearner(base.MiniBatchClassifier):
     def __setattr__(self, name: str, value: Any) -> None:
         """Set an attribute, and keep the core's options the same as the learner's."""
         if "_journal" in vars(self) and name in self._core.options():
-            value = _checked_option(name, value)
+            value = checked_option(name, value)
             with self._journal.unlogged() as core:
                 core.set_option(name, value)
         elif name == "_journal":  # River's `clone` gives it a copy of another learner's.
@@ -175,7 +177,7 @@ class OnlineLearner(base.MiniBatchClassifier):
                 pass
 
     def predict_proba_one(self, x: Point, **kwargs: Any) -> dict[Any, float]:
-        """Return each label's share of the votes. A row's vote is its weight over its distance."""
+        """Return each label's probability, which under a plain vote is its share of the votes."""
         with self._journal.lock:
             core = self._core
             shares = core.vote_shares(self._query_bytes(x))
@@ -184,25 +186,38 @@ class OnlineLearner(base.MiniBatchClassifier):
     def predict_many(self, X: Any) -> Any:
         """Return a label for each row: a series for a frame, and else an array."""
         with self._journal.lock:
-            return frames.column_like(
-                X, [self._core.predict(row.tobytes()) for row in self._queries(X)]
-            )
+            return frames.column_like(X, self._core.vote_on_rows(self._queries(X), False)[0])
 
     def predict_proba_many(self, X: Any) -> Any:
         """Return a column for each label, in the order in which they were first seen."""
         with self._journal.lock:
-            rows, labels = self._queries(X), self._core.window.labels
-            shares = np.empty((len(rows), len(labels)))
-            for row, line in zip(rows, shares, strict=True):
-                line[:] = self._core.vote_shares(row.tobytes())
-            return frames.table_like(X, shares, labels)
+            _, shares = self._core.vote_on_rows(self._queries(X), True)
+            return frames.table_like(X, shares, self._core.window.labels)
 
-    def kneighbors(self, x: Point, n_neighbors: int | None = None) -> Neighbors:
-        """Return the `ids`, `labels` and `distances` of the window's nearest rows, in order."""
+    def kneighbors(
+        self, x: Any, n_neighbors: int | None = None, *, memory: bool = False
+    ) -> Neighbors:
+        """Return the `ids`, `labels` and `distances` of the window's nearest rows, in order.
+
+        With `memory`, the long-term memory is searched too. For a table of points, each of the
+        three has a list for each point.
+        """
         with self._journal.lock:
-            wanted = self.n_neighbors if n_neighbors is None else n_neighbors
+            core = self._core
+            wanted = core.plain_neighbors if n_neighbors is None else n_neighbors
             options.require_whole("n_neighbors", wanted, 1)
-            return self._core.neighbors(self._query(x), int(wanted))
+            if not is_one_point(x):
+                found = core.neighbors_of_rows(self._queries(x), int(wanted), memory)
+                fields: list[Any] = [[each[field] for each in found] for field in range(3)]
+                return Neighbors(*fields)
+            if memory:
+                return core.neighbors_of_rows(self._query(x)[None], int(wanted), memory)[0]
+            return core.neighbors(self._query(x), int(wanted))
+
+    def debug_one(self, x: Point) -> str:
+        """Describe a prediction: the nearest rows that voted, and what made them near."""
+        with self._journal.lock:
+            return explained(self._core, self._query(x))
 
     # The map
 
@@ -394,13 +409,3 @@ def core_of(learner: OnlineLearner) -> Core:
 
 def lock_of(learner: OnlineLearner) -> AbstractContextManager[Any]:
     return learner._journal.lock
-
-
-def _checked_option(name: str, value: Any) -> Any:
-    if name == "n_neighbors":
-        options.require_whole(name, value, 1)
-        return int(value)
-    if name == "learning_rate":
-        options.require_between(name, value, 0, 10)
-        return float(value)
-    return value

@@ -6,7 +6,7 @@ import inspect
 import secrets
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from itertools import compress
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar, NoReturn, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,13 +15,16 @@ from streamdml import limits
 from streamdml.compiled import baseline, mapping
 from streamdml.compiled import window as search
 from streamdml.compiled.layout import Arrays, Column, Floats, Scalar, Vote, stored_rows
-from streamdml.errors import InputError
+from streamdml.errors import InputError, brief
 from streamdml.features import Features
 from streamdml.metric import Metric, features_of, require_metric
 from streamdml.online import space
 from streamdml.online.admission import Admission, Names
 from streamdml.online.chunklets import OpenChunklets
 from streamdml.online.forgetting import ForgetRequests
+from streamdml.online.memory import Memory, all_held
+from streamdml.online.neighbors import nearest_rows
+from streamdml.online.voting import Voting
 from streamdml.online.window import Neighbors, Window
 from streamdml.storage import State, id_digest, typed
 from streamdml.utils.linalg import lengths
@@ -30,6 +33,9 @@ from streamdml.validation import options, size
 _ROWS = int(Scalar.ROWS)
 # The window is in single precision, and RCA's lags a little, so more rows are measured exactly.
 _SPARE_NEIGHBORS = 8
+PLAIN_NEIGHBORS = 5  # wherever a learner with the learned vote needs a number of them
+_MEMORY_WINDOWS = 4
+_NUMBERS_AT_ONCE = 1 << 16
 
 
 class Core(abc.ABC):
@@ -49,20 +55,21 @@ class Core(abc.ABC):
 
     def __init__(
         self,
-        n_neighbors: int,
+        n_neighbors: int | str,
         window_size: int,
         n_components: int | None,
         init: Metric | None,
         seed: int | None,
+        memory_size: int | None = None,
     ) -> None:
-        options.require_whole("n_neighbors", n_neighbors, 1)
         options.require_whole("window_size", window_size, 1)
         if n_components is not None:
             options.require_whole("n_components", n_components, 1)
         if seed is not None:
             options.require_whole("seed", seed, 0)
         require_metric(init)
-        self.n_neighbors = int(n_neighbors)
+        self.n_neighbors = checked_option("n_neighbors", n_neighbors)
+        self.memory_size = checked_option("memory_size", memory_size)
         self.window_size = int(window_size)
         self.n_components = None if n_components is None else int(n_components)
         self.init = init
@@ -78,6 +85,20 @@ class Core(abc.ABC):
         self.arrays.scalars[Scalar.SEED] = secrets.randbits(48) if seed is None else seed % 2**48
         if init is not None and init.components.size:
             self._start_from(init)
+        self.voting: Voting | None = None  # None for a plain vote of the window alone
+        self._configure_voting()
+
+    def _configure_voting(self) -> None:
+        plain = 0 if self.n_neighbors == "auto" else self.n_neighbors
+        self.plain_neighbors = plain or PLAIN_NEIGHBORS
+        default = 0 if plain else _MEMORY_WINDOWS * self.window_size
+        size = default if self.memory_size is None else self.memory_size
+        if plain and not size:
+            self.voting = None
+        elif self.voting is None:
+            self.voting = Voting(self, plain, size)
+        else:
+            self.voting.configure(plain, size)
 
     @property
     def metric(self) -> Metric:
@@ -101,6 +122,15 @@ class Core(abc.ABC):
         """L as users get it, with its columns in the order of the rows."""
         return self.arrays.components
 
+    @property
+    def searched_components(self) -> Floats:
+        """L as votes use it, which may leave out a correction that is slow to make."""
+        return self.components
+
+    @property
+    def memories(self) -> list[Memory]:
+        return [self.window] if self.voting is None else [self.window, self.voting.memory]
+
     def apply_map(self, offsets: Floats) -> Floats:
         """Multiply a vector, or columns, by L."""
         return self.arrays.components @ offsets
@@ -122,10 +152,13 @@ class Core(abc.ABC):
         window, number = self.window, int(self.arrays.scalars.item(_ROWS))
         if number < window.size and number == len(self.arrays.raw):
             self.make_room(min(2 * number + 64, window.size))
+            self.rows_changed()
         if number + window.number_offset >= window.review_at:
             self._keep_classes(window.review(number, self._rows_by_class()))
         if label not in window.codes and len(window.labels) >= limits.MOST_CLASSES:
             self._keep_classes(self._rows_by_class() > 0)
+        if self.voting is not None:
+            self.voting.learn(self, number, row, label, weight)
         self.events += 1
         if self.learn_labeled(row, window.add(number, label, id), weight):
             self.refresh()
@@ -136,16 +169,31 @@ class Core(abc.ABC):
         """Learn from pairs, and count them as events. The next two do the same for their kinds."""
         self.learn_pairs(pairs, verdicts, are_distances, weights)
         self.events += len(pairs)
+        self.map_changed()
 
     def take_triplet(self, points: Floats, weight: float) -> None:
         self.learn_triplet(points, weight)
         self.events += 1
+        self.map_changed()
 
     def take_chunklet(
         self, rows: Floats, weight: float, group: Hashable | None, others: list[Hashable]
     ) -> None:
         self.learn_chunklet(rows, weight, group, others)
         self.events += 1
+        self.map_changed()
+
+    def map_changed(self) -> None:
+        if self.voting is not None:
+            self.voting.map_changed()
+
+    def rows_changed(self) -> None:
+        if self.voting is not None:
+            self.voting.rows_changed()
+
+    def features_changed(self) -> None:
+        if self.voting is not None:
+            self.voting.follow_features(self)
 
     @abc.abstractmethod
     def learn_labeled(self, row: bytes, code: int, weight: float) -> bool:
@@ -194,7 +242,29 @@ class Core(abc.ABC):
 
     def predict(self, row: bytes) -> Any:
         labels = self.window.labels
-        return labels[search.predict(self.arrays, row, self.n_neighbors)] if labels else None
+        if not labels:
+            return None
+        if self.voting is None:
+            return labels[search.predict(self.arrays, row, self.plain_neighbors)]
+        return labels[self.voting.predict(self, row)]
+
+    def vote_on_rows(self, rows: Floats, with_shares: bool) -> tuple[list[Any], Floats]:
+        """Return each row's label and, if wanted, each label's share of its votes."""
+        labels = self.window.labels
+        winners = np.zeros(len(rows), np.int64)
+        shares = np.zeros((len(rows), len(labels) if with_shares else 0))
+        if not labels:
+            return [None] * len(rows), shares
+        step = _NUMBERS_AT_ONCE // (len(labels) + rows.shape[1]) + 1
+        for start in range(0, len(rows), step):
+            part = slice(start, start + step)
+            packed, own = rows[part].tobytes(), winners[part]
+            if self.voting is None:
+                search.vote_on_rows(self.arrays, packed, self.plain_neighbors, own, shares[part])
+            else:
+                chances = self.voting.probabilities(self, packed, len(own))
+                own[:], shares[part] = chances.argmax(axis=1), chances[:, : shares.shape[1]]
+        return [labels[code] for code in winners.tolist()], shares
 
     def predict_baseline(self, row: bytes) -> Any:
         """Predict by standardised Euclidean distance over the same window.
@@ -207,16 +277,18 @@ class Core(abc.ABC):
         shape = len(arrays.mapped), self.features.width
         if scaled is None or scaled.tiles.shape[:2] != shape:
             scaled = self._scaled = baseline.Scaled.blank(*shape)
-        return labels[baseline.predict(arrays, scaled, row, self.n_neighbors)]
+        return labels[baseline.predict(arrays, scaled, row, self.plain_neighbors)]
 
     def vote_shares(self, row: bytes) -> Floats:
+        if self.voting is not None:
+            return self.voting.probabilities(self, row, 1)[0]  # type: ignore[no-any-return]
         shares = np.zeros(len(self.window.labels))
-        search.vote_shares(self.arrays, row, self.n_neighbors, shares)
+        search.vote_shares(self.arrays, row, self.plain_neighbors, shares)
         return shares
 
     def neighbors(self, row: Floats, wanted: int) -> Neighbors:
         arrays, window = self.arrays, self.window
-        if not window.labels:
+        if not stored_rows(arrays):
             return Neighbors([], [], [])
         slots = np.zeros(min(2 * wanted + _SPARE_NEIGHBORS, stored_rows(arrays)), np.int64)
         search.neighbors(arrays, row.tobytes(), slots)
@@ -227,6 +299,19 @@ class Core(abc.ABC):
             [window.labels[int(code)] for code in arrays.votes[Vote.LABEL, slots[best]]],
             distances[best].tolist(),
         )
+
+    def neighbors_of_rows(self, rows: Floats, wanted: int, memory: bool) -> list[Neighbors]:
+        held = all_held(self.memories if memory else [self.window], self.arrays)
+        if not held.ids:
+            return [Neighbors([], [], []) for _ in rows]
+        labels = [self.window.labels[code] for code in held.codes.astype(np.int64).tolist()]
+        stored, points = (space.centered(self.arrays, each) for each in (held.rows, rows))
+        return [
+            Neighbors(
+                [held.ids[p] for p in places], [labels[p] for p in places], distances.tolist()
+            )
+            for places, distances in nearest_rows(self.apply_map, stored, points, wanted)
+        ]
 
     def distances(self, rows: Floats, origin: Floats) -> Floats:
         """Return the distance from `origin` to each of `rows`, in double precision."""
@@ -264,9 +349,12 @@ class Core(abc.ABC):
         places = [features.positions[name] for name in compress(names, is_known)]
         components[: len(metric.components), places] = metric.components[:, is_known]
         self.restart(space.reduced(components, self.arrays.columns[Column.SCALE], own))
+        self.map_changed()
 
     def set_option(self, name: str, value: Any) -> None:
         setattr(self, name, value)
+        if name in ("n_neighbors", "memory_size"):
+            self._configure_voting()
 
     def discount(self, events: int) -> None:  # noqa: B027
         """Cap the weight of what was learned at this many events, so that it adapts sooner."""
@@ -283,23 +371,24 @@ class Core(abc.ABC):
 
     def forget(self, digests: Collection[int]) -> None:
         """Remove the rows whose ids have these digests. Peer rows have no ids, so they all go."""
-        arrays, window = self.arrays, self.window
+        arrays, window, before = self.arrays, self.window, self._all_rows_by_class()
         slots = space.oldest_first(arrays)
         ids = [window.ids[slot] for slot in slots]
         stays = np.array([id is not None and id_digest(id) not in digests for id in ids], np.bool_)
-        if stays.all():
-            return
-        before, rows, gone = (
-            self._rows_by_class(),
-            arrays.raw[slots[stays]],
-            arrays.raw[slots[~stays]],
-        )
-        window.ids = list(compress(ids, stays))
-        window.number_offset += int(arrays.scalars[Scalar.ROWS]) - len(rows)
-        for member in self.members.values():
-            member.keep_rows(slots[stays], rows, gone)
-        self._scaled = None
-        self._keep_classes((self._rows_by_class() > 0) | ((before == 0) & stays.any()))
+        if self.voting is not None:
+            self.voting.forget(digests)
+        if not stays.all():
+            rows, gone = arrays.raw[slots[stays]], arrays.raw[slots[~stays]]
+            window.ids = list(compress(ids, stays))
+            window.number_offset += int(arrays.scalars[Scalar.ROWS]) - len(rows)
+            for member in self.members.values():
+                member.keep_rows(slots[stays], rows, gone)
+            self._scaled = None
+            if self.voting is not None:
+                self.voting.keep_window_slots(self, slots[stays])
+        after = self._all_rows_by_class()
+        if (after != before).any():
+            self._keep_classes((after > 0) | ((before == 0) & after.any()))
 
     def keep_rows(self, slots: NDArray[np.int64], rows: Floats, gone: Floats) -> None:
         """Do its own map's part of `forget`."""
@@ -314,9 +403,16 @@ class Core(abc.ABC):
         codes = self.arrays.votes[Vote.LABEL, : stored_rows(self.arrays)].astype(np.int64)
         return np.bincount(codes, minlength=len(self.window.labels))
 
+    def _all_rows_by_class(self) -> NDArray[np.int64]:
+        codes = np.concatenate([memory.held(self.arrays).codes for memory in self.memories])
+        return np.bincount(codes.astype(np.int64), minlength=len(self.window.labels))
+
     def _keep_classes(self, is_kept: NDArray[np.bool_]) -> None:
         if not is_kept.all():
-            self.recode(self.window.keep_labels(is_kept))
+            codes = self.window.keep_labels(is_kept)
+            self.recode(codes)
+            if self.voting is not None:
+                self.voting.recode(codes)
 
     # Adding and dropping features
 
@@ -348,6 +444,7 @@ class Core(abc.ABC):
             is_kept = np.array([name in features.positions for name in old.columns], np.bool_)
             if not is_kept.all():
                 self.narrow(old.without(set(compress(old.columns, ~is_kept))), is_kept)
+                self.features_changed()
             self.adopt_features(features)
 
     def narrow(self, features: Features, is_kept: NDArray[np.bool_]) -> None:
@@ -361,6 +458,7 @@ class Core(abc.ABC):
         if features is not self.features:
             self.widen(features.width)
             self.features = features
+            self.features_changed()
 
     def widen(self, width: int) -> None:
         self.arrays = space.widened(self.arrays, self.rank_for(width), width)
@@ -398,6 +496,8 @@ class Core(abc.ABC):
         }
         state = State(values, space.stored(self.arrays))
         self.forget_requests.add_to(state.arrays)
+        if self.voting is not None:
+            self.voting.add_to(state, len(self.window.labels))
         return state
 
     def restore(self, state: State) -> None:
@@ -418,6 +518,25 @@ class Core(abc.ABC):
             and np.isin(codes, range(len(window.labels))).all()
         ):
             raise ValueError("the window's parts do not match")
+        if self.voting is not None:
+            self.voting = None
+            self._configure_voting()
+            cast(Voting, self.voting).restore(self, state)
+
+
+def checked_option(name: str, value: Any) -> Any:
+    """Return the plain value of an option that may also be set while a learner runs."""
+    if name == "n_neighbors" and isinstance(value, str):
+        if value != "auto":
+            raise InputError(f"n_neighbors must be 'auto' or a whole number, not {brief(value)}")
+        return value
+    if name == "n_neighbors" or (name == "memory_size" and value is not None):
+        options.require_whole(name, value, int(name == "n_neighbors"))
+        return int(value)
+    if name == "learning_rate":
+        options.require_between(name, value, 0, 10)
+        return float(value)
+    return value
 
 
 @functools.cache

@@ -32,19 +32,22 @@ class ITMLCore(StepwiseCore):
     rule = itml
     gathers_steps = True  # Not where others read its arrays directly.
     last_points: OpenChunklets
+    _block: block.PairBlock | None = None
 
     def __init__(
         self,
-        n_neighbors: int,
+        n_neighbors: int | str,
         window_size: int,
         n_components: int | None,
         init: Metric | None,
         learning_rate: float,
         seed: int | None,
+        memory_size: int | None = None,
     ) -> None:
-        super().__init__(n_neighbors, window_size, n_components, init, learning_rate, seed)
+        super().__init__(
+            n_neighbors, window_size, n_components, init, learning_rate, seed, memory_size
+        )
         self.last_points = OpenChunklets()
-        self._block: block.PairBlock | None = None
 
     @property
     def components(self) -> Floats:
@@ -170,9 +173,12 @@ class OnlineITML(StepwiseLearner, core=ITMLCore):
     Parameters
     ----------
     n_neighbors
-        How many rows vote on a prediction.
+        How many rows vote on a prediction, or "auto" to learn how many, and how recent.
     window_size
         How many of the latest labelled rows are kept.
+    memory_size
+        How many older rows are kept beside those. By default, four windows' worth with "auto", and
+        none with a number.
     n_components
         The number of dimensions to map to. By default, one for each feature.
     init

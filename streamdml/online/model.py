@@ -1,5 +1,6 @@
 """An online learner as the engine, the checkpoints and the groups know it."""
 
+import operator
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
@@ -25,6 +26,7 @@ from streamdml.online import averaging, peers
 from streamdml.online.core import Core
 from streamdml.online.forgetting import ForgetRequests, Stamp
 from streamdml.online.pairs import PairQueue
+from streamdml.online.voting import EUCLIDEAN
 from streamdml.storage import Format, State, id_digest, keys_to_json
 from streamdml.validation import evidence
 from streamdml.validation.values import Floats
@@ -80,10 +82,10 @@ class OnlineModel(Model):
         match event:
             case Labeled():
                 with self._journal.lock:
-                    core, row = self.core, learner._query_bytes(event.x)
-                    baseline, predicted = core.predict_baseline(row), core.predict(row)
+                    core, row = self._comparing_core(), learner._query_bytes(event.x)
+                    predictions = _predictions(core, row)
                     learner.learn_one(event.x, event.y, w, event.id)
-                counts.add_predictions(1, predicted == event.y, baseline == event.y)
+                counts.add_predictions(1, *(each == event.y for each in predictions))
                 if core.forget_requests.stamps and core.forget_requests.covers(event.id, position):
                     self._forget({id_digest(event.id)}, {})
             case Forget(id=None) if event.user is not None:
@@ -109,7 +111,7 @@ class OnlineModel(Model):
 
     def apply_rows(self, rows: Floats, labels: Sequence[Hashable], counts: Counts) -> bool:
         """Predict each row and then learn it, which is progressive validation."""
-        core, correct, baseline_correct = self.core, 0, 0
+        core, predictions = self._comparing_core(), []
         try:
             core.require_room(labels)
         except InputError:
@@ -117,11 +119,19 @@ class OnlineModel(Model):
         learn_row = self._journal.learn_row
         with self._journal.lock:
             for row, label in zip(map(bytes, rows), labels, strict=True):
-                baseline_correct += core.predict_baseline(row) == label
-                correct += core.predict(row) == label
+                predictions.append(_predictions(core, row))
                 learn_row(row, label, 1.0, None)
-        counts.add_predictions(len(labels), correct, baseline_correct)
+        hits = (sum(map(operator.eq, each, labels)) for each in zip(*predictions, strict=True))
+        counts.add_predictions(len(labels), *hits)
         return True
+
+    def _comparing_core(self) -> Core:
+        """Return the core, whose vote from now on also learns under Euclidean distance."""
+        core = self._journal.core
+        if core.voting is not None and len(core.voting.votes) <= EUCLIDEAN:
+            with self._journal.unlogged():
+                core.voting.add_euclidean(core)
+        return core
 
     def check_columns(self, names: Sequence[str]) -> None:
         self._learner.predict_one(dict.fromkeys(names))
@@ -182,6 +192,7 @@ class OnlineModel(Model):
         with self._journal.unlogged() as core:
             if learned := _having_learned(summaries):
                 self.merge_maps(learned)
+                core.map_changed()
             core.events = sum(summary.values["events"] for summary in learned)
 
     def prepare_to_predict(self, summaries: Sequence[ModelSummary]) -> None:
@@ -198,6 +209,7 @@ class OnlineModel(Model):
             changed, everyone, others = map(_having_learned, round[:3])
             if changed:
                 self.adopt_maps(Round(changed, everyone, others, round.cache))
+                core.map_changed()
             if others:
                 averaging.scale_learning_rate(core, everyone)
                 core.adopt_features(all_features(core.features, others))
@@ -241,6 +253,19 @@ class OnlineModel(Model):
 
     def note_peer_rows(self, rows: peers.PeerRows) -> None:
         """Use a round's peer rows outside the window. By default this does nothing."""
+
+
+def _predictions(core: Core, row: bytes) -> tuple[Any, ...]:
+    """Return the learner's label, the baseline's, and that of its vote under Euclidean distance."""
+    baseline = core.predict_baseline(row)
+    if core.voting is None:
+        return core.predict(row), baseline
+    labels = core.window.labels
+    return (
+        core.predict(row),
+        baseline,
+        labels[core.voting.predict(core, row, EUCLIDEAN)] if labels else None,
+    )
 
 
 def _having_learned(summaries: Sequence[ModelSummary]) -> list[ModelSummary]:

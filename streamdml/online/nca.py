@@ -20,7 +20,7 @@ class OnlineNCA(StepwiseLearner, core=NCACore):
 
     Parameters
     ----------
-    n_neighbors, window_size, n_components, init, learning_rate, seed
+    n_neighbors, window_size, memory_size, n_components, init, learning_rate, seed
         As for `OnlineITML`.
 
     Examples

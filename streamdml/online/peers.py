@@ -89,6 +89,7 @@ def insert(core: Core, peers: PeerRows) -> None:
         member.arrays.votes[Vote.WEIGHT, slots] = peers.weights
         member.arrays.scalars[Scalar.ROWS] += count
         space.remap(member.arrays)
+    core.rows_changed()
 
 
 def add_groups(core: Core, summaries: Sequence[ModelSummary]) -> None:

@@ -14,7 +14,7 @@ class OnlineRCA(OnlineLearner, core=RCACore, model=RCAModel):
 
     Parameters
     ----------
-    n_neighbors, window_size, n_components, seed
+    n_neighbors, window_size, memory_size, n_components, seed
         As for `OnlineITML`.
     init
         A `Metric` to start from. It gives way to the closed form after ten points a feature.
@@ -46,9 +46,10 @@ class OnlineRCA(OnlineLearner, core=RCACore, model=RCAModel):
 
     def __init__(
         self,
-        n_neighbors: int = 5,
+        n_neighbors: int | str = 5,
         *,
         window_size: int = 1000,
+        memory_size: int | None = None,
         n_components: int | None = None,
         init: Metric | None = None,
         forgetting: float = 0.0,
@@ -58,6 +59,7 @@ class OnlineRCA(OnlineLearner, core=RCACore, model=RCAModel):
         super().__init__(
             n_neighbors=n_neighbors,
             window_size=window_size,
+            memory_size=memory_size,
             n_components=n_components,
             init=init,
             forgetting=forgetting,

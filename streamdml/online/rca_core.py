@@ -33,19 +33,21 @@ class RCACore(Core):
 
     def __init__(
         self,
-        n_neighbors: int,
+        n_neighbors: int | str,
         window_size: int,
         n_components: int | None,
         init: Metric | None,
         forgetting: float,
         ridge: float,
         seed: int | None,
+        memory_size: int | None = None,
     ) -> None:
         options.require_between("forgetting", forgetting, 0, 0.5)
         options.require_between("ridge", ridge, 1e-9, 1e3)
         self.forgetting = float(forgetting)
         self.ridge = float(ridge)
-        super().__init__(n_neighbors, window_size, n_components, init, seed)
+        self._solved_ridge = np.empty(0)  # Empty unless the steps since have been exact.
+        super().__init__(n_neighbors, window_size, n_components, init, seed, memory_size)
 
         width = self.features.width
         self.chunklets = OpenChunklets()
@@ -56,12 +58,15 @@ class RCACore(Core):
         self.pool[Pool.KEEP] = 1 - self.forgetting
         self.pool[Pool.SERVES_INIT] = width > 0
         self.pool[Pool.PRIOR] = max(_INIT_PER_FEATURE * width, 1)
-        self._solved_ridge = np.empty(0)  # Empty unless the steps since have been exact.
 
     @property
     def components(self) -> Floats:
         if self._solved_ridge.size:
             return self.apply_map(np.eye(self.features.width))
+        return space.stepped(self.arrays)
+
+    @property
+    def searched_components(self) -> Floats:
         return space.stepped(self.arrays)
 
     def project(self, row: Floats) -> Floats:

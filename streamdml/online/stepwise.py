@@ -23,9 +23,10 @@ class StepwiseLearner(OnlineLearner):
 
     def __init__(
         self,
-        n_neighbors: int = 5,
+        n_neighbors: int | str = 5,
         *,
         window_size: int = 1000,
+        memory_size: int | None = None,
         n_components: int | None = None,
         init: Metric | None = None,
         learning_rate: float = 0.2,
@@ -34,6 +35,7 @@ class StepwiseLearner(OnlineLearner):
         super().__init__(
             n_neighbors=n_neighbors,
             window_size=window_size,
+            memory_size=memory_size,
             n_components=n_components,
             init=init,
             learning_rate=learning_rate,
@@ -50,16 +52,17 @@ class StepwiseCore(Core):
 
     def __init__(
         self,
-        n_neighbors: int,
+        n_neighbors: int | str,
         window_size: int,
         n_components: int | None,
         init: Metric | None,
         learning_rate: float,
         seed: int | None,
+        memory_size: int | None = None,
     ) -> None:
         options.require_between("learning_rate", learning_rate, 0, 10)
         self.learning_rate = float(learning_rate)
-        super().__init__(n_neighbors, window_size, n_components, init, seed)
+        super().__init__(n_neighbors, window_size, n_components, init, seed, memory_size)
         if init is not None:
             self.arrays.scalars[Scalar.SUBSPACE_SUPPORT] = subspace.GIVEN_SUPPORT
 

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdml.compiled.layout import Arrays, Vote, stored_rows
+from streamdml.online.memory import Held
 from streamdml.storage import key_from_json, keys_to_json, typed
 
 ALWAYS_KEPT = 64  # With no more classes than this, none is dropped.
@@ -45,6 +47,11 @@ class Window:
             return self.codes[label]
         except KeyError:
             return self.code(label)
+
+    def held(self, arrays: Arrays) -> Held:
+        count = stored_rows(arrays)
+        votes = arrays.votes[:, :count]
+        return Held(self.ids[:count], arrays.raw[:count], votes[Vote.LABEL], votes[Vote.WEIGHT])
 
     def add_peer_rows(self, slots: list[int], labels: list[Hashable]) -> list[int]:
         """Record peer rows, and return their labels' codes. Only these rows have no id."""

@@ -109,6 +109,7 @@ def resume(store: StateStore, model: Model) -> Checkpoint:
     checkpoint = store.load()
     if checkpoint is None:
         return Checkpoint(model)
+    model.keep_earlier_defaults(checkpoint.model.settings())
     if differences := _differences(checkpoint.model, model):
         raise InputError(
             f"{store} was made with {'; '.join(differences)}: "

@@ -83,7 +83,9 @@ def test_bad_flags_are_refused_before_any_learning(learn, flags, message):
 
 def test_the_plotted_accuracy_is_what_was_served_in_bounded_memory(monkeypatch):
     monkeypatch.setattr(timeline, "_MOST_SAMPLES", 32)
-    course = timeline.Timeline(core_of(model := AutoMetric(seed=0)).selection, Path("unused.png"))
+    course = timeline.Timeline(
+        core_of(model := AutoMetric(5, seed=0)).selection, Path("unused.png")
+    )
     right = hits(model, X, Y)
     events, lines, tests = course.rolling()
     assert 8 < len(events) <= 32

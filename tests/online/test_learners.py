@@ -30,7 +30,7 @@ def test_beats_euclidean_distance_among_noise(learner):
 @pytest.mark.parametrize("noise", [0, 3, 5])
 def test_neighbors_are_found_under_the_current_metric(learner, rank, noise):
     X, y = blobs(700, noise)
-    model = learner(window_size=300, n_components=rank, seed=0)
+    model = learner(5, window_size=300, n_components=rank, seed=0)
     for row, (x, label) in enumerate(zip(X, y, strict=True)):
         if row % 23 == 22:
             ids = np.arange(max(row - 300, 0), row)

@@ -142,11 +142,14 @@ def test_a_class_that_was_common_outlives_a_long_absence():
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_equal_rows_vote_equally(learner):
     rows = list(datasets.Phishing())
-    model = learner(seed=0)
+    model, learned = learner(5, seed=0), learner("auto", seed=0)
     for x, y in rows:
+        learned.learn_one(x, y)
         model.learn_one(x, y)
     for number, (x, _) in enumerate(rows[:30]):
         point = x | {"age_of_domain": 0.3 + number / 100}
         for label in (True, True, True, False):
             model.learn_one(point, label)
+            learned.learn_one(point, label)
+        assert learned.predict_one(point) is True
         assert model.predict_proba_one(point)[True] == pytest.approx(0.75, abs=0.02)

@@ -132,6 +132,10 @@ class Worker(RetryLoop):
             require_features(state.features, self._blank.features, str(state))
         if not state.entries and self._model.features.width > self._blank.features.width:
             raise InputError("a group starts from a new learner: pass this one's metric as init")
+        if state.config is not None:
+            for model in (self._model, self._blank):
+                model.keep_earlier_defaults(state.config.settings)
+            self._config = GroupConfig.of(plan, self._model)
         state.agree_on(self._config)
         self._transactions.prepare()
         self._is_prepared = True

@@ -1,0 +1,136 @@
+"""A vote of the window and the long-term memory under one map, and what it has learned."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdml.compiled import vote
+from streamdml.compiled.layout import TILE, Floats, aligned_zeros, whole_tiles
+from streamdml.compiled.vote import CLASS_HEADER, VOTERS, VoteArrays, Voter
+from streamdml.online.memory import Held
+from streamdml.storage import State, grown, matching
+
+LONGEST_LAG = 0.04  # the share by which the map may have moved since the rows were mapped
+_FIRST_SUM = 10.0  # AdaGrad's, which keeps the first steps short
+# It starts close to the plain vote of five rows.
+_FIRST_WEIGHTS = {Voter.WINDOW + 1: 0.3, Voter.ALL_ROWS: 0.2, Voter.ALL_ROWS + 1: 0.3}
+_FIRST_WEIGHTS |= {Voter.ALL_ROWS + 2: 0.2, Voter.LINEAR: 0.1, Voter.COPIES: 1.0}
+
+
+class Map(NamedTuple):
+    """A copy of a learner's map. With no components, it divides each feature by its scale."""
+
+    components: Floats
+    center: Floats
+    scale: Floats
+
+    def is_near(self, other: "Map") -> bool:
+        if self.components.shape != other.components.shape:
+            return False
+        with np.errstate(over="ignore", invalid="ignore"):
+            moved = (self.components - other.components) * other.scale
+            size = other.components * other.scale
+            # A scale counts for less where it only serves the linear voter.
+            reach = 0.25 if self.components.size else 2 * LONGEST_LAG
+            return bool(
+                np.vdot(moved, moved) <= LONGEST_LAG**2 * np.vdot(size, size) < np.inf
+                and (np.abs(self.scale - other.scale) <= reach * other.scale).all()
+                and (np.abs(self.center - other.center) <= other.scale).all()
+            )
+
+
+class Layout(NamedTuple):
+    """The rows that vote, and the room that they need."""
+
+    window: Held
+    memory: Held
+    rows: int  # ever stored in the window
+    window_size: int
+    window_capacity: int
+    memory_capacity: int
+    classes: int
+
+
+class Vote:
+    """The voters' weights, what they know of each class, and the rows under a recent map.
+
+    The mapped rows follow from the rest, and are never saved. Only learning replaces the map, so a
+    prediction has no say in later results.
+    """
+
+    def __init__(self, current: Map) -> None:
+        self.map = current
+        self.weights = np.array([np.zeros(VOTERS), np.full(VOTERS, _FIRST_SUM)])
+        self.weights[0, list(_FIRST_WEIGHTS)] = list(_FIRST_WEIGHTS.values())
+        self.classes = np.zeros((0, CLASS_HEADER + 2 * (len(current.center) + 1)))
+        self._built: tuple[Map, VoteArrays] | None = None
+
+    def built(self, current: Map | None, layout: Callable[[], Layout]) -> tuple[Map, VoteArrays]:
+        """Return its arrays, and their map: its own, unless the `current` one is far from that."""
+        wanted = self.map if current is None or self.map.is_near(current) else current
+        if self._built is None or self._built[0] is not wanted:
+            self._built = None
+            self._built = wanted, self._arrays(wanted, layout())
+        return self._built
+
+    def drop_rows(self) -> None:
+        self._built = None
+
+    def recode(self, codes: NDArray[np.int64]) -> None:
+        self._make_room(len(codes))
+        self.classes = self.classes[: len(codes)][codes >= 0]
+
+    def align(self, aligned: Callable[[Floats], Floats]) -> None:
+        """Follow a change of features, given a function that does so for an array's last axis."""
+        header, rest = np.split(self.classes, [CLASS_HEADER], axis=1)
+        halves = [np.c_[aligned(half[:, :-1]), half[:, -1]] for half in np.hsplit(rest, 2)]
+        self.classes = np.hstack([header, *halves])
+
+    def _make_room(self, classes: int) -> None:
+        if len(self.classes) <= classes:
+            self.classes = np.pad(
+                self.classes, [(0, classes // 4 + 4 + classes - len(self.classes)), (0, 0)]
+            )
+
+    def _arrays(self, own: Map, layout: Layout) -> VoteArrays:
+        self._make_room(layout.classes)
+        width, start = len(own.center), TILE * whole_tiles(layout.window_capacity)
+        rank, tiles = len(own.components) or width, whole_tiles(start + layout.memory_capacity)
+        features = np.zeros((vote.SCALED + 1, width + 1))
+        features[vote.CENTER, :-1], features[vote.INVERSE_SCALE, :-1] = own.center, 1 / own.scale
+        counts = layout.rows, layout.window_size, start, len(layout.memory.ids), layout.classes, 0
+        arrays = VoteArrays(
+            own.components,
+            features,
+            aligned_zeros((tiles, rank, TILE), np.float32),
+            np.zeros((2, TILE * tiles)),
+            self.weights,
+            self.classes,
+            np.array(counts, np.int64),
+            np.zeros((vote.MAPPED_TOGETHER, rank)),
+            aligned_zeros((TILE * tiles + rank,), np.float32),
+            aligned_zeros((TILE * (tiles + 2 + whole_tiles(tiles + 2)),), np.int32),
+            np.zeros(TILE * tiles, np.int64),
+            np.zeros((VOTERS + 3, len(self.classes))),
+        )
+        for first, held in ((0, layout.window), (start, layout.memory)):
+            arrays.rows[:, first : first + len(held.ids)] = held.codes, held.weights
+            offsets = np.zeros((vote.MAPPED_TOGETHER, width))
+            vote.remap(arrays, np.ascontiguousarray(held.rows), first, offsets)
+        return arrays
+
+    def add_to(self, state: State, name: str, classes: int) -> None:
+        table = np.zeros((classes, self.classes.shape[1]))
+        table[: len(self.classes)] = self.classes[:classes]
+        own = self.map._asdict() | {"weights": self.weights, "classes": table}
+        state.arrays.update({f"{name}.{key}": array for key, array in own.items()})
+
+    def restore(self, state: State, name: str, classes: int) -> None:
+        saved, likes = state.arrays, self.map._asdict().items()
+        self.map = Map(*(matching(saved, f"{name}.{key}", like) for key, like in likes))
+        self.weights = grown(saved, f"{name}.weights", self.weights, 1)
+        self.classes = matching(
+            saved, f"{name}.classes", np.empty((classes, self.classes.shape[1]))
+        )
