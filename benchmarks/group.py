@@ -54,8 +54,8 @@ def group_rate(folder: Path, labels: int = 150_000, wide_pairs: int = 60_000) ->
     """A second worker.
 
     Workers of one thread each on six partitions, from their start to their exit, imports included.
-    They share the cores with the broker. There are 150,000 of letter's rows, and 60,000 pairs of
-    isolet1's 617 features as `$f32`. Each figure is one run.
+    They share the cores with the broker. There are 150,000 of letter's rows, with the plain vote,
+    and 60,000 pairs of isolet1's 617 features as `$f32`. Each figure is one run.
     """
     X, y, _ = data.load(folder, "letter")
     rows = itertools.islice(itertools.cycle(zip(X, y.tolist(), strict=True)), labels)
@@ -150,7 +150,8 @@ def _team(broker: Broker, topic: str | None = None) -> Team:
 
 def _work(team: Team, workers: int, learner: str, count: int) -> None:
     try:
-        started = [team.start("--until-idle", 0, learner=learner) for _ in range(workers)]
+        flags = "--until-idle", 0, "--set", "n_neighbors=5"
+        started = [team.start(*flags, learner=learner) for _ in range(workers)]
         assert all(finished(process)[0]["events"] == count for process in started)
     finally:
         team.end_processes()
