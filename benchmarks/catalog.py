@@ -9,6 +9,7 @@ from functools import partial
 from benchmarks import (
     auto,
     batch,
+    features,
     files,
     group,
     local,
@@ -42,6 +43,14 @@ CHAPTERS = {
         untimed(predictions.reliability, 60, plot=plots.reliability),
         untimed(predictions.rare_classes, 150),
         untimed(predictions.vote_on_little_data, 15),
+    ],
+    "Categories, words and judgments": [
+        untimed(features.categories, 100),
+        untimed(features.sparse_accuracy, 200),
+        timed(features.sparse_speed, 70),
+        untimed(features.sparse_solvers, 60),
+        untimed(features.matching, 20),
+        untimed(features.judged_triplets, 60),
     ],
     "AutoMetric, with the plain vote": [
         untimed(auto.auto_noise, 80),

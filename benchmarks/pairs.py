@@ -13,8 +13,8 @@ from streamdml.compiled import contrast, itml, moments, tracking
 from streamdml.compiled.jit import entry
 from streamdml.compiled.layout import Arrays
 from streamdml.compiled.mapping import usable
-from streamdml.online.base import core_of
 from streamdml.online.itml import ITMLCore
+from streamdml.online.learner import core_of
 
 
 class NumPyCore(ITMLCore):

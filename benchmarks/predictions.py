@@ -22,13 +22,17 @@ LONGEST, UNSCORED = 10_000, 100
 TABLES = {"adult": False, "bank_marketing": False, "mushroom": True, "nursery": True}  # if shuffled
 
 
-def stream(folder: Path, name: str) -> Rows:
-    if name not in TABLES:
-        return data.stream(folder, name)[:LONGEST]
+def table_of(folder: Path, name: str) -> pd.DataFrame:
     table = pd.read_csv(folder / f"{name}.csv.gz", keep_default_na=False)
     if TABLES[name]:
         table = table.iloc[np.random.default_rng(0).permutation(len(table))]
-    table = table[:LONGEST]
+    return table[:LONGEST]
+
+
+def stream(folder: Path, name: str) -> Rows:
+    if name not in TABLES:
+        return data.stream(folder, name)[:LONGEST]
+    table = table_of(folder, name)
     points = pd.get_dummies(table.drop(columns="label")).astype(float).to_dict("records")
     return list(zip(points, table.label, strict=True))
 

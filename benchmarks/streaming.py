@@ -20,7 +20,7 @@ from benchmarks import data
 from benchmarks.measures import Table, resident_megabytes, seconds
 from streamdml import AutoMetric, OnlineITML, batch
 from streamdml.kafka import produce
-from streamdml.online.base import core_of
+from streamdml.online.learner import core_of
 from tests.kafka.broker import Broker, eventually
 from tests.kafka.runs import Job, finished
 

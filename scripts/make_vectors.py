@@ -20,6 +20,7 @@ class Model(NamedTuple):
     center: list[float]
     names: list[Any] | None = None
     normalize: bool = False
+    sparse: bool = False
 
 
 FULL = [[2.0, -0.5, 0.1], [0.0, 1.5, -3.0], [0.25, 0.7, 1e-3]]
@@ -31,6 +32,7 @@ MODELS = {
     "low-rank": Model(FULL[:2], CENTER, ["z", "a", "m"]),
     "normalize": Model(FULL, [0.1, -0.2, 0.3], ["a", "b", "c"], normalize=True),
     "typed-names": Model(FULL, CENTER, [0, ["a", 1], "b"]),
+    "sparse": Model(FULL, [0, 0, 0], ["card", "lost", "my"], sparse=True),
 }
 
 
@@ -58,6 +60,7 @@ OTHER_POINTS: dict[str, list[Any]] = {
     "low-rank": [{"a": 1, "m": 2, "z": 3}],
     "normalize": [{"c": -4, "a": 3, "other": 100}, [3e-200, 0, 4e-200], [3e149, 4e149, 0]],
     "typed-names": [{"0": 5, "b": 2}],
+    "sparse": [{"my": 0.5, "card": 2}, {"lost": 3e-200, "wallet": 9}, {"wallet": 1}, {}, [0, 0, 0]],
 }
 CODED = Model(FULL, CENTER, ["size", "code=2", "code=é"])
 # Each with the vector that it stands for, or None if it is refused.
@@ -79,6 +82,7 @@ BAD_POINTS = {
         *map(json.dumps, [packed(1, 2), packed(1, 2, math.inf)]),
     ],
     "named": ['{"rooms": "2"}', '{"rooms": [2]}', '{"rooms": 2e150}', "[1, 2]"],
+    "sparse": ['{"card": "2"}', '{"card": 2e150}', "[1, 2]"],
     "normalize": ["[0, 0, 0]", "[null, 0, null]", "{}"],
 }
 
@@ -95,6 +99,8 @@ def metric_file(model: Model, *, spaced: bool = False, **changes: Any) -> bytes:
         "learner": None,
         "normalize": model.normalize,
     } | changes
+    if model.sparse:
+        metadata |= {"format_version": 2, "sparse": True}
     rank, width = len(model.components), len(model.components[0])
     tensors = [
         ("center", [len(model.center)], model.center),
@@ -126,6 +132,7 @@ def refused_files() -> dict[str, tuple[bytes, str]]:
         "no-checksum": (metric_file(PLAIN, checksum=None), "checksum"),
         "other-kind": (metric_file(PLAIN, kind="kernel"), "kind"),
         "newer-version": (metric_file(PLAIN, format_version=1000), "version"),
+        "sparse-center": (metric_file(Model(FULL, CENTER, sparse=True)), "centre"),
         "short-center": (metric_file(Model(FULL, CENTER[:2])), "center"),
         "not-finite": (metric_file(Model([[1, math.nan, 0]], CENTER)), "finite"),
         "too-few-names": (metric_file(Model(FULL, CENTER, ["a", "b"])), "names"),
@@ -145,7 +152,9 @@ def mapped(model: Model, point: Any) -> list[float]:
         x = {j: Decimal(v) for j, v in enumerate(values) if v is not None and not math.isnan(v)}
         length = sum(v * v for v in x.values()).sqrt() if model.normalize else 1
         offsets = {j: v / length - Decimal(model.center[j]) for j, v in x.items()}
-        return [float(sum(Decimal(row[j]) * offsets[j] for j in x)) for row in model.components]
+        y = [sum((Decimal(row[j]) * offsets[j] for j in x), Decimal()) for row in model.components]
+        size = sum(v * v for v in y).sqrt() if model.sparse else 1
+        return [float(v / (size or 1)) for v in y]
 
 
 def write_all(folder: Path) -> None:

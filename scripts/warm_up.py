@@ -9,7 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
-from streamdml import AutoMetric
+from streamdml import AutoMetric, SparseMetric
 from streamdml.auto.fixed import Euclidean
 from streamdml.model.counts import Counts
 from streamdml.model.events import Labeled
@@ -48,11 +48,19 @@ def other_evidence() -> None:
 def one_by_one() -> None:
     other_evidence()  # In this process, as the loops below call much the same functions.
     for kind in LEARNERS.values():
-        if Labeled in model_of(kind()).takes and kind is not AutoMetric:
+        if Labeled in model_of(kind()).takes and kind not in (AutoMetric, SparseMetric):
             kind().learn_many(X, Y)
     fixed = Euclidean(5, 1000, None, None, 0)
     fixed.adopt_features(fixed.features_with(X))
     fixed.learn_row(X[0].tobytes(), True, 1.0, None)
+
+
+def sparse_rows() -> None:
+    learner = SparseMetric(seed=0)
+    learner.learn_many(X, Y)
+    learner.learn_pair(*X[:2], similar=True)
+    learner.learn_triplet(*X[:3])
+    SparseMetric(init=learner.metric)
 
 
 def batch_methods() -> None:
@@ -73,7 +81,7 @@ def collect_rarely() -> None:
 def main() -> None:
     collect_rarely()
     with ProcessPoolExecutor(1, initializer=collect_rarely) as pool:
-        others = [pool.submit(labels_together), pool.submit(batch_methods)]
+        others = list(map(pool.submit, [labels_together, sparse_rows, batch_methods]))
         one_by_one()
         for other in others:
             other.result()

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from streamdml.online.nca import OnlineNCA
     from streamdml.online.pca import OnlinePCA
     from streamdml.online.rca import OnlineRCA
+    from streamdml.online.sparse.learner import SparseMetric
     from streamdml.online.transformer import MetricTransformer
 
 __all__ = [
@@ -33,6 +34,7 @@ __all__ = [
     "OnlinePCA",
     "OnlineRCA",
     "RandomFourierFeatures",
+    "SparseMetric",
     "StreamError",
 ]
 
@@ -48,6 +50,7 @@ _MODULES = {
     "OnlinePCA": "online.pca",
     "OnlineRCA": "online.rca",
     "RandomFourierFeatures": "online.fourier",
+    "SparseMetric": "online.sparse.learner",
 }
 
 if not TYPE_CHECKING:  # A type checker would take it to allow any misspelt name.

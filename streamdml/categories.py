@@ -36,6 +36,10 @@ class Indicator(str):
 class Encoding:
     """Each column's categories, and the feature that stands for each."""
 
+    # In a column with one category, such as a tick box, empty means "not that one". A metric has
+    # no such rule: its centre is 0 there, which has the same effect in every reader.
+    empty_is_zero = True
+
     def __init__(self, names: Iterable[Hashable] = ()) -> None:
         self.columns: dict[str, dict[str, Indicator]] = {}
         for name in names:
@@ -63,6 +67,11 @@ class Encoding:
     def names(self) -> list[Indicator]:
         return [name for known in self.columns.values() for name in known.values()]
 
+    @property
+    def lone_names(self) -> list[Indicator]:
+        """The features of the columns that have just one category."""
+        return [name for name in self.names if len(self.columns[name.column]) == 1]
+
     def add(self, name: Indicator) -> None:
         self.columns.setdefault(name.column, {})[name.category] = name
 
@@ -84,7 +93,8 @@ class Encoding:
             if column in encoded:
                 value = encoded.pop(column)
                 category = value if type(value) is str and value in known else as_text(value)
-                encoded.update(dict.fromkeys(known.values(), 0.0 if category else math.nan))
+                is_given = category or (self.empty_is_zero and len(known) == 1)
+                encoded.update(dict.fromkeys(known.values(), 0.0 if is_given else math.nan))
                 if category in known:
                     encoded[known[category]] = 1.0
         return encoded

@@ -10,12 +10,19 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdml import limits
-from streamdml.categories import Encoding, plain
+from streamdml import discovery, limits
+from streamdml.categories import Encoding, Indicator, plain
 from streamdml.errors import InputError, brief, in_row
 from streamdml.storage import key_from_json, key_to_json
 from streamdml.validation import frames
-from streamdml.validation.values import LARGEST_VALUE, Floats, as_array, to_number, to_numbers
+from streamdml.validation.values import (
+    LARGEST_VALUE,
+    Floats,
+    as_array,
+    is_missing,
+    to_number,
+    to_numbers,
+)
 
 Point = Mapping[Any, Any] | Sequence[Any] | NDArray[Any]
 
@@ -53,6 +60,13 @@ class Features:
         # With one key an itemgetter returns no tuple.
         quick = self.width > 1 and not normalize
         self._pick = operator.itemgetter(*self.columns) if quick else None
+        self._number_places = [
+            (n, p) for n, p in self.positions.items() if type(n) is not Indicator
+        ]
+        self._category_places = [
+            (column, {category: self.positions[name] for category, name in known.items()})
+            for column, known in self.encoding.columns.items()
+        ]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the arguments, as a `Struct` cannot be pickled. Stored pickles name `_made`."""
@@ -83,6 +97,8 @@ class Features:
         """Return what `complete_row` does, but as bytes, which are quicker to make."""
         try:
             if type(point) is dict and self._pick is not None:
+                if self._category_places and self._category_places[0][0] in point:
+                    return self._encoded_bytes(point)
                 values = self._pick(point)
             elif type(point) is list and self._pick is not None and self._in_order:
                 values = point
@@ -95,6 +111,16 @@ class Features:
             pass
         return None
 
+    def _encoded_bytes(self, point: dict[Any, Any]) -> bytes | None:
+        """Do as `complete_bytes` for raw columns. An unknown category raises `KeyError`."""
+        values = [0.0] * self.width
+        for name, place in self._number_places:
+            values[place] = point[name]
+        for column, places in self._category_places:
+            values[places[point[column]]] = 1.0
+        is_complete = len(point) == len(self._number_places) + len(self._category_places)
+        return self._pack(*values) if is_complete and math.hypot(*values) < LARGEST_VALUE else None
+
     def row(self, point: Any) -> Floats:
         """Read one point. What is missing becomes NaN, and unknown features are ignored."""
         row = self.complete_row(point)
@@ -104,7 +130,7 @@ class Features:
             return self._read_vectors(_as_vector(point)[None])[0]  # type: ignore[no-any-return]
         if self.encoding.columns:
             point = self.encoding.applied(point)
-        elif type(point) is dict and len(point) > self.width and self.named:
+        if type(point) is dict and len(point) >= self.width and self.named:
             row = self.complete_row(
                 dict(zip(self.columns, map(point.get, self.columns), strict=True))
             )
@@ -137,7 +163,35 @@ class Features:
         return rows
 
     def including(self, points: Any) -> "Features":
-        """Return these features and any new ones in `points`, which are as for `rows`."""
+        """Return these features and any new ones in `points`, which are as for `rows`.
+
+        Text is a category, unless its feature is numeric already.
+        """
+        if frames.is_frame(points) and self.named:
+            texts = discovery.text_columns(points)
+            if texts or self.encoding.columns:
+                points = discovery.points_of(points, texts)
+        if not (is_sequence(points) and self.named and has_categories(self, points)):
+            return self.including_numbers(points)
+        features = self
+        for place, point in enumerate(points):
+            if features.complete_bytes(point):
+                continue
+            if not (is_mapping(point) and features.named):
+                features = features.including_numbers([point])
+                continue
+            try:
+                found = discovery.find(point, features.positions, features.encoding)
+            except InputError as error:
+                raise in_row(error, place, len(points)) from None
+            # A missing value says nothing of its column's kind, and a later point may have text.
+            names = [n for n in found.names if n in features.positions or _is_number(points, n)]
+            joining = discovery.with_room(features.encoding, found.categories)
+            features = features.with_names([names, joining])
+        return features
+
+    def including_numbers(self, points: Any) -> "Features":
+        """Do as `including`, but take every new name for a numeric feature."""
         if frames.is_frame(points):
             return self.with_names([frames.column_names(points)])
         if not is_sequence(points):
@@ -179,13 +233,22 @@ class Features:
         for names in groups:
             new = [name for name in names if not (name in known or name in added or name in raw)]
             added.update(dict.fromkeys(new))
-            columns += sorted(new, key=_canonical)
+            columns += sorted(new, key=canonical)
         if not added:
             return self
         limits.require_within(self.width + len(added), limits.MOST_FEATURES, "features")
         return Features(
             (*self.names, *added), columns=(*self.columns, *columns), normalize=self.normalize
         )
+
+    def published_center(self, center: Floats) -> Floats:
+        """Return a metric's centre, from the features' means in the order of `names`.
+
+        It is 0 for a column of one category that is sometimes empty, as empty was read as 0.
+        """
+        lone = set(self.encoding.lone_names)
+        is_lone = np.fromiter((name in lone for name in self.names), np.bool_, self.width)
+        return np.where(is_lone & (center < 1), 0.0, center)
 
     def without(self, names: Collection[Hashable]) -> "Features":
         kept, columns = ([n for n in each if n not in names] for each in (self.names, self.columns))
@@ -251,6 +314,23 @@ class Features:
         return rows
 
 
+def has_categories(features: Features, points: Sequence[Any]) -> bool:
+    """Tell whether any of the points has text, or a column that `features` reads as categories."""
+    raw = features.encoding.columns
+    return any(
+        isinstance(value, str) or name in raw
+        for point in points
+        if is_mapping(point)
+        for name, value in point.items()
+    )
+
+
+def _is_number(points: Sequence[Any], name: Hashable) -> bool:
+    """Tell whether a feature's first value that is not missing is anything but text."""
+    values = (point.get(name) for point in points if is_mapping(point))
+    return not isinstance(next((each for each in values if not is_missing(each)), None), str)
+
+
 def is_one_point(points: Any) -> bool:
     """Tell a single point from a table of them."""
     if frames.is_frame(points):
@@ -291,7 +371,7 @@ def _as_table(points: Any) -> NDArray[Any]:
     return table
 
 
-def _canonical(name: Hashable) -> tuple[str, Any]:
+def canonical(name: Hashable) -> tuple[str, Any]:
     """Return a sort key for names of any mix of types."""
     name = name.item() if isinstance(name, np.generic) else plain(name)
     return type(name).__name__, name if isinstance(name, str | int | float) else repr(name)

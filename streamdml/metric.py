@@ -6,27 +6,35 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from streamdml import limits
+from streamdml import limits, sparse_rows
 from streamdml.categories import Encoding, plain
 from streamdml.errors import InputError, brief
 from streamdml.features import Features, is_one_point
 from streamdml.storage import Format, State, key_from_json, key_to_json
 from streamdml.storage.disk import FilePath, write_file
 from streamdml.validation import frames
-from streamdml.validation.values import Floats
+from streamdml.validation.values import Floats, is_sparse
 
 _FORMAT = Format(
-    kind="mahalanobis", version=1, title="metric file", largest_header=limits.LARGEST_METRIC_HEADER
+    kind="mahalanobis",
+    version=2,
+    title="metric file",
+    largest_header=limits.LARGEST_METRIC_HEADER,
+    migrations={1: lambda state: State(state.values | {"sparse": False}, state.arrays)},
 )
+# Only a sparse metric needs version 2, so any other stays readable where only version 1 is.
+_DENSE_FORMAT = _FORMAT._replace(version=1)
 _ATTRIBUTES = {"_components", "_center", "_scales", "_known_features", "_learner", "_events"}
+_ATTRIBUTES |= {"_sparse"}
 _MEDIAN_ROWS = 256
 
 
 class Metric:
     """An immutable Mahalanobis distance: `distance(a, b) = ‖L(a - b)‖`.
 
-    Points are dicts or vectors; tables are frames, 2-D arrays or lists of points. Dicts and frames
-    are matched by name, and other keys are passed over. A missing value is the centre's.
+    Points are dicts or vectors; tables are frames, 2-D arrays, sparse matrices or lists of points.
+    Dicts and frames are matched by name, and other keys are passed over. A missing value is the
+    centre's.
 
     Parameters
     ----------
@@ -44,6 +52,8 @@ class Metric:
         `column=category`, which is 1 or 0. A category that is not listed makes all of them 0.
     normalize
         Scale each point to unit length first, as cosine distance does.
+    sparse
+        An absent feature is 0, and each mapped point is scaled to unit length: `Lx / ‖Lx‖`.
     learner, events
         What learned this metric, and from how many pieces of evidence.
 
@@ -66,6 +76,7 @@ class Metric:
         feature_scales: ArrayLike | None = None,
         categories: Mapping[str, Sequence[str]] | None = None,
         normalize: bool = False,
+        sparse: bool = False,
         learner: str | None = None,
         events: int = 0,
     ) -> None:
@@ -84,10 +95,14 @@ class Metric:
             named=feature_names is not None,
             normalize=bool(normalize),
         )
+        self._known_features.encoding.empty_is_zero = False
         if self._known_features.width != width:
             raise InputError(f"{self._known_features.width} feature names for {width} columns")
         if not isinstance(learner, str | None):
             raise InputError(f"learner must be a name, not {brief(learner)}")
+        if sparse and (normalize or self._center.any()):
+            raise InputError("a sparse metric has its centre at 0, and takes no normalize")
+        self._sparse = bool(sparse)
         self._learner = learner
         self._events = int(events)
 
@@ -127,6 +142,11 @@ class Metric:
         return self._known_features.normalize
 
     @property
+    def sparse(self) -> bool:
+        """Whether an absent feature is 0, and mapped points are scaled to unit length."""
+        return self._sparse
+
+    @property
     def learner(self) -> str | None:
         """The name of the class that learned this metric, or None."""
         return self._learner
@@ -138,18 +158,22 @@ class Metric:
 
     def transform(self, X: Any) -> Floats:
         """Return `L(x - center)`: shape (k,) for a point, and (n, k) for a table."""
+        if self._sparse or is_sparse(X):
+            return self._map_sparse(X)
         return (self._read(X) - self._center) @ self._components.T
 
     def squared_distance(self, a: Any, b: Any) -> Any:
         """Return `‖L(a - b)‖²`: a float for two points, and an array, row by row, for tables."""
-        first, second = self._read(a), self._read(b)
+        is_mapped = self._sparse or is_sparse(a) or is_sparse(b)
+        first, second = map(self.transform if is_mapped else self._read, (a, b))
         if first.ndim == second.ndim == 2 and len(first) != len(second):
             raise InputError(
                 f"tables of {len(first)} and {len(second)} rows cannot be compared row by row: "
                 "use pairwise"
             )
         # Subtracting first keeps a large offset, such as a timestamp's, from costing precision.
-        squared = np.square((first - second) @ self._components.T).sum(axis=-1)
+        differences = first - second if is_mapped else (first - second) @ self._components.T
+        squared = np.square(differences).sum(axis=-1)
         return squared if squared.ndim else float(squared)
 
     def distance(self, a: Any, b: Any) -> Any:
@@ -160,16 +184,20 @@ class Metric:
         """Return the distances from each row of `A` to each row of `B` (by default, of `A`)."""
         from scipy.spatial.distance import cdist
 
-        tables = [np.atleast_2d(self._read(each)) for each in ([A] if B is None else [A, B])]
-        # The metric's own centre may be far from these rows, which would cost precision.
-        origin = central_point(*tables)
-        mapped = [(rows - origin) @ self._components.T for rows in tables]
+        given = [A] if B is None else [A, B]
+        if self._sparse or any(map(is_sparse, given)):
+            mapped = [np.atleast_2d(self.transform(each)) for each in given]
+        else:
+            tables = [np.atleast_2d(self._read(each)) for each in given]
+            # The metric's own centre may be far from these rows, which would cost precision.
+            origin = central_point(*tables)
+            mapped = [(rows - origin) @ self._components.T for rows in tables]
         distances: Floats = cdist(mapped[0], mapped[-1])
         return distances
 
     def to_bytes(self) -> bytes:
         """Return the bytes of the metric file, as `save` writes and a consumer publishes them."""
-        return _FORMAT.pack(self._saved_state())
+        return self._format.pack(self._saved_state())
 
     def save(self, path: FilePath) -> None:
         """Write the metric file. One that is there already is replaced whole or not at all."""
@@ -202,7 +230,7 @@ class Metric:
 
     def __getstate__(self) -> dict[str, Any]:
         others = {name: value for name, value in vars(self).items() if name not in _ATTRIBUTES}
-        return _FORMAT.pickled(self._saved_state(), others)
+        return self._format.pickled(self._saved_state(), others)
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:
         if "_components" in pickled:
@@ -210,6 +238,29 @@ class Metric:
         state, attributes = _FORMAT.unpickled(pickled)
         Metric.__init__(self, **_arguments(state))
         vars(self).update(attributes)
+
+    @property
+    def _format(self) -> Format:
+        return _FORMAT if self._sparse else _DENSE_FORMAT
+
+    def _map_sparse(self, X: Any) -> Floats:
+        """Map rows by their non-zeros alone."""
+        if self.normalize:
+            raise InputError("a metric that normalizes takes dense rows, as from .toarray()")
+        is_point = sparse_rows.is_point(X)
+        rows = sparse_rows.known_entries(self._known_features, [X] if is_point else X, self._sparse)
+        mapped = np.zeros((len(rows), len(self._components)))
+        for out, (places, values) in zip(mapped, rows, strict=True):
+            is_missing = np.isnan(values)
+            out[:] = self._components[:, places] @ np.where(
+                is_missing, self._center[places], values
+            )
+        if self._sparse:
+            lengths = np.hypot.reduce(mapped, axis=1, keepdims=True, initial=0)
+            mapped /= np.where(lengths > 0, lengths, 1)
+        else:
+            mapped -= self._components @ self._center
+        return mapped[0] if is_point else mapped
 
     def _read(self, points: Any) -> Floats:
         features = self._known_features
@@ -227,7 +278,7 @@ class Metric:
         arrays = (self._components, self._center, self._scales)
         return (
             *(None if array is None else array.tobytes() for array in arrays),
-            (self._known_features.names, self._known_features.named, self.normalize),
+            (self._known_features.names, self._known_features.named, self.normalize, self._sparse),
             frozenset((column, *known) for column, known in self.categories.items()),
             (self._learner, self._events),
         )
@@ -241,13 +292,17 @@ class Metric:
             "learner": self._learner,
             "normalize": self.normalize,
         }
+        if self._sparse:
+            values["sparse"] = True
         return State(values, {"components": self._components, "center": self._center})
 
 
-def require_metric(init: Any) -> None:
-    """Refuse a learner's option `init`, unless it is a `Metric` or None."""
+def require_metric(init: Any, *, sparse: bool = False) -> None:
+    """Refuse a learner's option `init`, unless it is None or a `Metric` of the learner's kind."""
     if not (init is None or isinstance(init, Metric)):
         raise InputError(f"init must be a Metric, as from Metric.load, not {brief(init)}")
+    if init is not None and init.sparse != sparse:
+        raise InputError("SparseMetric starts only from a sparse metric, and nothing else does")
 
 
 def features_of(metric: Metric) -> Features:
@@ -269,12 +324,13 @@ def central_point(*tables: Floats) -> Floats:
 def _arguments(state: State) -> dict[str, Any]:
     """Return the arguments of the `Metric` that `state` holds."""
     values, names = state.values, state.values["feature_names"]
+    options = "feature_scales", "normalize", "sparse", "learner", "events"
     return {
         "components": state.arrays["components"],
         "center": state.arrays["center"],
         "feature_names": None if names is None else map(key_from_json, names),
         "categories": values.get("categories"),
-    } | {name: values[name] for name in ("feature_scales", "normalize", "learner", "events")}
+    } | {name: values[name] for name in options}
 
 
 def _from_first_release(attributes: dict[str, Any]) -> dict[str, Any]:
@@ -290,7 +346,7 @@ def _from_first_release(attributes: dict[str, Any]) -> dict[str, Any]:
         learner=others.pop("_learner"),
         events=others.pop("_events"),
     )
-    return _FORMAT.pickled(metric._saved_state(), others)
+    return _DENSE_FORMAT.pickled(metric._saved_state(), others)
 
 
 def _frozen(values: ArrayLike, name: str, length: int | None = None) -> Floats:

@@ -16,7 +16,8 @@ from streamdml.model.counts import Counts
 from streamdml.model.protocol import model_of
 from streamdml.model.saving import whole_state
 from streamdml.model.summary import Round
-from streamdml.online.base import OnlineLearner, core_of
+from streamdml.online.base import OnlineLearner
+from streamdml.online.learner import core_of
 
 # Whatever is exported gets the tests that learners share.
 _EXPORTED = [getattr(streamdml, name) for name in streamdml.__all__]

@@ -13,9 +13,10 @@ from streamdml.compiled.layout import Arrays, Floats, Scalar
 from streamdml.features import Features
 from streamdml.model.saving import saved_options, with_options
 from streamdml.online import space
-from streamdml.online.base import OnlineLearner, core_of
+from streamdml.online.base import OnlineLearner
 from streamdml.online.core import Core
 from streamdml.online.itml import ITMLCore, OnlineITML
+from streamdml.online.learner import core_of
 from streamdml.online.lmnn import OnlineLMNN
 from streamdml.online.nca import OnlineNCA
 from streamdml.online.rca import OnlineRCA
@@ -35,7 +36,7 @@ LEARNERS: dict[CandidateId, type[OnlineLearner]] = {
 }
 # Plain integers for the per-row path, where an enum lookup is slow.
 _CLOCK, _MOST_CANDIDATES = int(Scalar.CLOCK), len(CandidateId)
-_SHARED = {"raw", "init", "features", "admission", "window"}
+_SHARED = {"raw", "init", "features", "admission", "categories", "judged", "window"}
 
 
 class Candidates(dict[CandidateId, Core]):

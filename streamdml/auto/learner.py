@@ -6,7 +6,8 @@ from streamdml.auto.core import AutoCore
 from streamdml.auto.model import AutoModel
 from streamdml.auto.selection import Change, ModelSelection
 from streamdml.metric import Metric
-from streamdml.online.base import OnlineLearner, core_of, lock_of
+from streamdml.online.base import OnlineLearner
+from streamdml.online.learner import core_of, lock_of
 
 
 class AutoMetric(OnlineLearner, core=AutoCore, model=AutoModel):

@@ -7,7 +7,7 @@ from typing import Any, cast
 from streamdml.auto.core import AutoCore
 from streamdml.auto.report import AutoReport
 from streamdml.auto.timeline import Timeline
-from streamdml.online.core import PLAIN_NEIGHBORS
+from streamdml.online.base_core import PLAIN_NEIGHBORS
 from streamdml.online.model import OnlineModel
 from streamdml.online.peers import PeerRows
 

@@ -11,10 +11,11 @@ from sklearn.utils.validation import check_is_fitted
 from streamdml.batch import checks
 from streamdml.batch.evidence import Evidence
 from streamdml.batch.sampling import without_repeats
-from streamdml.batch.space import Space
+from streamdml.batch.space import Space, SparseSpace
 from streamdml.errors import InputError
+from streamdml.features import Features
 from streamdml.metric import Metric
-from streamdml.validation.values import Floats
+from streamdml.validation.values import Floats, is_sparse
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -65,6 +66,7 @@ def fit_evidence(estimator: AnyMap, evidence: Evidence, names: list[str] | None 
     """Fit to evidence that has been checked already, of kinds that the estimator takes."""
     if estimator._is_supervised and not evidence.size:
         raise InputError("every row is unlabeled")
+    vars(estimator).pop("_encoded_frame", None)
     estimator.n_features_in_ = evidence.points.shape[1]
     if names is not None:
         estimator.feature_names_in_ = np.array(names, object)
@@ -109,12 +111,20 @@ class Solver(Map):
     standardize: bool = True
 
     _uses_neighbors: ClassVar[bool] = False
+    _takes_sparse: ClassVar[bool] = False  # with `n_components`
 
     @property
     def components_(self) -> Floats:
         """The matrix `L`, of shape (k, d), on the raw features."""
         check_is_fitted(self)
         return self.metric_.components
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = (
+            self._takes_sparse and self.get_params()["n_components"] is not None
+        )
+        return tags
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "metric_")
@@ -127,14 +137,22 @@ class Solver(Map):
             delattr(self, "metric_")  # It may not match the features that were just recorded.
         checks.options(self, evidence.points.shape[1])
         checks.classes(evidence)
-        space = Space(evidence.points, standardize=self.standardize, reduce=self._mixes_features)
+        if is_sparse(evidence.points):
+            space: Space = SparseSpace(evidence.points, self.get_params()["n_components"])
+            evidence = dataclasses.replace(evidence, points=space.points)
+        else:
+            space = Space(
+                evidence.points, standardize=self.standardize, reduce=self._mixes_features
+            )
         labels = without_repeats(evidence) if self._uses_neighbors else evidence.labels
         L = self._solve(dataclasses.replace(evidence, points=space.points, labels=labels), space)
         # Where the data has too few directions, the width that was asked for still holds.
         missing = max((getattr(self, "n_components", None) or 0) - len(L), 0)
         self.metric_ = Metric(
             np.pad(space.outward(L), [(0, missing), (0, 0)]),
-            space.center,
+            Features(self._feature_names).published_center(space.center)
+            if self._feature_names
+            else space.center,
             self._feature_names,
             feature_scales=space.spreads,
             learner=type(self).__name__,
@@ -153,7 +171,7 @@ class Solver(Map):
 
     @property
     def _feature_names(self) -> list[str] | None:
-        return list(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
+        return checks.feature_names(self)
 
     @property
     def _n_features_out(self) -> int:

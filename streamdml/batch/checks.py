@@ -4,18 +4,25 @@ import contextlib
 import functools
 import numbers
 import operator
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from scipy import sparse
+from sklearn.utils import get_tags
 from sklearn.utils.validation import validate_data
 
+from streamdml import limits
+from streamdml.batch.categories import EncodedFrame
 from streamdml.batch.evidence import NONE, Evidence, Partition, Rows, as_rows, numbered
+from streamdml.categories import Encoding
 from streamdml.errors import InputError, brief
+from streamdml.metric import Metric, features_of
+from streamdml.sparse_rows import checked_matrix
 from streamdml.validation import evidence as evidence_checks
 from streamdml.validation import frames
 from streamdml.validation.options import require_between, require_whole
-from streamdml.validation.values import LARGEST_VALUE, Floats, is_missing
+from streamdml.validation.values import LARGEST_VALUE, Floats, is_missing, is_sparse
 
 # An option means the same wherever it appears.
 _LEAST = {"n_components": 1, "n_neighbors": 1, "n_candidates": 1, "max_iter": 1, "max_pairs": 1}
@@ -71,17 +78,33 @@ def seed(random_state: Any) -> int:
     return int(generator(random_state).integers(2**31))
 
 
-def table(estimator: Any, X: Any, *, reset: bool) -> Floats:
-    """Return `X` as checked floats. With `reset`, record its features on the estimator."""
-    if frames.is_frame(X) and not hasattr(X, "sparse"):  # This names a column that is not numbers.
-        frames.read_columns(X[:1], range(len(X.columns)))
+def table(estimator: Any, X: Any, *, reset: bool, beside: Sequence[Any] = ()) -> Floats:
+    """Return `X` as checked floats. With `reset`, record its features on the estimator.
+
+    A frame's columns of text are categories, which are also looked for in the frames `beside` it.
+    """
+    if is_sparse(X) and get_tags(estimator).input_tags.sparse:
+        return _sparse_table(estimator, X, reset)
+    if is_sparse(X) and getattr(estimator, "_takes_sparse", False):
+        raise InputError("sparse input needs n_components, such as 64, or else .toarray()")
+    if reset:
+        _find_categories(estimator, [X, *beside])
+    encoded: EncodedFrame | None = getattr(estimator, "_encoded_frame", None)
+    if encoded is not None and not frames.is_frame(X):
+        raise InputError("it was fitted on a frame with categories, and needs such a frame")
+    if encoded is None and frames.is_frame(X) and not hasattr(X, "sparse"):
+        frames.read_columns(
+            X[:1], range(len(X.columns))
+        )  # This names a column that is not numbers.
     with as_input_errors():
+        options = {"dtype": np.float64, "order": "C", "ensure_all_finite": False}
         rows: Floats = validate_data(
-            estimator, X, reset=reset, dtype=np.float64, order="C", ensure_all_finite=False
+            estimator, X, reset=reset, skip_check_array=encoded is not None, **options
         )
+    rows = rows if encoded is None else encoded.rows(X)
     if not (fine := np.abs(rows) <= LARGEST_VALUE).all():
         row, column = np.argwhere(~fine)[0]
-        name = getattr(estimator, "feature_names_in_", range(rows.shape[1]))[column]
+        name = (feature_names(estimator) or range(rows.shape[1]))[column]
         value = rows[row, column]
         raise InputError(
             f"row {row}: feature {brief(name)} is NaN. Fill missing values first, as "
@@ -90,6 +113,31 @@ def table(estimator: Any, X: Any, *, reset: bool) -> Floats:
             else f"row {row}: feature {brief(name)} is {value}, and the limit is {LARGEST_VALUE:g}"
         )
     return rows
+
+
+def feature_names(estimator: Any) -> list[Any] | None:
+    """Return the names of the columns that `table` returns, if they have any."""
+    if (encoded := getattr(estimator, "_encoded_frame", None)) is not None:
+        return list(encoded.features.names)
+    return list(estimator.feature_names_in_) if hasattr(estimator, "feature_names_in_") else None
+
+
+def _find_categories(estimator: Any, tables: Sequence[Any]) -> None:
+    """Record the frames' categories on the estimator. Those of its given metric count too."""
+    vars(estimator).pop("_encoded_frame", None)
+    if all(map(frames.is_frame, tables)) and not hasattr(tables[0], "sparse"):
+        given = [each for each in estimator.get_params(False).values() if isinstance(each, Metric)]
+        known = Encoding(features_of(given[0]).names if given else ())
+        if (encoded := EncodedFrame.of(tables, known)) is not None:
+            estimator._encoded_frame = encoded
+
+
+def _sparse_table(estimator: Any, X: Any, reset: bool) -> Any:
+    if reset:
+        vars(estimator).pop("_encoded_frame", None)
+        limits.require_within(X.shape[-1], limits.MOST_FEATURES, "features")
+    with as_input_errors():
+        return checked_matrix(validate_data(estimator, X, reset=reset, accept_sparse="csr"))
 
 
 def require_target(estimator: Any, y: Any) -> None:
@@ -102,7 +150,7 @@ def labeled(estimator: Any, X: Any, y: Any, unlabeled: Hashable) -> tuple[Floats
     """Return the checked rows, and the class number of each, which is `NONE` if it is unlabeled."""
     require_target(estimator, y)
     points, known = table(estimator, X, reset=True), dict[Hashable, int]()
-    labels = numbered(_column(y, len(points), "y"), known)
+    labels = numbered(_column(y, points.shape[0], "y"), known)
     for label, number in known.items():
         if means_none(label, unlabeled):
             labels[labels == number] = NONE
@@ -174,11 +222,17 @@ def tuples(estimator: Any, *tables: Any) -> tuple[Floats, Rows]:
         raise InputError(
             f"the tables must have equally many columns, but their shapes are {shapes}"
         )
-    parts = [table(estimator, part, reset=not place) for place, part in enumerate(tables)]
-    if len(set(sizes := list(map(len, parts)))) > 1:
+    parts = [
+        table(estimator, part, reset=not n, beside=tables[1:]) for n, part in enumerate(tables)
+    ]
+    if len(set(sizes := [part.shape[0] for part in parts])) > 1:
         raise InputError(f"the tables must have equally many rows, not {sizes}")
-    points = np.vstack(parts)
-    return points, as_rows(np.arange(len(points)).reshape(len(parts), -1).T, len(parts))
+    points: Any = (
+        sparse.vstack(list(map(sparse.csr_array, parts)))
+        if any(map(is_sparse, parts))
+        else np.vstack(parts)
+    )
+    return points, as_rows(np.arange(sum(sizes)).reshape(len(parts), -1).T, len(parts))
 
 
 def pairs(estimator: Any, A: Any, B: Any, similar: Any, distance: Any) -> Evidence:

@@ -42,7 +42,7 @@ class LMNN(IterativeSolver, FromTriplets):
     n_neighbors
         The target neighbours of each row.
     n_components
-        The number of dimensions to map to. By default, all.
+        The number of dimensions to map to. By default, all. A sparse matrix needs it.
     push
         The weight μ of pushing impostors out, against 1 - μ for pulling targets in.
     retarget
@@ -69,7 +69,7 @@ class LMNN(IterativeSolver, FromTriplets):
     tol: float = 1e-3
 
     _takes = ("labels", "triplets")
-    _uses_neighbors = _uses_threads = True
+    _uses_neighbors = _uses_threads = _takes_sparse = True
 
     def _iterate(self, evidence: Evidence, run: Run) -> Floats:
         triplets = sampling.apart(evidence, evidence.triplets, 2)

@@ -34,7 +34,7 @@ class NCA(IterativeSolver):
     Parameters
     ----------
     n_components
-        The number of dimensions to map to. By default, all.
+        The number of dimensions to map to. By default, all. A sparse matrix needs it.
     n_candidates
         The softmax is over a row's nearest so many of its class, and so many of the rest.
     regularization
@@ -49,7 +49,7 @@ class NCA(IterativeSolver):
     regularization: float = 5.0
     tol: float = 1e-3
 
-    _uses_neighbors = _uses_threads = True
+    _uses_neighbors = _uses_threads = _takes_sparse = True
 
     def _iterate(self, evidence: Evidence, run: Run) -> Floats:
         classes = Partition(evidence.labels, run.random)

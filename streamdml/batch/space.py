@@ -1,13 +1,17 @@
 """The coordinates that solvers work in, and the way back to the user's features."""
 
 import copy
+from typing import Any
 
 import numpy as np
+from sklearn.utils.extmath import randomized_svd
 
 from streamdml.errors import InputError, brief
 from streamdml.metric import Metric, central_point
 from streamdml.utils import linalg
 from streamdml.validation.values import Floats
+
+_SPARSE_DIRECTIONS = 400
 
 
 class Space:
@@ -71,7 +75,7 @@ class Space:
         sizes = np.abs(scaled)
         largest = np.argmax(sizes >= (1 - 1e-6) * sizes.max(axis=1, keepdims=True), axis=1)
         signs = np.where(scaled[np.arange(len(scaled)), largest] < 0, -1, 1)
-        raw = np.zeros((len(scaled), len(self.center)))
+        raw = np.zeros((len(scaled), len(self._varies)))
         raw[:, self._varies] = scaled * signs[:, None] / self._scales
         return raw
 
@@ -82,11 +86,31 @@ class Space:
         return centred
 
 
+class SparseSpace(Space):
+    """The leading singular directions of a sparse matrix, as in latent semantic analysis.
+
+    The matrix is never made dense, and its features are not scaled.
+    """
+
+    def __init__(self, X: Any, n_components: int) -> None:
+        count = min(max(_SPARSE_DIRECTIONS, 2 * n_components), *X.shape)
+        self._directions: Floats = randomized_svd(X, count, n_iter=4, random_state=0)[2]
+        super().__init__(X @ self._directions.T, standardize=False, reduce=True)
+        self.center = X.mean(axis=0)
+        self.spreads = np.sqrt(np.maximum(X.power(2).mean(axis=0) - self.center**2, 0))
+
+    def inward(self, components: Floats) -> Floats:
+        return super().inward(components @ self._directions.T)
+
+    def outward(self, components: Floats) -> Floats:
+        return super().outward(components) @ self._directions
+
+
 def components_for(metric: Metric, names: list[str] | None, width: int) -> Floats:
     """Return a metric's `L` with a column for each of these features, by name if both are named."""
     if not isinstance(metric, Metric):
         raise InputError(f"init must be a Metric (or a file, given to --init), not {brief(metric)}")
-    if metric.normalize:
+    if metric.normalize or metric.sparse:
         raise InputError("a batch solver cannot start from a metric that normalizes its points")
     known = metric.feature_names
     if known is None or names is None:

@@ -26,7 +26,10 @@ SOLVER_NAMES = (
     "isomap, lle, laplacian-eigenmaps, dann, flexible-knn, svm-weighted-knn or multi-metric-lmnn."
 )
 Learner = Annotated[
-    str, Option(metavar="NAME", help="auto, itml, lmnn, nca, rca; hybrid or feedback for search.")
+    str,
+    Option(
+        metavar="NAME", help="auto, itml, lmnn, nca, rca, sparse; hybrid or feedback for search."
+    ),
 ]
 PeriodicSolver = Annotated[
     str | None,

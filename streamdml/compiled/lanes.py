@@ -181,11 +181,19 @@ def where(mask: Lanes, chosen: Lanes, other: Any) -> Lanes:
 
 
 @_compiled(
-    lambda singles: _Vector(types.int32, singles.count),
+    lambda floats: _Vector(types.int32, floats.count),
     lambda call: call.builder.bitcast(call.values[0], call.result),
 )
-def bits(singles: Lanes) -> Lanes:
-    return singles.view(np.int32)
+def bits(floats: Lanes) -> Lanes:
+    return floats.view(np.int32)
+
+
+@_compiled(
+    lambda integers: _Vector(types.float32, integers.count),
+    lambda call: call.builder.sitofp(call.values[0], call.result),
+)
+def singles(integers: Lanes) -> Lanes:
+    return integers.astype(np.float32)
 
 
 @_compiled(

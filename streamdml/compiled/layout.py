@@ -135,11 +135,13 @@ class Vote(IntEnum):
 class DistanceStat(IntEnum):
     """Running moments of the logarithm of squared distances."""
 
-    SIMILAR = 0  # from all evidence, for predict_pair
+    SIMILAR = 0  # from all evidence, for predict_pair until there is any but labels
     DISSIMILAR = 1
     SIMILAR_PAIRS = 2  # from pairs alone, for ITML's bounds
     DISSIMILAR_PAIRS = 3
     DISTANCE_RATIO = 4  # of a given distance over the learned one
+    JUDGED_SIMILAR = 5  # from all evidence but labels, for predict_pair
+    JUDGED_DISSIMILAR = 6
 
 
 class Scalar(IntEnum):

@@ -8,7 +8,7 @@ from streamdml.compiled.mapping import dot, multiply, subtract, usable
 
 _STAT_MEMORY = 200
 HEAVIEST = 20.0  # An event counts for no more than this many times the usual weight.
-_PRIOR_WEIGHTS, _WEIGHT_MEMORY = 32, 256
+PRIOR_WEIGHTS, WEIGHT_MEMORY = 32, 256
 
 
 @inlined
@@ -22,7 +22,7 @@ def observe_weight(arrays: Arrays, weight: float) -> float:
     scalars, usual = arrays.scalars, arrays.scalars[Scalar.USUAL_WEIGHT]
     scalars[Scalar.WEIGHTS] += 1
     if weight != usual:
-        memory = min(scalars[Scalar.WEIGHTS] + _PRIOR_WEIGHTS, _WEIGHT_MEMORY)
+        memory = min(scalars[Scalar.WEIGHTS] + PRIOR_WEIGHTS, WEIGHT_MEMORY)
         scalars[Scalar.USUAL_WEIGHT] += (min(weight, 4 * usual) - usual) / memory
     return bounded_weight(arrays, weight)
 
@@ -46,10 +46,14 @@ def measure(arrays: Arrays, stat: int, squared: float) -> None:
 
 
 @inlined
+def measure_labeled_pair(arrays: Arrays, similar: bool, squared: float) -> None:
+    measure(arrays, DistanceStat.DISSIMILAR.value - similar, squared)
+
+
+@inlined
 def measure_pair(arrays: Arrays, similar: bool, squared: float) -> None:
-    measure(
-        arrays, DistanceStat.SIMILAR.value if similar else DistanceStat.DISSIMILAR.value, squared
-    )
+    for stat in (DistanceStat.DISSIMILAR.value, DistanceStat.JUDGED_DISSIMILAR.value):
+        measure(arrays, stat - similar, squared)
 
 
 @inlined

@@ -59,6 +59,7 @@ MAPPED_TOGETHER = 6
 _RATE, _SUM_KEPT = 0.1, 0.9995
 _LINEAR_RATE, _LINEAR_SUM_KEPT, _LINEAR_REACH = 0.2, 0.999, 6.0
 _RECENT_KEPT, _USUAL_KEPT = 0.98, 0.999
+_ENOUGH_COPIES = 4  # A linear model, which extrapolates, has no say against so many.
 _LOWEST_SCORE = -30.0  # below the best, so that no class gets exactly 0
 
 
@@ -105,6 +106,11 @@ def predict(vote: VoteArrays, packed: bytes, plain: int) -> int:
     If `plain` is not 0, so many of the nearest rows vote, and nothing else.
     """
     _vote_on(vote, packed, 0, plain)
+    return likeliest(vote)
+
+
+@inlined
+def likeliest(vote: VoteArrays) -> int:
     best, result = 0, vote.terms[RESULT]
     for label in range(vote.counts[Count.CLASSES]):
         best = label if result[label] > result[best] else best
@@ -134,8 +140,22 @@ def learn(
 
     The row that it replaces moves to the memory's place `kept_at`, unless that is -1.
     """
-    counts, share = vote.counts, 0.0
     _vote_on(vote, packed, 0, plain)
+    return learn_voted(vote, plain, label, weight, rate, kept_at, kept_weight)
+
+
+@inlined
+def learn_voted(
+    vote: VoteArrays,
+    plain: int,
+    label: int,
+    weight: float,
+    rate: float,
+    kept_at: int,
+    kept_weight: float,
+) -> float:
+    """Do as `learn` for the point that was voted on last."""
+    counts, share = vote.counts, 0.0
     if label < counts[Count.CLASSES]:
         share = vote.terms[RESULT, label]
         if not plain:
@@ -187,29 +207,33 @@ def _vote_on(vote: VoteArrays, packed: bytes, start: int, plain: int) -> None:
         value = lanes.unpack(packed, start + j)
         is_same &= value == point[j]
         point[j] = value
-    if is_same:
-        return
-    classes, terms = counts[Count.CLASSES], vote.terms
+    if not is_same:
+        combine(vote, plain, _measure(vote))
+        counts[Count.IS_CACHED] = 1
+
+
+@subroutine
+def combine(vote: VoteArrays, plain: int, rounding: float) -> None:
+    """Fill `terms` from `distances` and `features[OFFSET]`. A copy is `rounding` away."""
+    classes, terms = vote.counts[Count.CLASSES], vote.terms
     for voter in range(len(terms)):
         for label in range(min(classes + 1, terms.shape[1])):
             terms[voter, label] = 0
-    _measure(vote)
     if plain:
         _plain_vote(vote, plain)
     else:
-        _span_voters(vote)
         _class_voters(vote)
+        _span_voters(vote, rounding)
         for voter in range(VOTERS):
             weight = vote.weights[0, voter]
             for label in range(classes):
                 terms[RESULT, label] += weight * terms[voter, label]
         _softmax(terms[RESULT], classes)
-    counts[Count.IS_CACHED] = 1
 
 
 @exact
-def _measure(vote: VoteArrays) -> None:
-    """Map the point, and measure from it to every row."""
+def _measure(vote: VoteArrays) -> float:
+    """Map the point, and measure from it to every row. Return the distance of its copies."""
     z, offset = vote.distances[TILE * len(vote.mapped) :], vote.features[OFFSET][:-1]
     _center(vote, vote.features[POINT], offset)
     multiply(vote.components, offset, vote.images[0])
@@ -224,6 +248,7 @@ def _measure(vote: VoteArrays) -> None:
             gaps = lanes.load(vote.mapped, (tile * len(z) + r) * TILE, TILE) - z[r]
             total = lanes.add_product(total, gaps, gaps)
         lanes.store(vote.distances, tile * TILE, lanes.where(~(total < rounding), total, rounding))
+    return float(rounding)
 
 
 @subroutine
@@ -277,7 +302,7 @@ def _plain_vote(vote: VoteArrays, wanted: int) -> None:
 
 
 @inlined
-def _span_voters(vote: VoteArrays) -> None:
+def _span_voters(vote: VoteArrays, rounding: float) -> None:
     voter = Voter.RECENT_ROWS.value
     for place in range(len(RECENT_SPANS)):
         voters = _RECENT_VOTERS[place]
@@ -286,9 +311,11 @@ def _span_voters(vote: VoteArrays) -> None:
     _tally(vote, Voter.WINDOW.value, 4, _nearest(vote, 0, NEAREST[3]))
     found = _nearest(vote, vote.counts[Count.MEMORY_ROWS], NEAREST[2])
     _tally(vote, Voter.ALL_ROWS.value, 3, found)
-    rounding = rounding_error(vote.distances[TILE * len(vote.mapped) :])
     if found and vote.distances[vote.slots[0]] <= rounding:
         _tally(vote, Voter.COPIES.value, 1, found)
+    if found >= _ENOUGH_COPIES and vote.distances[vote.slots[_ENOUGH_COPIES - 1]] <= rounding:
+        for label in range(vote.counts[Count.CLASSES]):
+            vote.terms[Voter.LINEAR, label] = 0
 
 
 @subroutine

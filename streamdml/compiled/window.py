@@ -22,7 +22,7 @@ from streamdml.compiled.layout import (
 )
 from streamdml.compiled.mapping import image, window_scaled
 from streamdml.compiled.selection import ABSENT
-from streamdml.compiled.tracking import measure_pair
+from streamdml.compiled.tracking import measure_labeled_pair
 
 
 @inlined
@@ -131,7 +131,7 @@ def _measure_random_pair(arrays: Arrays, label: int) -> None:
         unscale = 1 / arrays.scalars[Scalar.WINDOW_SCALE]
         for r in range(len(z)):
             squared += (unscale * (z[r] - arrays.mapped[tile, r, lane])) ** 2
-        measure_pair(arrays, arrays.votes[Vote.LABEL, slot] == label, squared)
+        measure_labeled_pair(arrays, arrays.votes[Vote.LABEL, slot] == label, squared)
 
 
 @inlined

@@ -50,6 +50,8 @@ class UnderMetric(BaseEstimator):  # type: ignore[misc]
         rows, metric = self._read(rows), self.metric_
         if metric is None:
             return rows if self._origin is None else rows - self._origin
+        if metric.sparse:
+            return metric.transform(rows)  # type: ignore[no-any-return]
         origin = metric.center if self._origin is None else self._origin
         mapped: Floats = (rows - origin) @ metric.components.T
         return mapped
@@ -62,9 +64,9 @@ class UnderMetric(BaseEstimator):  # type: ignore[misc]
 
     def _columns_of_metric(self) -> list[int] | slice:
         wanted = self.metric_ and self.metric_.feature_names
-        if not (wanted and hasattr(self, "feature_names_in_")):
+        if not (wanted and (names := checks.feature_names(self))):
             return slice(None)
-        places = {name: place for place, name in enumerate(self.feature_names_in_)}
+        places = {name: place for place, name in enumerate(names)}
         if missing := [name for name in wanted if name not in places]:
             raise InputError(f"the metric's features {brief(missing)} are not among the columns")
         return [places[name] for name in wanted]

@@ -68,7 +68,7 @@ class Admission:
         has_room = len(new) + len(absent) <= max(_FEW, features.width // 4)
         if events == 1 and not (is_quiet and has_room):
             new = {name for name in new if self._waiting.get(name, oldest) > oldest}
-        if leaving and len(leaving) < features.width:
+        if leaving and len(leaving & features.positions.keys()) < features.width:
             features = features.without(leaving)
         if not new:
             return features

@@ -1,102 +1,35 @@
-"""The public methods of every online learner: a River classifier's, and those for evidence."""
+"""The public methods of the learners for dense rows: a classifier's, and those for evidence."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from contextlib import AbstractContextManager
+import warnings
+from collections.abc import Hashable, Iterable, Sequence
 from operator import length_hint
-from typing import Any, ClassVar, Self
+from typing import Any
 
 import numpy as np
 from river import base
 
 from streamdml.compiled.layout import Floats
-from streamdml.errors import InputError, brief
+from streamdml.errors import InputError
 from streamdml.features import Point, is_one_point
-from streamdml.metric import Metric
-from streamdml.model import saving
-from streamdml.model.protocol import Model
-from streamdml.online import intake, space
-from streamdml.online.calibration import probability_similar
-from streamdml.online.core import Core, checked_option
+from streamdml.online import calibration, intake, space
+from streamdml.online.core import Core
 from streamdml.online.explanation import explained
-from streamdml.online.journal import Journal
-from streamdml.online.model import FORMAT, OnlineModel
+from streamdml.online.learner import JournaledLearner
+from streamdml.online.model import OnlineModel
 from streamdml.online.window import Neighbors
-from streamdml.storage import id_digest
-from streamdml.storage.disk import FilePath
 from streamdml.validation import evidence, frames, options
 
 _PLAIN_LABELS = frozenset({str, int, bool})
 _NUMBERS_AT_ONCE = 1 << 17  # of a large batch, so that its copies stay in the cache
 
 
-class OnlineLearner(base.MiniBatchClassifier):
+class OnlineLearner(JournaledLearner[Core], base.MiniBatchClassifier, model=OnlineModel):
     """A k-nearest-neighbours classifier that learns the distance it searches by.
 
     A method that refuses its input raises `InputError` and leaves the model as it was.
     Evidence with a weight `w` of 0 is checked, and then left out. Threads may share a learner: each
     call holds its lock. An event that an interrupt cuts short is not learned at all.
     """
-
-    n_neighbors: int | str
-    window_size: int
-    memory_size: int | None
-    n_components: int | None
-    init: Metric | None
-    seed: int | None
-
-    # This class checks its input, and leaves all else to a core and a model of these classes.
-    _core_class: ClassVar[type[Core]]
-    _model_class: ClassVar[type[OnlineModel]] = OnlineModel
-    _constructor: ClassVar[Callable[..., None]]  # A user's subclass may take other arguments.
-
-    def __init_subclass__(
-        cls, core: type[Core] | None = None, model: type[OnlineModel] | None = None, **kwargs: Any
-    ) -> None:
-        super().__init_subclass__(**kwargs)
-        if core is not None:
-            cls._core_class, cls._constructor = core, cls.__init__
-        if model is not None:
-            cls._model_class = model
-
-    def __init__(self, **options: Any) -> None:
-        core = self._core_class(**options)
-        core.name = type(self).__name__
-        vars(self).update(core.options())
-        self._journal = Journal(core)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        """Set an attribute, and keep the core's options the same as the learner's."""
-        if "_journal" in vars(self) and name in self._core.options():
-            value = checked_option(name, value)
-            with self._journal.unlogged() as core:
-                core.set_option(name, value)
-        elif name == "_journal":  # River's `clone` gives it a copy of another learner's.
-            for option in value.core.options():
-                value.core.set_option(option, getattr(self, option))
-        super().__setattr__(name, value)
-
-    @property
-    def _core(self) -> Core:
-        return self._journal.core
-
-    @property
-    def _mutable_attributes(self) -> set[str]:
-        return {"n_neighbors", "learning_rate"} & self._core.options().keys()
-
-    @property
-    def _raw_memory_usage(self) -> int:
-        with self._journal.lock:
-            self._journal.take_snapshot()  # Or the figure would rise and fall with the log.
-            return super()._raw_memory_usage
-
-    def __streamdml_model__(self) -> Model:
-        return self._model_class(self)
-
-    @property
-    def metric(self) -> Metric:
-        """The distance learned so far, as a snapshot that later learning never changes."""
-        with self._journal.lock:
-            return self._core.metric
 
     # Labels
 
@@ -132,10 +65,7 @@ class OnlineLearner(base.MiniBatchClassifier):
         with self._journal.lock:
             core = self._core
             plan, (rows,) = self._read_batch([X], copy=True)
-            count = len(rows)
-            labels = evidence.each(y, count, evidence.checked_label, "y")
-            weights = evidence.each_or_all(w, count, evidence.checked_weight, "w")
-            names = evidence.each_or_all(ids, count, evidence.checked_id, "ids")
+            labels, weights, names = evidence.for_rows(len(rows), y, w, ids)
             core.require_room(labels)
             if plan is None:
                 intake.check_in_turn(core, [rows], weights)
@@ -150,18 +80,6 @@ class OnlineLearner(base.MiniBatchClassifier):
                 for row, label, weight, id in zip(rows, labels, weights, names, strict=True):
                     if weight:
                         self._journal.learn_row(row.tobytes(), label, weight, id)
-
-    def forget(self, ids: Iterable[Hashable]) -> None:
-        """Remove the labelled rows with these ids from all that the learner holds and saves.
-
-        Their effect on the metric stays. An id that no row has is passed over.
-        """
-        if isinstance(ids, str | bytes) or not np.iterable(ids):
-            raise InputError(f"ids must be a list, not {brief(ids)}")
-        digests = {id_digest(evidence.checked_key(id, "id")) for id in ids}
-        with self._journal.lock:
-            self._journal.apply(type(self._core).forget, digests)
-            self._journal.drop_snapshot()
 
     def predict_one(self, x: Point, **kwargs: Any) -> Any:
         """Return the label that the nearest rows vote for, or None before any labelled row."""
@@ -208,8 +126,7 @@ class OnlineLearner(base.MiniBatchClassifier):
             options.require_whole("n_neighbors", wanted, 1)
             if not is_one_point(x):
                 found = core.neighbors_of_rows(self._queries(x), int(wanted), memory)
-                fields: list[Any] = [[each[field] for each in found] for field in range(3)]
-                return Neighbors(*fields)
+                return Neighbors._of_table(found)
             if memory:
                 return core.neighbors_of_rows(self._query(x)[None], int(wanted), memory)[0]
             return core.neighbors(self._query(x), int(wanted))
@@ -225,6 +142,8 @@ class OnlineLearner(base.MiniBatchClassifier):
         """Return `L(x - center)`, keyed 0, 1, ... Before any learning it is all zeros."""
         with self._journal.lock:
             mapped = self._core.project(self._query(x))
+            if (shift := self._core.center_shift()) is not None:
+                mapped += shift
             return dict(enumerate(mapped.tolist())) or dict.fromkeys(
                 range(self._rank_for([x])), 0.0
             )
@@ -234,16 +153,16 @@ class OnlineLearner(base.MiniBatchClassifier):
         with self._journal.lock:
             core = self._core
             mapped = core.apply_map(space.centered(core.arrays, self._queries(X)).T).T
+            if (shift := core.center_shift()) is not None:
+                mapped += shift
             if not core.features.width:
                 mapped = np.zeros((len(mapped), self._rank_for(X)))
             return frames.table_like(X, mapped, range(mapped.shape[1]))
 
-    def predict_pair(self, a: Point, b: Point) -> float:
-        """Return the probability that two points are similar, were half of all pairs so."""
-        with self._journal.lock:
-            first, second = self._query(a), self._query(b)
-            distance = min(float(self._core.distances(first[None], second)[0]), 1e150)
-            return probability_similar(self._core.arrays.distance_stats, distance**2)
+    def _pair_log_odds(self, A: Any, B: Any) -> Floats:
+        core, (first, second) = self._core, map(self._queries, (A, B))
+        evidence.require_equally_long(first, second)
+        return calibration.log_odds(core.arrays.distance_stats, core.distances(first, second))
 
     # Other evidence
 
@@ -277,8 +196,7 @@ class OnlineLearner(base.MiniBatchClassifier):
         with self._journal.lock:
             core = self._core
             plan, (first, second) = self._read_batch([A, B], copy=False)
-            if len(first) != len(second):
-                raise InputError(f"A has {len(first)} rows, but B has {len(second)}")
+            evidence.require_equally_long(first, second)
             verdicts, are_distances = evidence.verdicts(similar, distance, len(first))
             core.check_pairs(verdicts, are_distances)
             weights = evidence.each_or_all(w, len(first), evidence.checked_weight, "w")
@@ -326,6 +244,7 @@ class OnlineLearner(base.MiniBatchClassifier):
                 self._core.refuse("chunklets")
             group, others = evidence.checked_groups(group, differs_from)
             w = evidence.checked_weight(w)
+            points = intake.as_points(self._core.features, points)
             plan = intake.plan(self._core, [points], 1)
             rows = plan.features.rows(points)
             if not len(rows):
@@ -333,29 +252,6 @@ class OnlineLearner(base.MiniBatchClassifier):
             if w:
                 self._admit(plan, 1)
                 self._journal.apply(Core.take_chunklet, rows, w, group, others)
-
-    # Saving
-
-    def save(self, path: FilePath) -> None:
-        """Write the whole state, to carry on learning later. See also `metric.save`."""
-        with self._journal.lock:
-            saving.save(self, path)
-
-    @classmethod
-    def load(cls, path: FilePath) -> Self:
-        """Read what `save` wrote. The learner carries on exactly as the saved one would."""
-        return saving.load(cls, FORMAT, path)
-
-    def __getstate__(self) -> dict[str, Any]:
-        attributes = {name: value for name, value in vars(self).items() if name != "_journal"}
-        with self._journal.lock:
-            return FORMAT.pickled(saving.whole_state(self._model_class(self)).copy(), attributes)
-
-    def __setstate__(self, pickled: Any) -> None:
-        state, attributes = FORMAT.unpickled(pickled)
-        self._constructor(**saving.saved_options(state))
-        self._core.restore(state)
-        vars(self).update(attributes)
 
     # Reading points
 
@@ -365,7 +261,8 @@ class OnlineLearner(base.MiniBatchClassifier):
 
     def _admit(self, plan: intake.Plan, events: int) -> None:
         changed = None if plan.features is self._core.features else plan.features
-        self._journal.apply(Core.admit, changed, plan.names, events)
+        for remark in self._journal.apply(Core.admit, changed, plan.names, plan.categories, events):
+            warnings.warn(remark, stacklevel=1)
 
     def _admit_points(self, points: Sequence[Point], weight: float) -> Floats:
         """Read one event's points, as its last check, and make room for their new features."""
@@ -377,8 +274,9 @@ class OnlineLearner(base.MiniBatchClassifier):
     def _read_batch(self, tables: list[Any], *, copy: bool) -> tuple[intake.Plan | None, list[Any]]:
         """Return a plan and each table's rows, or None and the tables if they must go in turn."""
         core = self._core
+        tables = [intake.as_points(core.features, table) for table in tables]
         if not intake.is_uniform(core.features, tables):
-            return None, tables
+            return None, [frames.to_dicts(t) if frames.is_frame(t) else t for t in tables]
         plan = intake.plan(core, tables, length_hint(tables[0], 1))
         if core.features.width and plan.features is not core.features:
             # Features join and leave between rows.
@@ -390,7 +288,10 @@ class OnlineLearner(base.MiniBatchClassifier):
 
     def _query(self, x: Point) -> Floats:
         if self._core.features.width:
-            return self._core.features.row(x)
+            try:
+                return self._core.features.row(x)
+            except InputError:
+                return self._core.features.row(intake.without_first_texts(self._core, [x])[0])
         return self._queries([x])[0]  # type: ignore[no-any-return]
 
     def _query_bytes(self, x: Point) -> bytes:
@@ -398,14 +299,6 @@ class OnlineLearner(base.MiniBatchClassifier):
 
     def _queries(self, X: Any) -> Floats:
         if self._core.features.width:
-            return self._core.features.rows(X)
+            return self._core.features.rows(intake.without_first_texts(self._core, X))
         # A model with no features yet still checks what it is asked about.
         return np.empty((len(self._core.features_with(X).rows(X)), 0))
-
-
-def core_of(learner: OnlineLearner) -> Core:
-    return learner._core
-
-
-def lock_of(learner: OnlineLearner) -> AbstractContextManager[Any]:
-    return learner._journal.lock

@@ -2,25 +2,35 @@
 
 import math
 
+import numpy as np
+
 from streamdml.compiled.layout import DistanceStat, Floats
 
+FEWEST_JUDGED = 5  # pairs of a kind, from which labelled rows no longer count
 
-def probability_similar(distance_stats: Floats, squared: float) -> float:
-    """Return the probability that a pair is similar, given its squared distance p.
+
+def log_odds(distance_stats: Floats, distances: Floats) -> Floats:
+    """Return the log-odds that pairs are similar, given each one's distance, whose square is p.
 
     `log p` is taken as normal within each kind of pair, and both kinds as equally common. The
     log-odds are then `(midpoint - log p) · gap / variance`: a linear discriminant.
     """
-    similar = distance_stats[DistanceStat.SIMILAR]
-    dissimilar = distance_stats[DistanceStat.DISSIMILAR]
+    similar, dissimilar = distance_stats[DistanceStat.JUDGED_SIMILAR :][:2]
+    if min(similar[0], dissimilar[0]) < FEWEST_JUDGED:
+        similar, dissimilar = distance_stats[DistanceStat.SIMILAR :][:2]
     seen = [stat for stat in (similar, dissimilar) if stat[0]]
     if not seen:
-        return 0.5
+        return np.zeros(len(distances))
     variance = max(sum(stat[2] for stat in seen) / len(seen), 0.01)
     deviation = math.sqrt(variance)
     # A kind that was never seen is put three deviations from the other.
     near = similar[1] if similar[0] else dissimilar[1] - 3 * deviation
     far = dissimilar[1] if dissimilar[0] else similar[1] + 3 * deviation
     gap = max(far - near, 0.05 * deviation)  # Nearer always means likelier.
-    log_odds = ((near + far) / 2 - math.log(max(squared, 1e-300))) * gap / variance
-    return (1 + math.tanh(log_odds / 2)) / 2
+    odds: Floats = ((near + far) / 2 - 2 * np.log(distances.clip(1e-150, 1e150))) * gap / variance
+    return odds
+
+
+def probabilities(even_log_odds: Floats, prior: float) -> Floats:
+    """Apply Bayes' rule to log-odds that took both kinds of pair to be equally common."""
+    return (1 + np.tanh((even_log_odds + math.log(prior / (1 - prior))) / 2)) / 2

@@ -1,52 +1,48 @@
 """A learner's core: its map, its window, and how they start, grow, answer and are saved."""
 
 import abc
-import functools
-import inspect
-import secrets
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from itertools import compress
-from typing import Any, ClassVar, NoReturn, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdml import limits
+from streamdml import discovery
+from streamdml.categories import Indicator
 from streamdml.compiled import baseline, mapping
 from streamdml.compiled import window as search
 from streamdml.compiled.layout import Arrays, Column, Floats, Scalar, Vote, stored_rows
-from streamdml.errors import InputError, brief
+from streamdml.errors import InputError
 from streamdml.features import Features
 from streamdml.metric import Metric, features_of, require_metric
 from streamdml.online import space
 from streamdml.online.admission import Admission, Names
+from streamdml.online.base_core import PLAIN_NEIGHBORS, BaseCore
+from streamdml.online.category_admission import CategoryAdmission
 from streamdml.online.chunklets import OpenChunklets
-from streamdml.online.forgetting import ForgetRequests
 from streamdml.online.memory import Memory, all_held
 from streamdml.online.neighbors import nearest_rows
+from streamdml.online.sparsity import SparsityCheck
 from streamdml.online.voting import Voting
-from streamdml.online.window import Neighbors, Window
-from streamdml.storage import State, id_digest, typed
+from streamdml.online.window import Neighbors
+from streamdml.storage import State, id_digest
 from streamdml.utils.linalg import lengths
-from streamdml.validation import options, size
+from streamdml.validation import size
 
 _ROWS = int(Scalar.ROWS)
 # The window is in single precision, and RCA's lags a little, so more rows are measured exactly.
 _SPARE_NEIGHBORS = 8
-PLAIN_NEIGHBORS = 5  # wherever a learner with the learned vote needs a number of them
-_MEMORY_WINDOWS = 4
 _NUMBERS_AT_ONCE = 1 << 16
 
 
-class Core(abc.ABC):
+class Core(BaseCore):
     """A map over some features, a window of labelled rows under it, and a rule that moves it.
 
     It takes rows that have been checked, in the order of `features.columns`. A single row comes as
     the bytes of its doubles. Its options are its constructor's arguments, kept as attributes.
     """
 
-    name: str  # of the learner, in its metric and in messages
-    learns_from: ClassVar[str]
     takes_triplets: ClassVar[bool] = False
     takes_chunklets: ClassVar[bool] = False
     is_averaged: ClassVar[bool] = False  # whether it adopts a group's mean map
@@ -62,37 +58,23 @@ class Core(abc.ABC):
         seed: int | None,
         memory_size: int | None = None,
     ) -> None:
-        options.require_whole("window_size", window_size, 1)
-        if n_components is not None:
-            options.require_whole("n_components", n_components, 1)
-        if seed is not None:
-            options.require_whole("seed", seed, 0)
         require_metric(init)
-        self.n_neighbors = checked_option("n_neighbors", n_neighbors)
-        self.memory_size = checked_option("memory_size", memory_size)
-        self.window_size = int(window_size)
-        self.n_components = None if n_components is None else int(n_components)
-        self.init = init
-        self.seed = None if seed is None else int(seed)
-
-        self.events = 0
+        super().__init__(n_neighbors, window_size, n_components, init, seed, memory_size)
         self._scaled: baseline.Scaled | None = None
         self.features = Features()
         self.admission = Admission(self.window_size)
-        self.window = Window(self.window_size)
-        self.forget_requests = ForgetRequests()
+        self.category_admission = CategoryAdmission({}, set())
+        self._sparsity = SparsityCheck()
         self.arrays = space.allocate()
-        self.arrays.scalars[Scalar.SEED] = secrets.randbits(48) if seed is None else seed % 2**48
+        self.arrays.scalars[Scalar.SEED] = self.drawn_seed()
         if init is not None and init.components.size:
             self._start_from(init)
         self.voting: Voting | None = None  # None for a plain vote of the window alone
         self._configure_voting()
 
     def _configure_voting(self) -> None:
-        plain = 0 if self.n_neighbors == "auto" else self.n_neighbors
+        plain, size = self.vote_options()
         self.plain_neighbors = plain or PLAIN_NEIGHBORS
-        default = 0 if plain else _MEMORY_WINDOWS * self.window_size
-        size = default if self.memory_size is None else self.memory_size
         if plain and not size:
             self.voting = None
         elif self.voting is None:
@@ -109,7 +91,7 @@ class Core(abc.ABC):
             scales = self.init.feature_scales
         return Metric(
             self.components[:, features.order],
-            arrays.columns[Column.CENTER, features.order],
+            features.published_center(arrays.columns[Column.CENTER, features.order]),
             features.names if features.named else None,
             feature_scales=scales[features.order],
             normalize=features.normalize,
@@ -153,10 +135,8 @@ class Core(abc.ABC):
         if number < window.size and number == len(self.arrays.raw):
             self.make_room(min(2 * number + 64, window.size))
             self.rows_changed()
-        if number + window.number_offset >= window.review_at:
-            self._keep_classes(window.review(number, self._rows_by_class()))
-        if label not in window.codes and len(window.labels) >= limits.MOST_CLASSES:
-            self._keep_classes(self._rows_by_class() > 0)
+        if number + window.number_offset >= window.review_at or label not in window.codes:
+            self.review_classes(number, label)
         if self.voting is not None:
             self.voting.learn(self, number, row, label, weight)
         self.events += 1
@@ -169,6 +149,8 @@ class Core(abc.ABC):
         """Learn from pairs, and count them as events. The next two do the same for their kinds."""
         self.learn_pairs(pairs, verdicts, are_distances, weights)
         self.events += len(pairs)
+        if not are_distances:
+            self.count_judged(len(pairs), int(np.count_nonzero(verdicts)))
         self.map_changed()
 
     def take_triplet(self, points: Floats, weight: float) -> None:
@@ -218,21 +200,6 @@ class Core(abc.ABC):
     ) -> None:
         """Learn from rows of one `group`, which differs from the `others`."""
         self.refuse("chunklets")
-
-    def require_room(self, labels: Iterable[Hashable]) -> None:
-        """Refuse labels only if the window itself would have too many classes."""
-        window = self.window
-        if window.size >= limits.MOST_CLASSES:
-            classes = set(labels)
-            if len(classes) + len(window.labels) > limits.MOST_CLASSES:
-                classes.update(compress(window.labels, self._rows_by_class()))
-                limits.require_within(len(classes), limits.MOST_CLASSES, "classes")
-
-    def refuse(self, kind: str) -> NoReturn:
-        raise InputError(
-            f"{self.name} cannot learn from {kind}, only from {self.learns_from}; "
-            "OnlineITML takes every kind"
-        )
 
     @abc.abstractmethod
     def refresh(self) -> None:
@@ -314,9 +281,18 @@ class Core(abc.ABC):
         ]
 
     def distances(self, rows: Floats, origin: Floats) -> Floats:
-        """Return the distance from `origin` to each of `rows`, in double precision."""
+        """Return the distance to each of `rows` from `origin`, or from its own row of that."""
         differences = space.centered(self.arrays, rows) - space.centered(self.arrays, origin)
         return lengths(self.apply_map(differences.T))
+
+    def center_shift(self) -> Floats | None:
+        """Return what takes a mapped row to where `metric` maps it, if their centres differ."""
+        if not self.features.encoding.columns:
+            return None
+        center, order = self.arrays.columns[Column.CENTER], self.features.order
+        offsets = np.zeros(len(center))
+        offsets[order] = center[order] - self.features.published_center(center[order])
+        return self.apply_map(offsets) if offsets.any() else None
 
     def project(self, row: Floats) -> Floats:
         """Return `L(row - center)`."""
@@ -351,12 +327,7 @@ class Core(abc.ABC):
         self.restart(space.reduced(components, self.arrays.columns[Column.SCALE], own))
         self.map_changed()
 
-    def set_option(self, name: str, value: Any) -> None:
-        setattr(self, name, value)
-        if name in ("n_neighbors", "memory_size"):
-            self._configure_voting()
-
-    def discount(self, events: int) -> None:  # noqa: B027
+    def discount(self, events: int) -> None:
         """Cap the weight of what was learned at this many events, so that it adapts sooner."""
 
     def rank_for(self, width: int) -> int:
@@ -386,9 +357,7 @@ class Core(abc.ABC):
             self._scaled = None
             if self.voting is not None:
                 self.voting.keep_window_slots(self, slots[stays])
-        after = self._all_rows_by_class()
-        if (after != before).any():
-            self._keep_classes((after > 0) | ((before == 0) & after.any()))
+        self.drop_emptied_classes(before, self._all_rows_by_class())
 
     def keep_rows(self, slots: NDArray[np.int64], rows: Floats, gone: Floats) -> None:
         """Do its own map's part of `forget`."""
@@ -435,8 +404,19 @@ class Core(abc.ABC):
         self.arrays.columns[Column.CENTER] = init.center
         self.arrays.scalars[Scalar.TARGET_NORM] = 0
 
-    def admit(self, changed: Features | None, names: Names, events: int) -> None:
-        """Count `events` with these names, and take on the features that they leave, if changed."""
+    def blank_features(self) -> set[Hashable]:
+        """Return the features whose values have all been missing, so that they may yet be text."""
+        counts, columns = self.baseline_arrays.columns[Column.COUNT], self.features.columns
+        blank = {columns[place] for place in np.flatnonzero(counts == 0)}
+        return blank.difference(features_of(self.init).names) if blank and self.init else blank
+
+    def admit(
+        self, changed: Features | None, names: Names, categories: Sequence[Indicator], events: int
+    ) -> list[str]:
+        """Count `events` with these names, and take on the features that they leave, if changed.
+
+        Return what the user should be warned of.
+        """
         old = self.features
         features = old if changed is None else changed
         self.admission.record(old, features, names, self.events, events)
@@ -446,6 +426,9 @@ class Core(abc.ABC):
                 self.narrow(old.without(set(compress(old.columns, ~is_kept))), is_kept)
                 self.features_changed()
             self.adopt_features(features)
+        suspects = self.category_admission.record(features.encoding, categories)
+        remarks = list(map(discovery.many_values_warning, suspects))
+        return remarks + self._sparsity.remarks(features, names, self.baseline_arrays.columns)
 
     def narrow(self, features: Features, is_kept: NDArray[np.bool_]) -> None:
         """Keep only these `features`, which are the marked columns."""
@@ -479,36 +462,27 @@ class Core(abc.ABC):
 
     # State
 
-    def options(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _option_names(type(self))}
-
-    def settings(self) -> dict[str, Any]:
-        """Return the options, as values that compare and, but for `init`, are JSON."""
-        return self.options()
-
     def state(self) -> State:
-        """Return all that it has learned. The arrays may be the live ones."""
-        values = {
-            "events": self.events,
-            "features": self.features.to_json(),
-            "admission": self.admission.to_json(self.events),
-            "window": self.window.to_json(),
-        }
-        state = State(values, space.stored(self.arrays))
-        self.forget_requests.add_to(state.arrays)
+        state = super().state()
+        state.values.update(
+            {
+                "features": self.features.to_json(),
+                "admission": self.admission.to_json(self.events),
+                "categories": self.category_admission.to_json(),
+            }
+        )
+        state.arrays.update(space.stored(self.arrays))
         if self.voting is not None:
             self.voting.add_to(state, len(self.window.labels))
         return state
 
     def restore(self, state: State) -> None:
-        """Restore a state, as a new core with the options of the one that saved it."""
-        values, saved = state
-        self.events = typed(values["events"], int)
+        super().restore(state)
+        (values, saved), window = state, self.window
         self.features = Features.from_json(values["features"])
         admission = values.get("admission", {})
         self.admission = Admission.from_json(admission, self.window_size, self.events)
-        self.forget_requests = ForgetRequests.from_arrays(saved)
-        window = self.window = Window.from_json(values["window"], self.window_size)
+        self.category_admission = CategoryAdmission.from_json(values.get("categories", {}))
         width, capacity = self.features.width, len(saved["raw"])
         arrays = self.arrays = space.restored(saved, self.rank_for(width), width)
         rows = arrays.scalars[Scalar.ROWS]
@@ -522,23 +496,3 @@ class Core(abc.ABC):
             self.voting = None
             self._configure_voting()
             cast(Voting, self.voting).restore(self, state)
-
-
-def checked_option(name: str, value: Any) -> Any:
-    """Return the plain value of an option that may also be set while a learner runs."""
-    if name == "n_neighbors" and isinstance(value, str):
-        if value != "auto":
-            raise InputError(f"n_neighbors must be 'auto' or a whole number, not {brief(value)}")
-        return value
-    if name == "n_neighbors" or (name == "memory_size" and value is not None):
-        options.require_whole(name, value, int(name == "n_neighbors"))
-        return int(value)
-    if name == "learning_rate":
-        options.require_between(name, value, 0, 10)
-        return float(value)
-    return value
-
-
-@functools.cache
-def _option_names(kind: type) -> tuple[str, ...]:
-    return tuple(inspect.signature(kind).parameters)

@@ -1,5 +1,8 @@
 """The reasons for a prediction, as text."""
 
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from streamdml.compiled.layout import Floats
@@ -10,7 +13,8 @@ from streamdml.online.core import Core
 from streamdml.online.memory import all_held
 from streamdml.online.neighbors import nearest_rows
 
-_ROWS, _FEATURES, _CLASSES = 5, 3, 5
+NO_ROWS = "There is no labelled row to vote."
+_FEATURES, _CLASSES = 3, 5
 _VOTERS = {
     Voter.RECENT_ROWS: "the latest rows",
     Voter.WINDOW: "the window",
@@ -22,34 +26,53 @@ _VOTERS = {
 }
 
 
+class NearRow(NamedTuple):
+    """A row that voted, and how much each feature did to make it near."""
+
+    id: Hashable
+    label: Hashable
+    distance: float
+    is_recent: bool  # whether it is in the window
+    gains: Mapping[Hashable, float]
+
+
 def explained(core: Core, row: Floats) -> str:
     held, labels = all_held(core.memories, core.arrays), core.window.labels
     if not held.ids:
-        return "There is no labelled row to vote."
+        return NO_ROWS
     shares = core.vote_shares(row.tobytes())
-    likeliest = np.argsort(-shares, kind="stable")[:_CLASSES]
-    lines = ["Prediction: " + ", ".join(f"{labels[c]} {shares[c]:.1%}" for c in likeliest)]
-    if core.voting is not None and not core.voting.plain:
-        sums = np.add.reduceat(core.voting.votes[0].weights[0], list(_VOTERS))
-        named = zip(_VOTERS.values(), sums, strict=True)
-        lines.append("Weights of the voters: " + ", ".join(f"{n} {w:.2f}" for n, w in named))
-
+    weights = None if core.voting is None or core.voting.plain else core.voting.votes[0].weights
     stored, point = space.centered(core.arrays, held.rows), space.centered(core.arrays, row)
-    wanted = _ROWS if isinstance(core.n_neighbors, str) else core.n_neighbors
+    wanted = core.plain_neighbors
     ((places, distances),) = nearest_rows(core.apply_map, stored, point[None], wanted)
     # A feature's part of a squared distance is `v_j (Mv)_j`. A row is near by what it saves there.
     L, differences = core.components, stored - point
     with np.errstate(over="ignore", invalid="ignore"):
         parts = differences * (differences @ L.T @ L)
         savings = np.median(parts, axis=0) - parts[places]
-    table = [["id", "label", "distance", "kept in", "near by"]]
+    voters = []
     for place, distance, saved in zip(places, distances, savings, strict=True):
-        best = [j for j in np.argsort(-saved, kind="stable")[:_FEATURES] if saved[j] > 0]
-        names = (
-            f"{core.features.columns[j]} ({saved[j] / saved[saved > 0].sum():.0%})" for j in best
-        )
-        where = "window" if place < len(core.window.ids) else "memory"
-        cells = held.ids[place], labels[int(held.codes[place])], f"{distance:.3g}", where
+        by_name = dict(zip(core.features.columns, saved.tolist(), strict=True))
+        label, is_recent = labels[int(held.codes[place])], place < len(core.window.ids)
+        voters.append(NearRow(held.ids[place], label, distance, is_recent, by_name))
+    return described(labels, shares, weights, voters)
+
+
+def described(
+    labels: Sequence[Hashable], shares: Floats, weights: Floats | None, rows: Sequence[NearRow]
+) -> str:
+    """Lay out a prediction, the weights of a learned vote, and the nearest rows."""
+    likeliest = np.argsort(-shares, kind="stable")[:_CLASSES]
+    lines = ["Prediction: " + ", ".join(f"{labels[c]} {shares[c]:.1%}" for c in likeliest)]
+    if weights is not None:
+        named = zip(_VOTERS.values(), np.add.reduceat(weights[0], list(_VOTERS)), strict=True)
+        lines.append("Weights of the voters: " + ", ".join(f"{n} {w:.2f}" for n, w in named))
+    table = [["id", "label", "distance", "kept in", "near by"]]
+    for row in rows:
+        gains = sorted(((n, g) for n, g in row.gains.items() if g > 0), key=lambda pair: -pair[1])
+        total = sum(gain for _, gain in gains)
+        names = (f"{name} ({gain / total:.0%})" for name, gain in gains[:_FEATURES])
+        cells = row.id, row.label, f"{row.distance:.3g}", "window" if row.is_recent else "memory"
         table.append([*map(str, cells), ", ".join(names)])
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     lines += ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table]

@@ -1,39 +1,72 @@
 """Reading a learner's evidence: its rows, and the features that it adds or lets go."""
 
 import copy
-from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Hashable, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from streamdml import discovery
+from streamdml.categories import Indicator
 from streamdml.errors import InputError, in_row
-from streamdml.features import Features, Point, is_mapping, is_sequence
+from streamdml.features import Features, Point, has_categories, is_mapping, is_sequence
 from streamdml.online.admission import Admission, Names
+from streamdml.online.category_admission import CategoryAdmission
 from streamdml.online.core import Core
 from streamdml.validation import frames, size
 from streamdml.validation.values import Floats, to_number
 
 
 class Plan(NamedTuple):
-    """The features that some evidence would leave, and the names that it has."""
+    """The features that some evidence would leave, its names, and its new categories."""
 
     features: Features
     names: Names
+    categories: Sequence[Indicator] = ()
+
+
+class _Known(NamedTuple):
+    """What a learner knows of features before an event."""
+
+    features: Features
+    admission: Admission
+    categories: CategoryAdmission
+    blank: Collection[Hashable]
+    now: int
+
+    @classmethod
+    def of(cls, core: Core) -> Self:
+        admissions = core.admission, core.category_admission
+        return cls(core.features, *admissions, core.blank_features(), core.events)
+
+
+def as_points(features: Features, table: Any) -> Any:
+    """Return a frame that has categories as a list of dicts, and any other table as it is."""
+    if not (frames.is_frame(table) and features.named):
+        return table
+    texts = discovery.text_columns(table)
+    has_raw = not features.encoding.columns.keys().isdisjoint(frames.column_names(table))
+    return discovery.points_of(table, texts) if texts or has_raw else table
 
 
 def plan(core: Core, tables: Sequence[Any], events: int) -> Plan:
     """Plan for `events` that each have the names in `tables`. This changes nothing."""
-    return _plan(core, core.features, core.admission, core.events, tables, events)
+    return _plan(core, _Known.of(core), tables, events)
 
 
 def read_event(core: Core, points: Sequence[Point]) -> tuple[Floats, Plan | None]:
     """Return one event's rows, with a plan unless each point has just the known features."""
-    return _read_event(core, core.features, core.admission, core.events, points)
+    rows = _complete_rows(core.features, points)
+    return _read_event(core, _Known.of(core), points) if rows is None else (rows, None)
 
 
 def is_uniform(features: Features, tables: Sequence[Any]) -> bool:
     """Tell whether a batch can be planned at once, as its events all have the same names."""
-    if not (all(map(is_sequence, tables)) and features.named):
+    if not features.named:
+        return True
+    if any(is_sequence(table) and has_categories(features, table) for table in tables):
+        return False
+    if not all(map(is_sequence, tables)):
         return True
     known = features.positions.keys()
     return all(not is_mapping(p) or known == set(p.keys()) for table in tables for p in table)
@@ -41,70 +74,98 @@ def is_uniform(features: Features, tables: Sequence[Any]) -> bool:
 
 def check_in_turn(core: Core, tables: Sequence[Any], weights: Sequence[float]) -> None:
     """Raise what learning from each row of `tables` in turn would raise. This changes nothing."""
-    features, admission, now = core.features, copy.copy(core.admission), core.events
+    features, admission, categories, blank, now = map(copy.copy, _Known.of(core))
     for place, (weight, *points) in enumerate(zip(weights, *tables, strict=True)):
+        rows, planned = _complete_rows(features, points), None
         try:
-            _, planned = _read_event(core, features, admission, now, points)
+            if rows is None:
+                known = _Known(features, admission, categories, blank, now)
+                rows, planned = _read_event(core, known, points)
         except InputError as error:
             raise in_row(error, place, len(weights)) from None
-        if weight and planned is not None:
+        if weight and planned is None:
+            blank = ()
+        elif weight and planned is not None:
             admission.record(features, planned.features, planned.names, now, 1)
+            categories.record(planned.features.encoding, planned.categories)
+            columns = planned.features.columns
+            empty = (columns[j] for j in np.flatnonzero(np.isnan(rows).all(axis=0)))
+            blank = {name for name in empty if name in blank or name not in features.positions}
             features = planned.features
         now += bool(weight)
 
 
-def _read_event(
-    core: Core, features: Features, admission: Admission, now: int, points: Sequence[Point]
-) -> tuple[Floats, Plan | None]:
-    rows = [features.complete_row(point) for point in points]
-    if not any(row is None for row in rows):
-        return np.array(rows), None
-    planned = _plan(core, features, admission, now, [points], 1)
-    return np.array([planned.features.row(point) for point in points]), planned
-
-
-def _plan(
-    core: Core,
-    features: Features,
-    admission: Admission,
-    now: int,
-    tables: Sequence[Any],
-    events: int,
-) -> Plan:
-    if features.width and features.named:
-        groups = [group for table in tables for group in _names_in(features, table)]
-        planned = admission.plan(features, groups, now, events)
-        names = {name: None for group in groups for name in group}
-        if waiting := names.keys() - planned.positions.keys():
-            _check_values(tables, waiting)
-    else:
-        planned = features
-        for table in tables:
-            planned = planned.including(table)
-        names = dict.fromkeys(planned.names)
-    if planned is not features:
-        size.require_size(core.rank_for(planned.width), planned.width)
-    return Plan(planned, names)
-
-
-def _names_in(features: Features, table: Any) -> list[Sequence[Hashable]]:
-    """Return the names in each point, or in a whole frame. A raw column names its categories."""
-    groups: list[Sequence[Hashable]] = [features.names]
-    if frames.is_frame(table):
-        groups = [frames.column_names(table)]
-    elif is_sequence(table):
-        groups = [list(point.keys()) if is_mapping(point) else features.names for point in table]
-    if not (raw := features.encoding.columns):
-        return groups
+def without_first_texts(core: Core, table: Any) -> Any:
+    """Return a query's points without any text in features that have had no value yet."""
+    if not ((blank := core.blank_features()) and (frames.is_frame(table) or is_sequence(table))):
+        return table
     return [
-        [each for name in group for each in (raw[name].values() if name in raw else [name])]
-        for group in groups
+        {n: None if n in blank and isinstance(v, str) else v for n, v in point.items()}
+        if is_mapping(point)
+        else point
+        for point in (table if is_sequence(table) else frames.to_dicts(table))
     ]
 
 
-def _check_values(tables: Sequence[Any], names: set[Hashable]) -> None:
+def _complete_rows(features: Features, points: Sequence[Point]) -> Floats | None:
+    rows = [features.complete_row(point) for point in points]
+    return None if any(row is None for row in rows) else np.array(rows)
+
+
+def _read_event(core: Core, known: _Known, points: Sequence[Point]) -> tuple[Floats, Plan]:
+    planned = _plan(core, known, [points], 1)
+    return np.array([planned.features.row(point) for point in points]), planned
+
+
+def _plan(core: Core, known: _Known, tables: Sequence[Any], events: int) -> Plan:
+    features = planned = known.features
+    found = [each for table in tables for each in _found_in(known, table)]
+    texts = {name for each in found for name in each.texts}
+    points = [p for table in tables if is_sequence(table) for p in table if is_mapping(p)]
+    # Of an event's points, one may have text where another has nothing.
+    groups = [[name for name in each.names if name not in texts] for each in found]
+    categories = [name for each in found for name in each.categories]
+    if changing := texts & features.positions.keys():
+        planned = planned.without(changing)
+    if features.width and features.named:
+        planned = known.admission.plan(planned, groups, known.now, events)
+        names = {name: None for group in groups for name in group}
+        _check_values(points, names.keys() - planned.positions.keys())
+    elif texts:
+        planned = planned.with_names(groups)
+        names = dict.fromkeys(planned.names)
+    else:
+        for table in tables:
+            planned = planned.including_numbers(table)
+        names = dict.fromkeys(planned.names)
+    if joining := known.categories.joining(planned.encoding, categories):
+        planned, names = planned.with_names([joining]), names | dict.fromkeys(joining)
+    if planned is not features:
+        size.require_size(core.rank_for(planned.width), planned.width)
+    return Plan(planned, names, categories)
+
+
+def _found_in(known: _Known, table: Any) -> list[discovery.Found]:
+    """Return what each point has, or a whole frame of numbers or array."""
+    features = known.features
+    everything = discovery.Found(list(features.names), [], [])
+    if not features.named:
+        return []
+    if frames.is_frame(table):
+        return [discovery.Found(frames.column_names(table), [], [])]
+    if not is_sequence(table):
+        return [everything]
+    return [
+        discovery.find(point, features.positions, features.encoding, known.blank)
+        if is_mapping(point)
+        else everything
+        for point in table
+    ]
+
+
+def _check_values(points: Sequence[Any], names: set[Hashable]) -> None:
     """Refuse a bad value of a feature that has yet to join."""
-    for point in (p for table in tables if is_sequence(table) for p in table if is_mapping(p)):
+    for point in points if names else ():
         for name, value in point.items():
             if name in names:
                 to_number(value, name)

@@ -5,9 +5,9 @@ import threading
 import warnings
 from collections.abc import Callable, Hashable, Iterator
 from time import perf_counter
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, Generic, NamedTuple, Self, cast
 
-from streamdml.online.core import Core
+from streamdml.online.base_core import AnyCore, BaseCore
 from streamdml.storage import State
 
 # Learning goes on for this many times as long as a snapshot took, before the next is taken.
@@ -18,17 +18,17 @@ _SHORTEST_LOG, _LONGEST_LOG = 32, 10_000
 class _Snapshot(NamedTuple):
     """A copy of a core's state, and the changes that have been completed since."""
 
-    kind: type[Core]
+    kind: type[Any]
     name: str
     options: dict[str, Any]
     state: State
     changes: list[Any]  # a list of a function and its arguments, or a tuple for `learn_row`
 
     @classmethod
-    def of(cls, core: Core) -> Self:
+    def of(cls, core: BaseCore) -> Self:
         return cls(type(core), core.name, core.options(), core.state().copy(), [])
 
-    def replayed(self) -> Core:
+    def replayed(self) -> Any:
         core = self.kind(**self.options)
         core.name = self.name
         core.restore(self.state.copy())
@@ -41,7 +41,7 @@ class _Snapshot(NamedTuple):
         return core
 
 
-class Journal:
+class Journal(Generic[AnyCore]):
     """A core, with a lock, a snapshot and a log of the changes since.
 
     Ctrl-C can raise between any two lines of a change, and leave the core half changed. It is then
@@ -51,15 +51,15 @@ class Journal:
 
     __slots__ = ("_due_at", "_log", "_look_at", "_snapshot", "intact", "lock")
 
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: AnyCore) -> None:
         self.lock = threading.RLock()
-        self.intact: Core | None = core  # None during a change, and after one that was cut short
+        self.intact: AnyCore | None = core  # None during a change, and after one that was cut short
         self._snapshot: _Snapshot | None = None
         self._log: list[Any] = []  # the snapshot's changes
         self._look_at, self._due_at = 0, 0.0  # a length of the log, and a time
 
     @property
-    def core(self) -> Core:
+    def core(self) -> AnyCore:
         """The core, after any change that another thread is making."""
         if (core := self.intact) is not None:
             return core
@@ -67,11 +67,11 @@ class Journal:
             core = self.intact = self.intact or cast(_Snapshot, self._snapshot).replayed()
             return core
 
-    def __deepcopy__(self, memo: object) -> "Journal":
+    def __deepcopy__(self, memo: object) -> "Journal[AnyCore]":
         with self.lock:
             return Journal(_Snapshot.of(self.core).replayed())
 
-    def apply(self, change: Callable[..., None], *arguments: Any) -> None:
+    def apply(self, change: Callable[..., Any], *arguments: Any) -> Any:
         """Call `change(core, *arguments)`, all or nothing. The caller holds the lock.
 
         The arguments are kept, so nobody may write to them afterwards.
@@ -80,11 +80,12 @@ class Journal:
         if len(self._log) >= self._look_at:
             self._renew_if_due()
         self.intact = None
-        change(core, *arguments)
+        result = change(core, *arguments)
         self._log.append([change, *arguments])
         self.intact = core
+        return result
 
-    def learn_row(self, row: bytes, label: Hashable, weight: float, id: Hashable | None) -> None:
+    def learn_row(self, row: Any, label: Hashable, weight: float, id: Hashable | None) -> None:
         """Do as `apply` would for `Core.learn_row`, but sooner, as a row takes microseconds."""
         core = self.intact or self.core
         if len(self._log) >= self._look_at:
@@ -100,7 +101,7 @@ class Journal:
         self._look_at = len(self._log) + _SHORTEST_LOG
 
     @contextlib.contextmanager
-    def unlogged(self) -> Iterator[Core]:
+    def unlogged(self) -> Iterator[AnyCore]:
         """Lock the core for a change that is not logged, such as a group's round."""
         with self.lock:
             self.drop_snapshot()

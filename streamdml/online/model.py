@@ -1,113 +1,61 @@
-"""An online learner as the engine, the checkpoints and the groups know it."""
+"""A learner for dense rows as the engine, the checkpoints and the groups know it."""
 
 import operator
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from streamdml.errors import InputError
 from streamdml.features import Features
-from streamdml.metric import Metric
 from streamdml.model.counts import Counts
 from streamdml.model.events import (
-    Chunklet,
     Event,
-    Forget,
-    Labeled,
     Pair,
-    Tombstone,
-    Triplet,
-    Unlabeled,
-    kind_of,
 )
-from streamdml.model.protocol import Model
 from streamdml.model.summary import ModelSummary, Round, all_features
 from streamdml.online import averaging, peers
+from streamdml.online.base_model import LearnerModel
 from streamdml.online.core import Core
 from streamdml.online.forgetting import ForgetRequests, Stamp
 from streamdml.online.pairs import PairQueue
 from streamdml.online.voting import EUCLIDEAN
-from streamdml.storage import Format, State, id_digest, keys_to_json
-from streamdml.validation import evidence
+from streamdml.storage import keys_to_json
 from streamdml.validation.values import Floats
 
 if TYPE_CHECKING:
     from streamdml.online.base import OnlineLearner
 
-FORMAT = Format(kind="learner", version=2, title="saved learner")
-
 _SHORTEST_BATCH = 32
 
 
-class OnlineModel(Model):
-    """The model of an online learner. It predicts each labelled event before it learns from it.
+class OnlineModel(LearnerModel[Core]):
+    """The model of a learner for dense rows.
 
     In a group its maps are averaged, unless a subclass has its own `summarize_map`, `merge_maps`
     and `adopt_maps`.
     """
 
-    format = FORMAT
-    takes = frozenset({Labeled, Pair, Triplet, Chunklet, Forget})
-
     def __init__(self, learner: "OnlineLearner") -> None:
-        self._learner, self._journal = learner, learner._journal
+        super().__init__(learner)
         self._peers: peers.PeerRows | None = None
         self._insert_peers_at = 0  # a count of labelled events
-
-    @property
-    def learner(self) -> "OnlineLearner":
-        return self._learner
-
-    @property
-    def core(self) -> Core:
-        return self._journal.core
 
     @property
     def features(self) -> Features:
         return self.core.features
 
-    @property
-    def metric(self) -> Metric:
-        return self._learner.metric
-
     # Events
 
     def apply(self, event: Event, position: Any, counts: Counts) -> int:
-        learner, w = self._learner, event.weight
         if type(event) is Pair and self._pairs.add(
-            event.a, event.b, event.similar, event.distance, w
+            event.a, event.b, event.similar, event.distance, event.weight
         ):
             return 1
         self._pairs.flush()
-        match event:
-            case Labeled():
-                with self._journal.lock:
-                    core, row = self._comparing_core(), learner._query_bytes(event.x)
-                    predictions = _predictions(core, row)
-                    learner.learn_one(event.x, event.y, w, event.id)
-                counts.add_predictions(1, *(each == event.y for each in predictions))
-                if core.forget_requests.stamps and core.forget_requests.covers(event.id, position):
-                    self._forget({id_digest(event.id)}, {})
-            case Forget(id=None) if event.user is not None:
-                raise InputError("forgetting a user is for --learner hybrid: give a row's id")
-            case Forget():
-                digest = id_digest(evidence.checked_key(event.id, "id to forget"))
-                stamp = Stamp.of(position)
-                self._forget({digest}, {} if stamp is None else {digest: stamp})
-            case Pair():
-                learner.learn_pair(event.a, event.b, event.similar, distance=event.distance, w=w)
-            case Triplet():
-                learner.learn_triplet(event.anchor, event.near, event.far, w)
-            case Chunklet():
-                others = event.differs_from or ()
-                learner.learn_chunklet(event.points, w, group=event.group, differs_from=others)
-            case Unlabeled():
-                raise InputError(f"{self.name} cannot learn from unlabeled points")
-            case Tombstone():
-                raise InputError("a tombstone holds no event")
-            case _:
-                raise InputError(f"{kind_of(event)} events are for --learner feedback or hybrid")
-        return 1
+        return super().apply(event, position, counts)
+
+    def predictions(self, x: Any) -> tuple[Any, ...]:
+        return _predictions(self._comparing_core(), self._learner._query_bytes(x))
 
     def apply_rows(self, rows: Floats, labels: Sequence[Hashable], counts: Counts) -> bool:
         """Predict each row and then learn it, which is progressive validation."""
@@ -144,32 +92,9 @@ class OnlineModel(Model):
         return PairQueue(self._journal)
 
     def _forget(self, digests: Collection[int], requests: Mapping[int, Stamp]) -> None:
-        with self._journal.unlogged() as core:
-            core.forget(digests)
-            core.forget_requests.add(requests)
+        super()._forget(digests, requests)
         # All peer rows have left the window, and those that are not forgotten go back in.
         self._peers, self._insert_peers_at = self._peers and self._peers.without(digests), 0
-
-    # State
-
-    def settings(self) -> dict[str, Any]:
-        return self.core.settings()
-
-    def state(self) -> State:
-        return self.core.state()
-
-    def restore(self, state: State) -> None:
-        with self._journal.unlogged() as core:
-            core.restore(state)
-
-    def replace_with(self, other: Self) -> None:
-        with self._journal.unlogged() as core:
-            vars(other.core).update(core.options(), name=core.name)
-            self._journal.intact = other.core
-
-    def reset(self, metric: Metric) -> None:
-        with self._journal.unlogged() as core:
-            core.reset(metric)
 
     # Groups
 

@@ -20,7 +20,7 @@ class PairQueue:
     learner gets anything else.
     """
 
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal[Core]) -> None:
         self._journal = journal
         self._takes_similar = {verdict: self._takes(verdict, False) for verdict in (False, True)}
         self._takes_distances = self._takes(1.0, True)

@@ -204,7 +204,8 @@ def set_scaled_map(arrays: Arrays, active: NDArray[np.bool_], scaled: Floats) ->
 def resize(arrays: Arrays, factor: float) -> None:
     """Multiply every distance by `factor`. The caller must remap the window."""
     arrays.components[:] *= factor
-    arrays.distance_stats[: DistanceStat.DISTANCE_RATIO, 1] += 2 * np.log(factor)
+    is_distance = np.arange(len(DistanceStat)) != DistanceStat.DISTANCE_RATIO
+    arrays.distance_stats[is_distance, 1] += 2 * np.log(factor)
 
 
 def remap(arrays: Arrays) -> None:

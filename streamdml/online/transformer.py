@@ -10,6 +10,7 @@ from streamdml.errors import InputError, brief
 from streamdml.features import Point
 from streamdml.metric import Metric
 from streamdml.online.base import OnlineLearner
+from streamdml.online.sparse.learner import SparseMetric
 from streamdml.online.unsupervised import checked_prefix, keyed, output_names
 from streamdml.validation import evidence, frames
 from streamdml.validation.values import is_missing
@@ -45,8 +46,10 @@ class MetricTransformer(
 
     prefix: str | None = None  # A pickle may lack it.
 
-    def __init__(self, learner: OnlineLearner | Metric, *, prefix: str | None = None) -> None:
-        if not isinstance(learner, OnlineLearner | Metric):
+    def __init__(
+        self, learner: OnlineLearner | SparseMetric | Metric, *, prefix: str | None = None
+    ) -> None:
+        if not isinstance(learner, OnlineLearner | SparseMetric | Metric):
             raise InputError(f"expected an online learner or a Metric, not {brief(learner)}")
         self.learner = learner
         self.prefix = checked_prefix(prefix)

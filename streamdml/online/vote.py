@@ -12,6 +12,7 @@ from streamdml.compiled.vote import CLASS_HEADER, VOTERS, VoteArrays, Voter
 from streamdml.online.memory import Held
 from streamdml.storage import State, grown, matching
 
+SURE = 0.9  # A row is hard if its class had less of its nearest rows' votes.
 LONGEST_LAG = 0.04  # the share by which the map may have moved since the rows were mapped
 _FIRST_SUM = 10.0  # AdaGrad's, which keeps the first steps short
 # It starts close to the plain vote of five rows.
@@ -53,6 +54,33 @@ class Layout(NamedTuple):
     classes: int
 
 
+def first_weights() -> Floats:
+    weights = np.array([np.zeros(VOTERS), np.full(VOTERS, _FIRST_SUM)])
+    weights[0, list(_FIRST_WEIGHTS)] = list(_FIRST_WEIGHTS.values())
+    return weights
+
+
+def blank_arrays(
+    components: Floats, rank: int, tiles: int, weights: Floats, classes: Floats
+) -> VoteArrays:
+    """Return the arrays of a vote that has room for so many tiles of rows, and holds none."""
+    width = components.shape[1]
+    return VoteArrays(
+        components,
+        np.zeros((vote.SCALED + 1, width + 1)),
+        aligned_zeros((tiles, rank, TILE), np.float32),
+        np.zeros((2, TILE * tiles)),
+        weights,
+        classes,
+        np.zeros(len(vote.Count), np.int64),
+        np.zeros((vote.MAPPED_TOGETHER, rank)),
+        aligned_zeros((TILE * tiles + rank,), np.float32),
+        aligned_zeros((TILE * (tiles + 2 + whole_tiles(tiles + 2)),), np.int32),
+        np.zeros(TILE * tiles, np.int64),
+        np.zeros((VOTERS + 3, len(classes))),
+    )
+
+
 class Vote:
     """The voters' weights, what they know of each class, and the rows under a recent map.
 
@@ -62,8 +90,7 @@ class Vote:
 
     def __init__(self, current: Map) -> None:
         self.map = current
-        self.weights = np.array([np.zeros(VOTERS), np.full(VOTERS, _FIRST_SUM)])
-        self.weights[0, list(_FIRST_WEIGHTS)] = list(_FIRST_WEIGHTS.values())
+        self.weights = first_weights()
         self.classes = np.zeros((0, CLASS_HEADER + 2 * (len(current.center) + 1)))
         self._built: tuple[Map, VoteArrays] | None = None
 
@@ -97,24 +124,13 @@ class Vote:
     def _arrays(self, own: Map, layout: Layout) -> VoteArrays:
         self._make_room(layout.classes)
         width, start = len(own.center), TILE * whole_tiles(layout.window_capacity)
-        rank, tiles = len(own.components) or width, whole_tiles(start + layout.memory_capacity)
-        features = np.zeros((vote.SCALED + 1, width + 1))
-        features[vote.CENTER, :-1], features[vote.INVERSE_SCALE, :-1] = own.center, 1 / own.scale
-        counts = layout.rows, layout.window_size, start, len(layout.memory.ids), layout.classes, 0
-        arrays = VoteArrays(
-            own.components,
-            features,
-            aligned_zeros((tiles, rank, TILE), np.float32),
-            np.zeros((2, TILE * tiles)),
-            self.weights,
-            self.classes,
-            np.array(counts, np.int64),
-            np.zeros((vote.MAPPED_TOGETHER, rank)),
-            aligned_zeros((TILE * tiles + rank,), np.float32),
-            aligned_zeros((TILE * (tiles + 2 + whole_tiles(tiles + 2)),), np.int32),
-            np.zeros(TILE * tiles, np.int64),
-            np.zeros((VOTERS + 3, len(self.classes))),
+        tiles = whole_tiles(start + layout.memory_capacity)
+        arrays = blank_arrays(
+            own.components, len(own.components) or width, tiles, self.weights, self.classes
         )
+        arrays.features[[vote.CENTER, vote.INVERSE_SCALE], :-1] = own.center, 1 / own.scale
+        in_memory = len(layout.memory.ids)
+        arrays.counts[:] = layout.rows, layout.window_size, start, in_memory, layout.classes, 0
         for first, held in ((0, layout.window), (start, layout.memory)):
             arrays.rows[:, first : first + len(held.ids)] = held.codes, held.weights
             offsets = np.zeros((vote.MAPPED_TOGETHER, width))

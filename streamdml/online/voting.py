@@ -12,7 +12,7 @@ from streamdml.compiled.layout import Column, Floats, Scalar
 from streamdml.compiled.tracking import HEAVIEST
 from streamdml.compiled.vote import VoteArrays
 from streamdml.online.memory import LongTermMemory
-from streamdml.online.vote import Layout, Map, Vote
+from streamdml.online.vote import SURE, Layout, Map, Vote
 from streamdml.storage import State, id_digest, matching, typed
 
 if TYPE_CHECKING:
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 SERVED, EUCLIDEAN = range(2)
 _NAMES = "vote", "euclidean_vote"
-_SURE = 0.9  # A row is hard if its class had less of its nearest rows' votes.
 _RAREST_CHECK = 32  # rows
 _ROWS, _USUAL_WEIGHT = int(Scalar.ROWS), int(Scalar.USUAL_WEIGHT)
 
@@ -97,7 +96,7 @@ class Voting:
             share = vote.learn(arrays, row, self.plain, code, weight, rate, kept_at, kept_weight)
             self.votes[which].map = own_map
             if which == SERVED:
-                self._is_hard[slot] = share < _SURE
+                self._is_hard[slot] = share < SURE
         self._is_due = False
         if core.events % min(core.events // 16 + 1, _RAREST_CHECK) == 0:
             self.map_changed()

@@ -1,6 +1,6 @@
 """The labels and ids of a learner's window. Its numbers live in the compiled arrays."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from itertools import compress
 from typing import Any, NamedTuple, Self
 
@@ -22,6 +22,12 @@ class Neighbors(NamedTuple):
     ids: list[Hashable]
     labels: list[Hashable]
     distances: list[float]
+
+    @classmethod
+    def _of_table(cls, found: Sequence[Self]) -> Self:
+        """Return the neighbours of several points, with a list for each point in each field."""
+        fields: list[Any] = [[each[field] for each in found] for field in range(3)]
+        return cls(*fields)
 
 
 class Window:

@@ -43,6 +43,8 @@ class QueryTransform:
     def __init__(self, metric: Metric, vectors: Any) -> None:
         if not isinstance(metric, Metric):
             raise InputError(f"metric must be a Metric, such as ranker.metric, not {brief(metric)}")
+        if metric.sparse:
+            raise InputError("a sparse metric is not linear, so a query alone cannot apply it")
         if not metric.components.size:
             raise InputError("this metric is still empty: its ranker has served none yet")
         self.metric, features = metric, features_of(metric)

@@ -150,7 +150,7 @@ class Reader:
 
     def _rows(self, table: Any) -> Floats:
         if not self.features.width:
-            features = self.features.including(table[:1] if is_sequence(table) else table)
+            features = self.features.including_numbers(table[:1] if is_sequence(table) else table)
             if len(table) and not features.width:
                 raise InputError("a vector needs at least one number")
             require_size(self._rank(features.width), features.width)

@@ -12,6 +12,7 @@ from streamdml.online.itml import OnlineITML
 from streamdml.online.lmnn import OnlineLMNN
 from streamdml.online.nca import OnlineNCA
 from streamdml.online.rca import OnlineRCA
+from streamdml.online.sparse.learner import SparseMetric
 from streamdml.search import FeedbackRanker, HybridRanker
 from streamdml.storage import State
 from streamdml.validation.options import chosen, made
@@ -22,6 +23,7 @@ LEARNERS: dict[str, type[Learner]] = {
     "lmnn": OnlineLMNN,
     "nca": OnlineNCA,
     "rca": OnlineRCA,
+    "sparse": SparseMetric,
     "feedback": FeedbackRanker,
     "hybrid": HybridRanker,
 }

@@ -39,6 +39,7 @@ class Gathering:
         self.lines: list[int] = []  # that each point came from
         self._user, self._takes, self._unlabeled = user, takes, unlabeled
         self._features = Features()
+        self._blank: set[Hashable] = set()  # the features whose values have all been missing
         self._rows: list[Floats] = []
         self._labels: list[int] = []
         self._chunklets: list[int] = []
@@ -92,10 +93,17 @@ class Gathering:
             raise InputError(f"{self._user} cannot use {kind}: only {', '.join(self._takes)}")
         if kind == "labels" and detail not in self._classes:
             limits.require_within(len(self._classes) + 1, limits.MOST_CLASSES, "classes")
-        features = self._features.including(points)
+        known, changing = self._features, self._first_texts(points)
+        features = (known.without(changing) if changing else known).including(points)
         rows = [features.row(point) for point in points]
         if not (weight and rows):
             return 1
+        if changing:
+            is_kept = np.array([name not in changing for name in known.columns])
+            self._rows = [row[is_kept[: len(row)]] for row in self._rows]
+        if self._blank or features is not known:
+            empty = (features.columns[j] for j in np.flatnonzero(np.isnan(rows).all(axis=0)))
+            self._blank = {n for n in empty if n in self._blank or n not in known.positions}
         self._features, self._is_weighted = features, self._is_weighted or weight != 1
         label = chunklet = NONE
         if kind == "labels":
@@ -116,6 +124,11 @@ class Gathering:
         self.lines += [line] * len(rows)
         return 1
 
+    def _first_texts(self, points: list[Any]) -> set[Hashable]:
+        """Return the features that were taken for numbers while empty, and now have text."""
+        dicts = [point for point in points if isinstance(point, dict)]
+        return {name for name in self._blank for x in dicts if isinstance(x.get(name), str)}
+
     def _points(self) -> Floats:
         points = np.full((len(self._rows), self._features.width), np.nan)
         for point, row in zip(points, self._rows, strict=True):
@@ -125,7 +138,9 @@ class Gathering:
             # A row is not of a category that first came after it.
             columns = [places[name] for name in known.values()]
             block = points[:, columns]
-            block[np.isnan(block) & ~np.isnan(block).all(axis=1, keepdims=True)] = 0
+            block[
+                np.isnan(block) & (~np.isnan(block).all(axis=1, keepdims=True) | (len(known) == 1))
+            ] = 0
             points[:, columns] = block
         return np.ascontiguousarray(filled(points)[:, self._features.order])
 

@@ -3,7 +3,7 @@
 import copy
 import enum
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sized
 from typing import Any, TypeVar
 
 import numpy as np
@@ -135,6 +135,22 @@ def verdicts(similar: Any, distance: Any, count: int | None) -> tuple[Floats, bo
     return np.array(checked, dtype=np.float64), similar is None
 
 
+def checked_prior(prior: Any, observed: float) -> float:
+    """Return the share of pairs that are taken to be similar."""
+    if isinstance(prior, str) and prior == "observed":
+        return observed
+    if not (isinstance(prior, float | np.floating) and 0 < prior < 1):
+        raise InputError(
+            f"prior must be a share above 0 and below 1, or 'observed', not {brief(prior)}"
+        )
+    return float(prior)
+
+
+def require_equally_long(A: Sized, B: Sized) -> None:
+    if len(A) != len(B):
+        raise InputError(f"A has {len(A)} rows, but B has {len(B)}")
+
+
 def each(values: Any, count: int, check: Callable[[Any], T], name: str) -> list[T]:
     """Check one value for each row, and return them as a list."""
     if frames.is_frame(values) or _is_scalar(values):
@@ -153,6 +169,17 @@ def each(values: Any, count: int, check: Callable[[Any], T], name: str) -> list[
 def each_or_all(values: Any, count: int, check: Callable[[Any], T], name: str) -> list[T]:
     """Check the values as `each` does, except that a single value stands for every row."""
     return [check(values)] * count if _is_scalar(values) else each(values, count, check, name)
+
+
+def for_rows(
+    count: int, y: Any, w: Any, ids: Any
+) -> tuple[list[Hashable], list[float], list[Hashable | None]]:
+    """Check the labels, the weights and the ids of a batch of rows."""
+    return (
+        each(y, count, checked_label, "y"),
+        each_or_all(w, count, checked_weight, "w"),
+        each_or_all(ids, count, checked_id, "ids"),
+    )
 
 
 def _is_scalar(values: Any) -> bool:

@@ -37,8 +37,19 @@ def read_columns(table: Any, positions: Sequence[int]) -> Floats:
     return to_numbers(cells, frame.columns)
 
 
-def read_cells(table: Any, name: str) -> list[Any]:
+def read_cells(table: Any, name: Hashable) -> list[Any]:
     return list(_wrap(table).get_column(name).to_list())
+
+
+def other_than_numbers(table: Any) -> list[Hashable]:
+    """Return the names of the columns whose type is not numeric."""
+    return [name for name, dtype in _wrap(table).schema.items() if not dtype.is_numeric()]
+
+
+def is_categorical(table: Any, name: Hashable) -> bool:
+    import narwhals.stable.v2 as nw
+
+    return isinstance(_wrap(table).schema[name], nw.Categorical | nw.Enum)
 
 
 def to_dicts(table: Any) -> list[dict[Hashable, Any]]:

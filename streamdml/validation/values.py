@@ -43,10 +43,18 @@ def to_number(value: Any, feature: Hashable) -> float:
     return number
 
 
+def is_sparse(values: Any) -> bool:
+    """Tell whether this is one of SciPy's sparse matrices, without importing SciPy."""
+    return hasattr(values, "toarray")
+
+
 def as_array(values: Any) -> NDArray[Any]:
     """Make an array in which each value keeps its identity, so that an error can name it."""
-    if hasattr(values, "toarray"):
-        raise InputError("sparse matrices are not taken: pass dense rows, as from .toarray()")
+    if is_sparse(values):
+        raise InputError(
+            "sparse matrices are not taken here: pass dense rows, as from .toarray(), or use "
+            "SparseMetric, or batch LMNN or NCA with n_components"
+        )
     if np.ma.isMaskedArray(values):
         return np.where(np.ma.getmaskarray(values), np.array(None), values.data)
     try:

@@ -19,7 +19,7 @@ from streamdml.auto.sample import Sample
 from streamdml.batch.catalog import LINEAR, make_solver
 from streamdml.compiled.candidates import CandidateId
 from streamdml.model.protocol import model_of
-from streamdml.online.base import core_of
+from streamdml.online.learner import core_of
 from tests.helpers import blobs, dicts, mixed_events, state_of, taught
 from tests.kafka.broker import eventually
 

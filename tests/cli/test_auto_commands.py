@@ -12,7 +12,7 @@ from streamdml import AutoMetric, InputError, Metric, batch
 from streamdml.auto import timeline
 from streamdml.cli import app
 from streamdml.model.protocol import model_of
-from streamdml.online.base import core_of
+from streamdml.online.learner import core_of
 from tests.helpers import as_csv, dicts
 
 X, Y = swapping(3000, 4, 4, 0)

@@ -9,7 +9,7 @@ import pytest
 
 from streamdml import AutoMetric, Metric
 from streamdml.model.protocol import model_of
-from streamdml.online.base import core_of
+from streamdml.online.learner import core_of
 from tests.helpers import mixed_events, taught
 from tests.kafka.broker import eventually, free_port
 from tests.kafka.runs import finished

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from streamdml import AutoMetric, OnlineITML, OnlineRCA
-from streamdml.online.base import core_of
+from streamdml.online.learner import core_of
 from tests.helpers import LEARNERS, blobs, dicts, interrupted, saved, trained
 
 X, LABELS = blobs(3000)

@@ -6,7 +6,7 @@ from scipy import linalg, optimize
 
 from streamdml import Metric, OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA
 from streamdml.compiled import itml, lmnn, nca, selection
-from streamdml.online.base import core_of
+from streamdml.online.learner import core_of
 from tests.helpers import blobs, regularized, within_scatter
 
 RATE = 0.08

@@ -15,7 +15,7 @@ from streamdml.compiled import vote
 from streamdml.model.counts import Counts
 from streamdml.model.events import Labeled
 from streamdml.model.protocol import model_of
-from streamdml.online.base import core_of
+from streamdml.online.learner import core_of
 from streamdml.stream.checkpoint import Checkpoint, resume
 from streamdml.stream.folder import StateFolder
 from tests.helpers import blobs, dicts, saved

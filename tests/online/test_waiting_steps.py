@@ -12,7 +12,7 @@ from streamdml.compiled.candidates import CandidateId
 from streamdml.compiled.layout import Scalar
 from streamdml.model.protocol import model_of
 from streamdml.online import peers, space
-from streamdml.online.base import core_of
+from streamdml.online.learner import core_of
 from streamdml.storage import State
 from tests.helpers import (
     SINGLE,

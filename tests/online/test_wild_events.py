@@ -8,7 +8,7 @@ from river import datasets
 
 from streamdml import OnlineITML, OnlineRCA, limits
 from streamdml.compiled.layout import Column
-from streamdml.online.base import core_of
+from streamdml.online.learner import core_of
 from tests.helpers import LEARNERS, SINGLE, accuracy, blobs, dicts, saved, trained
 
 WINDOW, BEFORE, AFTER, SCORED = 300, 1000, 3000, 3000

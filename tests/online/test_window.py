@@ -13,7 +13,7 @@ import pytest
 from streamdml import OnlineITML, OnlineRCA
 from streamdml.compiled.layout import Arrays, Scalar, Work, stored_rows
 from streamdml.online import peers, space
-from streamdml.online.base import core_of
+from streamdml.online.learner import core_of
 from tests.helpers import LEARNERS, SINGLE, after_a_round, blobs, dicts, saved, trained
 
 ROOT = Path(__file__).parents[2]

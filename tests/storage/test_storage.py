@@ -45,7 +45,7 @@ def test_every_altered_byte_is_refused():
 @pytest.mark.parametrize(
     ("kind", "version", "message"),
     [
-        ("mahalanobis", 2, "version 2.*upgrade"),
+        ("mahalanobis", 3, "version 3.*upgrade"),
         ("kernel", 1, "'kernel'"),
         ("mahalanobis", 1, "not a valid"),
     ],

@@ -10,7 +10,7 @@ import pytest
 from streamdml import AutoMetric, InputError, Metric, OnlineITML, limits
 from streamdml.auto.timeline import Timeline
 from streamdml.model.protocol import model_of
-from streamdml.online.base import core_of
+from streamdml.online.learner import core_of
 from streamdml.online.model import OnlineModel
 from streamdml.stream import blocks
 from streamdml.stream.checkpoint import Checkpoint

@@ -12,7 +12,7 @@ from streamdml.kafka.internals import BareRecord
 from streamdml.model.average import mean_map
 from streamdml.model.counts import Counts
 from streamdml.model.protocol import blank_like, model_of
-from streamdml.online.base import core_of
+from streamdml.online.learner import core_of
 from streamdml.search import FeedbackRanker
 from streamdml.stream import shard
 from streamdml.stream.checkpoint import Checkpoint

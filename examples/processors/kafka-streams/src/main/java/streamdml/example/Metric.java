@@ -42,6 +42,7 @@ public final class Metric {
   private final List<JsonNode> names; // Null for plain vectors.
   private final JsonNode categories;
   private final boolean normalize;
+  private final boolean sparse;
 
   /** Verifies and reads a metric file, such as the value of a published record. */
   public static Metric fromBytes(byte[] file) {
@@ -57,7 +58,10 @@ public final class Metric {
     JsonNode kind = metadata.path("kind");
     require("mahalanobis".equals(kind.textValue()), "not a metric file: its kind is %s", kind);
     JsonNode version = metadata.path("format_version");
-    require(version.doubleValue() == 1, "format version %s is unknown: this reads 1", version);
+    require(
+        version.doubleValue() == 1 || version.doubleValue() == 2,
+        "format version %s is unknown: this reads 1 and 2",
+        version);
     return new Metric(metadata, header, ByteBuffer.wrap(file, start, file.length - start).slice());
   }
 
@@ -71,6 +75,12 @@ public final class Metric {
     categories = metadata.path("categories");
     require(metadata.path("normalize").isBoolean(), "normalize must be true or false");
     normalize = metadata.path("normalize").booleanValue();
+    boolean hasSparse = metadata.path("format_version").doubleValue() == 2;
+    require(!hasSparse || metadata.path("sparse").isBoolean(), "sparse must be true or false");
+    sparse = hasSparse && metadata.path("sparse").booleanValue();
+    require(
+        !sparse || (!normalize && Arrays.stream(center).allMatch(value -> value == 0)),
+        "a sparse metric has its centre at 0, and takes no normalize");
   }
 
   /** Maps a point in JSON: an array, an object of features, or {"$f32": "..."}. */
@@ -83,7 +93,10 @@ public final class Metric {
     return transform(point.has("$f32") ? fromFloats(point.get("$f32")) : fromObject(encode(point)));
   }
 
-  /** Returns L(x - center), for values in the order of the features. NaN means missing. */
+  /**
+   * Returns L(x - center), for values in the order of the features. NaN means missing. A sparse
+   * metric scales the result to length 1.
+   */
   public double[] transform(double[] x) {
     int width = center.length;
     require(x.length == width, "a vector of length %d does not fit %d features", x.length, width);
@@ -98,12 +111,14 @@ public final class Metric {
     double[] offsets = new double[width];
     Arrays.setAll(offsets, j -> Double.isNaN(x[j]) ? 0 : x[j] / length - center[j]);
     double[] mapped = new double[rank];
+    int[] nonZeros = IntStream.range(0, width).filter(j -> offsets[j] != 0).toArray();
     for (int i = 0; i < rank; i++) {
-      for (int j = 0; j < width; j++) {
+      for (int j : nonZeros) {
         mapped[i] += components[i * width + j] * offsets[j];
       }
     }
-    return mapped;
+    double size = sparse ? length(mapped) : 0;
+    return size > 0 ? Arrays.stream(mapped).map(value -> value / size).toArray() : mapped;
   }
 
   // Points

@@ -1,0 +1,67 @@
+"""Frames with columns of categories, as the batch estimators read them."""
+
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from streamdml import discovery, limits
+from streamdml.batch.evidence import filled
+from streamdml.categories import Encoding, Indicator
+from streamdml.errors import InputError, in_row
+from streamdml.features import Features
+from streamdml.validation import frames
+from streamdml.validation.values import Floats
+
+
+class EncodedFrame(NamedTuple):
+    """The features of a frame with categories, and the value of each where its column is empty."""
+
+    features: Features
+    blanks: Floats  # NaN for a number, which may not be missing
+
+    @classmethod
+    def of(cls, tables: Sequence[Any], known: Encoding) -> Self | None:
+        """Find the categories of some frames beside the `known` ones, or return None if none."""
+        names, counts = frames.column_names(tables[0]), Counter[Indicator]()
+        raw = {name for table in tables for name in discovery.text_columns(table)}
+        if not (raw := raw | (known.columns.keys() & names)):
+            return None
+        for table in tables:
+            points = discovery.points_of(table, discovery.text_columns(table))
+            for place, point in enumerate(points):
+                try:
+                    counts.update(discovery.find(point, (), known).categories)
+                except InputError as error:
+                    raise in_row(error, place, len(points)) from None
+        categories = [
+            each
+            for name in names
+            if isinstance(name, str) and name in raw
+            for each in _categories(name, counts, list(known.columns.get(name, {}).values()))
+        ]
+        numbers = [name for name in names if name not in raw]
+        limits.require_within(len(numbers + categories), limits.MOST_FEATURES, "features")
+        features = Features([*numbers, *categories])
+        rows = np.vstack([features.rows(table) for table in tables])
+        blanks = features.published_center(filled(rows).mean(axis=0))
+        blanks[: len(numbers)] = np.nan
+        return cls(features, blanks)
+
+    def rows(self, table: Any) -> Floats:
+        rows = self.features.rows(table)
+        return np.where(np.isnan(rows), self.blanks, rows)
+
+
+def _categories(column: str, counts: Counter[Indicator], known: list[Indicator]) -> list[Indicator]:
+    """Return a column's categories. Where they are many, only the commonest that recur count."""
+    found = [name for name, _ in counts.most_common() if name.column == column]
+    chosen = list(filter(discovery.is_usable, found))
+    if len(found) > discovery.FIRST_CATEGORIES:
+        chosen = [name for name in chosen if counts[name] > 1]
+    chosen = chosen[: max(limits.MOST_CATEGORIES - len(known), 0)]
+    if 2 * len(chosen) < len(found) or len(found) > limits.MOST_CATEGORIES:
+        warnings.warn(discovery.many_values_warning(column), stacklevel=1)
+    return known + sorted(chosen)

@@ -1,0 +1,118 @@
+"""What the models of all online learners share: applying events, and their state."""
+
+import abc
+from collections.abc import Collection, Mapping
+from typing import Any, Generic, Self
+
+from streamdml.errors import InputError
+from streamdml.metric import Metric
+from streamdml.model.counts import Counts
+from streamdml.model.events import (
+    Chunklet,
+    Event,
+    Forget,
+    Labeled,
+    Pair,
+    Tombstone,
+    Triplet,
+    Unlabeled,
+    kind_of,
+)
+from streamdml.model.protocol import Model
+from streamdml.online.base_core import AnyCore
+from streamdml.online.forgetting import Stamp
+from streamdml.online.journal import Journal
+from streamdml.storage import Format, State, id_digest
+from streamdml.validation import evidence
+
+FORMAT = Format(kind="learner", version=2, title="saved learner")
+
+
+class LearnerModel(Model, Generic[AnyCore]):
+    """The model of an online learner. It predicts each labelled event before it learns from it."""
+
+    format = FORMAT
+    takes: Collection[type[Event]] = frozenset({Labeled, Pair, Triplet, Chunklet, Forget})
+
+    def __init__(self, learner: Any) -> None:
+        self._learner = learner
+        self._journal: Journal[AnyCore] = learner._journal
+
+    @property
+    def learner(self) -> Any:
+        return self._learner
+
+    @property
+    def core(self) -> AnyCore:
+        return self._journal.core
+
+    @property
+    def metric(self) -> Metric:
+        with self._journal.lock:
+            return self.core.metric
+
+    # Events
+
+    def apply(self, event: Event, position: Any, counts: Counts) -> int:
+        learner, w = self._learner, event.weight
+        match event:
+            case Labeled():
+                with self._journal.lock:
+                    predictions = self.predictions(event.x)
+                    learner.learn_one(event.x, event.y, w, event.id)
+                counts.add_predictions(1, *(each == event.y for each in predictions))
+                requests = self.core.forget_requests
+                if requests.stamps and requests.covers(event.id, position):
+                    self._forget({id_digest(event.id)}, {})
+            case Forget(id=None) if event.user is not None:
+                raise InputError("forgetting a user is for --learner hybrid: give a row's id")
+            case Forget():
+                digest = id_digest(evidence.checked_key(event.id, "id to forget"))
+                stamp = Stamp.of(position)
+                self._forget({digest}, {} if stamp is None else {digest: stamp})
+            case Pair():
+                learner.learn_pair(event.a, event.b, event.similar, distance=event.distance, w=w)
+            case Triplet():
+                learner.learn_triplet(event.anchor, event.near, event.far, w)
+            case Chunklet() if Chunklet not in self.takes:
+                self.core.refuse("chunklets")
+            case Chunklet():
+                others = event.differs_from or ()
+                learner.learn_chunklet(event.points, w, group=event.group, differs_from=others)
+            case Unlabeled():
+                raise InputError(f"{self.name} cannot learn from unlabeled points")
+            case Tombstone():
+                raise InputError("a tombstone holds no event")
+            case _:
+                raise InputError(f"{kind_of(event)} events are for --learner feedback or hybrid")
+        return 1
+
+    @abc.abstractmethod
+    def predictions(self, x: Any) -> tuple[Any, ...]:
+        """Return the learner's label for a point, and those that `Counts` compares it with."""
+
+    def _forget(self, digests: Collection[int], requests: Mapping[int, Stamp]) -> None:
+        with self._journal.unlogged() as core:
+            core.forget(digests)
+            core.forget_requests.add(requests)
+
+    # State
+
+    def settings(self) -> dict[str, Any]:
+        return self.core.settings()
+
+    def state(self) -> State:
+        return self.core.state()
+
+    def restore(self, state: State) -> None:
+        with self._journal.unlogged() as core:
+            core.restore(state)
+
+    def replace_with(self, other: Self) -> None:
+        with self._journal.unlogged() as core:
+            vars(other.core).update(core.options(), name=core.name)
+            self._journal.intact = other.core
+
+    def reset(self, metric: Metric) -> None:
+        with self._journal.unlogged() as core:
+            core.reset(metric)

@@ -1,0 +1,1 @@
+"""`SparseMetric`: a learner for rows in which an absent feature is 0."""
