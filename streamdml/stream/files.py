@@ -15,7 +15,7 @@ from streamdml.stream.order import ClassOrder
 from streamdml.stream.rows import LabeledRows, Labels
 from streamdml.tables.formats import read_table
 from streamdml.tables.reading import Reading
-from streamdml.tables.source import InputFile, original_bytes
+from streamdml.tables.source import InputFile
 
 _log = logging.getLogger("streamdml")
 
@@ -56,9 +56,7 @@ class EventLines:
         self.features: list[str] = []
 
     def __iter__(self) -> Iterator[tuple[int, bytes]]:
-        # Files that were joined together each bring their own byte-order mark.
-        lines = ((number, text.lstrip("\ufeff")) for number, text in self._file.lines())
-        return ((number, original_bytes(text)) for number, text in lines if text.strip())
+        return self._file.json_lines()
 
     def decode(self, record: bytes) -> Event:
         event = decode_event(record)

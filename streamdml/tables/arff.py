@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from streamdml import limits
 from streamdml.errors import InputError, brief
 from streamdml.tables.reading import Reading
-from streamdml.tables.source import InputFile, Line, repaired
+from streamdml.tables.source import InputFile, Line
 from streamdml.tables.table import Row, Table, require_width, tidy
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
@@ -22,7 +22,7 @@ def is_arff(file: InputFile) -> bool:
 
 
 def read_arff(file: InputFile, reading: Reading) -> Table:
-    stripped = ((number, repaired(text).strip()) for number, text in file.lines())
+    stripped = ((number, text.strip()) for number, text in file.lines())
     lines = (line for line in stripped if line[1] and not line[1].startswith("%"))
     kinds = _attributes(file.name, lines)
     nominal = {name: kind.strip("{}") for name, kind in kinds if kind.startswith("{")}

@@ -13,7 +13,7 @@ from streamdml.errors import InputError, brief
 from streamdml.tables.cells import looks_numeric
 from streamdml.tables.header import headed_table
 from streamdml.tables.reading import Reading
-from streamdml.tables.source import InputFile, Line, repaired
+from streamdml.tables.source import InputFile, Line
 from streamdml.tables.table import Row, Rows, Table
 
 _log = logging.getLogger("streamdml")
@@ -28,7 +28,7 @@ _UNCLOSED = "a quote is opened and never closed"
 
 def read_delimited(file: InputFile, reading: Reading, named: Sequence[str]) -> Table:
     csv.field_size_limit(limits.LONGEST_LINE)
-    sample = [repaired(text) for _, text in file.peek(_INSPECTED_LINES)]
+    sample = [text for _, text in file.peek(_INSPECTED_LINES)]
     lines = file.lines()
     declared = re.fullmatch(r'"?sep=([^"\r\n])"?[,;\t]*[\r\n]*', sample[0], re.IGNORECASE)
     if declared:
@@ -39,7 +39,7 @@ def read_delimited(file: InputFile, reading: Reading, named: Sequence[str]) -> T
             raise InputError(f"--separator takes a character, tab or space, not {brief(separator)}")
     else:
         separator = declared[1] if declared else _likeliest_separator(sample)
-    rows = _Splitter(_uncommented(lines), separator, file.name)
+    rows = _Splitter(_uncommented(lines), separator)
     return headed_table(file.name, iter(rows), reading, named)
 
 
@@ -90,8 +90,8 @@ def _split(text: str, separator: str) -> list[str]:
 class _Splitter:
     """An iterable of the non-empty rows, each with the line that it starts on."""
 
-    def __init__(self, lines: Iterator[Line], separator: str, name: str) -> None:
-        self._lines, self._separator, self._name = lines, separator, name
+    def __init__(self, lines: Iterator[Line], separator: str) -> None:
+        self._lines, self._separator = lines, separator
         self._returned: deque[Line] = deque()
         self._say_once = functools.cache(_log.warning)
 
@@ -106,7 +106,7 @@ class _Splitter:
             returned.append((number, text))
             while returned:
                 number, text = returned.popleft()
-                row = self._row(self._decoded(text))
+                row = self._row(text)
                 if isinstance(row, InputError) or any(map(str.strip, row)):
                     yield number, row
                 elif len(row) > 1:
@@ -136,10 +136,4 @@ class _Splitter:
                     f"a quote is not closed within the limit of {limits.MOST_LINES_IN_A_ROW:,} "
                     f"lines and {limits.LONGEST_LINE:,} characters"
                 )
-            yield self._decoded(line[1])
-
-    def _decoded(self, text: str) -> str:
-        decoded = repaired(text)
-        if decoded is not text:
-            self._say_once("%s is not UTF-8, and is read as cp1252; see --encoding", self._name)
-        return decoded
+            yield line[1]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from streamdml import limits
 from streamdml.errors import InputError, brief
 from streamdml.tables.reading import Reading
-from streamdml.tables.source import InputFile, repaired
+from streamdml.tables.source import InputFile
 from streamdml.tables.table import Row, Table
 
 _ROW = re.compile(r"[^\s:,;|]++(\s++qid:\S++)?+(\s++\d++:[-+.\w]++)*+")
@@ -28,7 +28,7 @@ def read_libsvm(file: InputFile, reading: Reading, named: Sequence[str]) -> Tabl
     first, last = min([1, *expected]), max([1, *expected])
     copy = file.scratch_file()
     for number, text in file.lines():
-        row = _uncommented(repaired(text))
+        row = _uncommented(text)
         indices = [first, last, *map(int, _INDEX.findall(row))]
         first, last = min(indices), max(indices)
         limits.require_within(

@@ -7,6 +7,7 @@ import functools
 import gzip
 import io
 import itertools
+import logging
 import lzma
 import re
 import shutil
@@ -19,35 +20,33 @@ from typing import IO, Any
 
 from streamdml import limits
 from streamdml.errors import InputError, brief
+from streamdml.tables.encoding import BYTE_ENCODINGS, encoding_of, whole_characters
+
+_log = logging.getLogger("streamdml")
 
 Line = tuple[int, str]
 
 _START_BYTES, _SIGNATURE_BYTES = 4096, 10
+_READ_BYTES, _SAMPLE_BYTES = 1 << 16, 8 << 20
 _PEEKED_CHARACTERS = 1 << 20
 _UNPACKERS: dict[bytes, Callable[[Any], Any]] = {
     rb"\x1f\x8b": gzip.open,
     rb"BZh\d1AY&SY": bz2.open,
     rb"\xfd7zXZ": lzma.open,
 }
-# Without a byte order mark, UTF-16 shows by the zeros between its first letters.
-_ENCODINGS = {
-    rb"\xff\xfe\0\0|\0\0\xfe\xff": "utf-32",
-    rb"\xff\xfe|\xfe\xff": "utf-16",
-    rb"(?:[\t-~]\0){4}": "utf-16-le",
-    rb"(?:\0[\t-~]){4}": "utf-16-be",
-}
 _CONTROLS = re.compile(r"[\0-\x08\x0e-\x19\x1c-\x1e]")
+_UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 class InputFile:
     """An open file or pipe, decompressed if need be.
 
-    Its content can be taken only once: by `lines`, `stream` or `seekable`.
+    Its content can be taken only once: by `lines`, `json_lines`, `stream` or `seekable`.
     """
 
     def __init__(self, file: Any, name: str, size: int | None, encoding: str | None = None) -> None:
         self.name, self.size = name, size
-        self._file, self._encoding = file, encoding
+        self._file, self._given_encoding = file, encoding
         self._stored = self._content = _Previewed(file, name)
         for signature, unpack in _UNPACKERS.items():
             if re.match(signature, self._stored.start):
@@ -68,7 +67,7 @@ class InputFile:
         return self._content.bytes_given
 
     def stream(self) -> IO[bytes]:
-        return io.BufferedReader(self._content, 1 << 16)
+        return io.BufferedReader(self._content, _READ_BYTES)
 
     def seekable(self) -> IO[bytes]:
         """Return the content as a seekable file. A pipe goes through a temporary file.
@@ -86,11 +85,31 @@ class InputFile:
         return self._cleanup.enter_context(tempfile.TemporaryFile())
 
     def lines(self) -> Iterator[Line]:
-        """Return the lines, numbered from 1 and with their endings.
+        """Yield the lines, numbered from 1 and with their endings."""
+        if not self._given_encoding and self._encoding in BYTE_ENCODINGS[1:]:
+            _log.warning(
+                "%s is not UTF-8, and is read as %s; see --encoding", self.name, self._encoding
+            )
+        for line in itertools.chain(self._peeked, self._unread_lines):
+            if not line[1].isascii() and _UNDECODED.search(line[1]):
+                raise InputError(
+                    f"{self.name}, line {line[0]}: not {codecs.lookup(self._encoding).name} text: "
+                    "name the file's encoding with --encoding, such as cp1252"
+                )
+            yield line
 
-        Bytes that are not UTF-8 come through as surrogates.
+    def json_lines(self) -> Iterator[tuple[int, bytes]]:
+        """Yield the lines that are not blank, in the UTF-8 that JSON has to be.
+
+        A line that is not UTF-8 keeps its bytes, to be refused alone.
         """
-        return itertools.chain(self._peeked, self._unread_lines)
+        is_unchanged = not self._given_encoding and self._encoding in BYTE_ENCODINGS
+        encoding = self._encoding if is_unchanged else "utf_8"
+        for number, text in itertools.chain(self._peeked, self._unread_lines):
+            # Files that were joined together each bring their own byte-order mark.
+            line = text.encode(encoding, "surrogateescape").removeprefix(codecs.BOM_UTF8)
+            if text.lstrip("\ufeff").strip() and line.strip():
+                yield number, line
 
     def peek(self, count: int) -> list[Line]:
         """Return up to `count` lines that are not blank, and leave them to be read."""
@@ -107,9 +126,12 @@ class InputFile:
 
     @functools.cached_property
     def _unread_lines(self) -> Iterator[Line]:
-        encoding = self._text_encoding()
-        errors = "surrogateescape" if encoding == "utf-8-sig" else "strict"
-        return self._numbered(io.TextIOWrapper(self.stream(), encoding, errors, newline=""))
+        encoding, stream = self._encoding, self.stream()
+        if self.start.startswith(codecs.BOM_UTF8):
+            stream.read(len(codecs.BOM_UTF8))
+        is_by_byte = codecs.lookup(encoding).name in ("utf-8", "utf-8-sig", "cp1252")
+        errors = "surrogateescape" if is_by_byte else "strict"
+        return self._numbered(io.TextIOWrapper(stream, encoding, errors, newline=""))
 
     def _numbered(self, text: io.TextIOWrapper) -> Iterator[Line]:
         longest = limits.LONGEST_LINE
@@ -126,37 +148,49 @@ class InputFile:
                 f"{self.name} is cut off, or is not {text.encoding} text: --encoding names another"
             ) from None
 
-    def _text_encoding(self) -> str:
-        marked = (name for mark, name in _ENCODINGS.items() if re.match(mark, self.start))
-        encoding = self._encoding or next(marked, "utf-8")
+    @functools.cached_property
+    def _encoding(self) -> str:
+        encoding = self._given_encoding or encoding_of(self._sample())
         try:
-            start = self.start.decode(encoding, "replace")
-            encoding = codecs.lookup(encoding).name
+            start = self.start.decode(encoding, "replace") if encoding else ""
         except (LookupError, ValueError):
             raise InputError(f"--encoding {brief(encoding)} is not known: try cp1252") from None
-        if len(_CONTROLS.findall(start)) > max(1, len(start) // 20):
+        # Almost any bytes pass for UTF-16, but without the separators that a table has.
+        has_no_ascii = bool(start) and not any(map(str.isascii, start))
+        if not encoding or has_no_ascii or len(_CONTROLS.findall(start)) > max(1, len(start) // 20):
             raise InputError(
-                f"{self.name} is binary, in no format that is known: give a text table, JSON "
-                "lines, Parquet, xlsx, .npy or .npz"
+                f"{self.name} is binary or cut off, or is not utf-16, utf-8 or cp1252 text: give a "
+                "text table, JSON lines, Parquet, xlsx, .npy or .npz, or see --encoding"
             )
-        return "utf-8-sig" if encoding == "utf-8" else encoding
+        return encoding
+
+    def _sample(self) -> bytes:
+        # A pipe may pause, so its sample is what has come already.
+        sample = self._content.preview(_SAMPLE_BYTES if self.size else 0)
+        is_all = self.size and len(sample) < _SAMPLE_BYTES
+        return sample if is_all else whole_characters(sample)
 
 
 class _Previewed(io.RawIOBase):
     """A stream whose first bytes can be looked at. It waits for no more than a signature."""
 
     def __init__(self, stream: Any, name: str) -> None:
-        self._stream, self._name, self.start, self.bytes_given = stream, name, b"", 0
-        while len(self.start) < _SIGNATURE_BYTES and (more := self._next(_START_BYTES)):
-            self.start += more
-        self._unread = self.start
+        self._stream, self._name, self.bytes_given = stream, name, 0
+        self._unread = bytearray()
+        self.start = self.preview(_SIGNATURE_BYTES)[:_START_BYTES]
+
+    def preview(self, least: int) -> bytes:
+        """Return the next bytes, which are at least so many unless the stream ends before."""
+        while len(self._unread) < least and (more := self._next(_READ_BYTES)):
+            self._unread += more
+        return bytes(self._unread)
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
         data = self._unread[: len(buffer)] or self._next(len(buffer))
-        self._unread = self._unread[len(data) :]
+        del self._unread[: len(data)]
         buffer[: len(data)] = data
         self.bytes_given += len(data)
         return len(data)
@@ -184,17 +218,3 @@ def open_input(path: Path, encoding: str | None = None) -> Iterator[InputFile]:
             file = InputFile(stack.enter_context(path.open("rb")), str(path), size, encoding)
         stack.callback(file.close)
         yield file
-
-
-def original_bytes(line: str) -> bytes:
-    return line.encode(errors="surrogateescape")
-
-
-def repaired(line: str) -> str:
-    """Read a line that was not UTF-8 as Windows-1252, which is what spreadsheets write."""
-    if not line.isascii():
-        try:
-            line.encode()
-        except UnicodeEncodeError:
-            return original_bytes(line).decode("cp1252", errors="replace")
-    return line

@@ -8,14 +8,14 @@ import csv
 from pathlib import Path
 
 from streamdml.errors import InputError, brief
-from streamdml.tables.source import open_input, repaired
+from streamdml.tables.source import open_input
 
 
 def read_texts(path: Path, column: str) -> list[str]:
     """Return the distinct texts in order. Blank ones are passed over."""
     try:
         with open_input(path) as file:
-            lines = [repaired(line) for _, line in file.lines()]
+            lines = [line for _, line in file.lines()]
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     start = next((n for n, line in enumerate(lines) if line.strip(",;| \t\r\n")), None)
