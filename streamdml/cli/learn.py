@@ -1,6 +1,7 @@
 """`streamdml learn`"""
 
 import contextlib
+import functools
 from pathlib import Path
 from typing import Annotated
 
@@ -45,7 +46,7 @@ def learn(
     from streamdml.storage.disk import require_writable
     from streamdml.stream.checkpoint import Checkpoint, checked_seconds, resume
     from streamdml.stream.engine import Engine
-    from streamdml.stream.files import Shuffled, event_source
+    from streamdml.stream.files import Shuffled, event_source, sparse_event_source
     from streamdml.stream.folder import StateFolder
     from streamdml.stream.resumable import ResumableFile
     from streamdml.tables.source import open_input
@@ -66,14 +67,18 @@ def learn(
         run = resume(folder, model) if folder else Checkpoint(model)
         draw = None if plot is None else model.start_plot(plot)
         engine, counts = Engine(model, console.Refusals(), run.counts), run.counts
-        source = event_source(text, reading, known=model.features)
+        if model.takes_sparse_rows:
+            source = sparse_event_source(text, reading)
+        else:
+            advise = functools.partial(_suggest_sparse, text.name)
+            source = event_source(text, reading, known=model.features, on_mostly_zeros=advise)
         source = Shuffled(source, seed) if shuffle else source
         earlier = counts.events, counts.rejected
         if source.columns and Labeled not in model.takes:
             raise InputError(f"{text.name} is a table, and --learner {learner} reads events")
         if flush and Impression not in model.takes:
             raise InputError("--flush is for --learner feedback or hybrid")
-        if source.columns:
+        if source.columns and not model.takes_sparse_rows:
             model.check_columns(source.features)
         with console.progress(text, lambda: str(counts)):
             if folder:
@@ -100,3 +105,9 @@ def learn(
     console.require_mostly_used(text, used, refused)
     if draw is not None:
         draw()
+
+
+def _suggest_sparse(name: str) -> None:
+    console.note(
+        f"note: {name} is wide and mostly zeros: --learner sparse reads only the other values"
+    )

@@ -18,6 +18,9 @@ def produce(
     topic: Annotated[str, Option(metavar="T", help="The topic. It is made if need be.")],
     shuffle: flags.Shuffle = False,
     seed: flags.Seed = 0,
+    sparse: Annotated[
+        bool, Option("--sparse", help="Send only what is not 0, for --learner sparse.")
+    ] = False,
     compression: Annotated[
         str | None, Option(metavar="CODEC", help="gzip, lz4, snappy or zstd.")
     ] = None,
@@ -29,7 +32,7 @@ def produce(
     from streamdml.kafka.producer import EventWriter
     from streamdml.kafka.settings import read_options
     from streamdml.model.counts import Counts
-    from streamdml.stream.files import Shuffled, event_source
+    from streamdml.stream.files import Shuffled, event_source, sparse_event_source
     from streamdml.stream.loop import process
     from streamdml.tables.source import open_input
 
@@ -39,7 +42,9 @@ def produce(
         open_input(file, reading.encoding) as text,
         EventWriter(brokers, topic, compression, options) as writer,
     ):
-        source = event_source(text, reading)
+        source = sparse_event_source(text, reading) if sparse else event_source(text, reading)
+        if sparse and not source.columns:
+            raise InputError(f"--sparse is for tables, and {text.name} holds events")
         source = Shuffled(source, seed) if shuffle else source
 
         def send(data: bytes, line: int) -> int:

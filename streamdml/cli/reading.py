@@ -27,7 +27,7 @@ _COLUMNS = {
     "category": _flag(list[str], "COL", "A column to read as categories. Repeatable."),
 }
 _LAYOUT = {
-    "separator": _flag(str, "CHAR", "What is between cells: a character, tab or space."),
+    "separator": _flag(str, "CHAR", "What is between cells: a character, tab, tabs or space."),
     "decimal": _flag(str, "MARK", "The decimal mark: a point or a comma."),
     "encoding": _flag(str, "NAME", "The text's encoding, such as cp1251."),
     "header": _flag(int, "LINE", "The line of the column names, or 0 for none.", min=0),

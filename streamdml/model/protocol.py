@@ -43,6 +43,7 @@ class Model(Learner, Protocol):
 
     format: Format  # of `state`, wherever that is kept
     takes: Collection[type[Event]]
+    takes_sparse_rows: bool = False  # An absent feature is 0, so files give only the others.
 
     def __streamdml_model__(self) -> "Model":
         return self

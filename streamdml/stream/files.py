@@ -12,10 +12,12 @@ from streamdml.model.events import Event, Labeled
 from streamdml.stream.blocks import BlockReader
 from streamdml.stream.codec import decode_event
 from streamdml.stream.order import ClassOrder
-from streamdml.stream.rows import LabeledRows, Labels
-from streamdml.tables.formats import read_table
+from streamdml.stream.rows import LabeledRows, Labels, NonZeroRows
+from streamdml.stream.sparse_rows import SparseLabeledRows
+from streamdml.tables.formats import read_sparse_table, read_table
 from streamdml.tables.reading import Reading
 from streamdml.tables.source import InputFile
+from streamdml.tables.sparse import OnMostlyZeros
 
 _log = logging.getLogger("streamdml")
 
@@ -88,15 +90,31 @@ class Shuffled:
 
 
 def event_source(
-    file: InputFile, reading: Reading, labels: Labels = "needed", known: Features | None = None
+    file: InputFile,
+    reading: Reading,
+    labels: Labels = "needed",
+    known: Features | None = None,
+    on_mostly_zeros: OnMostlyZeros = None,
 ) -> FileSource:
     """Return a file's source of events, whether it is a table or JSON lines.
 
     `known` are the features of the model that is to learn from it.
     """
-    table = read_table(file, reading)
+    table = read_table(file, reading, on_mostly_zeros=on_mostly_zeros)
     if table is not None:
         return LabeledRows(file, table, reading, labels, known or Features())
+    return _event_lines(file, reading)
+
+
+def sparse_event_source(file: InputFile, reading: Reading) -> FileSource:
+    """Return a file's source of events, in which a table's rows have only what is not 0."""
+    if (sparse := read_sparse_table(file, reading)) is not None:
+        return SparseLabeledRows(sparse, reading)
+    table = read_table(file, reading)
+    return _event_lines(file, reading) if table is None else NonZeroRows(file, table, reading)
+
+
+def _event_lines(file: InputFile, reading: Reading) -> EventLines:
     for flag in ("feature", "drop", "category"):
         if getattr(reading, flag):
             raise InputError(f"--{flag} is for tables, and {file.name} holds events")

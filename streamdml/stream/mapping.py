@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TextIO
 
-from streamdml.categories import Indicator, as_text
+from streamdml.categories import as_text
 from streamdml.errors import InputError, brief, printable
 from streamdml.metric import Metric, features_of
 from streamdml.model.counts import Counts
@@ -15,12 +15,16 @@ from streamdml.model.events import Event, Item, Labeled, Unlabeled
 from streamdml.stream.codec import decode_event
 from streamdml.stream.files import EventLines
 from streamdml.stream.loop import process
+from streamdml.stream.rows import raw_columns
 from streamdml.tables.cells import looks_numeric
-from streamdml.tables.formats import read_table
+from streamdml.tables.columns import listed
+from streamdml.tables.formats import read_sparse_table, read_table
 from streamdml.tables.points import PointReader
 from streamdml.tables.reading import Reading
 from streamdml.tables.source import InputFile
-from streamdml.tables.table import Row, Table, listed, numbered
+from streamdml.tables.sparse import SparsePointReader, SparseRow, SparseTable
+from streamdml.tables.table import Row, Table, numbered
+from streamdml.tables.vectors import spread_vectors
 from streamdml.validation.values import Floats, is_missing
 
 _log = logging.getLogger("streamdml")
@@ -47,8 +51,7 @@ def map_file(
     on_reject: Callable[[int, str], None],
 ) -> Counts:
     """Write a row for each record. A refused one has empty cells, so that the rows stay in step."""
-    table = read_table(file, reading, [*keep, *map(str, _raw_columns(metric))])
-    points = _event_points(file, keep) if table is None else _table_points(metric, table, keep)
+    points = _file_points(metric, file, reading, keep)
     rank = len(metric.components)
     writer = _started(out, rank, points.kept_names)
 
@@ -86,6 +89,33 @@ def _escaped(cell: Any) -> str:
     text = as_text(cell) if cell is None or isinstance(cell, float) else str(cell).strip()
     text = _CONTROLS.sub(lambda found: printable(found[0]), text.replace("\r\n", "\n"))
     return f"'{text}" if _FORMULA.match(text) and not looks_numeric(text) else text
+
+
+def _is_sparse(metric: Metric) -> bool:
+    return bool(getattr(metric, "sparse", False))
+
+
+def _file_points(metric: Metric, file: InputFile, reading: Reading, keep: Sequence[str]) -> _Points:
+    if _is_sparse(metric) and (sparse := read_sparse_table(file, reading)) is not None:
+        return _sparse_points(metric, sparse, keep)
+    known = list(map(str, raw_columns(features_of(metric))))
+    table = read_table(file, reading, [*keep, *known])
+    if table is None:
+        return _event_points(file, keep)
+    spread_vectors(table, reading, known, only_known=bool(known) and not table.is_numbered)
+    return _table_points(metric, table, keep)
+
+
+def _sparse_points(metric: Metric, table: SparseTable, keep: Sequence[str]) -> _Points:
+    kept = table.columns.find_all(keep)
+    # What the metric does not know is passed over, and so must not refuse a row.
+    known = {*map(str, raw_columns(features_of(metric))), *table.nominal}
+    reader = SparsePointReader(table, chosen=known, categories=list(metric.categories))
+
+    def kept_cells(row: SparseRow | InputError) -> list[Any]:
+        return [None if isinstance(row, InputError) else table.cell(row, name) for name in kept]
+
+    return _Points(table, reader.read, kept, kept_cells)
 
 
 def _event_points(file: InputFile, keep: Sequence[str]) -> _Points:
@@ -134,16 +164,13 @@ def _table_points(metric: Metric, table: Table, keep: Sequence[str]) -> _Points:
     return _Points(table, point, kept, kept_cells)
 
 
-def _raw_columns(metric: Metric) -> list[Any]:
-    """Return the columns that a metric reads, with a column of categories once."""
-    features = features_of(metric)
-    names = features.names if features.named else ()
-    return list(dict.fromkeys(n.column if isinstance(n, Indicator) else n for n in names))
-
-
 def _places(metric: Metric, table: Table, kept: list[str]) -> dict[Any, int]:
     """Return where each of the metric's columns is in the table."""
-    raw = _raw_columns(metric)
+    raw = raw_columns(features_of(metric))
+    if _is_sparse(metric):  # A feature that the table lacks is 0.
+        columns = {name: table.lookup(str(name)) for name in (*raw, *(metric.feature_names or ()))}
+        if places := {name: table.columns[column] for name, column in columns.items() if column}:
+            return places
     for names in filter(None, (raw, metric.feature_names)):  # It may be encoded already.
         found = [table.lookup(str(name)) for name in names]
         if None not in found and len(set(found)) == len(found) and not _is_shifted(names, table):

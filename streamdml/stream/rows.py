@@ -10,14 +10,15 @@ from streamdml.errors import InputError, brief
 from streamdml.features import Features
 from streamdml.model.events import Labeled, Unlabeled
 from streamdml.stream.blocks import BlockReader
-from streamdml.stream.codec import CATEGORIES, encode_event
+from streamdml.stream.codec import CATEGORIES
 from streamdml.stream.order import ClassOrder
+from streamdml.stream.sparse_rows import encode_labeled, encode_sparse
 from streamdml.tables.points import LabelReader, PointReader, category_in, loosely
 from streamdml.tables.reading import Reading
 from streamdml.tables.roles import assign_roles
 from streamdml.tables.source import InputFile
-from streamdml.tables.table import Row, Rows, Table
-from streamdml.validation.evidence import checked_label
+from streamdml.tables.table import Row, Rows, Table, WeightedRow
+from streamdml.tables.vectors import spread_vectors
 from streamdml.validation.values import to_number
 
 _log = logging.getLogger("streamdml")
@@ -37,6 +38,7 @@ class LabeledRows:
         self, file: InputFile, table: Table, reading: Reading, labels: Labels, known: Features
     ) -> None:
         self._table, self._needs_label = table, labels == "needed"
+        spread_vectors(table, reading, list(map(str, raw_columns(known))))
         label, numbers, categories = assign_roles(
             table, reading, known, needs_label=labels != "optional"
         )
@@ -57,7 +59,7 @@ class LabeledRows:
             self._encoding.columns[name] = dict(known.encoding.columns.get(name, {}))
             cells = table.cells_at(table.columns[name])
             found = set(filter(None, map(category_in, cells)))
-            if "NA" in cells and all(each.isupper() for each in found):
+            if "NA" in cells and "NA" not in found and all(each.isupper() for each in found):
                 _log.warning("in column %s, NA counts as missing, not as a category", brief(name))
             limits.require_within(
                 len(found), limits.MOST_CATEGORIES, f"categories of {brief(name)}"
@@ -77,23 +79,34 @@ class LabeledRows:
         return [*self._numbers, *self._encoding.names]
 
     def __iter__(self) -> Rows:
-        return iter(self._table)
+        if self._label is None:
+            yield from self._table
+            return
+        meet, position = self._labels.meet, self._label
+        for numbered in self._table:
+            if isinstance(row := numbered[1], list):
+                meet(row[position])
+            yield numbered
 
     def decode(self, record: Row) -> Labeled | Unlabeled:
         point, label = self._read(record)
         if self._encoding.columns:
             point = self._encoding.applied(point)
-        return Unlabeled(point) if label is None else Labeled(point, label)
+        if label is None:
+            return Unlabeled(point, weight=_weight(record))
+        return Labeled(point, label, weight=_weight(record))
 
     def encode(self, record: Row) -> bytes:
         point, label = self._read(record)
         self._check_numbers(point)
         if self._encoding.columns:
             point[CATEGORIES] = self._encoding.to_json()
-        return encode_event({"type": "labeled", "x": point, "y": checked_label(label)})
+        return encode_labeled(point, label, _weight(record))
 
     def fingerprint(self, record: Row) -> bytes:
         cells = record if isinstance(record, list) else []
+        if isinstance(record, WeightedRow):
+            cells = [*record, record.weight]
         return "\x1f".join(map(str, cells)).encode(errors="replace") + b"\n"
 
     def _read(self, record: Any) -> tuple[dict[str, Any], str | None]:
@@ -138,3 +151,32 @@ class LabeledRows:
                 f"column {brief(column)} is over the limit of {limits.MOST_CATEGORIES} "
                 "categories: the later ones count as unknown"
             )
+
+
+class NonZeroRows(LabeledRows):
+    """A dense table's labelled rows as a source, with only the features that are not 0."""
+
+    def __init__(self, file: InputFile, table: Table, reading: Reading) -> None:
+        super().__init__(file, table, reading, "needed", Features())
+        self.blocks = None
+
+    def decode(self, record: Row) -> Labeled:
+        cells, label = self._read(record)
+        point = {name: cells[name] for name in self._numbers if cells[name]}
+        for name, known in self._encoding.columns.items():
+            if cells[name] in known:
+                point[known[cells[name]]] = 1.0
+        return Labeled(point, label)
+
+    def encode(self, record: Row) -> bytes:
+        return encode_sparse(self.decode(record))
+
+
+def raw_columns(features: Features) -> list[Any]:
+    """Return the columns that features are read from, with a column of categories once."""
+    names = features.names if features.named else ()
+    return list(dict.fromkeys(n.column if isinstance(n, Indicator) else n for n in names))
+
+
+def _weight(row: Row) -> float:
+    return row.weight if type(row) is WeightedRow else 1.0

@@ -13,9 +13,10 @@ from numpy.lib import format as npy
 
 from streamdml import limits
 from streamdml.errors import InputError, brief
+from streamdml.tables.columns import listed
 from streamdml.tables.libraries import reporting_damage
 from streamdml.tables.reading import Reading
-from streamdml.tables.table import Table, listed, numbered, require_width
+from streamdml.tables.table import Table, numbered, require_width
 
 _log = logging.getLogger("streamdml")
 

@@ -33,6 +33,19 @@ _PLAIN = r"(?:\d+(?:[.,]\d+|\.)?|[.,]\d+)(?:[eE][-+]?\d+)?"
 ANY_NUMBER = rf"[-+−]?(?:{_PLAIN}|{_grouped(',' + _GAPS, '.')}|{_grouped('.' + _GAPS, ',')})"
 _ANY_NUMBER = re.compile(ANY_NUMBER)
 _AMBIGUOUS = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")  # a decimal or a thousands mark
+_VECTOR = re.compile(
+    r"\s*+(?:\[([^][]*+)\]|\{([^{}]*+)\}|(?:array|tensor)\(\[([^][]*+)\][^][]*\))\s*+"
+)
+
+
+class Verbatim(str):
+    """A cell that its format declares to be a value, though it looks missing."""
+
+
+def vector_text(cell: Any) -> str | None:
+    """Return what is between the brackets of a vector, as JSON, NumPy or PostgreSQL writes one."""
+    found = _VECTOR.fullmatch(cell) if isinstance(cell, str) else None
+    return "".join(found.groups("")) if found else None
 
 
 def means_missing(text: str) -> bool:
@@ -93,6 +106,8 @@ class Notation:
 
     def value(self, cell: Any) -> float | str:
         """Return a cell's number: NaN if it is missing, and its text if it is no number."""
+        if type(cell) is float:
+            return cell
         if not isinstance(cell, str):
             number = self.plain_numbers([math.nan if cell is None else cell])
             return number[0] if number else str(cell)

@@ -1,7 +1,9 @@
 """Text tables: finding the separator, and splitting lines into cells."""
 
 import csv
+import dataclasses
 import functools
+import io
 import itertools
 import logging
 import re
@@ -20,8 +22,20 @@ _log = logging.getLogger("streamdml")
 
 # In order of preference: a comma may also be a decimal mark, and a space may be part of a name.
 _SEPARATORS = "\t;|, "
-_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+_SEPARATOR_NAMES = {
+    "tab": "\t",
+    "tabs": "\t",
+    "\\t": "\t",
+    "space": " ",
+    "comma": ",",
+    "semicolon": ";",
+}
 _INSPECTED_LINES, _INSPECTED_CELLS = 100, 50
+# The first may run over many lines, even past the end of the sample.
+_VECTOR = re.compile(
+    r"""(?x) "(array\(|tensor\()? [{\[] \s*+ ([-+.\d]|nan|np\.|null|NULL) [^"]*+ ("|\Z)
+    | [{\[] \ *+ [-+.\d] [-+.,\w\ ]*+ [}\]]"""
+)
 _BLANKS = "".join(char for char in map(chr, range(128)) if char.isspace())
 _UNCLOSED = "a quote is opened and never closed"
 
@@ -34,13 +48,33 @@ def read_delimited(file: InputFile, reading: Reading, named: Sequence[str]) -> T
     if declared:
         next(lines)
     if reading.separator is not None:
+        merges_tabs = reading.separator.lower() == "tabs"
         separator = _SEPARATOR_NAMES.get(reading.separator.lower(), reading.separator)
         if len(separator) != 1 or separator in '"\r\n':
-            raise InputError(f"--separator takes a character, tab or space, not {brief(separator)}")
+            raise InputError(
+                f"--separator takes a character, tab, tabs or space, not {brief(separator)}"
+            )
     else:
+        # The commas and spaces within a vector say nothing of those between cells.
+        masked = _VECTOR.sub("0", "".join(sample))
+        sample = list(io.StringIO(masked, newline=""))
         separator = declared[1] if declared else _likeliest_separator(sample)
+        merges_tabs = separator == "\t" and _is_aligned_by_tabs(sample)
+        if merges_tabs:
+            _log.warning("a run of tabs counts as one; with --separator tab it holds empty cells")
+    if merges_tabs:
+        lines = ((number, re.sub("\t+", "\t", text.lstrip("\t"))) for number, text in lines)
     rows = _Splitter(_uncommented(lines), separator)
-    return headed_table(file.name, iter(rows), reading, named)
+    return headed_table(
+        file.name, iter(rows), dataclasses.replace(reading, separator=separator), named
+    )
+
+
+def _is_aligned_by_tabs(sample: list[str]) -> bool:
+    """Tell whether the rows are equally long only if their empty cells are not counted."""
+    rows = [cells for text in sample if len(cells := _split_alone(text.rstrip(), "\t")) > 1]
+    filled = {len(cells) - cells.count("") for cells in rows}
+    return len(filled) == 1 and len(set(map(len, rows))) > 1
 
 
 def _uncommented(lines: Iterator[Line]) -> Iterator[Line]:
@@ -58,6 +92,8 @@ def _likeliest_separator(sample: list[str]) -> str:
     evenness, numbers = {}, {}
     for separator in _SEPARATORS:
         rows = [cells for text in sample if len(cells := _split_alone(text, separator)) > 1]
+        if separator == "\t" and _is_aligned_by_tabs(sample):
+            rows = [list(filter(None, cells)) for cells in rows]
         evenness[separator] = max(Counter(map(len, rows)).values(), default=0)
         found = sum(looks_numeric(cell) for cells in rows for cell in cells[:_INSPECTED_CELLS])
         # A space has to do better: it also finds the 1 in "class 1".

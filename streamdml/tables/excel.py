@@ -1,29 +1,46 @@
-"""A worksheet of an xlsx workbook, through openpyxl."""
+"""A worksheet of an xlsx workbook, through openpyxl, or python-calamine if it is Strict."""
 
 import itertools
 import logging
 import warnings
-from collections.abc import Sequence
+import zipfile
+from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
 from streamdml.errors import InputError, brief
 from streamdml.tables.cells import is_blank
+from streamdml.tables.columns import listed, tidy
 from streamdml.tables.header import headed_table
 from streamdml.tables.libraries import optional, reporting_damage
 from streamdml.tables.reading import Reading
-from streamdml.tables.table import Rows, Table, listed, take_sample, tidy
+from streamdml.tables.table import Rows, Table, take_sample
 
 _log = logging.getLogger("streamdml")
 
 _INSPECTED_ROWS = 20
+_STRICT = b"purl.oclc.org/ooxml/spreadsheetml"
+
+
+class _StrictSheet:
+    """A sheet of a Strict Open XML workbook, in the shape of openpyxl's, which cannot read one.
+
+    python-calamine does not take openpyxl's place, as it holds a whole sheet in memory.
+    """
+
+    def __init__(self, book: Any, metadata: Any) -> None:
+        self._book, self.title = book, metadata.name
+        self.sheet_state = str(metadata.visible).rpartition(".")[2].lower()
+
+    def reset_dimensions(self) -> None:
+        return
+
+    def iter_rows(self, values_only: bool) -> Iterator[list[Any]]:
+        sheet = self._book.get_sheet_by_name(self.title)
+        return sheet.iter_rows() if sheet.start else iter(())
 
 
 def read_excel(name: str, file: IO[bytes], reading: Reading, named: Sequence[str]) -> Table:
-    library = optional("openpyxl", name, "excel")
-    # openpyxl warns of the styles and extensions that it would lose in saving.
-    with reporting_damage(name, "xlsx"), warnings.catch_warnings(action="ignore"):
-        book = library.load_workbook(file, read_only=True, data_only=True, keep_links=False)
-    rows = _filled_rows(name, _chosen_sheet(name, book.worksheets, reading.sheet, named))
+    rows = _filled_rows(name, _chosen_sheet(name, _sheets(name, file), reading.sheet, named))
     sample = take_sample(rows)
     # A worksheet stores no empty cells at the end of a row.
     width = max((len(row) for _, row in sample if isinstance(row, list)), default=0)
@@ -32,6 +49,26 @@ def read_excel(name: str, file: IO[bytes], reading: Reading, named: Sequence[str
         for number, row in itertools.chain(sample, rows)
     )
     return headed_table(name, padded, reading, named)
+
+
+def _sheets(name: str, file: IO[bytes]) -> list[Any]:
+    # openpyxl warns of the styles and extensions that it would lose in saving.
+    with reporting_damage(name, "xlsx"), warnings.catch_warnings(action="ignore"):
+        if _is_strict(file):
+            file.seek(0)
+            book = optional("python_calamine", name, "excel").load_workbook(file)
+            return [_StrictSheet(book, metadata) for metadata in book.sheets_metadata]
+        library = optional("openpyxl", name, "excel")
+        book = library.load_workbook(file, read_only=True, data_only=True, keep_links=False)
+    return list(book.worksheets)
+
+
+def _is_strict(file: IO[bytes]) -> bool:
+    with zipfile.ZipFile(file) as archive:
+        if "xl/workbook.xml" not in archive.namelist():
+            return False
+        with archive.open("xl/workbook.xml") as workbook:
+            return _STRICT in workbook.read(4096)
 
 
 def _chosen_sheet(name: str, sheets: list[Any], wanted: str | None, named: Sequence[str]) -> Any:

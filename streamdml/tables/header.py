@@ -2,15 +2,17 @@
 
 import itertools
 import logging
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from streamdml.categories import as_text
 from streamdml.errors import InputError
-from streamdml.tables.cells import is_blank, is_word, looks_numeric
+from streamdml.tables.cells import is_blank, is_word, looks_numeric, vector_text
+from streamdml.tables.columns import tidy
 from streamdml.tables.reading import Reading
-from streamdml.tables.table import Rows, Table, require_width, take_sample, tidy
+from streamdml.tables.table import Rows, Table, require_width, take_sample
 
 _log = logging.getLogger("streamdml")
 
@@ -48,8 +50,19 @@ def headed_table(name: str, rows: Rows, reading: Reading, named: Sequence[str]) 
     header = [cell if isinstance(cell, str) else as_text(cell) for cell in first]
     if reading.header is None and (grid.is_data(first) or grid.is_repeated(first)):
         _log.warning("line %d is taken for the header; if it is data, give --header 0", line)
-    if _has_row_names(len(header), [row for _, row in split[start + 1 :]]):
-        header.insert(0, "")
+    below = [row for _, row in split[start + 1 :]]
+    if _lacks_a_name(len(header), below):
+        if len({row[0] for row in below}) == len(below):
+            header.insert(0, "")  # R's write.table gives its row names no header cell.
+        elif _lead_with_class(below) and _words(header).isdisjoint(USUAL_LABELS):
+            _log.warning("the header has no name for the first column, so it is called 'class'")
+            header.insert(0, "class")
+        else:
+            raise InputError(
+                f"{name}, line {split[start + 1][0]}: {len(header) + 1} cells, where the header "
+                f"has {len(header)}, and so on in the rows below: add the missing name to line "
+                f"{line}, or put quotes around the cells that hold the separator"
+            )
     return Table(name, header, body, reading)
 
 
@@ -66,7 +79,7 @@ class _Grid:
         self._numeric = [
             position
             for position, cells in enumerate(zip(*body, strict=True))
-            if sum(map(looks_numeric, cells)) > sum(map(is_word, cells))
+            if sum(map(_is_value, cells)) > sum(map(_is_name, cells))
         ]
 
     def start(self, named: Sequence[str]) -> tuple[int, bool]:
@@ -87,7 +100,7 @@ class _Grid:
     def is_data(self, row: list[Any]) -> bool:
         if self._numeric:
             cells = [row[position] for position in self._numeric if position < len(row)]
-            return any(map(looks_numeric, cells)) and not any(map(is_word, cells))
+            return any(map(_is_value, cells)) and not any(map(_is_name, cells))
         positions = range(min(len(row), _INSPECTED_COLUMNS))
         return 2 * sum(self._recurs(row, position) for position in positions) > len(positions)
 
@@ -146,6 +159,16 @@ class _Grid:
         )
 
 
+def _is_value(cell: Any) -> bool:
+    """Tell whether a cell is a number or a vector. A unit, such as [cm], is neither."""
+    elements = (vector_text(cell) or "")[:200]
+    return looks_numeric(cell) or bool(re.search(r"\d\S*[,\s]+\S*\d", elements))
+
+
+def _is_name(cell: Any) -> bool:
+    return is_word(cell) and not _is_value(cell)
+
+
 def _filled(row: list[Any]) -> int:
     return len(row) - sum(map(is_blank, row))
 
@@ -154,11 +177,20 @@ def _words(row: list[Any]) -> set[str]:
     return {tidy(cell).casefold() for cell in row if is_word(cell)}
 
 
-def _has_row_names(named: int, rows: list[list[Any]]) -> bool:
-    """Tell whether the rows start with row names, which R's write.table gives no header cell."""
+def _lacks_a_name(named: int, rows: list[list[Any]]) -> bool:
+    """Tell whether every row has one cell more than the header."""
     return (
         len(rows) > 2
         and all(len(row) == named + 1 for row in rows)
         and not all(is_blank(row[-1]) for row in rows)
-        and len({row[0] for row in rows}) == len(rows)
+    )
+
+
+def _lead_with_class(rows: list[list[Any]]) -> bool:
+    """Tell whether each row is a word and then numbers, which no decimal comma has split."""
+    others = [cell for row in rows[:_INSPECTED_ROWS] for cell in row[1:]]
+    return (
+        all(is_word(row[0]) for row in rows)
+        and not any(map(is_word, others))
+        and any("." in str(cell) for cell in others)
     )

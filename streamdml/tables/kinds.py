@@ -8,6 +8,7 @@ from typing import Any
 
 from streamdml.errors import InputError, brief
 from streamdml.tables.cells import ANY_NUMBER, Notation, looks_numeric, with_advice
+from streamdml.tables.points import category_in
 from streamdml.tables.table import Table
 
 _MOST_GUESSED_CATEGORIES, _FEW = 100, 10
@@ -45,7 +46,8 @@ class Kind(enum.StrEnum):
 def kind_of(table: Table, column: str, *, is_wanted: bool) -> Kind:
     """Infer what a column holds. One that `is_wanted` is never left out for what it looks like."""
     if column in table.nominal:
-        return Kind.CATEGORIES
+        values = list(filter(None, map(category_in, table.cells_at(table.columns[column]))))
+        return Kind.IDENTIFIERS if hardly_repeat(values) and not is_wanted else Kind.CATEGORIES
     texts, numbers = _texts_and_numbers(table.cells_at(table.columns[column]), table.notation)
     if _are_typos(texts, numbers):
         return Kind.NUMBERS if is_wanted else _kind_of_numbers(column, numbers)
@@ -72,6 +74,11 @@ def kind_of(table: Table, column: str, *, is_wanted: bool) -> Kind:
     if repeats and distinct <= _MOST_GUESSED_CATEGORIES:
         return Kind.CATEGORIES
     return Kind.TEXT if 2 * sum(" " in text for text in texts) > count else Kind.IDENTIFIERS
+
+
+def hardly_repeat(values: list[Any]) -> bool:
+    """Tell whether there are many values, and nearly all of them differ."""
+    return len(values) >= _SHORTEST_COUNT and len(set(values)) > 0.9 * len(values)
 
 
 def _texts_and_numbers(cells: list[Any], notation: Notation) -> tuple[list[str], list[float]]:

@@ -1,15 +1,16 @@
-"""Parquet, through pyarrow. A column of lists of one length, such as embeddings, is spread out."""
+"""Parquet, through pyarrow."""
 
 from collections.abc import Iterator
 from typing import Any
 
-from streamdml.errors import InputError, brief
+from streamdml.tables.columns import tidy
 from streamdml.tables.libraries import optional, reporting_damage
 from streamdml.tables.reading import Reading
 from streamdml.tables.source import InputFile
-from streamdml.tables.table import Row, Rows, Table, require_width
+from streamdml.tables.table import Rows, Table, require_width
 
 _FIRST_ROWS, _CELLS_A_BATCH = 64, 100_000
+_SPARK_VECTOR = ["type", "size", "indices", "values"]
 
 
 def read_parquet(file: InputFile, reading: Reading) -> Table:
@@ -18,15 +19,11 @@ def read_parquet(file: InputFile, reading: Reading) -> Table:
         stored = library.ParquetFile(file.seekable(), buffer_size=1 << 16, pre_buffer=False)
         names = _index_first(stored.schema_arrow)
         require_width(file.name, len(names))
-        first = next(_batches(stored, _FIRST_ROWS), None)
-        lengths = [0] * len(names) if first is None else list(map(_length, first.columns))
-    require_width(file.name, sum(length or 1 for length in lengths))
-    header = [
-        f"{name}[{place}]" if length else name
-        for name, length in zip(names, lengths, strict=True)
-        for place in range(length or 1)
-    ]
-    return Table(file.name, header, _rows(file.name, stored, lengths, len(header)), reading)
+        nested = [field.name for field in stored.schema_arrow if field.type.num_fields]
+        firsts = {tidy(name): _first_value(file.name, stored, name) for name in nested}
+    lists = {name: first for name, first in firsts.items() if isinstance(first, list)}
+    rows = _rows(file.name, stored, len(names) + sum(map(len, lists.values())))
+    return Table(file.name, names, rows, reading, late_values=lists)
 
 
 def _index_first(schema: Any) -> list[str]:
@@ -44,37 +41,39 @@ def _batches(stored: Any, rows: int) -> Iterator[Any]:
         yield batch if names == batch.schema.names else batch.select(names)
 
 
-def _length(column: Any) -> int:
-    """Return the length of a column's lists if they are numeric and equally long, and else 0."""
-    lists = [cell for cell in column.to_pylist() if isinstance(cell, list)]
-    is_numeric = all(isinstance(part, int | float | None) for cell in lists for part in cell)
-    return len(lists[0]) if is_numeric and len(set(map(len, lists))) == 1 else 0
+def _first_value(name: str, stored: Any, column: str) -> Any:
+    for batch in stored.iter_batches(_FIRST_ROWS, columns=[column], use_threads=False):
+        if len(values := batch.column(0).drop_null()):
+            return _cells(name, values[:1])[0]
+    return None
 
 
-def _rows(name: str, stored: Any, lengths: list[int], width: int) -> Rows:
-    number, names = 0, _index_first(stored.schema_arrow)
+def _rows(name: str, stored: Any, width: int) -> Rows:
+    number = 0
     with reporting_damage(name, "Parquet"):
         for batch in _batches(stored, 1 + _CELLS_A_BATCH // width):
-            for cells in zip(*map(_cells, batch.columns), strict=True):
+            for cells in zip(*(_cells(name, column) for column in batch.columns), strict=True):
                 number += 1
-                yield number, _spread(cells, names, lengths) if any(lengths) else list(cells)
+                yield number, list(cells)
 
 
-def _cells(column: Any) -> list[Any]:
-    is_nested = column.type.num_fields > 0
-    if is_nested or not str(column.type).startswith(("time", "duration")):
-        cells: list[Any] = column.to_pylist()
-        return cells
-    return _cells(column.cast("string"))  # Python's own times have no nanoseconds.
+def _cells(name: str, column: Any) -> list[Any]:
+    kind = column.type
+    if not kind.num_fields and str(kind).startswith(("time", "duration")):
+        column = column.cast("string")  # Python's own times have no nanoseconds.
+    cells: list[Any] = column.to_pylist()
+    if [kind.field(place).name for place in range(kind.num_fields)] == _SPARK_VECTOR:
+        return [cell and _spark_vector(name, cell) for cell in cells]
+    return cells
 
 
-def _spread(cells: tuple[Any, ...], names: list[str], lengths: list[int]) -> Row:
-    row = []
-    for cell, name, length in zip(cells, names, lengths, strict=True):
-        if not length:
-            row.append(cell)
-        elif cell is None or len(cell) == length:
-            row += cell or [None] * length
-        else:
-            return InputError(f"{brief(name)} has {len(cell)} values, where others have {length}")
-    return row
+def _spark_vector(name: str, vector: dict[str, Any]) -> Any:
+    if vector["type"] == 1:  # A dense one has only its values.
+        return vector["values"]
+    require_width(name, vector["size"])
+    elements = [0.0] * vector["size"]
+    for index, value in zip(vector["indices"], vector["values"], strict=True):
+        if not 0 <= index < len(elements):
+            raise ValueError(f"a vector of size {len(elements)} has the index {index}")
+        elements[index] = value
+    return elements

@@ -1,7 +1,9 @@
 """Conversion of a row's cells to a point and a label."""
 
+import functools
 import logging
 import operator
+import re
 import unicodedata
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
@@ -9,13 +11,17 @@ from typing import Any
 from streamdml import limits
 from streamdml.categories import as_text
 from streamdml.errors import InputError, brief
-from streamdml.tables.cells import Notation, means_missing, with_advice
-from streamdml.tables.table import Row, tidy
+from streamdml.tables.cells import Notation, Verbatim, means_missing, with_advice
+from streamdml.tables.columns import tidy
+from streamdml.tables.table import Row
 
 _log = logging.getLogger("streamdml")
 
 _LONGEST_REMEMBERED = 200
 _MOST_NOTES = 20
+# 01 and 1.10 are left alone, as they may be other codes than 1 and 1.1.
+_WHOLE = re.compile(r"[-+]?(0|[1-9][0-9]{0,14})(\.0*|,00?)?")
+_SCIENTIFIC = re.compile(r"[-+]?[0-9]\.[0-9]+[eE]\+0[0-9]")  # as numpy.savetxt writes
 
 
 class PointReader:
@@ -29,6 +35,7 @@ class PointReader:
     ) -> None:
         self._notation, self._names, self._categories = notation, tuple(numbers), categories
         self._pick = picker(list(numbers.values()))
+        self._number = functools.partial(number_in, notation)
 
     def read(self, row: Row) -> dict[Any, Any]:
         if isinstance(row, InputError):
@@ -40,27 +47,38 @@ class PointReader:
             point[name] = category_in(row[position])
         return point
 
-    def _number(self, name: Hashable, cell: Any) -> float:
-        value = self._notation.value(cell)
-        if isinstance(value, str):
-            raise InputError(f"feature {brief(name)} is {with_advice(value)}")
-        return value
-
 
 class LabelReader:
-    """A reader of labels, as text. It warns when two differ only by a likely typing mistake."""
+    """A reader of labels, as text. It warns when two differ only by a likely typing mistake.
+
+    The spellings of a whole number, such as 1, 1.0 and +1, are one class, which the first names.
+    """
 
     def __init__(self) -> None:
         self._labels: dict[str, str | None] = {}
         self._spellings: dict[str, str] = {}
+        self._met: set[str] = set()
+        self._numbers: dict[float, str] = {}
         self._notes = 0
 
+    def meet(self, cell: Any) -> None:
+        """Note a label's spelling. A resumed run meets the rows that it does not read again."""
+        if isinstance(cell, int | float):
+            cell = as_text(cell)
+        if type(cell) is not str or cell in self._met:
+            return
+        if len(self._met) < limits.MOST_CLASSES and len(cell) <= _LONGEST_REMEMBERED:
+            self._met.add(cell)
+            self._first_spelling(tidy(cell))
+
     def read(self, cell: Any) -> str | None:
+        if type(cell) is Verbatim:
+            return str(cell)
         text = cell if type(cell) is str else as_text(cell)
         try:
             return self._labels[text]
         except KeyError:
-            label = tidy(text)
+            label = self._first_spelling(tidy(text))
         # NA is also the name of some real classes.
         known = None if means_missing(label) and label.lower() != "na" else label
         if len(self._labels) < limits.MOST_CLASSES and len(text) <= _LONGEST_REMEMBERED:
@@ -68,6 +86,14 @@ class LabelReader:
             if known is not None:
                 self._remark_on(known)
         return known
+
+    def _first_spelling(self, label: str) -> str:
+        if not (_WHOLE.fullmatch(label) or _SCIENTIFIC.fullmatch(label)):
+            return label
+        number = float(label.replace(",", "."))
+        if len(self._numbers) < limits.MOST_CLASSES:
+            self._numbers.setdefault(number, label)
+        return self._numbers.get(number, label)
 
     def _remark_on(self, label: str) -> None:
         loose = loosely(label)
@@ -88,9 +114,16 @@ def loosely(text: str) -> str:
     return as_text(unicodedata.normalize("NFKC", text)).casefold().rstrip(".")
 
 
+def number_in(notation: Notation, feature: Hashable, cell: Any) -> float:
+    value = notation.value(cell)
+    if isinstance(value, str):
+        raise InputError(f"feature {brief(feature)} is {with_advice(value)}")
+    return value
+
+
 def category_in(cell: Any) -> str | None:
     text = as_text(cell)
-    return None if means_missing(text) else text
+    return None if means_missing(text) and type(cell) is not Verbatim else text
 
 
 def picker(positions: list[int]) -> Callable[[list[Any]], Sequence[Any]]:

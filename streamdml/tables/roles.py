@@ -2,19 +2,21 @@
 
 import logging
 import math
+import statistics
 from typing import NamedTuple
 
 from streamdml.errors import InputError, brief
 from streamdml.features import Features
 from streamdml.tables.cells import is_blank, is_word
+from streamdml.tables.columns import listed
 from streamdml.tables.header import USUAL_LABELS
-from streamdml.tables.kinds import Kind, kind_of
+from streamdml.tables.kinds import Kind, hardly_repeat, kind_of
 from streamdml.tables.reading import Reading
-from streamdml.tables.table import Table, listed
+from streamdml.tables.table import Table
 
 _log = logging.getLogger("streamdml")
 
-_FEW_CLASSES = 20
+_FEW_CLASSES, _FEW_CODES = 20, 10
 
 
 class Roles(NamedTuple):
@@ -49,6 +51,11 @@ def assign_roles(table: Table, reading: Reading, known: Features, *, needs_label
         kinds[kind].append(name)
     numbers, categories = kinds.pop(Kind.NUMBERS), kinds.pop(Kind.CATEGORIES)
     _announce(table, numbers, categories, kinds)
+    if table.is_numbered and not chosen and "1" in numbers and hardly_repeat(_codes(table, "1")):
+        _log.warning(
+            "column 1 is a feature, but its whole numbers hardly repeat: if they are identifiers, "
+            "give --drop 1"
+        )
     if not (numbers or categories):
         advice = "; see --separator" if len(table.columns) == 1 else ""
         raise InputError(
@@ -82,7 +89,14 @@ def _guessed_label(table: Table, names: list[str], is_needed: bool) -> str | Non
     if label is None:
         if not names:
             raise InputError(f"{table.name} has no column left to be the label: give --label")
-        label = names[0] if table.is_numbered and _leads_with_class(table, names) else names[-1]
+        label = names[-1]
+        if table.is_numbered and _leads_with_class(table, names):
+            if _ends_with_class(table, names):
+                raise InputError(
+                    f"{table.name} has no header, and both its first and its last column could be "
+                    f"the label: give --label {names[0]} or --label {names[-1]}"
+                )
+            label = names[0]
         if len(names) > 1 and not _may_hold_classes(table, label):
             raise InputError(
                 f"the last column of {table.name}, {brief(label)}, has too many different values "
@@ -98,6 +112,23 @@ def _leads_with_class(table: Table, names: list[str]) -> bool:
     return all(map(is_word, first)) and not (
         any(map(is_word, last)) or 2 * len(set(first)) > len(first)
     )
+
+
+def _ends_with_class(table: Table, names: list[str]) -> bool:
+    """Tell whether the last column has a few whole numbers, unlike the columns before it."""
+    codes = _codes(table, names[-1])
+    between = [table.cells_at(table.columns[name]) for name in names[1:-1]]
+    if not (between and 1 < len(set(codes)) <= min(_FEW_CODES, len(codes) / 2)):
+        return False
+    usual_count = statistics.median(len(set(map(str, cells))) for cells in between)
+    return usual_count > 2 * len(set(codes)) or any(all(map(is_word, cells)) for cells in between)
+
+
+def _codes(table: Table, name: str) -> list[float]:
+    """Return a column's numbers if all are whole, and else none."""
+    values = map(table.notation.value, table.cells_at(table.columns[name]))
+    numbers = [value for value in values if isinstance(value, float) and not math.isnan(value)]
+    return numbers if all(map(float.is_integer, numbers)) else []
 
 
 def _may_hold_classes(table: Table, name: str) -> bool:

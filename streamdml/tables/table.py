@@ -1,17 +1,16 @@
 """A table of any format: named columns, and rows of cells."""
 
-import difflib
+import copy
 import itertools
 import logging
 import re
-import unicodedata
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, cast
 
 from streamdml import limits
-from streamdml.errors import InputError, brief
+from streamdml.errors import InputError
 from streamdml.tables.cells import find_notation, is_blank
+from streamdml.tables.columns import Columns, tidy
 from streamdml.tables.reading import Reading
 
 _log = logging.getLogger("streamdml")
@@ -23,15 +22,23 @@ Rows = Iterator[tuple[int, Row]]
 SAMPLE_ROWS = 1000
 _SAMPLE_BYTES, _BYTES_A_CELL, _FEWEST_SAMPLE_ROWS = 16 << 20, 64, 3
 _TOTAL = re.compile(r"(?i)(grand )?totals?:?|sum")
-_NO_NAME = re.compile(r"|Unnamed: [\d.]+|__index_level_\d+__")
 
 
-class Table:
+class WeightedRow(list[Any]):
+    """The cells of a row whose weight is not 1."""
+
+    def __init__(self, cells: list[Any], weight: float) -> None:
+        super().__init__(cells)
+        self.weight = weight
+
+
+class Table(Columns):
     """Named columns and a stream of rows, each with the line that it starts on.
 
     The first rows are kept, to infer the columns' kinds from. `header` is the columns' names, or
     their number if they have none. A format that declares them gives `label`, and the names of the
-    `nominal` columns.
+    `nominal` columns. One that can look ahead gives the first value of some columns as
+    `late_values`, in case the first rows have none.
     """
 
     def __init__(
@@ -43,23 +50,14 @@ class Table:
         *,
         label: str | None = None,
         nominal: Collection[str] = (),
+        late_values: Mapping[str, Any] | None = None,
     ) -> None:
-        self.name, self.label, self.nominal = name, label, nominal
-        self.is_numbered = isinstance(header, int)
-        self._width = header if isinstance(header, int) else len(header)
-        require_width(name, self._width)
+        self.label, self.nominal, self.late_values = label, nominal, late_values or {}
+        require_width(name, header if isinstance(header, int) else len(header))
         names = numbered(header) if isinstance(header, int) else list(map(tidy, header))
-        self.columns = self._positions(names)
-        self._alike: dict[str, str | None] = {}
-        for column in self.columns:
-            self._alike[column.casefold()] = None if column.casefold() in self._alike else column
-
-        self._skips_ragged = reading.skip_ragged
-        self._rows = self._fitted(rows)
-        self._first_rows = take_sample(self._rows)
-        if not self._first_rows:
-            raise InputError(f"{name} has no rows{'' if self.is_numbered else ', only a header'}")
-        self.sample = [row for _, row in self._first_rows if isinstance(row, list)]
+        super().__init__(name, names, is_numbered=isinstance(header, int))
+        self._reading = reading
+        self._start(self._fitted(rows))
         self.notation = find_notation(itertools.chain(*self.sample), reading.decimal)
         for position, column in enumerate(names):
             if column not in self.columns and not all(map(is_blank, self.cells_at(position))):
@@ -71,61 +69,52 @@ class Table:
     def cells_at(self, position: int) -> list[Any]:
         return [row[position] for row in self.sample]
 
-    def lookup(self, name: str) -> str | None:
-        """Return the column called `name`, in another letter case if need be."""
-        return name if name in self.columns else self._alike.get(tidy(name).casefold())
+    def widen(self, lengths: Mapping[str, int], spread: Callable[[list[Any]], Row]) -> None:
+        """Make columns `v[0]`, `v[1]`, ... of each `v` in `lengths`, as `spread` does in a row."""
+        elements = {name: [f"{name}[{n}]" for n in range(lengths[name])] for name in lengths}
+        self._elements = {name.casefold(): elements[name] for name in elements}
+        self._set_names([each for name in self._names for each in elements.get(name, [name])])
+        self._start(self._spread(iter(self), spread))
 
-    def find(self, name: str) -> str:
-        found = self.lookup(name)
-        if found is not None:
-            return found
-        lacks = f"{self.name} has no column {brief(name)}"
-        if self.is_numbered:
-            raise InputError(f"{lacks}: it has no header, so its columns are 1 to {self._width}")
-        if near := self.near(name):
-            raise InputError(f"{lacks}; did you mean {' or '.join(map(brief, near))}?")
-        raise InputError(f"{lacks}; it has {listed(self.columns)}")
+    def _start(self, rows: Rows) -> None:
+        self._rows, self._first_rows = rows, take_sample(rows)
+        if not self._first_rows:
+            only = "" if self.is_numbered else ", only a header"
+            raise InputError(f"{self.name} has no rows{only}")
+        self.sample = [row for _, row in self._first_rows if isinstance(row, list)]
 
-    def find_all(self, names: Sequence[str]) -> list[str]:
-        """Return the columns called `names`, each of which may be a comma-separated list."""
-        parts = ([name] if self.lookup(name) else name.split(",") for name in names)
-        return [self.find(part) for part in itertools.chain(*parts)]
-
-    def near(self, name: str) -> list[str]:
-        folded = {column.casefold()[:200]: column for column in self.columns}
-        return [folded[each] for each in difflib.get_close_matches(name.casefold(), folded)]
-
-    def _positions(self, names: list[str]) -> dict[str, int]:
-        columns = {name: place for place, name in enumerate(names) if not _NO_NAME.fullmatch(name)}
-        if not columns:
-            raise InputError(f"{self.name} has no named column: give the header's columns names")
-        for column, count in Counter(names).items():
-            if count > 1 and column in columns:
-                raise InputError(
-                    f"{self.name} has {count} columns called {brief(column)}: rename one, or if "
-                    "that line is not the header, give --header LINE (0 for none)"
-                )
-        return columns
+    def _spread(self, rows: Rows, spread: Callable[[list[Any]], Row]) -> Rows:
+        for line, row in rows:
+            if isinstance(row, list):
+                row = spread(copy.copy(row))  # The sample would keep the wide rows.
+            if not (isinstance(row, list) or self._reading.skip_ragged):
+                raise ragged_error(self.name, line, row)
+            yield line, row
 
     def _fitted(self, rows: Rows) -> Rows:
-        width, needed = self._width, max(self.columns.values()) + 1
-        line, row = 0, cast(Row, [])
+        width, needed = len(self._names), max(self.columns.values()) + 1
+        line, row, advice = 0, cast(Row, []), ""
         for line, row in rows:
-            if type(row) is list and len(row) != width:
+            if isinstance(row, list) and len(row) != width:
                 # Separators at the end of a row, or of the header alone, are harmless.
                 if len(row) >= needed and all(map(is_blank, row[width:])):
-                    row = row[:width] + [""] * (width - len(row))
+                    row[width:] = []
+                    row += [""] * (width - len(row))
                 else:
+                    if self._reading.separator == "\t" and len(row) - row.count("") == width:
+                        advice = "count a run of tabs as one with --separator tabs"
                     rule = "the other rows have" if self.is_numbered else "the header has"
                     row = InputError(f"{len(row)} cell{'s' * (len(row) > 1)}, where {rule} {width}")
-            if type(row) is not list and not self._skips_ragged:
-                raise InputError(
-                    f"{self.name}, line {line}: {row}; mend it, or pass over such rows with "
-                    "--skip-ragged"
-                )
+            if not (isinstance(row, list) or self._reading.skip_ragged):
+                raise ragged_error(self.name, line, row, advice)
             yield line, row
         if isinstance(row, list) and any(_TOTAL.fullmatch(str(cell).strip()) for cell in row):
             _log.warning("line %d may be a row of totals, but is read like any other", line)
+
+
+def ragged_error(name: str, line: int, error: InputError, advice: str = "") -> InputError:
+    advice = advice or "pass over such rows with --skip-ragged"
+    return InputError(f"{name}, line {line}: {error}; mend it, or {advice}")
 
 
 def take_sample(rows: Rows) -> list[tuple[int, Row]]:
@@ -144,7 +133,8 @@ def _characters_in(row: list[Any]) -> int:
     try:
         return len("".join(row))
     except TypeError:
-        return sum(len(cell) for cell in row if isinstance(cell, str))
+        elements = sum(len(cell) for cell in row if isinstance(cell, list))
+        return _BYTES_A_CELL * elements + sum(len(cell) for cell in row if isinstance(cell, str))
 
 
 def require_width(name: str, width: int) -> None:
@@ -153,12 +143,3 @@ def require_width(name: str, width: int) -> None:
 
 def numbered(count: int) -> list[str]:
     return list(map(str, range(1, count + 1)))
-
-
-def tidy(text: str) -> str:
-    return unicodedata.normalize("NFC", text.rstrip("\0").strip())
-
-
-def listed(names: Collection[Any], most: int = 20) -> str:
-    shown = ", ".join(map(brief, itertools.islice(names, most)))
-    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
