@@ -6,6 +6,7 @@ import json
 import linecache
 import pickle
 import sys
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -46,6 +47,16 @@ def wide_pairs(count, width=66, seed=0):
     """Pairs of blobs, wide enough for ITML's blocks, and whether each is of one class."""
     X, y = blobs(2 * count, width - 2, seed)
     return X[:count], X[count:], y[:count] == y[count:]
+
+
+def topics(rows):
+    """Texts as counts: 2 of their class's 12 words, and 10 of the 50 that all four classes use."""
+    random = np.random.default_rng(0)
+    labels = random.integers(4, size=rows).tolist()
+    words = (
+        np.r_[12 * y + random.integers(12, size=2), random.integers(50, 100, 10)] for y in labels
+    )
+    return [dict(Counter(f"w{word}" for word in row)) for row in words], labels
 
 
 def dicts(X):

@@ -66,7 +66,7 @@ def fit_evidence(estimator: AnyMap, evidence: Evidence, names: list[str] | None 
     """Fit to evidence that has been checked already, of kinds that the estimator takes."""
     if estimator._is_supervised and not evidence.size:
         raise InputError("every row is unlabeled")
-    vars(estimator).pop("_encoded_frame", None)
+    estimator.__dict__.pop("_encoded_frame", None)
     estimator.n_features_in_ = evidence.points.shape[1]
     if names is not None:
         estimator.feature_names_in_ = np.array(names, object)

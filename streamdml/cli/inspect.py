@@ -37,6 +37,7 @@ def inspect(
                 "n_features": len(ranked),
                 "n_components": len(loaded.components),
                 "normalize": loaded.normalize,
+                **({"sparse": True} if loaded.sparse else {}),
                 "features": [
                     {"name": feature.name, "share": feature.share, "weight": feature.weight}
                     for feature in ranked

@@ -74,7 +74,8 @@ def is_uniform(features: Features, tables: Sequence[Any]) -> bool:
 
 def check_in_turn(core: Core, tables: Sequence[Any], weights: Sequence[float]) -> None:
     """Raise what learning from each row of `tables` in turn would raise. This changes nothing."""
-    features, admission, categories, blank, now = map(copy.copy, _Known.of(core))
+    features, admission, categories, blank, now = _Known.of(core)
+    admission, categories = copy.copy(admission), copy.copy(categories)
     for place, (weight, *points) in enumerate(zip(weights, *tables, strict=True)):
         rows, planned = _complete_rows(features, points), None
         try:

@@ -91,12 +91,8 @@ def _escaped(cell: Any) -> str:
     return f"'{text}" if _FORMULA.match(text) and not looks_numeric(text) else text
 
 
-def _is_sparse(metric: Metric) -> bool:
-    return bool(getattr(metric, "sparse", False))
-
-
 def _file_points(metric: Metric, file: InputFile, reading: Reading, keep: Sequence[str]) -> _Points:
-    if _is_sparse(metric) and (sparse := read_sparse_table(file, reading)) is not None:
+    if metric.sparse and (sparse := read_sparse_table(file, reading)) is not None:
         return _sparse_points(metric, sparse, keep)
     known = list(map(str, raw_columns(features_of(metric))))
     table = read_table(file, reading, [*keep, *known])
@@ -167,7 +163,7 @@ def _table_points(metric: Metric, table: Table, keep: Sequence[str]) -> _Points:
 def _places(metric: Metric, table: Table, kept: list[str]) -> dict[Any, int]:
     """Return where each of the metric's columns is in the table."""
     raw = raw_columns(features_of(metric))
-    if _is_sparse(metric):  # A feature that the table lacks is 0.
+    if metric.sparse:  # A feature that the table lacks is 0.
         columns = {name: table.lookup(str(name)) for name in (*raw, *(metric.feature_names or ()))}
         if places := {name: table.columns[column] for name, column in columns.items() if column}:
             return places

@@ -36,7 +36,11 @@ def unpacking(packed, out):
         out[at] = lanes.unpack(packed, at)
 
 
-COMPILED = {function: numba.njit(function) for function in (arithmetic, choices, unpacking)}
+def widening(values, out):
+    lanes.store(out, 0, lanes.singles(lanes.load(values, 0, 32)))
+
+
+COMPILED = {each: numba.njit(each) for each in (arithmetic, choices, unpacking, widening)}
 
 
 def assert_same(function, *arguments, like):
@@ -63,3 +67,7 @@ def test_comparisons_with_ties_and_missing_values(seed, bound):
 def test_doubles_are_read_from_bytes():
     values = np.array([1.5, np.nan, -1e300, 5e-324])
     assert_same(unpacking, values.tobytes(), like=values)
+
+
+def test_small_integers_keep_their_signs_as_singles():
+    assert_same(widening, np.arange(-128, 128, 8).astype(np.int8), like=np.empty(32, "f4"))

@@ -7,9 +7,9 @@ import sys
 import numpy as np
 import pytest
 
-from streamdml import InputError, Metric
+from streamdml import InputError, Metric, SparseMetric
 from streamdml.kafka import produce
-from tests.helpers import as_csv, blobs, mixed_events, taught
+from tests.helpers import as_csv, blobs, mixed_events, taught, topics
 from tests.kafka.runs import finished
 
 LABELED = {"type": "labeled", "x": [1.0], "y": 1}
@@ -34,6 +34,21 @@ def test_a_table_gives_the_same_result_through_a_topic_as_from_its_file(job):
     assert through == direct | {"rejected": 0}
     assert metrics[0].read_bytes() == metrics[1].read_bytes()
     assert Metric.load(metrics[1]).categories == {"colour": ["green", "red"]}
+
+
+def test_sparse_rows_go_through_a_topic_to_a_published_metric(job, team):
+    file, (points, labels) = job.folder / "texts.libsvm", topics(200)
+    lines = (sorted((int(name[1:]) + 1, value) for name, value in x.items()) for x in points)
+    cells = (" ".join(f"{name}:{value}" for name, value in line) for line in lines)
+    file.write_text("".join(map("{} {}\n".format, labels, cells)))
+    streamdml("produce", file, "--sparse", "--brokers", job.broker.address, "--topic", job.topic)
+    records = job.broker.read(job.topic)
+    assert job.run(SparseMetric(seed=0), publish=job.published)["events"] == 200
+    assert len(json.loads(records[0].value)["x"]) == len(points[0])
+    published = Metric.from_bytes(job.broker.read(job.published)[-1].value)
+    assert published == taught([record.value for record in records], SparseMetric(seed=0))
+    with pytest.raises(InputError, match=r"SparseMetric.*cannot learn in a group"):
+        team.run(SparseMetric())
 
 
 @pytest.mark.parametrize("codec", ["gzip", "lz4", "snappy", "zstd"])

@@ -95,7 +95,7 @@ class SparseCore(BaseCore):
     def reset(self, metric: Metric) -> None:
         if not metric.sparse or len(metric.components) != self.store.rank:
             raise InputError(f"its components are not this learner's: it has {self.store.rank}")
-        features, used = features_of(metric), metric.components.any(axis=0)
+        features, used = features_of(metric), np.count_nonzero(metric.components, axis=0) > 0
         row = SparseRow(dict.fromkeys(compress(features.names, used), 1.0), 1.0, None)
         self._admit([row if features.named else row._replace(width=features.width)])
         columns, places = self.store.arrays.columns, self.vocabulary.places
@@ -372,4 +372,4 @@ class SparseCore(BaseCore):
 
 def _unit(mapped: Floats) -> Floats:
     lengths = np.linalg.norm(mapped, axis=-1, keepdims=True)
-    return mapped / np.where(lengths > 0, lengths, 1)
+    return np.divide(mapped, np.where(lengths > 0, lengths, 1))
