@@ -18,6 +18,7 @@ from benchmarks import (
     plots,
     predictions,
     ranking,
+    regression,
     remarks,
     scaling,
     search,
@@ -51,6 +52,11 @@ CHAPTERS = {
         untimed(features.sparse_solvers, 60),
         untimed(features.matching, 20),
         untimed(features.judged_triplets, 60),
+    ],
+    "Regression": [
+        untimed(regression.regression, 20),
+        timed(regression.regression_speed, 60),
+        timed(regression.mlkr_peer, 200),
     ],
     "AutoMetric, with the plain vote": [
         untimed(auto.auto_noise, 80),

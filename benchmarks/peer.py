@@ -18,6 +18,12 @@ def metric_learn_itml(X, y):
     return lambda: ITML_Supervised(random_state=0).fit(X, y).components_
 
 
+def metric_learn_mlkr(X, y):
+    from metric_learn import MLKR
+
+    return lambda: MLKR(random_state=0).fit(X, y).components_
+
+
 def scikit_learn_nca(X, y):
     from sklearn.neighbors import NeighborhoodComponentsAnalysis
 
@@ -27,7 +33,8 @@ def scikit_learn_nca(X, y):
 if __name__ == "__main__":
     name, source, target = sys.argv[1:]
     with np.load(source) as rows:
-        fit = globals()[name](rows["X"], np.unique(rows["y"], return_inverse=True)[1])
+        y = rows["y"] if name.endswith("mlkr") else np.unique(rows["y"], return_inverse=True)[1]
+        fit = globals()[name](rows["X"], y)
     print("imported", flush=True)
     start = time.perf_counter()
     components = fit()

@@ -9,7 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
-from streamdml import AutoMetric, SparseMetric
+from streamdml import AutoMetric, MetricRegressor, SparseMetric
 from streamdml.auto.fixed import Euclidean
 from streamdml.model.counts import Counts
 from streamdml.model.events import Labeled
@@ -48,7 +48,11 @@ def other_evidence() -> None:
 def one_by_one() -> None:
     other_evidence()  # In this process, as the loops below call much the same functions.
     for kind in LEARNERS.values():
-        if Labeled in model_of(kind()).takes and kind not in (AutoMetric, SparseMetric):
+        if Labeled in model_of(kind()).takes and kind not in (
+            AutoMetric,
+            MetricRegressor,
+            SparseMetric,
+        ):
             kind().learn_many(X, Y)
     fixed = Euclidean(5, 1000, None, None, 0)
     fixed.adopt_features(fixed.features_with(X))
@@ -63,11 +67,16 @@ def sparse_rows() -> None:
     SparseMetric(init=learner.metric)
 
 
+def regression() -> None:
+    learner = MetricRegressor(seed=0)
+    learner.learn_many(X, X[:, 0])
+
+
 def batch_methods() -> None:
     from streamdml import batch, neighbors
 
     with warnings.catch_warnings(action="ignore"):
-        for solver in (batch.LMNN, batch.NCA, batch.MMC, batch.ITML, batch.SubDANN):
+        for solver in (batch.LMNN, batch.NCA, batch.MMC, batch.ITML, batch.MLKR, batch.SubDANN):
             solver(random_state=0).fit(X, Y)
         for classifier in (neighbors.DANN, neighbors.FlexibleKNN):
             classifier().fit(X, Y).predict(X)
@@ -81,7 +90,7 @@ def collect_rarely() -> None:
 def main() -> None:
     collect_rarely()
     with ProcessPoolExecutor(1, initializer=collect_rarely) as pool:
-        others = list(map(pool.submit, [labels_together, sparse_rows, batch_methods]))
+        others = list(map(pool.submit, [labels_together, sparse_rows, regression, batch_methods]))
         one_by_one()
         for other in others:
             other.result()

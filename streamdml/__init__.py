@@ -20,12 +20,14 @@ if TYPE_CHECKING:
     from streamdml.online.rca import OnlineRCA
     from streamdml.online.sparse.learner import SparseMetric
     from streamdml.online.transformer import MetricTransformer
+    from streamdml.regression.learner import MetricRegressor
 
 __all__ = [
     "AutoMetric",
     "FormatError",
     "InputError",
     "Metric",
+    "MetricRegressor",
     "MetricTransformer",
     "OnlineDANN",
     "OnlineITML",
@@ -42,6 +44,7 @@ __all__ = [
 _MODULES = {
     "AutoMetric": "auto.learner",
     "Metric": "metric",
+    "MetricRegressor": "regression.learner",
     "MetricTransformer": "online.transformer",
     "OnlineDANN": "online.dann",
     "OnlineITML": "online.itml",

@@ -59,6 +59,13 @@ def topics(rows):
     return [dict(Counter(f"w{word}" for word in row)) for row in words], labels
 
 
+def waves(rows):
+    """A smooth target of two directions among eight columns, with noise of 0.1."""
+    random = np.random.default_rng(0)
+    X = random.normal(size=(rows, 8))
+    return X, np.sin(X[:, 0] + X[:, 1]) + 0.7 * X[:, 2] + 0.1 * random.normal(size=rows)
+
+
 def dicts(X):
     return [{f"f{j}": value for j, value in enumerate(row)} for row in X.tolist()]
 

@@ -15,7 +15,7 @@ SOURCES = {
     path.relative_to(ROOT / "streamdml").as_posix(): path.read_text("utf-8")
     for path in (ROOT / "streamdml").rglob("*.py")
 }
-LEARNER_PACKAGES = {"online", "auto", "search"}
+LEARNER_PACKAGES = {"online", "auto", "regression", "search"}
 ABOVE_THE_LEARNERS = {"stream", "kafka", "cli"}
 # The catalogue names the learners, and the demo shows one.
 MAY_IMPORT_LEARNERS = {"stream/catalog.py", "cli/demo.py"}

@@ -16,12 +16,11 @@ from streamdml.features import Features
 from streamdml.metric import Metric
 from streamdml.online.core import Core
 from streamdml.storage import State, id_digest, key_digest
-from streamdml.validation import options
 
 _ROWS = int(Scalar.ROWS)
 
 
-class AutoCore(Core):
+class AutoCore(Core, solves.SolveOptions):
     """A core whose `arrays` are always those of the candidate that is served."""
 
     learns_from = "labels, pairs, triplets and chunklets"
@@ -42,16 +41,8 @@ class AutoCore(Core):
         seed: int | None,
         memory_size: int | None = None,
     ) -> None:
-        options.require_whole("solve_every", solve_every, 1)
-        if solve_delay is not None:
-            options.require_whole("solve_delay", solve_delay, 1)
-            options.require_between("solve_delay", solve_delay, 1, solve_every)
-        options.require_between("solve_timeout", solve_timeout, 0, 1e6)
-        options.require_whole("sample_size", sample_size, 4)
-        self.drift_detector, self.solver = drift_detector, solver
-        self.solve_every, self.sample_size = int(solve_every), int(sample_size)
-        self.solve_delay = None if solve_delay is None else int(solve_delay)
-        self.solve_timeout = float(solve_timeout)
+        self.set_solve_options(solver, solve_every, solve_delay, solve_timeout, sample_size)
+        self.drift_detector = drift_detector
         super().__init__(n_neighbors, window_size, n_components, init, seed, memory_size)
 
         rank = self.rank_for(limits.MOST_FEATURES)
@@ -159,14 +150,10 @@ class AutoCore(Core):
         self.arrays = self.selection.candidates[self.selection.served].arrays
 
     def _start_selection(self, candidates: Candidates) -> None:
-        monitor = periodic = None
+        monitor = None
         if self.drift_detector is not None:
             monitor = drift.DriftMonitor(drift.made_detector(self.drift_detector))
-        if self.solver is not None:
-            delay = self.solve_delay or (self.solve_every + 1) // 2
-            timing = solves.Timing(self.solve_every, delay, self.solve_timeout)
-            solver = solves.made_solver(self.solver)
-            periodic = solves.Solves(solver, timing, self.sample_size, self.features.width)
+        periodic = self.new_solves(self.features.width)
         self.selection = ModelSelection(candidates, self.window_size, monitor, periodic)
         self._use_served()
 

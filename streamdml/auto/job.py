@@ -74,4 +74,5 @@ def as_evidence(sample: Points) -> Evidence:
         triplets=tuples("triplets", 3),
         chunklets=np.where(of("chunklets"), groups.searchsorted(details), NONE).astype(np.int32),
         conflicts=as_rows(np.unique(conflicts, axis=0), 2),
+        targets=details[of("targets")],
     )

@@ -1,4 +1,4 @@
-"""What `AutoMetric` adds to a run's summary."""
+"""What `AutoMetric`, and any learner with a solver, adds to a run's summary."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -16,18 +16,49 @@ _COUNTERS = {
 }
 
 
-@dataclass(frozen=True)
-class AutoReport(Report):
-    """`AutoMetric`'s scores and counts. Those of solves are None where it has no solver."""
+@dataclass(frozen=True, kw_only=True)
+class SolvesReport(Report):
+    """A learner's counts. They are None where it has no solver."""
+
+    switches: int | None = None
+    solves: int | None = None
+    failed_solves: int | None = None
+    skipped_solves: int | None = None
+
+    @classmethod
+    def pooled(cls, reports: Sequence[Self], weights: Sequence[float]) -> Self:
+        return cls(**cls._summed(reports))
+
+    def in_words(self) -> str:
+        if self.solves is None:
+            return ""
+        return (
+            f"; {self.solves:,} solves, {self.failed_solves:,} failed"
+            f", {self.skipped_solves:,} skipped"
+        )
+
+    def measures(self) -> Iterator[Measure]:
+        for name, count in self._counts.items():
+            yield Measure(name, _COUNTERS[name], count, is_counter=True)
+
+    @classmethod
+    def _summed(cls, reports: Sequence[Self]) -> dict[str, int]:
+        return {name: sum(each._counts[name] for each in reports) for name in reports[0]._counts}
+
+    @property
+    def _counts(self) -> dict[str, int]:
+        counts = {name: getattr(self, name, None) for name in _COUNTERS}
+        return {name: count for name, count in counts.items() if count is not None}
+
+
+@dataclass(frozen=True, kw_only=True)
+class AutoReport(SolvesReport):
+    """`AutoMetric`'s scores and counts."""
 
     leader: str
     lead: float
     scores: dict[str, float]
-    switches: int
     drifts: int
-    solves: int | None = None
-    failed_solves: int | None = None
-    skipped_solves: int | None = None
 
     @classmethod
     def pooled(cls, reports: Sequence[Self], weights: Sequence[float]) -> Self:
@@ -43,23 +74,14 @@ class AutoReport(Report):
             leader=votes.most_common(1)[0][0],
             lead=weighted_mean([report.lead for report in reports], weights),
             scores=dict(sorted(means.items(), key=lambda pair: -pair[1])),
-            **{name: sum(each._counts[name] for each in reports) for name in reports[0]._counts},
+            **cls._summed(reports),
         )
 
     def in_words(self) -> str:
-        text = f", serving {self.leader}" if self.scores else ""
-        if self.solves is not None:
-            text += f"; {self.solves:,} solves, {self.failed_solves:,} failed"
-            text += f", {self.skipped_solves:,} skipped"
-        return text
+        return (f", serving {self.leader}" if self.scores else "") + super().in_words()
 
     def measures(self) -> Iterator[Measure]:
-        for name, count in self._counts.items():
-            yield Measure(name, _COUNTERS[name], count, is_counter=True)
+        yield from super().measures()
         served = {name: name == self.leader for name in self.scores}
         yield Measure("candidate_score", "Its recent accuracy", self.scores, label="candidate")
         yield Measure("candidate_served", "1 if it is served", served, label="candidate")
-
-    @property
-    def _counts(self) -> dict[str, int]:
-        return {name: count for name in _COUNTERS if (count := getattr(self, name)) is not None}

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from streamdml.validation.values import Floats
 
-KINDS = ("labels", "similar pairs", "dissimilar pairs", "distances", "triplets", "chunklets")
+KINDS: tuple[str, ...] = ("labels", "similar pairs", "dissimilar pairs", "distances", "triplets")
+KINDS += ("chunklets", "targets")
 _DISSIMILAR = KINDS.index("dissimilar pairs")
 
 
@@ -18,7 +19,7 @@ class PointField(IntEnum):
 
     KIND = 0  # its place in KINDS
     PLACE = 1  # of the point in its event
-    DETAIL = 2  # a label's code, a distance, or a chunklet's number
+    DETAIL = 2  # a label's code, a target, a distance, or a chunklet's number
     DIFFERS_FROM = 3  # the number of a chunklet that it differs from, or 0
     ID = 4  # the digest of a labelled row's id, or 0
 

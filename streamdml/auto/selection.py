@@ -77,17 +77,10 @@ class ModelSelection:
     def before_event(self) -> None:
         """Take the solver's result if that is due, which may mean waiting for it."""
         if self.solves is not None and self.solves.is_due(self.events):
-            L, message, is_skipped = self.solves.take()
-            name = type(self.solves.solver).__name__
-            if is_skipped:
-                self._record("skipped_solves", "skipped solve", f"{name}: {message}")
-            elif L is None or not self._is_sound(L):
-                reason = message if L is None else "its result is not finite, or is all zeros"
-                self._record("failed_solves", "failed solve", f"{name}: {reason}", logging.WARNING)
-            else:
-                self._add_solved(L)
-                level = logging.INFO if message else logging.DEBUG
-                self._record("solves", "solve", message or name, level)
+            result = self.solves.take(self.candidates.base.columns[Column.SCALE])
+            if result.components is not None:
+                self._add_solved(result.components)
+            self._record(result.counted, result.kind, result.detail, result.level)
 
     def room_for_pairs(self) -> int:
         """Return how many pairs may be learned at once, with the same outcome as one by one."""
@@ -184,11 +177,6 @@ class ModelSelection:
             if self.solves is not None:
                 self.solves.start_afresh(self.events, self._period)
             self._recovering_until = self.events + 2 * self._period
-
-    def _is_sound(self, L: Floats) -> bool:
-        with np.errstate(all="ignore"):
-            size = np.abs(L * self.candidates.base.columns[Column.SCALE, : L.shape[1]]).max()
-        return bool(1e-100 < size < 1e100)
 
     def _add_solved(self, L: Floats) -> None:
         """Add a solver's result. It must beat the last one, if that is good, or else the leader."""

@@ -1,6 +1,7 @@
 """The schedule of batch solves: their starts and their results fall on counts of events."""
 
 import json
+import logging
 from collections.abc import Collection
 from concurrent.futures import Future
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from streamdml.auto.sample import PointField, Points, Sample
 from streamdml.auto.worker import Outcome, Worker
 from streamdml.errors import InputError, brief
 from streamdml.storage import State, Unsavable, grown, matching
+from streamdml.validation import options
 from streamdml.validation.values import Floats
 
 
@@ -56,6 +58,50 @@ class Timing(NamedTuple):
     timeout: float
 
 
+class SolveOptions:
+    """The options of a core that may run periodic solves, as its attributes."""
+
+    def set_solve_options(
+        self, solver: Any, every: int, delay: int | None, timeout: float, sample_size: int
+    ) -> None:
+        options.require_whole("solve_every", every, 1)
+        if delay is not None:
+            options.require_whole("solve_delay", delay, 1)
+            options.require_between("solve_delay", delay, 1, every)
+        options.require_between("solve_timeout", timeout, 0, 1e6)
+        options.require_whole("sample_size", sample_size, 4)
+        self.solver, self.solve_every, self.sample_size = solver, int(every), int(sample_size)
+        self.solve_delay = None if delay is None else int(delay)
+        self.solve_timeout = float(timeout)
+
+    def new_solves(self, width: int, *, of_numbers: bool = False) -> "Solves | None":
+        if self.solver is None:
+            return None
+        from streamdml.batch.base import takes_targets
+
+        if takes_targets(solver := made_solver(self.solver)) != of_numbers:
+            raise InputError(
+                "MLKR is the solver for MetricRegressor (--learner regressor), and the others are "
+                "for AutoMetric"
+            )
+        delay = self.solve_delay or (self.solve_every + 1) // 2
+        timing = Timing(self.solve_every, delay, self.solve_timeout)
+        return Solves(solver, timing, self.sample_size, width)
+
+
+class Result(NamedTuple):
+    """A solve's map, if it is usable, with the count that it adds to and a line for the log."""
+
+    components: Floats | None
+    counted: str
+    detail: str
+    level: int
+
+    @property
+    def kind(self) -> str:
+        return self.counted.replace("_", " ").removesuffix("s")
+
+
 class _Job(NamedTuple):
     """A solve's sample, its starting map, and the count of events at which its result is due."""
 
@@ -80,6 +126,10 @@ class Solves:
         self._worker: Worker | None = None
         self._future: Future[Outcome] | None = None
 
+    @property
+    def delay(self) -> int:
+        return self._timing.delay
+
     def room(self, events: int) -> int:
         """Return how many more events can be learned without waiting for a result."""
         job, delay = self._job, self._timing.delay
@@ -94,12 +144,21 @@ class Solves:
     def is_due(self, events: int) -> bool:
         return self._job is not None and events >= self._job.due
 
-    def take(self) -> Outcome:
-        """Wait for the result. An interruption changes nothing."""
+    def take(self, scales: Floats) -> Result:
+        """Wait for the result, on features of these scales. An interruption changes nothing."""
         assert self._job is not None
-        outcome = self._submitted(self._job).result()
+        L, message, is_skipped = self._submitted(self._job).result()
         self._job = self._future = None
-        return outcome
+        name = type(self.solver).__name__
+        if is_skipped:
+            return Result(None, "skipped_solves", f"{name}: {message}", logging.INFO)
+        with np.errstate(all="ignore"):
+            if L is not None and 1e-100 < np.abs(L * scales[: L.shape[1]]).max() < 1e100:
+                return Result(
+                    L, "solves", message or name, logging.INFO if message else logging.DEBUG
+                )
+        reason = message if L is None else "its result is not finite, or is all zeros"
+        return Result(None, "failed_solves", f"{name}: {reason}", logging.WARNING)
 
     def advance(self, events: int, start: Floats) -> None:
         if self._job is None and events >= self._start_at:

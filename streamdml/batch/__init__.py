@@ -15,6 +15,7 @@ from streamdml.batch.lpp import LPP
 from streamdml.batch.manifold import LLE, Isomap, LaplacianEigenmaps
 from streamdml.batch.mcml import MCML
 from streamdml.batch.mds import MDS
+from streamdml.batch.mlkr import MLKR
 from streamdml.batch.mmc import MMC
 from streamdml.batch.nca import NCA
 from streamdml.batch.pca import PCA
@@ -37,6 +38,7 @@ __all__ = [
     "LPP",
     "MCML",
     "MDS",
+    "MLKR",
     "MMC",
     "NCA",
     "PCA",

@@ -1,14 +1,15 @@
 """The scikit-learn interface of every batch map, and the base of solvers that learn a `Metric`."""
 
 import dataclasses
-from dataclasses import dataclass
-from typing import Any, ClassVar, Self, TypeVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from streamdml.batch import checks
+from streamdml.batch.categories import EncodedFrame
 from streamdml.batch.evidence import Evidence
 from streamdml.batch.sampling import without_repeats
 from streamdml.batch.space import Space, SparseSpace
@@ -22,12 +23,17 @@ from streamdml.validation.values import Floats, is_sparse
 class Map(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """A scikit-learn transformer that learns from `Evidence`. A subclass's fields are options."""
 
-    # Of: labels, similar pairs, dissimilar pairs, distances, triplets, chunklets, unlabeled points.
+    # Of: labels, similar pairs, dissimilar pairs, distances, triplets, chunklets, unlabeled points,
+    # and a regression's targets.
     _takes: ClassVar[tuple[str, ...]] = ("labels",)
     _is_supervised: ClassVar[bool] = True
+    if TYPE_CHECKING:  # It is there only after a fit on a frame with categories.
+        _encoded_frame: EncodedFrame = field(init=False)
 
     def fit(self, X: Any, y: Any) -> Self:
-        """Learn from rows and their classes."""
+        """Learn from rows and their classes, or for `MLKR` their numbers."""
+        if takes_targets(self):
+            return self._fit(checks.targeted(self, X, y))
         points, labels = checks.labeled(self, X, y, getattr(self, "unlabeled", None))
         return self._fit(Evidence(points, labels=labels))
 
@@ -56,6 +62,10 @@ AnyMap = TypeVar("AnyMap", bound=Map)
 def evidence_kinds(estimator: Any) -> tuple[str, ...]:
     """Return the kinds of evidence that an estimator takes. All but a `Map` take labels alone."""
     return getattr(estimator, "_takes", Map._takes)
+
+
+def takes_targets(estimator: Any) -> bool:
+    return "targets" in evidence_kinds(estimator)
 
 
 def is_supervised(estimator: Any) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from streamdml import batch
-from streamdml.batch.base import Solver
+from streamdml.batch.base import Solver, takes_targets
 from streamdml.validation.options import chosen, made
 
 
@@ -15,7 +15,8 @@ def plain_name(name: str) -> str:
 _KINDS = {name: getattr(batch, name) for name in batch.__all__}
 _SOLVERS = {name: kind for name, kind in _KINDS.items() if issubclass(kind, Solver)}
 LINEAR: dict[str, type[Solver]] = {plain_name(name): kind for name, kind in _SOLVERS.items()}
-SUPERVISED = [name for name, kind in _SOLVERS.items() if kind._is_supervised]
+# Those that learn from classes.
+SUPERVISED = [n for n, kind in _SOLVERS.items() if kind._is_supervised and not takes_targets(kind)]
 
 
 def make_solver(name: str, options: Mapping[str, Any], seed: int) -> Solver:

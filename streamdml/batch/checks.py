@@ -42,6 +42,10 @@ _CHOICES |= {"affinity": ("local", "knn", "gaussian"), "whiten": (True, False)}
 _CHOICES |= {"method": ("machete", "scythe")}
 
 
+class _NeedsDenseError(InputError, TypeError):
+    """The refusal of a sparse matrix, for which scikit-learn raises `TypeError`."""
+
+
 def options(estimator: Any, width: int | None) -> None:
     """Check an estimator's options.
 
@@ -84,9 +88,9 @@ def table(estimator: Any, X: Any, *, reset: bool, beside: Sequence[Any] = ()) ->
     A frame's columns of text are categories, which are also looked for in the frames `beside` it.
     """
     if is_sparse(X) and get_tags(estimator).input_tags.sparse:
-        return _sparse_table(estimator, X, reset)
+        return _sparse_table(estimator, X, reset)  # type: ignore[no-any-return]
     if is_sparse(X) and getattr(estimator, "_takes_sparse", False):
-        raise InputError("sparse input needs n_components, such as 64, or else .toarray()")
+        raise _NeedsDenseError("sparse input needs n_components, such as 64, or else .toarray()")
     if reset:
         _find_categories(estimator, [X, *beside])
     encoded: EncodedFrame | None = getattr(estimator, "_encoded_frame", None)
@@ -157,10 +161,25 @@ def labeled(estimator: Any, X: Any, y: Any, unlabeled: Hashable) -> tuple[Floats
         elif is_missing(label):
             raise _missing_label(int(np.argmax(labels == number)))
         elif isinstance(label, float) and not label.is_integer():
-            raise InputError(f"y must hold classes, not continuous values such as {label}")
+            raise InputError(
+                f"y must hold classes, not continuous values such as {label}: for regression, "
+                "use MLKR"
+            )
     if (labels == NONE).all():
         raise InputError("every row is unlabeled")
     return points, labels
+
+
+def targeted(estimator: Any, X: Any, y: Any) -> Evidence:
+    """Return the checked rows, with a number for each."""
+    require_target(estimator, y)
+    points = table(estimator, X, reset=True)
+    count = points.shape[0]
+    targets = evidence_checks.each(
+        _column(y, count, "y"), count, evidence_checks.checked_target, "y"
+    )
+    none = np.full(count, NONE, np.int32)
+    return Evidence(points, labels=none, chunklets=none, targets=np.array(targets))
 
 
 def plain_keys(column: Any, role: str) -> Any:

@@ -20,6 +20,7 @@ _CONVERGENCE_WINDOW = 3  # iterations
 _SMALL_PRODUCT = 10_000_000  # multiplications
 # L-BFGS's first step has length 1, which this makes a fifth of the start's length.
 _START_LENGTH = 5
+_FIRST_STEPS, _ROUND_STEPS = 6, 20
 
 
 class Descent:
@@ -119,3 +120,26 @@ class MapObjective:
             return value, gradient @ self._precondition
 
         return descent.run(preconditioned, L @ self._undo, steps=steps) @ self._precondition
+
+    def minimise_in_rounds(
+        self, loss_near: Callable[[Floats], Loss], L: Floats, descent: Descent
+    ) -> Floats:
+        """Minimise a loss over each row's neighbours, which `loss_near` finds among mapped rows.
+
+        They go stale as the metric moves, so descents and searches alternate.
+        """
+        loss, steps = loss_near(self.X @ L.T), _FIRST_STEPS
+        lowest = self(loss, L)[0]
+        while not descent.is_spent:
+            moved = self.minimise(loss, L, descent, steps)
+            moved_loss = loss_near(self.X @ moved.T)
+            value = self(moved_loss, moved)[0]
+            gain, steps = lowest - value, 2 * steps
+            if gain > 0:
+                L, loss, lowest = moved, moved_loss, value
+            descent.converged = (
+                gain <= _ROUND_STEPS * descent.tol * abs(lowest) and not descent.is_spent
+            )
+            if descent.converged:
+                break
+        return L

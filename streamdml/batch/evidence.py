@@ -88,6 +88,7 @@ class Evidence:
 
     `labels` and `chunklets` have a number or `NONE` for each row, or are empty. `conflicts` has
     pairs of chunklets that differ, and `distances` has a value for each pair in `measured`.
+    `targets` has a regression's number for each row, or is empty.
     """
 
     points: Floats
@@ -99,6 +100,7 @@ class Evidence:
     triplets: Rows = field(default_factory=partial(as_rows, [], 3))
     chunklets: Rows = field(default_factory=_NO_ROWS)
     conflicts: Rows = field(default_factory=_NO_PAIRS)
+    targets: Floats = field(default_factory=partial(np.empty, 0))
 
     def without(self, dropped: NDArray[np.bool_]) -> "Evidence":
         """Return a copy without the `dropped` rows, which are in no pair, triplet or chunklet."""
@@ -108,7 +110,8 @@ class Evidence:
         changed |= {
             name: getattr(self, name)[~dropped] for name in ("points", "labels", "chunklets")
         }
-        return replace(self, **changed)
+        targets = self.targets[~dropped] if len(self.targets) else self.targets
+        return replace(self, **changed, targets=targets)
 
     @property
     def has_labels(self) -> bool:
@@ -116,7 +119,13 @@ class Evidence:
 
     @property
     def size(self) -> int:
-        listed = (self.similar, self.dissimilar, self.measured, self.triplets)
+        listed: tuple[Any, ...] = (
+            self.similar,
+            self.dissimilar,
+            self.measured,
+            self.triplets,
+            self.targets,
+        )
         return (
             int((self.labels != NONE).sum())
             + sum(map(len, listed))

@@ -1,5 +1,6 @@
 """Neighbourhood components analysis."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,7 +20,6 @@ from streamdml.validation.values import Floats
 
 # The floor caps a row's loss, so that a few wrong labels cannot dominate the metric.
 _FLOOR = 0.05
-_FIRST_STEPS, _ROUND_STEPS = 6, 20
 _CURVATURE_DIVISOR = 30  # Most rows' softmax is saturated, and adds no curvature.
 # The prior is scaled so that a softmax has a few rows to choose from.
 _NEIGHBOR_SQUARE = 3.0
@@ -59,22 +59,8 @@ class NCA(IterativeSolver):
         X = X / unit
         objective = MapObjective(X, self.regularization, pair_scatter(X, near) / _CURVATURE_DIVISOR)
 
-        # Candidates go stale as the metric moves, so descents and searches alternate.
-        loss, steps = self._loss_near(X @ L.T, classes), _FIRST_STEPS
-        lowest = objective(loss, L)[0]
-        while not run.descent.is_spent:
-            moved = objective.minimise(loss, L, run.descent, steps)
-            moved_loss = self._loss_near(X @ moved.T, classes)
-            value = objective(moved_loss, moved)[0]
-            gain, steps = lowest - value, 2 * steps
-            if gain > 0:
-                L, loss, lowest = moved, moved_loss, value
-            run.descent.converged = (
-                gain <= _ROUND_STEPS * self.tol * abs(lowest) and not run.descent.is_spent
-            )
-            if run.descent.converged:
-                break
-        return principal_axes(X, L) / unit
+        loss_near = functools.partial(self._loss_near, classes=classes)
+        return principal_axes(X, objective.minimise_in_rounds(loss_near, L, run.descent)) / unit
 
     def _loss_near(self, Z: Floats, classes: Partition) -> Loss:
         count = min(self.n_candidates, len(Z))

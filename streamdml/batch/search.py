@@ -19,14 +19,19 @@ _BLOCK_ROWS = 240
 _LARGE_CLASS = 1024
 
 
+def nearest(Z: Floats, count: int) -> Rows:
+    """Return each row's nearest others, in order, padded with `NONE`."""
+    itself = np.column_stack([np.arange(len(Z)), np.arange(1, len(Z) + 1)])
+    return np.vstack(_search(Z, itself, count, _beyond))
+
+
 def nearest_own(Z: Floats, classes: Partition, count: int) -> Rows:
     """Return each row's nearest others of its class, in order, padded with `NONE`."""
     found = np.full((len(Z), count), NONE, np.int32)
 
     def within(part: slice) -> None:
-        if (size := part.stop - part.start) > 1:
-            itself = np.arange(size)[:, None] + [0, 1]
-            near = np.vstack(_search(Z[part], itself, count, _beyond))
+        if part.stop - part.start > 1:
+            near = nearest(Z[part], count)
             found[part] = np.where(near == NONE, NONE, near + part.start)
 
     parts = list(classes.slices())

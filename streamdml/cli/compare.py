@@ -27,7 +27,9 @@ def compare(
     as_json: flags.Json = False,
 ) -> None:
     """Cross-validate batch methods on labelled rows, beside Euclidean distance."""
-    from streamdml.neighbors.comparison import STANDARDISED, cross_validate
+    from streamdml.batch.base import is_supervised, takes_targets
+    from streamdml.neighbors.comparison import STANDARDISED, cross_validate, shown
+    from streamdml.neighbors.scoring import measure_of
 
     names = flags.listed(solver or _USUAL)
     solvers = _solvers(names, flags.parsed(settings), seed)
@@ -35,31 +37,49 @@ def compare(
     marks = (getattr(getattr(each, "solver", each), "unlabeled", None) for each in solvers)
     none = next((mark for mark in marks if mark is not None and "all" not in names), None)
     takes = ["labels", "unlabeled points"]
+    if any(map(takes_targets, solvers)):
+        takes = ["targets"]
+        if any(is_supervised(each) and not takes_targets(each) for each in solvers):
+            raise InputError(
+                "mlkr is for regression, and cannot be compared with methods for classes"
+            )
     gathered = gather(file, reading, "compare", takes, unlabeled=none)
     with console.announcing_compilation():
-        results = cross_validate(solvers, gathered.evidence(), gathered.names, folds, seed)
+        results = cross_validate(
+            solvers, evidence := gathered.evidence(), gathered.names, folds, seed
+        )
 
+    measure = measure_of(evidence)
     if as_json:
-        scores = {result.method: result.accuracy for result in results}
-        summary = {"best": results[0].method, "accuracy": results[0].accuracy}
-        summary |= {"baseline_accuracy": scores[STANDARDISED]}
-        rows = [result._asdict() for result in results]
+        scores = {result.method: result.value for result in results}
+        summary = {"best": results[0].method, measure: results[0].value}
+        summary |= {f"baseline_{measure}": scores[STANDARDISED]}
+        keys = "method", measure, "standard_error", "seconds"
+        rows = [dict(zip(keys, result, strict=True)) for result in results]
         console.print_json(gathered.counts.totals().to_json() | summary | {"results": rows})
     else:
         console.print_table(
-            ["method", "3-NN accuracy", "standard error", "seconds a fit"],
             [
-                [r.method, f"{r.accuracy:.1%}", f"{r.standard_error:.1%}", f"{r.seconds:.2f}"]
-                for r in results
+                "method",
+                f"3-NN {measure.replace('rmse', 'RMSE')}",
+                "standard error",
+                "seconds a fit",
+            ],
+            [
+                [method, shown(measure, value), shown(measure, error), f"{seconds:.2f}"]
+                for method, value, error, seconds in results
             ],
         )
 
 
 def _solvers(names: list[str], options: dict[str, Any], seed: int) -> list[Any]:
     """Return the named methods, each with those of the options that it has."""
+    from streamdml.batch.base import takes_targets
     from streamdml.neighbors.catalog import NAMES, has_option, make_method, title
 
     plain = {name: make_method(name, {}, seed) for name in (NAMES if "all" in names else names)}
+    if "all" in names:
+        plain = {name: method for name, method in plain.items() if not takes_targets(method)}
     for option in options:
         if not any(has_option(method, option) for method in plain.values()):
             raise InputError(f"none of these solvers has the option {brief(option)}")

@@ -69,7 +69,7 @@ def fit(
         solved = getattr(model, "solver_", None) or model
         if hasattr(solved, "converged_"):
             convergence = {"iterations": solved.n_iter_, "converged": solved.converged_}
-        if score and evidence.has_labels:
+        if score and (evidence.has_labels or len(evidence.targets)):
             totals = dataclasses.replace(totals, **_held_out(model, evidence, names, seed))
     values = {"learner": title(model)} | totals.to_json() | convergence
     console.print_result(values, f"{title(model)}: {totals}", as_json)
@@ -104,7 +104,7 @@ def _held_out(
 
     from streamdml.neighbors import scoring
 
-    test = scoring.folds(evidence.labels, 4, seed)[0]
+    test = scoring.folds(evidence, 4, seed)[0]
     try:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             learned = scoring.method_score(model, evidence, names, test)
@@ -112,4 +112,5 @@ def _held_out(
         warnings.warn("there are too few labelled rows to test on some", stacklevel=1)
         return {}
     baseline = scoring.euclidean_score(evidence, test, standardize=True)
-    return {"accuracy": learned.accuracy, "baseline_accuracy": baseline.accuracy}
+    measure = scoring.measure_of(evidence)
+    return {measure: learned.value, f"baseline_{measure}": baseline.value}

@@ -22,13 +22,15 @@ Shuffle = Annotated[
 
 SOLVER_NAMES = (
     "lmnn, nca, itml, mmc, mcml, lda, penalized-lda, lfda, rca, dca, kissme, logistic, relative, "
-    "sub-dann, self, pca or lpp. With no metric to save: kernel-NAME for any of those, mds, "
-    "isomap, lle, laplacian-eigenmaps, dann, flexible-knn, svm-weighted-knn or multi-metric-lmnn."
+    "sub-dann, self, pca, lpp, or mlkr for regression. With no metric to save: kernel-NAME for any "
+    "of those, mds, isomap, lle, laplacian-eigenmaps, dann, flexible-knn, svm-weighted-knn or "
+    "multi-metric-lmnn."
 )
 Learner = Annotated[
     str,
     Option(
-        metavar="NAME", help="auto, itml, lmnn, nca, rca, sparse; hybrid or feedback for search."
+        metavar="NAME",
+        help="auto, itml, lmnn, nca, rca, regressor, sparse; hybrid or feedback for search.",
     ),
 ]
 PeriodicSolver = Annotated[
@@ -63,7 +65,7 @@ def chosen_model(
     options = {"seed": seed, "init": None if init is None else Metric.load(init)}
     options |= {option: value for option, value in solves.items() if value is not None}
     if solves.keys() & options.keys() and "solver" not in default_options(name):
-        raise InputError("--solver and --solve-every need --learner auto, which tests each result")
+        raise InputError("--solver and --solve-every need --learner auto or regressor")
     options |= parsed(settings)
     if "solve_every" in options and options.get("solver") is None:
         raise InputError("--solve-every needs a --solver")

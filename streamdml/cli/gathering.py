@@ -34,7 +34,8 @@ def gather(
     with open_input(file, reading.encoding) as text:
         labels: Labels = "needed" if "unlabeled points" not in takes else "partial"
         known = None if init is None else features_of(init)
-        source = event_source(text, reading, labels if needs_labels else "optional", known)
+        labels = "numbers" if "targets" in takes else labels if needs_labels else "optional"
+        source = event_source(text, reading, labels, known)
         with console.progress(text, lambda: str(gathering.counts)):
             gathering.read(source, console.Refusals())
     if not gathering.kinds <= set(takes):

@@ -26,6 +26,8 @@ class _Listed:
     events: int
     accuracy: float | None = None
     baseline_accuracy: float | None = None
+    rmse: float | None = None
+    baseline_rmse: float | None = None
     leader: str | None = None
     scores: dict[str, float] = field(default_factory=dict)
 
@@ -94,10 +96,13 @@ def _as_row(entry: "Entry", pinned: int | None) -> list[str]:
     accuracies = summary.accuracy, summary.baseline_accuracy
     if summary.scores:
         accuracies = summary.scores.get(serving), summary.scores.get("standardized")
+    scores = ["" if accuracy is None else f"{accuracy:.1%}" for accuracy in accuracies]
+    if summary.rmse is not None:
+        scores = [f"RMSE {error or 0:.4g}" for error in (summary.rmse, summary.baseline_rmse)]
     if entry.restores is not None:  # The scores are the learner's, not this metric's.
-        serving, accuracies = f"as {entry.restores}", (None, None)
+        serving, scores = f"as {entry.restores}", ["", ""]
     return [
         f"{entry.revision}{' pinned' * (entry.revision == pinned)}",
         *(f"{entry.time:%Y-%m-%d %H:%M:%S}", f"{summary.events:,}", serving),
-        *("" if accuracy is None else f"{accuracy:.1%}" for accuracy in accuracies),
+        *scores,
     ]

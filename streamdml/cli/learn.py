@@ -49,6 +49,7 @@ def learn(
     from streamdml.stream.files import Shuffled, event_source, sparse_event_source
     from streamdml.stream.folder import StateFolder
     from streamdml.stream.resumable import ResumableFile
+    from streamdml.stream.rows import Labels
     from streamdml.tables.source import open_input
 
     checked_seconds(checkpoint_every, "checkpoint_every")
@@ -71,7 +72,8 @@ def learn(
             source = sparse_event_source(text, reading)
         else:
             advise = functools.partial(_suggest_sparse, text.name)
-            source = event_source(text, reading, known=model.features, on_mostly_zeros=advise)
+            labels: Labels = "numbers" if model.takes_numbers else "needed"
+            source = event_source(text, reading, labels, model.features, advise)
         source = Shuffled(source, seed) if shuffle else source
         earlier = counts.events, counts.rejected
         if source.columns and Labeled not in model.takes:
@@ -98,7 +100,8 @@ def learn(
         model.metric.save(out)
     if save is not None and used and used >= refused:
         saving.save(model.learner, save)
-    console.note_if_sorted(text, source)
+    if not model.takes_numbers:
+        console.note_if_sorted(text, source)
     console.print_summary(summary := run.summary(), as_json)
     if summary.report.waiting_events and not state:
         console.note("note: the impressions that wait were not learned; --flush learns them too")

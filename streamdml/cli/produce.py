@@ -21,6 +21,9 @@ def produce(
     sparse: Annotated[
         bool, Option("--sparse", help="Send only what is not 0, for --learner sparse.")
     ] = False,
+    regression: Annotated[
+        bool, Option("--regression", help="Send the labels as numbers, for --learner regressor.")
+    ] = False,
     compression: Annotated[
         str | None, Option(metavar="CODEC", help="gzip, lz4, snappy or zstd.")
     ] = None,
@@ -36,15 +39,21 @@ def produce(
     from streamdml.stream.loop import process
     from streamdml.tables.source import open_input
 
+    if sparse and regression:
+        raise InputError("no learner takes both --sparse and --regression")
     console.show_kafka_log(verbose)
     counts, options = Counts(), read_options(kafka_config)
     with (
         open_input(file, reading.encoding) as text,
         EventWriter(brokers, topic, compression, options) as writer,
     ):
-        source = sparse_event_source(text, reading) if sparse else event_source(text, reading)
-        if sparse and not source.columns:
-            raise InputError(f"--sparse is for tables, and {text.name} holds events")
+        if sparse:
+            source = sparse_event_source(text, reading)
+        else:
+            source = event_source(text, reading, "numbers" if regression else "as found")
+        if (sparse or regression) and not source.columns:
+            flag = "--sparse" if sparse else "--regression"
+            raise InputError(f"{flag} is for tables, and {text.name} holds events")
         source = Shuffled(source, seed) if shuffle else source
 
         def send(data: bytes, line: int) -> int:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamdml.compiled import lanes, window
+from streamdml.compiled import lanes, targets, window
 from streamdml.compiled.jit import inlined, query
 from streamdml.compiled.layout import (
     FARTHEST,
@@ -44,6 +44,19 @@ class Scaled(NamedTuple):
 @query
 def predict(arrays: Arrays, scaled: Scaled, packed: bytes, wanted: int) -> int:
     """Vote as the learner does, but with each feature over its deviation as of now."""
+    _measure(arrays, scaled, packed)
+    return window.winner(arrays, window.find_nearest(arrays, wanted))
+
+
+@query
+def estimate(arrays: Arrays, scaled: Scaled, packed: bytes, wanted: int) -> float:
+    """Do as `predict`, where the targets are numbers."""
+    _measure(arrays, scaled, packed)
+    return targets.nearest_mean(arrays, wanted)
+
+
+@inlined
+def _measure(arrays: Arrays, scaled: Scaled, packed: bytes) -> None:
     _catch_up(arrays, scaled)
     window.take(arrays, packed)
     columns, probe, x = arrays.columns, scaled.probe, arrays.work.point
@@ -62,7 +75,6 @@ def predict(arrays: Arrays, scaled: Scaled, packed: bytes, wanted: int) -> int:
             gaps = (values - probe[_QUERY, j]) * probe[_WEIGHT, j]
             total = lanes.add_product(total, gaps, gaps)
         lanes.store(arrays.work.distances, tile * TILE, total)
-    return window.winner(arrays, window.find_nearest(arrays, wanted))
 
 
 @inlined

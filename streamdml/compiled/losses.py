@@ -124,3 +124,29 @@ def softmax_loss(
             if abs(slope) > _NEGLIGIBLE:
                 _add_slope(gradient, Z, i, candidates[i, place], slope)
     return loss, gradient
+
+
+@kernel
+def kernel_regression_loss(
+    Z: Floats, candidates: Rows, targets: Floats, first: int, stop: int
+) -> tuple[float, Floats]:
+    """MLKR (Weinberger and Tesauro 2007): Σ (y_i - ŷ_i)², with ŷ_i = Σ P_ij y_j, P_ij ∝ exp(-p_ij).
+
+    Every row has all of its `candidates`. With ∂ŷ_i/∂p_ij = P_ij (ŷ_i - y_j).
+    """
+    loss, gradient = 0.0, np.zeros(Z.shape)
+    weights = np.empty(candidates.shape[1])
+    for i in range(first, stop):
+        for place, j in enumerate(candidates[i]):
+            weights[place] = _squared(Z, i, j)
+        least, total, moment = weights.min(), 0.0, 0.0
+        for place, j in enumerate(candidates[i]):
+            weights[place] = math.exp(least - weights[place]) if weights[place] < least + 30 else 0
+            total, moment = total + weights[place], moment + weights[place] * targets[j]
+        estimate = moment / total
+        loss += (estimate - targets[i]) ** 2
+        for place, j in enumerate(candidates[i]):
+            if weights[place] > _NEGLIGIBLE:
+                slope = 2 * (estimate - targets[i]) * (estimate - targets[j])
+                _add_slope(gradient, Z, i, j, slope * weights[place] / total)
+    return loss, gradient

@@ -68,7 +68,7 @@ def _project(sparse: SparseArrays, begin: int, end: int, z: Singles) -> float:
     for r in range(0, whole, TILE):
         total = lanes.zeros(z, TILE)
         for at in range(begin, end):
-            part = lanes.load(sparse.columns, np.int64(sparse.indices[at]) * len(z) + r, TILE)
+            part = lanes.load(sparse.columns, int(sparse.indices[at]) * len(z) + r, TILE)
             total = lanes.add_product(total, part, sparse.values[at])
         lanes.store(z, r, total)
     for r in range(whole, len(z)):

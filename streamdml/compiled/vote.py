@@ -164,10 +164,15 @@ def learn_voted(
     counts[Count.CLASSES] = max(counts[Count.CLASSES], label + 1)
     if not plain:
         _step_classes(vote, label, rate)
-    slot, located = (
-        counts[Count.ROWS] % counts[Count.WINDOW_SIZE],
-        vote.distances[TILE * len(vote.mapped) :],
-    )
+    store(vote, label, weight, kept_at, kept_weight)
+    return float(share)
+
+
+@inlined
+def store(vote: VoteArrays, label: float, weight: float, kept_at: int, kept_weight: float) -> None:
+    """Put the point that was measured last in the place of the window's oldest row."""
+    counts, located = vote.counts, vote.distances[TILE * len(vote.mapped) :]
+    slot = counts[Count.ROWS] % counts[Count.WINDOW_SIZE]
     if kept_at >= 0:
         counts[Count.MEMORY_ROWS] = max(counts[Count.MEMORY_ROWS], kept_at + 1)
         kept = counts[Count.MEMORY_START] + kept_at
@@ -179,7 +184,6 @@ def learn_voted(
     vote.rows[LABEL, slot], vote.rows[WEIGHT, slot] = label, weight
     counts[Count.ROWS] += 1
     counts[Count.IS_CACHED] = 0
-    return float(share)
 
 
 @inlined
@@ -202,14 +206,20 @@ def _coordinate(vote: VoteArrays, offset: Floats, image: Floats, r: int) -> floa
 @subroutine
 def _vote_on(vote: VoteArrays, packed: bytes, start: int, plain: int) -> None:
     """Fill `terms` for the point that begins at double `start`, unless they are its own already."""
-    point, counts, is_same = vote.features[POINT], vote.counts, vote.counts[Count.IS_CACHED] == 1
+    if not take(vote, packed, start):
+        combine(vote, plain, measure(vote))
+        vote.counts[Count.IS_CACHED] = 1
+
+
+@inlined
+def take(vote: VoteArrays, packed: bytes, start: int) -> bool:
+    """Make this the point of the work space. Tell whether that holds the vote on it already."""
+    point, is_same = vote.features[POINT], vote.counts[Count.IS_CACHED] == 1
     for j in range(len(point) - 1):
         value = lanes.unpack(packed, start + j)
-        is_same &= value == point[j]
+        is_same &= (value == point[j]) | (np.isnan(value) & np.isnan(point[j]))
         point[j] = value
-    if not is_same:
-        combine(vote, plain, _measure(vote))
-        counts[Count.IS_CACHED] = 1
+    return bool(is_same)
 
 
 @subroutine
@@ -232,7 +242,7 @@ def combine(vote: VoteArrays, plain: int, rounding: float) -> None:
 
 
 @exact
-def _measure(vote: VoteArrays) -> float:
+def measure(vote: VoteArrays) -> float:
     """Map the point, and measure from it to every row. Return the distance of its copies."""
     z, offset = vote.distances[TILE * len(vote.mapped) :], vote.features[OFFSET][:-1]
     _center(vote, vote.features[POINT], offset)
@@ -252,7 +262,7 @@ def _measure(vote: VoteArrays) -> float:
 
 
 @subroutine
-def _nearest(vote: VoteArrays, kept: int, wanted: int) -> int:
+def nearest(vote: VoteArrays, kept: int, wanted: int) -> int:
     """Find the nearest in the window and the memory's first `kept` rows. Return how many."""
     counts, start = vote.counts, vote.counts[Count.MEMORY_START] // TILE
     tiles, rows = start + whole_tiles(kept), min(counts[Count.ROWS], counts[Count.WINDOW_SIZE])
@@ -264,7 +274,7 @@ def _nearest(vote: VoteArrays, kept: int, wanted: int) -> int:
 
 
 @subroutine
-def _nearest_recent(vote: VoteArrays, span: int, wanted: int) -> int:
+def nearest_recent(vote: VoteArrays, span: int, wanted: int) -> int:
     """Find the nearest among the latest rows, which are one or two runs of the window's slots."""
     rows, size = vote.counts[Count.ROWS], vote.counts[Count.WINDOW_SIZE]
     span, end = min(span, rows, size), rows % size
@@ -286,7 +296,7 @@ def _nearest_recent(vote: VoteArrays, span: int, wanted: int) -> int:
 
 
 @inlined
-def _row_vote(vote: VoteArrays, slot: int) -> float:
+def row_vote(vote: VoteArrays, slot: int) -> float:
     distance = math.sqrt(min(vote.distances[slot], 1e38)) + 1e-20
     return float(max(vote.rows[WEIGHT, slot] / distance, 1e-300))
 
@@ -294,9 +304,9 @@ def _row_vote(vote: VoteArrays, slot: int) -> float:
 @inlined
 def _plain_vote(vote: VoteArrays, wanted: int) -> None:
     result, total, classes = vote.terms[RESULT], 0.0, vote.counts[Count.CLASSES]
-    for slot in vote.slots[: _nearest(vote, vote.counts[Count.MEMORY_ROWS], wanted)]:
-        result[int(vote.rows[LABEL, slot])] += _row_vote(vote, slot)
-        total += _row_vote(vote, slot)
+    for slot in vote.slots[: nearest(vote, vote.counts[Count.MEMORY_ROWS], wanted)]:
+        result[int(vote.rows[LABEL, slot])] += row_vote(vote, slot)
+        total += row_vote(vote, slot)
     for label in range(classes):
         result[label] = result[label] / total if total else 1 / classes
 
@@ -306,10 +316,10 @@ def _span_voters(vote: VoteArrays, rounding: float) -> None:
     voter = Voter.RECENT_ROWS.value
     for place in range(len(RECENT_SPANS)):
         voters = _RECENT_VOTERS[place]
-        _tally(vote, voter, voters, _nearest_recent(vote, RECENT_SPANS[place], NEAREST[voters - 1]))
+        _tally(vote, voter, voters, nearest_recent(vote, RECENT_SPANS[place], NEAREST[voters - 1]))
         voter += voters
-    _tally(vote, Voter.WINDOW.value, 4, _nearest(vote, 0, NEAREST[3]))
-    found = _nearest(vote, vote.counts[Count.MEMORY_ROWS], NEAREST[2])
+    _tally(vote, Voter.WINDOW.value, 4, nearest(vote, 0, NEAREST[3]))
+    found = nearest(vote, vote.counts[Count.MEMORY_ROWS], NEAREST[2])
     _tally(vote, Voter.ALL_ROWS.value, 3, found)
     if found and vote.distances[vote.slots[0]] <= rounding:
         _tally(vote, Voter.COPIES.value, 1, found)
@@ -327,7 +337,7 @@ def _tally(vote: VoteArrays, first: int, voters: int, found: int) -> None:
             place < NEAREST[number]
             or vote.distances[slots[place]] == vote.distances[slots[place - 1]]
         ):
-            weight = _row_vote(vote, slots[place])
+            weight = row_vote(vote, slots[place])
             tally[int(vote.rows[LABEL, slots[place]])] += weight
             total, place = total + weight, place + 1
         terms, floor = vote.terms[first + number], _floor(vote)

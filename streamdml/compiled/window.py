@@ -104,7 +104,7 @@ def find_nearest_by_class(arrays: Arrays, label: int, wanted: int) -> tuple[int,
 
 
 @inlined
-def store(arrays: Arrays, label: int, weight: float) -> None:
+def store(arrays: Arrays, label: float, weight: float) -> None:
     """Put the located point in the place of the oldest row."""
     _measure_random_pair(arrays, label)
     work, slot = arrays.work, int(arrays.scalars[Scalar.ROWS]) % len(arrays.raw)
@@ -119,7 +119,7 @@ def store(arrays: Arrays, label: int, weight: float) -> None:
 
 
 @inlined
-def _measure_random_pair(arrays: Arrays, label: int) -> None:
+def _measure_random_pair(arrays: Arrays, label: float) -> None:
     """Add a typical pair to the distance statistics: the new row with any stored one."""
     if stored_rows(arrays):
         # A hash of the clock needs no generator, and replays exactly.

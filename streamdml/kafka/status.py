@@ -20,6 +20,17 @@ _COUNTERS = {
     "baseline_correct": "Labelled events that Euclidean distance predicted correctly",
     "euclidean_vote_correct": "The same, with the learner's own vote and memory",
 }
+_SUMS = {
+    "squared_error": "The sum of the regressor's squared errors",
+    "absolute_error": "The sum of its absolute errors",
+    "baseline_squared_error": "The sum of Euclidean distance's squared errors",
+}
+_ERRORS = {
+    "rmse": "The regressor's root mean squared error, over the whole run",
+    "mae": "Its mean absolute error",
+    "baseline_rmse": "The root mean squared error of Euclidean distance",
+    "euclidean_vote_rmse": "The same, with the regressor's own vote and memory",
+}
 
 
 @dataclass(eq=False)  # Prometheus keys its collectors by hash.
@@ -50,6 +61,11 @@ class Status:
     def _measures(self) -> Iterator[Measure]:
         for name, meaning in _COUNTERS.items():
             yield Measure(name, meaning, getattr(self.counts, name), is_counter=True)
+        if self.counts.estimates:
+            for name, meaning in _SUMS.items():
+                yield Measure(name, meaning, getattr(self.counts, name), is_counter=True)
+        for name, error in self.counts.errors().items():
+            yield Measure(name, _ERRORS[name], error)
         yield Measure("healthy", "1 while /health answers 200", self.current_problem() is None)
         yield Measure("lag_records", "Records not yet read, as of the last fetch", self.lag)
         yield Measure("partitions", "Partitions that this process reads", self.partitions)

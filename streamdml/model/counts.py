@@ -1,5 +1,6 @@
-"""The counts of a run: records learned, rejected and lost, and predictions that were right."""
+"""The counts of a run: records learned, rejected and lost, and how good its predictions were."""
 
+import math
 import operator
 from dataclasses import asdict, astuple, dataclass
 from typing import Any
@@ -15,6 +16,11 @@ class Totals:
     accuracy: float | None = None
     baseline_accuracy: float | None = None
     euclidean_vote_accuracy: float | None = None  # of the learner's own vote and memory
+    # The same where the targets are numbers.
+    rmse: float | None = None
+    mae: float | None = None
+    baseline_rmse: float | None = None
+    euclidean_vote_rmse: float | None = None
 
     def __str__(self) -> str:
         text = f"{self.events:,} events, {self.rejected:,} rejected"
@@ -26,6 +32,11 @@ class Totals:
             if self.euclidean_vote_accuracy is not None:
                 text += f", and {self.euclidean_vote_accuracy:.1%} with the same vote"
             text += ")"
+        if self.rmse is not None:
+            text += f", RMSE {self.rmse:.4g} (standardised Euclidean {self.baseline_rmse:.4g}"
+            if self.euclidean_vote_rmse is not None:
+                text += f", and {self.euclidean_vote_rmse:.4g} with the same vote"
+            text += ")" if self.mae is None else f"), MAE {self.mae:.4g}"
         return text
 
     def to_json(self) -> dict[str, Any]:
@@ -45,6 +56,11 @@ class Counts:
     baseline_correct: int = 0
     euclidean_votes: int = 0
     euclidean_vote_correct: int = 0
+    estimates: int = 0  # the labelled rows whose targets were numbers
+    squared_error: float = 0.0
+    absolute_error: float = 0.0
+    baseline_squared_error: float = 0.0
+    euclidean_vote_squared_error: float = 0.0
 
     def __str__(self) -> str:
         return str(self.totals())
@@ -63,9 +79,32 @@ class Counts:
             self.euclidean_votes += rows
             self.euclidean_vote_correct += euclidean
 
+    def add_errors(self, error: float, baseline: float, euclidean: float | None = None) -> None:
+        """Count a row whose number was estimated before it was learned."""
+        self.labeled += 1
+        self.estimates += 1
+        self.squared_error += error * error
+        self.absolute_error += abs(error)
+        self.baseline_squared_error += baseline * baseline
+        if euclidean is not None:
+            self.euclidean_votes += 1
+            self.euclidean_vote_squared_error += euclidean * euclidean
+
+    def errors(self) -> dict[str, float]:
+        """Return the errors of `Totals`, or none if no number has been estimated."""
+        if not (count := self.estimates):
+            return {}
+        errors = {"rmse": math.sqrt(self.squared_error / count), "mae": self.absolute_error / count}
+        errors["baseline_rmse"] = math.sqrt(self.baseline_squared_error / count)
+        if votes := self.euclidean_votes:
+            errors["euclidean_vote_rmse"] = math.sqrt(self.euclidean_vote_squared_error / votes)
+        return errors
+
     def totals(self) -> Totals:
+        if self.estimates:
+            return Totals(self.events, self.rejected, self.lost, **self.errors())
         hits = (self.correct, self.baseline_correct) if self.labeled else ()
         shares = [count / self.labeled for count in hits]
-        if self.euclidean_votes:
+        if self.euclidean_votes and shares:
             shares.append(self.euclidean_vote_correct / self.euclidean_votes)
         return Totals(self.events, self.rejected, self.lost, *shares)

@@ -44,6 +44,7 @@ class Model(Learner, Protocol):
     format: Format  # of `state`, wherever that is kept
     takes: Collection[type[Event]]
     takes_sparse_rows: bool = False  # An absent feature is 0, so files give only the others.
+    takes_numbers: bool = False  # as its targets, so files give those as numbers and not as text
 
     def __streamdml_model__(self) -> "Model":
         return self

@@ -51,7 +51,7 @@ class UnderMetric(BaseEstimator):  # type: ignore[misc]
         if metric is None:
             return rows if self._origin is None else rows - self._origin
         if metric.sparse:
-            return metric.transform(rows)  # type: ignore[no-any-return]
+            return metric.transform(rows)
         origin = metric.center if self._origin is None else self._origin
         mapped: Floats = (rows - origin) @ metric.components.T
         return mapped

@@ -20,10 +20,10 @@ STANDARDISED = "Euclidean, standardised"
 
 
 class Result(NamedTuple):
-    """A method's mean accuracy over the folds, its standard error, and its mean time a fold."""
+    """A method's mean score over the folds, its standard error, and its mean time a fold."""
 
     method: str
-    accuracy: float
+    value: float
     standard_error: float
     seconds: float
 
@@ -32,19 +32,21 @@ def cross_validate(
     solvers: Sequence[Method], evidence: Evidence, names: list[str] | None, folds: int, seed: int
 ) -> list[Result]:
     """Return the results, best first. A solver that refuses the data is reported and left out."""
-    if not evidence.has_labels:
+    if not (evidence.has_labels or len(evidence.targets) > 1):
         raise InputError("there is no labelled row to compare methods on")
     checks.classes(evidence)
     if (rare := int((Partition(evidence.labels).sizes < folds).sum())) > 0:
         _log.warning("%d of the classes have fewer rows than the %d folds", rare, folds)
-    tests, results = scoring.folds(evidence.labels, folds, seed), []
+    tests, results = scoring.folds(evidence, folds, seed), []
+    measure = scoring.measure_of(evidence)
     for name, standardize in (("Euclidean", False), (STANDARDISED, True)):
         scores = [scoring.euclidean_score(evidence, t, standardize=standardize) for t in tests]
         results.append(_result(name, scores))
     for solver in solvers:
         name = title(solver)
         _compile(solver)
-        unused = (evidence.labels == NONE) & ("unlabeled points" not in evidence_kinds(solver))
+        takes_all = not {"unlabeled points", "targets"}.isdisjoint(evidence_kinds(solver))
+        unused = (evidence.labels == NONE) & (not takes_all)
         used = evidence.without(unused)
         try:
             with warnings.catch_warnings(record=True) as caught:
@@ -56,16 +58,20 @@ def cross_validate(
             _log.warning("%s", message if message.startswith(name) else f"{name}: {message}")
         results.append(_result(name, scores))
         if sum(score.seconds for score in scores) > 2:
-            _log.info("%s: %.1f%%", name, 100 * results[-1].accuracy)
+            _log.info("%s: %s", name, shown(measure, results[-1].value))
     if len(results) == 2:
         raise InputError("no solver could be fitted")
-    return sorted(results, key=lambda result: -result.accuracy)
+    return sorted(results, key=lambda result: result.value, reverse=measure == "accuracy")
+
+
+def shown(measure: str, value: float) -> str:
+    return f"{value:.1%}" if measure == "accuracy" else f"{value:.4g}"
 
 
 def _result(name: str, scores: list[scoring.Score]) -> Result:
-    accuracies, seconds = np.array(scores).T
-    error = accuracies.std(ddof=1) / np.sqrt(len(scores))
-    return Result(name, float(accuracies.mean()), float(error), float(seconds.mean()))
+    values, seconds = np.array(scores).T
+    error = values.std(ddof=1) / np.sqrt(len(scores))
+    return Result(name, float(values.mean()), float(error), float(seconds.mean()))
 
 
 def _compile(solver: Method) -> None:

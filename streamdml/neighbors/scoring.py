@@ -1,4 +1,4 @@
-"""Held-out 3-NN accuracy of a method, and of the distances that it has to beat."""
+"""Held-out 3-NN accuracy or RMSE of a method, and of the distances that it has to beat."""
 
 import time
 from typing import NamedTuple
@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import clone
-from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 
 from streamdml.batch.base import Map, fit_evidence, map_points
-from streamdml.batch.evidence import NONE, Evidence, Partition, Rows
+from streamdml.batch.evidence import NONE, Evidence, Partition
 from streamdml.metric import central_point
 from streamdml.neighbors.local import LocalKNN
 from streamdml.validation.values import Floats
@@ -20,14 +20,19 @@ VOTERS = 3
 
 
 class Score(NamedTuple):
-    """The accuracy on one fold, and the time that the method took."""
+    """The measure on one fold, and the time that the method took."""
 
-    accuracy: float
+    value: float
     seconds: float
 
 
-def folds(labels: Rows, count: int, seed: int) -> list[Mask]:
-    """Return a mask of the test rows for each stratified fold of the labelled rows."""
+def measure_of(evidence: Evidence) -> str:
+    return "rmse" if len(evidence.targets) else "accuracy"
+
+
+def folds(evidence: Evidence, count: int, seed: int) -> list[Mask]:
+    """Return a mask of the test rows for each fold of the labelled rows. Classes are stratified."""
+    labels = np.zeros_like(evidence.labels) if len(evidence.targets) else evidence.labels
     fold_of_row = np.full(len(labels), NONE)
     rows = Partition(labels, np.random.default_rng(seed)).rows
     fold_of_row[rows] = np.arange(len(rows)) % count
@@ -47,7 +52,7 @@ def method_score(
         return Score(accuracy, time.perf_counter() - start)
     fit_evidence(copy, rest, names)
     seconds = time.perf_counter() - start
-    return Score(_accuracy(map_points(copy, X), evidence.labels, test), seconds)
+    return Score(_measured(map_points(copy, X), evidence, test), seconds)
 
 
 def euclidean_score(evidence: Evidence, test: Mask, *, standardize: bool) -> Score:
@@ -56,10 +61,14 @@ def euclidean_score(evidence: Evidence, test: Mask, *, standardize: bool) -> Sco
     spreads = points[~test].std(axis=0)
     scales = np.where(spreads > 0, spreads, 1) if standardize else 1
     centred = (points - points[~test].mean(axis=0)) / scales
-    return Score(_accuracy(centred, evidence.labels, test), 0.0)
+    return Score(_measured(centred, evidence, test), 0.0)
 
 
-def _accuracy(Z: Floats, labels: Rows, test: Mask) -> float:
+def _measured(Z: Floats, evidence: Evidence, test: Mask) -> float:
+    labels, y = evidence.labels, evidence.targets
+    if len(y):
+        regressor = KNeighborsRegressor(min(VOTERS, (~test).sum())).fit(Z[~test], y[~test])
+        return float(np.sqrt(np.mean(np.square(regressor.predict(Z[test]) - y[test]))))
     train = ~test & (labels != NONE)
     knn = KNeighborsClassifier(min(VOTERS, train.sum())).fit(Z[train], labels[train])
     return float(np.mean(knn.predict(Z[test]) == labels[test]))

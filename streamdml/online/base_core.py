@@ -4,7 +4,7 @@ import abc
 import functools
 import inspect
 import secrets
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Sequence
 from itertools import compress
 from typing import Any, ClassVar, NoReturn, TypeVar
 
@@ -15,9 +15,10 @@ from streamdml import limits
 from streamdml.errors import InputError, brief
 from streamdml.metric import Metric
 from streamdml.online.forgetting import ForgetRequests
-from streamdml.online.window import Window
+from streamdml.online.task import CLASSES, Task
 from streamdml.storage import State, typed
 from streamdml.validation import options
+from streamdml.validation.labels import FractionalLabels
 
 PLAIN_NEIGHBORS = 5  # wherever a learner with the learned vote needs a number of them
 _MEMORY_WINDOWS = 4
@@ -28,6 +29,7 @@ class BaseCore(abc.ABC):
 
     name: str  # of the learner, in its metric and in messages
     learns_from: ClassVar[str]
+    task: ClassVar[Task] = CLASSES
 
     def __init__(
         self,
@@ -51,7 +53,8 @@ class BaseCore(abc.ABC):
         self.seed = None if seed is None else int(seed)
 
         self.events = 0
-        self.window = Window(self.window_size)
+        self.window = self.task.window_class(self.window_size)
+        self._fractional_labels = FractionalLabels()
         self.forget_requests = ForgetRequests()
         self._judged = self._judged_similar = 0  # pairs
 
@@ -119,10 +122,12 @@ class BaseCore(abc.ABC):
 
     # Classes
 
-    def require_room(self, labels: Iterable[Hashable]) -> None:
+    def require_room(self, labels: Sequence[Hashable]) -> None:
         """Refuse labels only if the window itself would have too many classes."""
         window = self.window
-        if window.size >= limits.MOST_CLASSES:
+        new = window.new_classes(labels)
+        self._fractional_labels.add(new)
+        if new and window.size >= limits.MOST_CLASSES:
             classes = set(labels)
             if len(classes) + len(window.labels) > limits.MOST_CLASSES:
                 classes.update(compress(window.labels, self._rows_by_class()))
@@ -165,7 +170,7 @@ class BaseCore(abc.ABC):
         self.events = typed(values["events"], int)
         self._judged, self._judged_similar = typed(values.get("judged", (0, 0)), tuple[int, int])
         self.forget_requests = ForgetRequests.from_arrays(saved)
-        self.window = Window.from_json(values["window"], self.window_size)
+        self.window = self.task.window_class.from_json(values["window"], self.window_size)
 
 
 AnyCore = TypeVar("AnyCore", bound=BaseCore)

@@ -60,7 +60,7 @@ class LearnerModel(Model, Generic[AnyCore]):
                 with self._journal.lock:
                     predictions = self.predictions(event.x)
                     learner.learn_one(event.x, event.y, w, event.id)
-                counts.add_predictions(1, *(each == event.y for each in predictions))
+                self.core.task.count(counts, [event.y], *zip(predictions))
                 requests = self.core.forget_requests
                 if requests.stamps and requests.covers(event.id, position):
                     self._forget({id_digest(event.id)}, {})
@@ -70,12 +70,12 @@ class LearnerModel(Model, Generic[AnyCore]):
                 digest = id_digest(evidence.checked_key(event.id, "id to forget"))
                 stamp = Stamp.of(position)
                 self._forget({digest}, {} if stamp is None else {digest: stamp})
+            case Pair() | Triplet() | Chunklet() if type(event) not in self.takes:
+                self.core.refuse(f"{kind_of(event)}s")
             case Pair():
                 learner.learn_pair(event.a, event.b, event.similar, distance=event.distance, w=w)
             case Triplet():
                 learner.learn_triplet(event.anchor, event.near, event.far, w)
-            case Chunklet() if Chunklet not in self.takes:
-                self.core.refuse("chunklets")
             case Chunklet():
                 others = event.differs_from or ()
                 learner.learn_chunklet(event.points, w, group=event.group, differs_from=others)

@@ -33,4 +33,5 @@ def log_odds(distance_stats: Floats, distances: Floats) -> Floats:
 
 def probabilities(even_log_odds: Floats, prior: float) -> Floats:
     """Apply Bayes' rule to log-odds that took both kinds of pair to be equally common."""
-    return (1 + np.tanh((even_log_odds + math.log(prior / (1 - prior))) / 2)) / 2
+    halves: Floats = np.tanh((even_log_odds + math.log(prior / (1 - prior))) / 2) / 2
+    return 0.5 + halves

@@ -136,7 +136,7 @@ class Core(BaseCore):
             self.make_room(min(2 * number + 64, window.size))
             self.rows_changed()
         if number + window.number_offset >= window.review_at or label not in window.codes:
-            self.review_classes(number, label)
+            weight = self.task.review(self, number, label, weight)
         if self.voting is not None:
             self.voting.learn(self, number, row, label, weight)
         self.events += 1
@@ -178,7 +178,7 @@ class Core(BaseCore):
             self.voting.follow_features(self)
 
     @abc.abstractmethod
-    def learn_labeled(self, row: bytes, code: int, weight: float) -> bool:
+    def learn_labeled(self, row: bytes, code: Any, weight: float) -> bool:
         """Store a row and learn from it. Tell whether a refresh is due."""
 
     def check_pairs(self, verdicts: Floats, are_distances: bool) -> None:
@@ -207,14 +207,6 @@ class Core(BaseCore):
 
     # Queries
 
-    def predict(self, row: bytes) -> Any:
-        labels = self.window.labels
-        if not labels:
-            return None
-        if self.voting is None:
-            return labels[search.predict(self.arrays, row, self.plain_neighbors)]
-        return labels[self.voting.predict(self, row)]
-
     def vote_on_rows(self, rows: Floats, with_shares: bool) -> tuple[list[Any], Floats]:
         """Return each row's label and, if wanted, each label's share of its votes."""
         labels = self.window.labels
@@ -236,15 +228,12 @@ class Core(BaseCore):
     def predict_baseline(self, row: bytes) -> Any:
         """Predict by standardised Euclidean distance over the same window.
 
-        Call it before `predict`, as it overwrites the cached distances that learning reuses.
+        Call it before predicting, as it overwrites the cached distances that learning reuses.
         """
-        arrays, scaled, labels = self.baseline_arrays, self._scaled, self.window.labels
-        if not labels:
-            return None
-        shape = len(arrays.mapped), self.features.width
+        scaled, shape = self._scaled, (len(self.baseline_arrays.mapped), self.features.width)
         if scaled is None or scaled.tiles.shape[:2] != shape:
             scaled = self._scaled = baseline.Scaled.blank(*shape)
-        return labels[baseline.predict(arrays, scaled, row, self.plain_neighbors)]
+        return self.task.predict_baseline(self, scaled, row)
 
     def vote_shares(self, row: bytes) -> Floats:
         if self.voting is not None:
@@ -263,7 +252,7 @@ class Core(BaseCore):
         best = np.argsort(distances, kind="stable")[:wanted]
         return Neighbors(
             [window.ids[slot] for slot in slots[best]],
-            [window.labels[int(code)] for code in arrays.votes[Vote.LABEL, slots[best]]],
+            window.decoded(arrays.votes[Vote.LABEL, slots[best]]),
             distances[best].tolist(),
         )
 
@@ -271,7 +260,7 @@ class Core(BaseCore):
         held = all_held(self.memories if memory else [self.window], self.arrays)
         if not held.ids:
             return [Neighbors([], [], []) for _ in rows]
-        labels = [self.window.labels[code] for code in held.codes.astype(np.int64).tolist()]
+        labels = self.window.decoded(held.codes)
         stored, points = (space.centered(self.arrays, each) for each in (held.rows, rows))
         return [
             Neighbors(
@@ -369,12 +358,11 @@ class Core(BaseCore):
         labels[:] = codes[labels.astype(np.int64)]
 
     def _rows_by_class(self) -> NDArray[np.int64]:
-        codes = self.arrays.votes[Vote.LABEL, : stored_rows(self.arrays)].astype(np.int64)
-        return np.bincount(codes, minlength=len(self.window.labels))
+        return self.window.class_counts(self.arrays.votes[Vote.LABEL, : stored_rows(self.arrays)])
 
     def _all_rows_by_class(self) -> NDArray[np.int64]:
         codes = np.concatenate([memory.held(self.arrays).codes for memory in self.memories])
-        return np.bincount(codes.astype(np.int64), minlength=len(self.window.labels))
+        return self.window.class_counts(codes)
 
     def _keep_classes(self, is_kept: NDArray[np.bool_]) -> None:
         if not is_kept.all():
@@ -489,7 +477,7 @@ class Core(BaseCore):
         codes = arrays.votes[Vote.LABEL, : stored_rows(arrays)]
         if not (
             0 <= min(rows, window.size) <= len(window.ids) <= capacity <= window.size
-            and np.isin(codes, range(len(window.labels))).all()
+            and window.are_codes(codes)
         ):
             raise ValueError("the window's parts do not match")
         if self.voting is not None:

@@ -6,24 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from streamdml.compiled.layout import Floats
-from streamdml.compiled.vote import Voter
 from streamdml.errors import printable
 from streamdml.online import space
 from streamdml.online.core import Core
 from streamdml.online.memory import all_held
 from streamdml.online.neighbors import nearest_rows
+from streamdml.online.task import Task
 
 NO_ROWS = "There is no labelled row to vote."
-_FEATURES, _CLASSES = 3, 5
-_VOTERS = {
-    Voter.RECENT_ROWS: "the latest rows",
-    Voter.WINDOW: "the window",
-    Voter.ALL_ROWS: "window and memory",
-    Voter.PREVIOUS_LABEL: "the previous label",
-    Voter.RECENT_CLASSES: "class shares",
-    Voter.LINEAR: "a linear model",
-    Voter.COPIES: "equal rows",
-}
+_FEATURES = 3
 
 
 class NearRow(NamedTuple):
@@ -37,10 +28,9 @@ class NearRow(NamedTuple):
 
 
 def explained(core: Core, row: Floats) -> str:
-    held, labels = all_held(core.memories, core.arrays), core.window.labels
+    held = all_held(core.memories, core.arrays)
     if not held.ids:
         return NO_ROWS
-    shares = core.vote_shares(row.tobytes())
     weights = None if core.voting is None or core.voting.plain else core.voting.votes[0].weights
     stored, point = space.centered(core.arrays, held.rows), space.centered(core.arrays, row)
     wanted = core.plain_neighbors
@@ -50,22 +40,20 @@ def explained(core: Core, row: Floats) -> str:
     with np.errstate(over="ignore", invalid="ignore"):
         parts = differences * (differences @ L.T @ L)
         savings = np.median(parts, axis=0) - parts[places]
-    voters = []
-    for place, distance, saved in zip(places, distances, savings, strict=True):
+    voters, labels = [], core.window.decoded(held.codes[places])
+    for place, label, distance, saved in zip(places, labels, distances, savings, strict=True):
         by_name = dict(zip(core.features.columns, saved.tolist(), strict=True))
-        label, is_recent = labels[int(held.codes[place])], place < len(core.window.ids)
+        is_recent = place < len(core.window.ids)
         voters.append(NearRow(held.ids[place], label, distance, is_recent, by_name))
-    return described(labels, shares, weights, voters)
+    return described(core.task, core.task.in_words(core, row.tobytes()), weights, voters)
 
 
-def described(
-    labels: Sequence[Hashable], shares: Floats, weights: Floats | None, rows: Sequence[NearRow]
-) -> str:
+def described(task: Task, prediction: str, weights: Floats | None, rows: Sequence[NearRow]) -> str:
     """Lay out a prediction, the weights of a learned vote, and the nearest rows."""
-    likeliest = np.argsort(-shares, kind="stable")[:_CLASSES]
-    lines = ["Prediction: " + ", ".join(f"{labels[c]} {shares[c]:.1%}" for c in likeliest)]
+    lines = [f"Prediction: {prediction}"]
     if weights is not None:
-        named = zip(_VOTERS.values(), np.add.reduceat(weights[0], list(_VOTERS)), strict=True)
+        sums = np.add.reduceat(weights[0], list(task.voters))
+        named = zip(task.voters.values(), sums, strict=True)
         lines.append("Weights of the voters: " + ", ".join(f"{n} {w:.2f}" for n, w in named))
     table = [["id", "label", "distance", "kept in", "near by"]]
     for row in rows:

@@ -104,25 +104,6 @@ class JournaledLearner(base.Estimator, Generic[AnyCore]):
             self._journal.apply(type(self._core).forget, digests)
             self._journal.drop_snapshot()
 
-    # Pairs
-
-    def predict_pair(self, a: Point, b: Point, prior: Prior = 0.5) -> float:
-        """Return the probability that two points are similar, were a share `prior` of pairs so.
-
-        With "observed", the share is that among the similar and dissimilar pairs it has learned.
-        """
-        return float(self.predict_pairs([a], [b], prior)[0])
-
-    def predict_pairs(self, A: Any, B: Any, prior: Prior = 0.5) -> Floats:
-        """Return what `predict_pair` does for each row of `A` with that row of `B`, as an array."""
-        with self._journal.lock:
-            share = evidence.checked_prior(prior, self._core.similar_share)
-            return calibration.probabilities(self._pair_log_odds(A, B), share)
-
-    @abc.abstractmethod
-    def _pair_log_odds(self, A: Any, B: Any) -> Floats:
-        """Return each pair's log-odds of being similar, were half of all pairs so."""
-
     # Saving
 
     def save(self, path: FilePath) -> None:
@@ -145,6 +126,27 @@ class JournaledLearner(base.Estimator, Generic[AnyCore]):
         self._constructor(**saving.saved_options(state))
         self._core.restore(state)
         vars(self).update(attributes)
+
+
+class PairPredictor(JournaledLearner[AnyCore]):
+    """A learner that also says how likely two points are to be similar."""
+
+    def predict_pair(self, a: Point, b: Point, prior: Prior = 0.5) -> float:
+        """Return the probability that two points are similar, were a share `prior` of pairs so.
+
+        With "observed", the share is that among the similar and dissimilar pairs it has learned.
+        """
+        return float(self.predict_pairs([a], [b], prior)[0])
+
+    def predict_pairs(self, A: Any, B: Any, prior: Prior = 0.5) -> Floats:
+        """Return what `predict_pair` does for each row of `A` with that row of `B`, as an array."""
+        with self._journal.lock:
+            share = evidence.checked_prior(prior, self._core.similar_share)
+            return calibration.probabilities(self._pair_log_odds(A, B), share)
+
+    @abc.abstractmethod
+    def _pair_log_odds(self, A: Any, B: Any) -> Floats:
+        """Return each pair's log-odds of being similar, were half of all pairs so."""
 
 
 def core_of(learner: JournaledLearner[AnyCore]) -> AnyCore:

@@ -34,7 +34,8 @@ def all_held(memories: Sequence[Memory], arrays: Arrays) -> Held:
 class LongTermMemory:
     """Rows that have left the window. Once it is full it takes only hard ones, for its oldest.
 
-    A row is hard if its nearest neighbours were unsure of its class when it came.
+    A row is hard if its nearest neighbours were unsure of its class when it came. Where the
+    targets are numbers, every row counts as hard.
     """
 
     def __init__(self, size: int, width: int) -> None:
@@ -89,12 +90,9 @@ class LongTermMemory:
         state.values["memory"] = [keys_to_json(self.ids), self._oldest]
         state.arrays["memory"] = self._table[: len(self.ids)]
 
-    def restore(self, state: State, classes: int) -> None:
+    def restore(self, state: State) -> None:
         ids, oldest = state.values["memory"]
         self.ids, self._oldest = list(map(key_from_json, ids)), typed(oldest, int)
         self._table = matching(state.arrays, "memory", np.empty((len(ids), self._table.shape[1])))
-        if not (
-            0 <= self._oldest <= len(ids) <= self.size
-            and np.isin(self._table[:, 0], range(classes)).all()
-        ):
+        if not 0 <= self._oldest <= len(ids) <= self.size:
             raise ValueError("the memory's parts do not match")

@@ -1,6 +1,5 @@
 """A learner for dense rows as the engine, the checkpoints and the groups know it."""
 
-import operator
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -69,8 +68,7 @@ class OnlineModel(LearnerModel[Core]):
             for row, label in zip(map(bytes, rows), labels, strict=True):
                 predictions.append(_predictions(core, row))
                 learn_row(row, label, 1.0, None)
-        hits = (sum(map(operator.eq, each, labels)) for each in zip(*predictions, strict=True))
-        counts.add_predictions(len(labels), *hits)
+        core.task.count(counts, labels, *zip(*predictions, strict=True))
         return True
 
     def _comparing_core(self) -> Core:
@@ -182,15 +180,10 @@ class OnlineModel(LearnerModel[Core]):
 
 def _predictions(core: Core, row: bytes) -> tuple[Any, ...]:
     """Return the learner's label, the baseline's, and that of its vote under Euclidean distance."""
-    baseline = core.predict_baseline(row)
+    baseline, predict = core.predict_baseline(row), core.task.predict
     if core.voting is None:
-        return core.predict(row), baseline
-    labels = core.window.labels
-    return (
-        core.predict(row),
-        baseline,
-        labels[core.voting.predict(core, row, EUCLIDEAN)] if labels else None,
-    )
+        return predict(core, row), baseline
+    return predict(core, row), baseline, predict(core, row, EUCLIDEAN)
 
 
 def _having_learned(summaries: Sequence[ModelSummary]) -> list[ModelSummary]:

@@ -36,9 +36,9 @@ class PeerRows(NamedTuple):
 
 def add_sample(core: Core, summary: ModelSummary) -> None:
     """Add the core's own latest labelled rows, and the last point of its latest named chunklets."""
-    arrays, slots, labels = core.arrays, _own_slots(core), core.window.labels
-    codes = arrays.votes[Vote.LABEL, slots]
-    summary.values["labels"] = [key_to_json(labels[int(code)]) for code in codes]
+    arrays, slots = core.arrays, _own_slots(core)
+    labels = core.window.decoded(arrays.votes[Vote.LABEL, slots])
+    summary.values["labels"] = list(map(key_to_json, labels))
     summary.arrays.update(rows=arrays.raw[slots], weights=arrays.votes[Vote.WEIGHT, slots])
     summary.arrays["ids"] = np.array([id_digest(core.window.ids[s]) for s in slots], np.int64)
     groups = [pair for points in _last_points(core) for pair in points.items()][-SAMPLE_SIZE:]
@@ -48,15 +48,15 @@ def add_sample(core: Core, summary: ModelSummary) -> None:
 
 
 def choose(core: Core, summaries: Sequence[ModelSummary], room: int) -> PeerRows:
-    """Choose up to `room` rows of classes that the core has not seen lately.
+    """Choose up to `room` rows whose targets are unlike those that the core has seen lately.
 
-    Until it has learned as many events as its window holds, rows of any class are chosen.
+    Until it has learned as many events as its window holds, any rows are chosen.
     """
     features, window = core.features, core.window
-    own = {window.labels[int(code)] for code in core.arrays.votes[Vote.LABEL, _own_slots(core)]}
+    own = window.decoded(core.arrays.votes[Vote.LABEL, _own_slots(core)])
     labels = [key_from_json(label) for summary in summaries for label in summary.values["labels"]]
     is_early = core.events < window.size
-    chosen = np.flatnonzero([is_early or label not in own for label in labels])
+    chosen = np.flatnonzero([is_early or is_new for is_new in core.task.are_new(own, labels)])
     everyone = PeerRows(
         features,
         np.vstack([summary.aligned("rows", features, np.nan) for summary in summaries]),

@@ -16,13 +16,13 @@ _WARNING = (
 class SparsityCheck:
     """A count of the events that look sparse, less the others. It changes nothing that is learned.
 
-    An event looks so if it names a feature that the last one did not, and either it lacks most
-    features, or that feature has only ever been 1.
+    An event looks so if it names a feature that the last one did not, and either that feature has
+    only ever been 1, or the event lacks most features and none has had them all.
     """
 
     def __init__(self) -> None:
         self._last: Names = {}
-        self._count = 0
+        self._count = self._most_named = 0
 
     def remarks(self, features: Features, names: Names, columns: Floats) -> list[str]:
         """Count an event, and return the warning if this is the first time that it is due."""
@@ -31,6 +31,8 @@ class SparsityCheck:
         named = names.keys() & features.positions.keys()
         returned = [features.positions[name] for name in named.difference(self._last)]
         self._last, is_thin = names, max(2 * len(named) + 1, _FEWEST_FEATURES) <= features.width
+        self._most_named = max(self._most_named, len(named))
+        is_thin &= self._most_named < features.width
         is_suspect = any(
             is_thin or (columns[Column.MEAN, j], columns[Column.MOVES, j]) == (1, 1)
             for j in returned

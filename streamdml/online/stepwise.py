@@ -80,7 +80,7 @@ class StepwiseCore(Core):
         self._rescale()
         if arrays.subspace_gradient.size and self.learning_rate:
             subspace.step(arrays, self.learning_rate)
-            subspace.reinitialize(arrays)
+            subspace.reinitialize(arrays, self.task.as_classes)
         if scalars[Scalar.CLOCK] >= scalars[Scalar.SPECTRUM_SHRUNK_AT] + self._shrink_interval():
             _shrink_spectrum(arrays)
         _match_distances(arrays)

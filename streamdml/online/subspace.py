@@ -6,6 +6,7 @@ have varied.
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,7 +50,7 @@ def step(arrays: Arrays, learning_rate: float) -> None:
         space.set_scaled_map(arrays, active, (outputs * singular_values) @ left @ right)
 
 
-def reinitialize(arrays: Arrays) -> None:
+def reinitialize(arrays: Arrays, as_classes: Callable[[Floats], Floats]) -> None:
     """Periodically, move to a closed-form subspace if it is clearly better on the window.
 
     In a subspace that misses the signal, neighbours are unrelated points, and their gradient is
@@ -65,7 +66,7 @@ def reinitialize(arrays: Arrays) -> None:
     slots = np.arange(rows - count, rows) % len(arrays.raw)
     points = space.centered(arrays, arrays.raw[slots])[:, active]
     points = np.clip(points / arrays.columns[Column.SCALE, active], -10, 10)
-    labels, older = arrays.votes[Vote.LABEL, slots], count * 3 // 4
+    labels, older = as_classes(arrays.votes[Vote.LABEL, slots]), count * 3 // 4
     rank, width = current.shape
     if width <= rank or len(np.unique(labels[:older])) < 2:
         return

@@ -9,7 +9,7 @@ from river import base
 from streamdml.errors import InputError, brief
 from streamdml.features import Point
 from streamdml.metric import Metric
-from streamdml.online.base import OnlineLearner
+from streamdml.online.dense import DenseLearner
 from streamdml.online.sparse.learner import SparseMetric
 from streamdml.online.unsupervised import checked_prefix, keyed, output_names
 from streamdml.validation import evidence, frames
@@ -47,9 +47,9 @@ class MetricTransformer(
     prefix: str | None = None  # A pickle may lack it.
 
     def __init__(
-        self, learner: OnlineLearner | SparseMetric | Metric, *, prefix: str | None = None
+        self, learner: DenseLearner | SparseMetric | Metric, *, prefix: str | None = None
     ) -> None:
-        if not isinstance(learner, OnlineLearner | SparseMetric | Metric):
+        if not isinstance(learner, DenseLearner | SparseMetric | Metric):
             raise InputError(f"expected an online learner or a Metric, not {brief(learner)}")
         self.learner = learner
         self.prefix = checked_prefix(prefix)

@@ -1,19 +1,19 @@
 """A vote of the window and the long-term memory under one map, and what it has learned."""
 
+import abc
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdml.compiled import vote
+from streamdml.compiled import estimate, vote
 from streamdml.compiled.layout import TILE, Floats, aligned_zeros, whole_tiles
 from streamdml.compiled.vote import CLASS_HEADER, VOTERS, VoteArrays, Voter
 from streamdml.online.memory import Held
 from streamdml.storage import State, grown, matching
 
 SURE = 0.9  # A row is hard if its class had less of its nearest rows' votes.
-LONGEST_LAG = 0.04  # the share by which the map may have moved since the rows were mapped
 _FIRST_SUM = 10.0  # AdaGrad's, which keeps the first steps short
 # It starts close to the plain vote of five rows.
 _FIRST_WEIGHTS = {Voter.WINDOW + 1: 0.3, Voter.ALL_ROWS: 0.2, Voter.ALL_ROWS + 1: 0.3}
@@ -27,16 +27,16 @@ class Map(NamedTuple):
     center: Floats
     scale: Floats
 
-    def is_near(self, other: "Map") -> bool:
+    def is_near(self, other: "Map", lag: float) -> bool:
         if self.components.shape != other.components.shape:
             return False
         with np.errstate(over="ignore", invalid="ignore"):
             moved = (self.components - other.components) * other.scale
             size = other.components * other.scale
             # A scale counts for less where it only serves the linear voter.
-            reach = 0.25 if self.components.size else 2 * LONGEST_LAG
+            reach = 0.25 if self.components.size else 2 * lag
             return bool(
-                np.vdot(moved, moved) <= LONGEST_LAG**2 * np.vdot(size, size) < np.inf
+                np.vdot(moved, moved) <= lag**2 * np.vdot(size, size) < np.inf
                 and (np.abs(self.scale - other.scale) <= reach * other.scale).all()
                 and (np.abs(self.center - other.center) <= other.scale).all()
             )
@@ -61,7 +61,12 @@ def first_weights() -> Floats:
 
 
 def blank_arrays(
-    components: Floats, rank: int, tiles: int, weights: Floats, classes: Floats
+    components: Floats,
+    rank: int,
+    tiles: int,
+    weights: Floats,
+    classes: Floats,
+    terms: Floats | None = None,
 ) -> VoteArrays:
     """Return the arrays of a vote that has room for so many tiles of rows, and holds none."""
     width = components.shape[1]
@@ -77,26 +82,39 @@ def blank_arrays(
         aligned_zeros((TILE * tiles + rank,), np.float32),
         aligned_zeros((TILE * (tiles + 2 + whole_tiles(tiles + 2)),), np.int32),
         np.zeros(TILE * tiles, np.int64),
-        np.zeros((VOTERS + 3, len(classes))),
+        np.zeros((VOTERS + 3, len(classes))) if terms is None else terms,
     )
 
 
-class Vote:
-    """The voters' weights, what they know of each class, and the rows under a recent map.
+class Vote(abc.ABC):
+    """The voters' weights, and the rows under a recent map.
 
     The mapped rows follow from the rest, and are never saved. Only learning replaces the map, so a
-    prediction has no say in later results.
+    prediction has no say in later results. `plain` is the number of rows in a plain vote, or 0.
     """
+
+    weights: Floats
+    lag = 0.04  # the share by which the map may have moved since the rows were mapped
 
     def __init__(self, current: Map) -> None:
         self.map = current
-        self.weights = first_weights()
-        self.classes = np.zeros((0, CLASS_HEADER + 2 * (len(current.center) + 1)))
         self._built: tuple[Map, VoteArrays] | None = None
+
+    @abc.abstractmethod
+    def predict(self, arrays: VoteArrays, row: bytes, plain: int) -> Any:
+        """Return the code of the target that it votes for."""
+
+    @abc.abstractmethod
+    def learn(self, arrays: VoteArrays, row: bytes, plain: int, code: Any, *amounts: Any) -> bool:
+        """Learn from a row and store it, as `vote.learn` does. Tell whether it was hard."""
+
+    @abc.abstractmethod
+    def _blank_arrays(self, components: Floats, rank: int, tiles: int, classes: int) -> VoteArrays:
+        """Return its arrays, with no rows."""
 
     def built(self, current: Map | None, layout: Callable[[], Layout]) -> tuple[Map, VoteArrays]:
         """Return its arrays, and their map: its own, unless the `current` one is far from that."""
-        wanted = self.map if current is None or self.map.is_near(current) else current
+        wanted = self.map if current is None or self.map.is_near(current, self.lag) else current
         if self._built is None or self._built[0] is not wanted:
             self._built = None
             self._built = wanted, self._arrays(wanted, layout())
@@ -105,29 +123,22 @@ class Vote:
     def drop_rows(self) -> None:
         self._built = None
 
+    def lacks_room(self, code: float) -> bool:
+        """Tell whether its arrays must be built again before it learns this code."""
+        return False
+
     def recode(self, codes: NDArray[np.int64]) -> None:
-        self._make_room(len(codes))
-        self.classes = self.classes[: len(codes)][codes >= 0]
+        """Give each class the new code at its old one's place. With -1 it is dropped."""
+        return
 
     def align(self, aligned: Callable[[Floats], Floats]) -> None:
         """Follow a change of features, given a function that does so for an array's last axis."""
-        header, rest = np.split(self.classes, [CLASS_HEADER], axis=1)
-        halves = [np.c_[aligned(half[:, :-1]), half[:, -1]] for half in np.hsplit(rest, 2)]
-        self.classes = np.hstack([header, *halves])
-
-    def _make_room(self, classes: int) -> None:
-        if len(self.classes) <= classes:
-            self.classes = np.pad(
-                self.classes, [(0, classes // 4 + 4 + classes - len(self.classes)), (0, 0)]
-            )
+        return
 
     def _arrays(self, own: Map, layout: Layout) -> VoteArrays:
-        self._make_room(layout.classes)
         width, start = len(own.center), TILE * whole_tiles(layout.window_capacity)
-        tiles = whole_tiles(start + layout.memory_capacity)
-        arrays = blank_arrays(
-            own.components, len(own.components) or width, tiles, self.weights, self.classes
-        )
+        tiles, rank = whole_tiles(start + layout.memory_capacity), len(own.components) or width
+        arrays = self._blank_arrays(own.components, rank, tiles, layout.classes)
         arrays.features[[vote.CENTER, vote.INVERSE_SCALE], :-1] = own.center, 1 / own.scale
         in_memory = len(layout.memory.ids)
         arrays.counts[:] = layout.rows, layout.window_size, start, in_memory, layout.classes, 0
@@ -138,15 +149,80 @@ class Vote:
         return arrays
 
     def add_to(self, state: State, name: str, classes: int) -> None:
-        table = np.zeros((classes, self.classes.shape[1]))
-        table[: len(self.classes)] = self.classes[:classes]
-        own = self.map._asdict() | {"weights": self.weights, "classes": table}
+        own = self.map._asdict() | {"weights": self.weights}
         state.arrays.update({f"{name}.{key}": array for key, array in own.items()})
 
     def restore(self, state: State, name: str, classes: int) -> None:
         saved, likes = state.arrays, self.map._asdict().items()
         self.map = Map(*(matching(saved, f"{name}.{key}", like) for key, like in likes))
         self.weights = grown(saved, f"{name}.weights", self.weights, 1)
-        self.classes = matching(
-            saved, f"{name}.classes", np.empty((classes, self.classes.shape[1]))
-        )
+
+
+class ClassVote(Vote):
+    """A vote on classes, with what its voters know of each."""
+
+    def __init__(self, current: Map) -> None:
+        super().__init__(current)
+        self.weights = first_weights()
+        self.classes = np.zeros((0, CLASS_HEADER + 2 * (len(current.center) + 1)))
+
+    def predict(self, arrays: VoteArrays, row: bytes, plain: int) -> int:
+        return vote.predict(arrays, row, plain)
+
+    def learn(self, arrays: VoteArrays, row: bytes, plain: int, code: Any, *amounts: Any) -> bool:
+        return vote.learn(arrays, row, plain, code, *amounts) < SURE
+
+    def lacks_room(self, code: float) -> bool:
+        return code >= len(self.classes)
+
+    def recode(self, codes: NDArray[np.int64]) -> None:
+        self._make_room(len(codes))
+        self.classes = self.classes[: len(codes)][codes >= 0]
+
+    def align(self, aligned: Callable[[Floats], Floats]) -> None:
+        header, rest = np.split(self.classes, [CLASS_HEADER], axis=1)
+        halves = [np.c_[aligned(half[:, :-1]), half[:, -1]] for half in np.hsplit(rest, 2)]
+        self.classes = np.hstack([header, *halves])
+
+    def _make_room(self, classes: int) -> None:
+        if len(self.classes) <= classes:
+            self.classes = np.pad(
+                self.classes, [(0, classes // 4 + 4 + classes - len(self.classes)), (0, 0)]
+            )
+
+    def _blank_arrays(self, components: Floats, rank: int, tiles: int, classes: int) -> VoteArrays:
+        self._make_room(classes)
+        return blank_arrays(components, rank, tiles, self.weights, self.classes)
+
+    def add_to(self, state: State, name: str, classes: int) -> None:
+        super().add_to(state, name, classes)
+        table = state.arrays[f"{name}.classes"] = np.zeros((classes, self.classes.shape[1]))
+        table[: len(self.classes)] = self.classes[:classes]
+
+    def restore(self, state: State, name: str, classes: int) -> None:
+        super().restore(state, name, classes)
+        like = np.empty((classes, self.classes.shape[1]))
+        self.classes = matching(state.arrays, f"{name}.classes", like)
+
+
+class NumberVote(Vote):
+    """A vote on a number."""
+
+    lag = 0.12  # MLKR's steps are noisier, and following them more closely gains nothing.
+
+    def __init__(self, current: Map) -> None:
+        super().__init__(current)
+        self.weights = np.zeros((estimate.WEIGHT_ROWS, estimate.VOTERS))
+
+    def predict(self, arrays: VoteArrays, row: bytes, plain: int) -> float:
+        return estimate.predict(arrays, row, plain)
+
+    def learn(self, arrays: VoteArrays, row: bytes, plain: int, code: Any, *amounts: Any) -> bool:
+        if not estimate.learn(arrays, row, code, *amounts):
+            estimate.predict(arrays, row, plain)
+            estimate.learn(arrays, row, code, *amounts)
+        return True  # Keeping the rows that it erred on would keep the noisiest.
+
+    def _blank_arrays(self, components: Floats, rank: int, tiles: int, classes: int) -> VoteArrays:
+        terms = aligned_zeros((estimate.TERM_ROWS + rank, TILE), np.float64)
+        return blank_arrays(components, rank, tiles, self.weights, np.zeros((0, 0)), terms)

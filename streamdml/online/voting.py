@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Hashable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from streamdml.compiled.layout import Column, Floats, Scalar
 from streamdml.compiled.tracking import HEAVIEST
 from streamdml.compiled.vote import VoteArrays
 from streamdml.online.memory import LongTermMemory
-from streamdml.online.vote import SURE, Layout, Map, Vote
+from streamdml.online.vote import Layout, Map
 from streamdml.storage import State, id_digest, matching, typed
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class Voting:
     def __init__(self, core: "Core", plain: int, memory_size: int) -> None:
         self.plain, self._features = plain, core.features
         self.memory = LongTermMemory(memory_size, core.features.width)
-        self.votes = [Vote(_current_map(core, SERVED))]
+        self.votes = [core.task.vote_class(_current_map(core, SERVED))]
         self._is_hard = bytearray()  # by slot of the window
         self._is_due = True  # whether the maps must be compared with the learner's before use
         self._ready: list[tuple[Map, VoteArrays]] | None = None
@@ -46,13 +46,14 @@ class Voting:
         self.rows_changed()
 
     def add_euclidean(self, core: "Core") -> None:
-        self.votes[EUCLIDEAN:] = [Vote(_current_map(core, EUCLIDEAN))]
+        self.votes[EUCLIDEAN:] = [core.task.vote_class(_current_map(core, EUCLIDEAN))]
         self.map_changed()
 
     # Predicting
 
-    def predict(self, core: "Core", row: bytes, which: int = SERVED) -> int:
-        return vote.predict((self._ready or self._prepared(core))[which][1], row, self.plain)
+    def predict(self, core: "Core", row: bytes, which: int = SERVED) -> Any:
+        arrays = (self._ready or self._prepared(core))[which][1]
+        return self.votes[which].predict(arrays, row, self.plain)
 
     def probabilities(self, core: "Core", rows: bytes, count: int) -> Floats:
         out = np.empty((count, len(core.window.labels)))
@@ -79,11 +80,11 @@ class Voting:
     def learn(self, core: "Core", number: int, row: bytes, label: Hashable, weight: float) -> None:
         """Learn from row `number`, before the window takes it in."""
         window, memory, slot = core.window, self.memory, number % core.window_size
-        code = window.codes.get(label, len(window.labels))
+        code = window.next_code(label)
         if slot >= len(self._is_hard):
             self._is_hard += b"\1" * (len(core.arrays.raw) - len(self._is_hard))
         is_leaving = number >= window.size and window.ids[slot] is not None
-        if (is_leaving and memory.make_room()) or code >= len(self.votes[SERVED].classes):
+        if (is_leaving and memory.make_room()) or self.votes[SERVED].lacks_room(code):
             self.rows_changed()
         ready, usual = self._ready or self._prepared(core), core.arrays.scalars.item(_USUAL_WEIGHT)
         kept_at, kept_weight = -1, 0.0
@@ -93,10 +94,11 @@ class Voting:
             kept_at = memory.add(window.ids[slot], core.arrays.raw[slot], old_code, kept_weight)
         rate = min(weight / usual, HEAVIEST)
         for which, (own_map, arrays) in enumerate(ready):
-            share = vote.learn(arrays, row, self.plain, code, weight, rate, kept_at, kept_weight)
-            self.votes[which].map = own_map
+            each = self.votes[which]
+            is_hard = each.learn(arrays, row, self.plain, code, weight, rate, kept_at, kept_weight)
+            each.map = own_map
             if which == SERVED:
-                self._is_hard[slot] = share < SURE
+                self._is_hard[slot] = is_hard
         self._is_due = False
         if core.events % min(core.events // 16 + 1, _RAREST_CHECK) == 0:
             self.map_changed()
@@ -154,7 +156,9 @@ class Voting:
             self.add_euclidean(core)
         self._is_due = typed(state.values["voting"]["is_due"], bool)
         self._is_hard = bytearray(matching(saved, "is_hard", np.empty(len(saved["is_hard"]), "u1")))
-        self.memory.restore(state, classes)
+        self.memory.restore(state)
+        if not core.window.are_codes(self.memory.held().codes):
+            raise ValueError("the memory's parts do not match")
         for name, each in zip(_NAMES, self.votes, strict=False):
             each.restore(state, name, classes)
 

@@ -1,13 +1,13 @@
 """The labels and ids of a learner's window. Its numbers live in the compiled arrays."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import compress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdml.compiled.layout import Arrays, Vote, stored_rows
+from streamdml.compiled.layout import Arrays, Floats, Vote, stored_rows
 from streamdml.online.memory import Held
 from streamdml.storage import key_from_json, keys_to_json, typed
 
@@ -42,35 +42,49 @@ class Window:
         self.review_at = 0  # the number of the row before which the classes are next reviewed
         self._credits: list[int] = []  # by code: the reviews that a class may still miss
 
-    def add(self, number: int, label: Hashable, id: Hashable | None) -> int:
+    def add(self, number: int, label: Hashable, id: Hashable | None) -> float:
         """Record row `number`, and return its label's code. A row with no id gets its number."""
         name = number + self.number_offset if id is None else id
         try:
             self.ids[number % self.size] = name
         except IndexError:
             self.ids.append(name)
-        try:
-            return self.codes[label]
-        except KeyError:
-            return self.code(label)
+        code = self.codes.get(label)
+        return self.code(label) if code is None else code
 
     def held(self, arrays: Arrays) -> Held:
         count = stored_rows(arrays)
         votes = arrays.votes[:, :count]
         return Held(self.ids[:count], arrays.raw[:count], votes[Vote.LABEL], votes[Vote.WEIGHT])
 
-    def add_peer_rows(self, slots: list[int], labels: list[Hashable]) -> list[int]:
+    def add_peer_rows(self, slots: list[int], labels: list[Hashable]) -> list[float]:
         """Record peer rows, and return their labels' codes. Only these rows have no id."""
         self.ids += [None] * (max(slots) + 1 - len(self.ids))
         for slot in slots:
             self.ids[slot] = None
         return list(map(self.code, labels))
 
-    def code(self, label: Hashable) -> int:
+    def code(self, label: Hashable) -> float:
         if label not in self.codes:
             self.codes[label] = len(self.labels)
             self.labels.append(label)
         return self.codes[label]
+
+    def next_code(self, label: Hashable) -> float:
+        """Return the code that a label has, or would get."""
+        return self.codes.get(label, len(self.labels))
+
+    def decoded(self, codes: Floats) -> list[Any]:
+        return [self.labels[code] for code in codes.astype(np.int64).tolist()]
+
+    def are_codes(self, codes: Floats) -> bool:
+        return bool(np.isin(codes, range(len(self.labels))).all())
+
+    def new_classes(self, labels: Iterable[Hashable]) -> set[Hashable]:
+        return set(labels).difference(self.codes)
+
+    def class_counts(self, codes: Floats) -> NDArray[np.int64]:
+        return np.bincount(codes.astype(np.int64), minlength=len(self.labels))
 
     def review(self, number: int, rows: NDArray[np.int64]) -> NDArray[np.bool_]:
         """Mark the classes to keep, given each one's `rows` in the window before row `number`."""
@@ -108,3 +122,24 @@ class Window:
         window.number_offset = typed(saved.get("number_offset", 0), int)
         window.review_at = typed(saved.get("review_at", 0), int)
         return window
+
+
+class NumberWindow(Window):
+    """A window whose targets are numbers. Each is its own code, and there are no classes."""
+
+    def code(self, label: Any) -> float:
+        return float(label)
+
+    next_code = code
+
+    def decoded(self, codes: Floats) -> list[Any]:
+        return list(codes.tolist())
+
+    def are_codes(self, codes: Floats) -> bool:
+        return bool(np.isfinite(codes).all())
+
+    def new_classes(self, labels: Iterable[Hashable]) -> set[Hashable]:
+        return set()
+
+    def class_counts(self, codes: Floats) -> NDArray[np.int64]:
+        return np.zeros(0, np.int64)

@@ -17,7 +17,7 @@ from streamdml.model.counts import Counts
 from streamdml.model.protocol import Model
 from streamdml.stream.order import ClassOrder
 from streamdml.tables.cells import Notation
-from streamdml.tables.points import LabelReader, picker
+from streamdml.tables.points import LabelReader, TargetReader, picker
 from streamdml.tables.source import InputFile
 from streamdml.validation.values import LARGEST_VALUE, Floats
 
@@ -35,7 +35,7 @@ class BlockReader:
         notation: Notation,
         numbers: Mapping[str, int],
         label: int,
-        labels: LabelReader,
+        labels: LabelReader | TargetReader,
         order: ClassOrder,
     ) -> None:
         self._file, self._notation, self._labels, self._order = file, notation, labels, order

@@ -13,6 +13,7 @@ from streamdml.online.lmnn import OnlineLMNN
 from streamdml.online.nca import OnlineNCA
 from streamdml.online.rca import OnlineRCA
 from streamdml.online.sparse.learner import SparseMetric
+from streamdml.regression.learner import MetricRegressor
 from streamdml.search import FeedbackRanker, HybridRanker
 from streamdml.storage import State
 from streamdml.validation.options import chosen, made
@@ -23,6 +24,7 @@ LEARNERS: dict[str, type[Learner]] = {
     "lmnn": OnlineLMNN,
     "nca": OnlineNCA,
     "rca": OnlineRCA,
+    "regressor": MetricRegressor,
     "sparse": SparseMetric,
     "feedback": FeedbackRanker,
     "hybrid": HybridRanker,

@@ -25,6 +25,7 @@ from streamdml.model.events import (
 from streamdml.stream.files import FileSource
 from streamdml.stream.loop import OnReject, process
 from streamdml.validation import evidence as evidence_checks
+from streamdml.validation.labels import FractionalLabels
 from streamdml.validation.values import Floats
 
 _log = logging.getLogger("streamdml")
@@ -42,6 +43,8 @@ class Gathering:
         self._blank: set[Hashable] = set()  # the features whose values have all been missing
         self._rows: list[Floats] = []
         self._labels: list[int] = []
+        self._targets: list[float] = []
+        self._fractional_labels = FractionalLabels()
         self._chunklets: list[int] = []
         self._classes: dict[Hashable, int] = {}
         self._groups: dict[Hashable, int] = {}
@@ -80,11 +83,12 @@ class Gathering:
             triplets=as_rows(self._tuples.get("triplets", []), 3),
             chunklets=np.array(self._chunklets, np.int32),
             conflicts=as_rows(sorted(set(known)), 2),
+            targets=np.array(self._targets),
         )
 
     def _add(self, event: Event, line: int) -> int:
         """Check all of an event, then keep it, and count it as one."""
-        kind, points, detail = _checked(event)
+        kind, points, detail = _checked(event, "targets" in self._takes)
         if kind == "labels" and means_none(detail, self._unlabeled):
             kind = "unlabeled points"
         weight = evidence_checks.checked_weight(event.weight)
@@ -93,6 +97,7 @@ class Gathering:
             raise InputError(f"{self._user} cannot use {kind}: only {', '.join(self._takes)}")
         if kind == "labels" and detail not in self._classes:
             limits.require_within(len(self._classes) + 1, limits.MOST_CLASSES, "classes")
+            self._fractional_labels.add([detail])
         known, changing = self._features, self._first_texts(points)
         features = (known.without(changing) if changing else known).including(points)
         rows = [features.row(point) for point in points]
@@ -108,6 +113,8 @@ class Gathering:
         label = chunklet = NONE
         if kind == "labels":
             label = self._classes.setdefault(detail, len(self._classes))
+        elif kind == "targets":
+            self._targets.append(detail)
         elif kind == "chunklets":
             name, others = detail
             chunklet = self._groups.setdefault(
@@ -145,9 +152,11 @@ class Gathering:
         return np.ascontiguousarray(filled(points)[:, self._features.order])
 
 
-def _checked(event: Event) -> tuple[str, list[Any], Any]:
+def _checked(event: Event, takes_targets: bool) -> tuple[str, list[Any], Any]:
     """Return an event's kind of evidence, its points, and whatever else it says."""
     match event:
+        case Labeled() if takes_targets:
+            return "targets", [event.x], evidence_checks.checked_target(event.y)
         case Labeled():
             return "labels", [event.x], evidence_checks.checked_label(event.y)
         case Unlabeled():

@@ -13,9 +13,9 @@ from streamdml.stream.blocks import BlockReader
 from streamdml.stream.codec import CATEGORIES
 from streamdml.stream.order import ClassOrder
 from streamdml.stream.sparse_rows import encode_labeled, encode_sparse
-from streamdml.tables.points import LabelReader, PointReader, category_in, loosely
+from streamdml.tables.points import LabelReader, PointReader, TargetReader, category_in, loosely
 from streamdml.tables.reading import Reading
-from streamdml.tables.roles import assign_roles
+from streamdml.tables.roles import assign_roles, holds_fractions
 from streamdml.tables.source import InputFile
 from streamdml.tables.table import Row, Rows, Table, WeightedRow
 from streamdml.tables.vectors import spread_vectors
@@ -25,7 +25,8 @@ _log = logging.getLogger("streamdml")
 
 # With "partial", a row whose label is empty is an unlabeled event. "optional" also allows a table
 # with no label column, and so never takes the last column for one.
-Labels = Literal["needed", "partial", "optional"]
+# With "numbers" each is a regression's target, and with "as found" only where many are fractions.
+Labels = Literal["needed", "partial", "optional", "numbers", "as found"]
 
 
 class LabeledRows:
@@ -37,15 +38,18 @@ class LabeledRows:
     def __init__(
         self, file: InputFile, table: Table, reading: Reading, labels: Labels, known: Features
     ) -> None:
-        self._table, self._needs_label = table, labels == "needed"
+        self._table, self._needs_label = table, labels not in ("partial", "optional")
         spread_vectors(table, reading, list(map(str, raw_columns(known))))
         label, numbers, categories = assign_roles(
-            table, reading, known, needs_label=labels != "optional"
+            table, reading, known, needs_label=labels != "optional", any_numbers=labels == "numbers"
         )
         self.columns: dict[str, Any] = {"label": label, "features": numbers + categories}
         self.order = ClassOrder()
         self._numbers, self._label = numbers, table.columns.get(label or "")
-        self._labels = LabelReader()
+        if labels == "as found" and label and holds_fractions(table, label):
+            _log.warning("column %s has many fractions, so its labels are numbers", brief(label))
+            labels = "numbers"
+        self._labels = TargetReader(table.notation) if labels == "numbers" else LabelReader()
         positions = {name: table.columns[name] for name in numbers}
         self._points = PointReader(
             table.notation,
@@ -109,7 +113,7 @@ class LabeledRows:
             cells = [*record, record.weight]
         return "\x1f".join(map(str, cells)).encode(errors="replace") + b"\n"
 
-    def _read(self, record: Any) -> tuple[dict[str, Any], str | None]:
+    def _read(self, record: Any) -> tuple[dict[str, Any], str | float | None]:
         try:
             point = self._points.read(record)
         except InputError:

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import math
 import operator
 import re
 import unicodedata
@@ -14,6 +15,7 @@ from streamdml.errors import InputError, brief
 from streamdml.tables.cells import Notation, Verbatim, means_missing, with_advice
 from streamdml.tables.columns import tidy
 from streamdml.tables.table import Row
+from streamdml.validation.evidence import checked_target
 
 _log = logging.getLogger("streamdml")
 
@@ -107,6 +109,22 @@ class LabelReader:
         self._notes += 1
         if self._notes <= _MOST_NOTES:
             _log.warning("%s", message)
+
+
+class TargetReader:
+    """A reader of a regression's targets, as numbers."""
+
+    def __init__(self, notation: Notation) -> None:
+        self._notation = notation
+
+    def meet(self, cell: Any) -> None:
+        """Do nothing, as a number's spelling does not matter."""
+
+    def read(self, cell: Any) -> float | None:
+        value = self._notation.value(cell)
+        if isinstance(value, str):
+            raise InputError(f"the target is {with_advice(value)}")
+        return None if math.isnan(value) else checked_target(value)
 
 
 def loosely(text: str) -> str:

@@ -13,6 +13,7 @@ from streamdml.tables.header import USUAL_LABELS
 from streamdml.tables.kinds import Kind, hardly_repeat, kind_of
 from streamdml.tables.reading import Reading
 from streamdml.tables.table import Table
+from streamdml.validation.labels import CURE, MANY_FRACTIONS
 
 _log = logging.getLogger("streamdml")
 
@@ -27,15 +28,20 @@ class Roles(NamedTuple):
     categories: list[str]
 
 
-def assign_roles(table: Table, reading: Reading, known: Features, *, needs_label: bool) -> Roles:
-    """Choose the label and feature columns. A column in the model's `known` keeps its role."""
+def assign_roles(
+    table: Table, reading: Reading, known: Features, *, needs_label: bool, any_numbers: bool = False
+) -> Roles:
+    """Choose the label and feature columns. A column in the model's `known` keeps its role.
+
+    With `any_numbers`, the label may be a column of numbers that could not be classes.
+    """
     chosen, forced = table.find_all(reading.feature), table.find_all(reading.category)
     dropped, wanted = set(table.find_all(reading.drop)), {*chosen, *forced}
     if reading.label is not None:
         label: str | None = table.find(reading.label)
     else:
         free = [name for name in table.columns if name not in dropped and name not in wanted]
-        label = _guessed_label(table, free, needs_label)
+        label = _guessed_label(table, free, needs_label, any_numbers)
     for name in wanted & {label, *dropped}:
         raise InputError(f"{brief(name)} is named as a feature, and also by --label or --drop")
 
@@ -79,7 +85,9 @@ def _announce(
         _log.warning("empty in the first rows, and taken for numbers: %s", listed(empty))
 
 
-def _guessed_label(table: Table, names: list[str], is_needed: bool) -> str | None:
+def _guessed_label(
+    table: Table, names: list[str], is_needed: bool, any_numbers: bool
+) -> str | None:
     if table.label in names:
         return table.label
     label = next((name for name in names if name.lower() in USUAL_LABELS), None)
@@ -90,20 +98,32 @@ def _guessed_label(table: Table, names: list[str], is_needed: bool) -> str | Non
         if not names:
             raise InputError(f"{table.name} has no column left to be the label: give --label")
         label = names[-1]
-        if table.is_numbered and _leads_with_class(table, names):
+        if table.is_numbered and not any_numbers and _leads_with_class(table, names):
             if _ends_with_class(table, names):
                 raise InputError(
                     f"{table.name} has no header, and both its first and its last column could be "
                     f"the label: give --label {names[0]} or --label {names[-1]}"
                 )
             label = names[0]
-        if len(names) > 1 and not _may_hold_classes(table, label):
+        if len(names) > 1 and not (any_numbers or _may_hold_classes(table, label)):
             raise InputError(
                 f"the last column of {table.name}, {brief(label)}, has too many different values "
                 "to be taken for classes: name the label column with --label"
+                + f". If it is a number to predict, {CURE}"
+                * holds_numbers(table, label)
             )
     _log.warning("the label is column %s; --label picks another", brief(label))
     return label
+
+
+def holds_numbers(table: Table, name: str) -> bool:
+    return 2 * len(_numbers(table, name)) > len(table.sample)
+
+
+def holds_fractions(table: Table, name: str) -> bool:
+    """Tell whether a column has so many fractions that it is a regression's target."""
+    fractions = {number for number in _numbers(table, name) if not number.is_integer()}
+    return len(fractions) >= MANY_FRACTIONS and holds_numbers(table, name)
 
 
 def _leads_with_class(table: Table, names: list[str]) -> bool:
@@ -126,9 +146,13 @@ def _ends_with_class(table: Table, names: list[str]) -> bool:
 
 def _codes(table: Table, name: str) -> list[float]:
     """Return a column's numbers if all are whole, and else none."""
-    values = map(table.notation.value, table.cells_at(table.columns[name]))
-    numbers = [value for value in values if isinstance(value, float) and not math.isnan(value)]
+    numbers = _numbers(table, name)
     return numbers if all(map(float.is_integer, numbers)) else []
+
+
+def _numbers(table: Table, name: str) -> list[float]:
+    values = map(table.notation.value, table.cells_at(table.columns[name]))
+    return [value for value in values if isinstance(value, float) and not math.isnan(value)]
 
 
 def _may_hold_classes(table: Table, name: str) -> bool:

@@ -91,6 +91,20 @@ def checked_label(label: Any) -> Hashable:
     return checked_key(label, "label")
 
 
+def checked_target(target: Any) -> float:
+    """Return a regression's target as a float."""
+    if type(target) is float and -LARGEST_AMOUNT <= target <= LARGEST_AMOUNT:
+        return target
+    plain = checked_key(target, "target")
+    if not abs(number := _as_float(plain)) <= LARGEST_AMOUNT:
+        advice = ": convert it with float(), or send a table with produce --regression"
+        raise InputError(
+            f"the target must be a number within ±{LARGEST_AMOUNT:g}, not {brief(plain)}"
+            + advice * isinstance(plain, str)
+        )
+    return number
+
+
 def checked_id(id: Any) -> Hashable | None:
     return None if id is None else checked_key(id, "id")
 
@@ -172,11 +186,11 @@ def each_or_all(values: Any, count: int, check: Callable[[Any], T], name: str) -
 
 
 def for_rows(
-    count: int, y: Any, w: Any, ids: Any
+    count: int, y: Any, w: Any, ids: Any, check: Callable[[Any], Hashable] = checked_label
 ) -> tuple[list[Hashable], list[float], list[Hashable | None]]:
     """Check the labels, the weights and the ids of a batch of rows."""
     return (
-        each(y, count, checked_label, "y"),
+        each(y, count, check, "y"),
         each_or_all(w, count, checked_weight, "w"),
         each_or_all(ids, count, checked_id, "ids"),
     )
@@ -186,12 +200,16 @@ def _is_scalar(values: Any) -> bool:
     return isinstance(values, str) or not np.iterable(values)
 
 
-def _not_negative(value: Any, role: str) -> float:
+def _as_float(value: Any) -> float:
+    """Return a number as a float, and anything else, text included, as NaN."""
     try:
-        number = math.ldexp(value, 0)
+        return math.ldexp(value, 0)
     except (TypeError, ValueError, OverflowError):
-        number = math.nan
-    if not 0 <= number <= LARGEST_AMOUNT:
+        return math.nan
+
+
+def _not_negative(value: Any, role: str) -> float:
+    if not 0 <= (number := _as_float(value)) <= LARGEST_AMOUNT:
         raise InputError(
             f"{role} must be a number from 0 to {LARGEST_AMOUNT:g}, not {brief(value)}"
         )

@@ -86,7 +86,7 @@ def test_a_frames_new_columns_join_as_they_would_row_by_row():
 def test_a_bad_value_is_refused_even_under_a_name_that_would_only_wait():
     model = trained(OnlineITML)
     with refused(model, "'colour'"):
-        model.learn_one(POINTS[0] | junk(50) | {"colour": "red"}, 0)
+        model.learn_one(POINTS[0] | junk(50) | {"colour": [1]}, 0)
     with refused(model, "n_components"):
         model.learn_many([POINTS[0] | junk(1), *[POINTS[0] | junk(3000)] * 2], [0, 1, 2])
 

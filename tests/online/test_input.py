@@ -174,7 +174,11 @@ def test_missing_is_as_absent(learner, missing):
 )
 def test_a_bad_value_is_refused_by_its_features_name(learner, value, message):
     good = dicts(X)[0]
-    for model in (learner(), trained(learner)):
+    # To a learner that has had no number there, a word is a category.
+    for model in (
+        trained(learner, 1) if message.startswith("'tall") else learner(),
+        trained(learner),
+    ):
         for bad in (good | {"f2": value}, {"new": 1} | good | {"f2": value}):
             with refused(model, f"feature 'f2' is {message}"):
                 model.learn_one(bad, "new label")
@@ -251,7 +255,7 @@ events = st.tuples(
 )
 
 
-@pytest.mark.filterwarnings("ignore:none of a point's features")
+@pytest.mark.filterwarnings("ignore:none of a point's features", "ignore:these rows look sparse")
 @pytest.mark.parametrize("learner", LEARNERS)
 @given(st.lists(events, max_size=30), st.none() | st.integers(1, 3), st.integers(1, 30))
 def test_no_accepted_evidence_breaks_a_model(learner, events, rank, repeats):

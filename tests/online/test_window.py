@@ -24,7 +24,7 @@ def with_baseline(model, x):
     core = core_of(model)
     row = core.features.row(x).tobytes() if core.features.width else b""
     baseline = core.predict_baseline(row)
-    return core.predict(row), baseline
+    return core.task.predict(core, row), baseline
 
 
 def ragged(rows):

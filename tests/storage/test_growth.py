@@ -65,6 +65,8 @@ for path in sorted(Path(sys.argv[1]).iterdir()):
         learner = getattr(streamdml, name).load(path)
         for row in range(20):
             point = [(row * column) % 7 for column in range(len(learner.metric.center))]
+            if learner.metric.sparse:
+                point = dict(zip(learner.metric.feature_names, point))
             learner.learn_one(point, row % 3)
             if name == "AutoMetric":
                 learner.learn_pair(point, point[::-1], row % 2 == 0)

@@ -21,6 +21,7 @@ from streamdml.online.memory import LongTermMemory
 from streamdml.online.sparse.matching import PairSample
 from streamdml.online.sparse.store import Store
 from streamdml.online.sparse.vocabulary import Vocabulary
+from streamdml.online.task import likeliest
 from streamdml.online.vote import SURE
 from streamdml.online.window import Neighbors
 from streamdml.sparse_rows import SparseRow
@@ -293,7 +294,7 @@ class SparseCore(BaseCore):
             details = float(np.linalg.norm(mapped - self.project(row))), place < store.window_rows
             voters.append(explanation.NearRow(ids[place], labels[codes[place]], *details, shared))
         weights = None if self._plain else store.vote.weights
-        return explanation.described(labels, shares, weights, voters)
+        return explanation.described(self.task, likeliest(labels, shares), weights, voters)
 
     @property
     def ids(self) -> list[Hashable]:
@@ -364,7 +365,7 @@ class SparseCore(BaseCore):
         self._random.state = self._random.state | {"state": numbers}  # type: ignore[assignment]
         self._usual_weight = UsualWeight.from_json(values["usual_weight"])
         self._is_hard = bytearray(matching(state.arrays, "is_hard", np.empty(count, np.uint8)))
-        self._memory.restore(state, 1)
+        self._memory.restore(state)
         self.store.restore(state, len(self.vocabulary), len(self.window.labels), len(self.ids))
         self._judged_pairs.restore(state, "judged_pairs")
         self._implied_pairs.restore(state, "implied_pairs")
@@ -372,4 +373,5 @@ class SparseCore(BaseCore):
 
 def _unit(mapped: Floats) -> Floats:
     lengths = np.linalg.norm(mapped, axis=-1, keepdims=True)
-    return np.divide(mapped, np.where(lengths > 0, lengths, 1))
+    unit: Floats = mapped / np.where(lengths > 0, lengths, 1)
+    return unit

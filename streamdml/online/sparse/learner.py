@@ -9,7 +9,7 @@ from river import base
 from streamdml import sparse_rows
 from streamdml.compiled.layout import Floats
 from streamdml.metric import Metric
-from streamdml.online.learner import JournaledLearner
+from streamdml.online.learner import PairPredictor
 from streamdml.online.sparse.core import SparseCore
 from streamdml.online.sparse.model import SparseModel
 from streamdml.online.sparse.vocabulary import require_one_form
@@ -19,7 +19,7 @@ from streamdml.validation import evidence, frames, options
 
 
 class SparseMetric(
-    JournaledLearner[SparseCore], base.MiniBatchClassifier, core=SparseCore, model=SparseModel
+    PairPredictor[SparseCore], base.MiniBatchClassifier, core=SparseCore, model=SparseModel
 ):
     """A k-nearest-neighbours classifier and pair learner for rows in which an absent feature is 0.
 
@@ -44,7 +44,7 @@ class SparseMetric(
     >>> model = feature_extraction.TFIDF() | SparseMetric(seed=0)
     >>> model.learn_one("my card has not arrived", "delivery")
     >>> model.learn_one("the machine kept my cash", "cash machine")
-    >>> model.predict_one("when will the card arrive")
+    >>> model.predict_one("has a card arrived")
     'delivery'
 
     """

@@ -75,7 +75,7 @@ class Store:
         return np.r_[: self.window_rows, start : start + count]  # type: ignore[no-any-return]
 
     def codes(self) -> Slots:
-        return self.vote.rows[LABEL, self.slots()].astype(np.int64)
+        return np.array(self.vote.rows[LABEL, self.slots()], np.int64)
 
     def entries(self) -> Any:
         """Return the stored rows as a CSR array."""
@@ -124,7 +124,7 @@ class Store:
         for number, entries in enumerate(rows):
             step_rows[number, 0] = end
             for place, value in entries:  # For short rows this is quicker than a slice.
-                indices[end], values[end] = place, value
+                indices[end], values[end] = place, value  # type: ignore[call-overload]
                 end += 1
             step_rows[number, 1] = end
         return end

@@ -1,0 +1,232 @@
+"""The learned vote on a number: a kernel mean, corrected by voters whose weights are least squares.
+
+With m the kernel mean of the 32 nearest rows, and v_e what voter e says less m,
+
+    ŷ = m + θ·v        θ = (Σ ω v vᵀ + λI)⁻¹ Σ ω v (y - m)
+
+Each row is predicted before it is learned. Its ω is 1 over the usual squared error, or less where
+it is far out, and fades with age. ŷ stays within the targets of those rows and the previous one.
+
+Two voters are Gaussian processes on those rows alone: `m + kᵀ (K + noise)⁻¹ (y - m)`, where for
+offsets a and b from the point, over their root mean square,
+
+    K = 1 + α a·b + 1 / (1 + ‖a - b‖² / ℓ)
+"""
+
+import math
+from enum import IntEnum
+
+from streamdml.compiled import lanes
+from streamdml.compiled import vote as voting
+from streamdml.compiled.jit import entry, exact, query
+from streamdml.compiled.layout import TILE, Floats
+from streamdml.compiled.mlkr import observe_error
+from streamdml.compiled.targets import JUDGED_FROM, SPARE
+from streamdml.compiled.vote import LABEL, WEIGHT, Count, VoteArrays
+
+
+class Voter(IntEnum):
+    """The place of each voter, or of a kind's first. They are saved."""
+
+    NEAREST = 0  # the plain votes of 5 and of 32
+    RECENT_ROWS = 2  # the plain votes of 5, among the last 8 rows and the last 64
+    LOCAL_FITS = 4  # a smooth Gaussian process, and a close one
+    PREVIOUS_TARGETS = 6  # the last two
+    RECENT_ERRORS = 8  # m's last, m's running mean, and the smooth process's last
+
+
+VOTERS = 11
+# The rows of `weights`. After them comes Σ ω v vᵀ.
+THETA, _MOMENTS, _ERRORS, _RESIDUALS, _PRODUCTS = range(5)
+WEIGHT_ROWS = _PRODUCTS + VOTERS
+# The rows of `terms`, each of TILE numbers. After them come the offsets' coordinates.
+_VOTES, _TARGETS, _WEIGHTS, _SQUARES, _SOLUTION, _MATRIX = range(6)
+_GRAM = _MATRIX + TILE
+TERM_ROWS = _GRAM + TILE
+_MEAN, _ESTIMATE = VOTERS, VOTERS + 1  # places in the row of votes
+_FITS = ((1.0, 2.0, 0.1), (0.1, 0.5, 0.05))  # α, ℓ and the noise
+_HALF = TILE // 2
+_RIDGE, _KEPT = 10.0, 0.999
+_LARGEST_ERROR, _LARGEST_VOTE = 7.0, 20.0  # in usual errors
+
+
+@query
+def predict(vote: VoteArrays, packed: bytes, plain: int) -> float:
+    """Return the estimate. If `plain` is not 0, so many of the nearest rows vote alone."""
+    votes = vote.terms[_VOTES]
+    if not voting.take(vote, packed, 0):
+        voting.measure(vote)
+        rows = vote.counts[Count.MEMORY_ROWS]
+        count = _gather(vote, voting.nearest(vote, rows, plain + SPARE if plain else TILE))
+        if plain or not count:
+            votes[_ESTIMATE] = votes[_MEAN] = _plain_mean(vote, min(plain, count), 0.0)
+            for voter in range(VOTERS):
+                votes[voter] = 0
+        else:
+            _combine(vote, count)
+        vote.counts[Count.IS_CACHED] = 1
+    return float(votes[_ESTIMATE])
+
+
+@entry
+def learn(
+    vote: VoteArrays,
+    packed: bytes,
+    target: float,
+    weight: float,
+    rate: float,
+    kept_at: int,
+    kept_weight: float,
+) -> bool:
+    """Learn from a row and store it, if it was the last to be predicted. Tell whether it was."""
+    if not voting.take(vote, packed, 0):
+        vote.counts[Count.IS_CACHED] = 0
+        return False
+    if rate > 0 and vote.counts[Count.ROWS] >= JUDGED_FROM:
+        _step_weights(vote, target, rate)
+    voting.store(vote, target, weight, kept_at, kept_weight)
+    return True
+
+
+@exact
+def _gather(vote: VoteArrays, found: int) -> int:
+    """Keep in `slots` the rows that have a say, and return how many."""
+    count = 0
+    for slot in vote.slots[:found]:
+        if vote.rows[WEIGHT, slot] > 0:
+            vote.slots[count], count = slot, count + 1
+    return count
+
+
+@exact
+def _plain_mean(vote: VoteArrays, count: int, origin: float) -> float:
+    """Return the plain vote of the first `slots`, less `origin`. With none, it is 0."""
+    if not count:
+        return 0.0
+    first, total, moment = vote.rows[LABEL, vote.slots[0]], 0.0, 0.0
+    for slot in vote.slots[:count]:
+        weight = voting.row_vote(vote, slot)
+        total, moment = total + weight, moment + weight * (vote.rows[LABEL, slot] - first)
+    return float(first - origin + moment / total)
+
+
+@exact
+def _combine(vote: VoteArrays, count: int) -> None:
+    votes, counts = vote.terms[_VOTES], vote.counts
+    low, high = _load_neighbors(vote, count)
+    mean = votes[_MEAN]
+    votes[Voter.NEAREST] = _plain_mean(vote, min(count, 5), mean)
+    votes[Voter.NEAREST + 1] = _plain_mean(vote, count, mean)
+    for place in range(2):
+        votes[Voter.LOCAL_FITS + place] = _local_fit(vote.terms, count, _FITS[place])
+        recent = _gather(vote, voting.nearest_recent(vote, voting.RECENT_SPANS[place], 5))
+        votes[Voter.RECENT_ROWS + place] = _plain_mean(vote, recent, mean)
+        slot = (counts[Count.ROWS] - 1 - place) % counts[Count.WINDOW_SIZE]
+        previous = vote.rows[LABEL, slot] if vote.rows[WEIGHT, slot] > 0 else mean
+        votes[Voter.PREVIOUS_TARGETS + place] = previous - mean
+        low, high = min(low, previous), max(high, previous)
+    for place in range(3):
+        votes[Voter.RECENT_ERRORS + place] = vote.weights[_RESIDUALS, place]
+    correction = 0.0
+    for voter in range(VOTERS):
+        correction += vote.weights[THETA, voter] * votes[voter]
+    votes[_ESTIMATE] = min(max(mean + correction, low), high)
+
+
+@exact
+def _load_neighbors(vote: VoteArrays, count: int) -> tuple[float, float]:
+    """Write the kernel mean, and what the local fits need. Return the least and greatest target."""
+    terms, located = vote.terms, vote.distances[TILE * len(vote.mapped) :]
+    temperature, unit, usual, nearest = 1e-300, 1e-300, 0.0, min(count, 10)
+    for j in range(count):
+        square = terms[_SQUARES, j] = min(vote.distances[vote.slots[j]], 1e38)
+        temperature += 0.5 * square / nearest if j < nearest else 0.0
+        unit, usual = unit + square / count, usual + vote.rows[WEIGHT, vote.slots[j]] / count
+    low = high = first = vote.rows[LABEL, vote.slots[0]]
+    total, moment, to_unit = 0.0, 0.0, 1 / math.sqrt(unit)
+    for j in range(count):
+        target, (tile, lane) = vote.rows[LABEL, vote.slots[j]], divmod(vote.slots[j], TILE)
+        terms[_WEIGHTS, j] = max(vote.rows[WEIGHT, vote.slots[j]] / usual, 1e-100)
+        weight = terms[_WEIGHTS, j] * math.exp(
+            (terms[_SQUARES, 0] - terms[_SQUARES, j]) / temperature
+        )
+        total, moment = total + weight, moment + weight * (target - first)
+        terms[_TARGETS, j], low, high = target, min(low, target), max(high, target)
+        for r in range(len(located)):
+            terms[TERM_ROWS + r, j] = to_unit * (vote.mapped[tile, r, lane] - located[r])
+    terms[_VOTES, _MEAN] = first + moment / total
+    for j in range(count):
+        products = lanes.zeros(terms, TILE)
+        for r in range(TERM_ROWS, len(terms)):
+            products = lanes.add_product(products, lanes.load(terms, r * TILE, TILE), terms[r, j])
+        lanes.store(terms, (_GRAM + j) * TILE, products)
+        terms[_SQUARES, j] = terms[_GRAM + j, j]
+    return low, high
+
+
+@exact
+def _local_fit(terms: Floats, count: int, fit: tuple[float, float, float]) -> float:
+    """Return what a Gaussian process says, less the kernel mean. Far rows count as noisier."""
+    linear, reach, noise = fit
+    squares = lanes.load(terms, _SQUARES * TILE, TILE)
+    for j in range(count):
+        products = lanes.load(terms, (_GRAM + j) * TILE, TILE)
+        apart = (squares + terms[_SQUARES, j] - products * 2.0) * (1 / reach)
+        lanes.store(
+            terms, (_MATRIX + j) * TILE, products * linear + lanes.inverse(apart + 1.0) + 1.0
+        )
+        terms[_MATRIX + j, j] += noise * ((1 + terms[_SQUARES, j]) / terms[_WEIGHTS, j])
+        terms[_SOLUTION, j] = 1 / (1 + terms[_SQUARES, j] / reach) + 1
+    _solve(terms, count)
+    total = 0.0
+    for j in range(count):
+        total += terms[_SOLUTION, j] * (terms[_TARGETS, j] - terms[_VOTES, _MEAN])
+    return total
+
+
+@exact
+def _solve(terms: Floats, count: int) -> None:
+    """Solve a positive definite system by elimination, which needs only its upper triangle."""
+    x = terms[_SOLUTION]
+    for j in range(count):
+        row = terms[_MATRIX + j]
+        row[j] = inverse = 1 / row[j]
+        for half in range(0, count, _HALF):
+            pivot = lanes.load(row, half, _HALF)
+            for i in range(j + 1, min(half + _HALF, count)):
+                at, factor = (_MATRIX + i) * TILE + half, -row[i] * inverse
+                lanes.store(
+                    terms, at, lanes.add_product(lanes.load(terms, at, _HALF), pivot, factor)
+                )
+        known = x[j] * inverse
+        for i in range(j + 1, count):
+            x[i] -= row[i] * known
+    for j in range(count - 1, -1, -1):
+        x[j] *= terms[_MATRIX + j, j]
+        for i in range(j):
+            x[i] -= terms[_MATRIX + i, j] * x[j]
+
+
+@exact
+def _step_weights(vote: VoteArrays, target: float, rate: float) -> None:
+    terms, weights = vote.terms, vote.weights
+    votes, residuals = terms[_VOTES], weights[_RESIDUALS]
+    error, residual, largest = target - votes[_ESTIMATE], target - votes[_MEAN], 0.0
+    residuals[0], residuals[2] = residual, residual - votes[Voter.LOCAL_FITS]
+    residuals[1] += 0.1 * (residual - residuals[1])
+    kept = _KEPT * (observe_error(weights[_ERRORS], error) if error else 1.0)
+    for voter in range(VOTERS):
+        largest = max(largest, abs(votes[voter]) / _LARGEST_VOTE)
+    unit = max(math.sqrt(weights[_ERRORS, 1]), abs(error) / _LARGEST_ERROR, largest)
+    if largest < 1e-150:
+        return
+    for a in range(VOTERS):
+        share = rate * votes[a] / unit / unit
+        weights[_MOMENTS, a] = kept * weights[_MOMENTS, a] + share * residual
+        for b in range(VOTERS):
+            weights[_PRODUCTS + a, b] = kept * weights[_PRODUCTS + a, b] + share * votes[b]
+            terms[_MATRIX + a, b] = weights[_PRODUCTS + a, b] + _RIDGE * (a == b)
+        terms[_SOLUTION, a] = weights[_MOMENTS, a]
+    _solve(terms, VOTERS)
+    for voter in range(VOTERS):
+        weights[THETA, voter] = terms[_SOLUTION, voter]

@@ -1,0 +1,1 @@
+"""Regression from comparable rows, under a metric that is learned for it."""
