@@ -16,6 +16,8 @@ offsets a and b from the point, over their root mean square,
 import math
 from enum import IntEnum
 
+import numpy as np
+
 from streamdml.compiled import lanes
 from streamdml.compiled import vote as voting
 from streamdml.compiled.jit import entry, exact, query
@@ -40,12 +42,11 @@ VOTERS = 11
 THETA, _MOMENTS, _ERRORS, _RESIDUALS, _PRODUCTS = range(5)
 WEIGHT_ROWS = _PRODUCTS + VOTERS
 # The rows of `terms`, each of TILE numbers. After them come the offsets' coordinates.
-_VOTES, _TARGETS, _WEIGHTS, _SQUARES, _SOLUTION, _MATRIX = range(6)
+_VOTES, _TARGETS, _WEIGHTS, _SQUARES, _SOLUTION, _INVERSES, _MATRIX = range(7)
 _GRAM = _MATRIX + TILE
 TERM_ROWS = _GRAM + TILE
 _MEAN, _ESTIMATE = VOTERS, VOTERS + 1  # places in the row of votes
 _FITS = ((1.0, 2.0, 0.1), (0.1, 0.5, 0.05))  # α, ℓ and the noise
-_HALF = TILE // 2
 _RIDGE, _KEPT = 10.0, 0.999
 _LARGEST_ERROR, _LARGEST_VOTE = 7.0, 20.0  # in usual errors
 
@@ -186,25 +187,25 @@ def _local_fit(terms: Floats, count: int, fit: tuple[float, float, float]) -> fl
 
 @exact
 def _solve(terms: Floats, count: int) -> None:
-    """Solve a positive definite system by elimination, which needs only its upper triangle."""
-    x = terms[_SOLUTION]
-    for j in range(count):
-        row = terms[_MATRIX + j]
-        row[j] = inverse = 1 / row[j]
-        for half in range(0, count, _HALF):
-            pivot = lanes.load(row, half, _HALF)
-            for i in range(j + 1, min(half + _HALF, count)):
-                at, factor = (_MATRIX + i) * TILE + half, -row[i] * inverse
-                lanes.store(
-                    terms, at, lanes.add_product(lanes.load(terms, at, _HALF), pivot, factor)
-                )
-        known = x[j] * inverse
-        for i in range(j + 1, count):
-            x[i] -= row[i] * known
+    """Solve a positive definite system by elimination, which needs only its upper triangle.
+
+    Indices are unsigned, as testing each for a negative value would take most of the time.
+    """
+    x, inverses = terms[_SOLUTION], terms[_INVERSES]
+    for i in range(np.uint64(count)):
+        row, value = lanes.load(terms, (_MATRIX + int(i)) * TILE, TILE), x[i]
+        for j in range(i):
+            pivot = terms[np.uint64(_MATRIX) + j]
+            factor = -pivot[i] * inverses[j]
+            row = lanes.add_product(row, lanes.load(pivot, 0, TILE), factor)
+            value += factor * x[j]
+        lanes.store(terms, (_MATRIX + int(i)) * TILE, row)
+        x[i], inverses[i] = value, 1 / terms[np.uint64(_MATRIX) + i, i]
     for j in range(count - 1, -1, -1):
-        x[j] *= terms[_MATRIX + j, j]
-        for i in range(j):
-            x[i] -= terms[_MATRIX + i, j] * x[j]
+        column = np.uint64(j)
+        known = x[column] = x[column] * inverses[column]
+        for i in range(column):
+            x[i] -= terms[np.uint64(_MATRIX) + i, column] * known
 
 
 @exact

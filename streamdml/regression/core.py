@@ -23,9 +23,9 @@ from streamdml.utils.linalg import rotation
 _log = logging.getLogger("streamdml")
 
 _COUNTED = ("switches", "solves", "failed_solves", "skipped_solves")
-_TEST_EVERY = 4  # rows
-_TESTS_KEPT = 0.995
-_PULL = 1 / 32  # toward Euclidean distance, for each test and standard error that it is ahead by
+_TEST_EVERY = 8  # rows
+_TESTS_KEPT = 0.993
+_PULL = 1 / 14  # toward Euclidean distance, for each test and standard error that it is ahead by
 
 
 class RegressorCore(StepwiseCore, solves.SolveOptions):

@@ -257,7 +257,8 @@ class SparseCore(BaseCore):
         if self._implied_pairs.has_both_kinds():
             return self._implied_pairs.log_odds(similarities, False)
         # With too little evidence, a cosine of a half is the threshold.
-        return 4 * (similarities[:, EXACT] - 0.5) * bool(self.events)
+        exact: Floats = similarities[:, EXACT]
+        return 4 * (exact - 0.5) * bool(self.events)
 
     def project(self, row: SparseRow) -> Floats:
         """Return `Lx / ‖Lx‖`, in double precision."""
