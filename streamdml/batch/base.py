@@ -1,8 +1,8 @@
 """The scikit-learn interface of every batch map, and the base of solvers that learn a `Metric`."""
 
 import dataclasses
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -27,8 +27,7 @@ class Map(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # 
     # and a regression's targets.
     _takes: ClassVar[tuple[str, ...]] = ("labels",)
     _is_supervised: ClassVar[bool] = True
-    if TYPE_CHECKING:  # It is there only after a fit on a frame with categories.
-        _encoded_frame: EncodedFrame = field(init=False)
+    _encoded_frame: ClassVar[EncodedFrame]  # It is set only by a fit on a frame with categories.
 
     def fit(self, X: Any, y: Any) -> Self:
         """Learn from rows and their classes, or for `MLKR` their numbers."""

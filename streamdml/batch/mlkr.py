@@ -89,7 +89,8 @@ def _standardized(y: Floats) -> Floats:
         is_wild = np.maximum(low - y, y - high) > REACH * (high - low)
         y = np.where(is_wild, y.clip(low, high), y)
     y = (y - low) / (np.abs(y - low).max() or 1.0)
-    return y / float(y.std() or 1.0)
+    y /= y.std() or 1.0
+    return y
 
 
 def _of_like_targets(X: Floats, y: Floats) -> Rows:

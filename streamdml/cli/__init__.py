@@ -18,6 +18,7 @@ from streamdml.cli.fit import fit
 from streamdml.cli.history import history, pin, rollback, unpin
 from streamdml.cli.inspect import inspect
 from streamdml.cli.learn import learn
+from streamdml.cli.preview import preview
 from streamdml.cli.produce import produce
 from streamdml.cli.transform import transform
 from streamdml.errors import FormatError, InputError, StreamError
@@ -28,8 +29,10 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, learn, fit, compare, evaluate, transform, inspect, produce, consume):
+for command in (demo, learn, fit, compare, evaluate, transform, inspect):
     app.command()(command)
+for service in (preview, produce, consume):
+    app.command()(service)
 for action in (history, pin, unpin, rollback):
     app.command(rich_help_panel="Published revisions")(action)
 

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from streamdml.cli import console, flags
+from streamdml.errors import StreamError
 from streamdml.utils.signals import stop_on_signals
 
 
@@ -19,6 +20,17 @@ def consume(
     state_topic: Annotated[
         str | None, Option(metavar="T", help="Or a compacted topic, for any number of workers.")
     ] = None,
+    from_state: Annotated[
+        Path | None, Option(metavar="DIR", help="A folder that a new state topic carries on from.")
+    ] = None,
+    map: flags.Map = None,
+    schema_registry: flags.SchemaRegistry = None,
+    start: Annotated[
+        str, Option(metavar="WHEN", help="Where a new state starts: earliest, latest or a time.")
+    ] = "earliest",
+    dedupe: Annotated[
+        bool, Option("--dedupe", help="Drop an event whose id is among the last 100,000.")
+    ] = False,
     learner: flags.Learner = "auto",
     solver: flags.PeriodicSolver = None,
     solve_every: flags.SolveEvery = None,
@@ -88,8 +100,16 @@ def consume(
                 monitor=monitor,
                 kafka_options=read_options(kafka_config),
                 stop=stop,
+                map=map,
+                schema_registry=schema_registry,
+                start=start,
+                dedupe=dedupe,
+                from_state=from_state,
             )
         summary = RunSummary.from_json(result, type(model.report()))
+        if summary.failure and until_idle is not None:
+            console.print_summary(summary, as_json)
+            raise StreamError(summary.failure)
         if out is not None and summary.totals.events:
             model.metric.save(out)
         elif out is not None:

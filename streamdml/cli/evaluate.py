@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 def evaluate(
     log: Annotated[Path, Argument(metavar="LOG", help="Search events as JSON lines; - for stdin.")],
+    map: flags.Map = None,
     settings: flags.Settings = None,
     seed: flags.Seed = 0,
     plot: Annotated[
@@ -24,13 +25,15 @@ def evaluate(
     from streamdml.evaluation.log import evaluate_file
     from streamdml.inspection.plots import new_figure
     from streamdml.storage.disk import require_writable
+    from streamdml.stream.decoder import Decoder
     from streamdml.tables.source import open_input
 
+    options, decoder = {"seed": seed} | flags.parsed(settings), Decoder(map)
     if plot is not None:
         require_writable(plot, log)
         new_figure(plot)
     with open_input(log) as file, console.progress(file, lambda: ""):
-        result = evaluate_file(file, {"seed": seed} | flags.parsed(settings), console.Refusals())
+        result = evaluate_file(file, options, console.Refusals(), decoder)
     if as_json:
         console.print_json(result.to_json())
     else:

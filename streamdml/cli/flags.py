@@ -49,6 +49,17 @@ Seed = Annotated[int, Option(metavar="N", min=0, help="The random seed.")]
 Out = Annotated[Path | None, Option(metavar="FILE", help="Where to save the metric.")]
 CheckpointEvery = Annotated[float, Option(metavar="SECONDS", help="The time between checkpoints.")]
 
+Map = Annotated[
+    str | None,
+    Option(metavar="JMESPATH", help="From one of your records to an event, several, or null."),
+]
+SchemaRegistry = Annotated[
+    str | None, Option(metavar="URL", help="A Schema Registry, for Avro and Protobuf.")
+]
+
+SomeBrokers = Annotated[
+    str | None, Option("--brokers", metavar="HOST:PORT", help="Kafka brokers, with commas between.")
+]
 Brokers = Annotated[str, Option(metavar="HOST:PORT", help="Kafka brokers, with commas between.")]
 KafkaConfig = Annotated[
     Path | None, Option(metavar="FILE", help="kafka-python's options in TOML: TLS, SASL and more.")

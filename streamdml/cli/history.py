@@ -4,16 +4,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from streamdml.cli import console, flags
 from streamdml.errors import InputError
 
 if TYPE_CHECKING:
-    from streamdml.stream.history import Entry, History
+    from streamdml.kafka.history import History
+    from streamdml.stream.history import Entry
 
-State = Annotated[Path, Argument(metavar="STATE", help="A consumer's state folder.")]
-Revision = Annotated[int, Argument(metavar="REVISION", help="One that `history` lists.")]
+State = Annotated[Path | None, Argument(metavar="STATE", help="A consumer's state folder.")]
+Revision = Annotated[int | None, Argument(metavar="REVISION", help="One that `history` lists.")]
+StateTopic = Annotated[str | None, Option(metavar="T", help="A group's, in place of STATE.")]
 
 _WHEN = "The consumer acts at its next checkpoint, or its next start."
 
@@ -33,7 +35,10 @@ class _Listed:
 
 
 def history(
-    state: State,
+    state: State = None,
+    brokers: flags.SomeBrokers = None,
+    state_topic: StateTopic = None,
+    kafka_config: flags.KafkaConfig = None,
     revision: Annotated[
         int | None, Option(metavar="N", help="The revision that --out saves.")
     ] = None,
@@ -41,7 +46,7 @@ def history(
     as_json: flags.Json = False,
 ) -> None:
     """List the revisions that a consumer has published, with their scores."""
-    kept = _opened(state)
+    kept = _opened(state, brokers, state_topic, kafka_config)
     if (revision is None) != (out is None):
         raise InputError("--revision and --out go together")
     if revision is not None and out is not None:
@@ -50,38 +55,71 @@ def history(
     if as_json:
         console.print_json({"pinned": pinned, "revisions": list(map(_as_json, entries))})
     elif not entries:
-        print(f"No revision was published from {state}")
+        print(f"No revision was published from {state or state_topic}")
     elif out is None:
         header = ["revision", "time (UTC)", "events", "serving", "score", "standardized"]
         console.print_table(header, [_as_row(entry, pinned) for entry in entries])
 
 
-def pin(state: State, revision: Revision) -> None:
+def pin(
+    state: State = None,
+    revision: Revision = None,
+    brokers: flags.SomeBrokers = None,
+    state_topic: StateTopic = None,
+    kafka_config: flags.KafkaConfig = None,
+) -> None:
     """Publish an earlier revision's metric, and no other until `unpin`. Learning carries on."""
-    _opened(state).pin(revision)
+    state, revision = _arguments(state, revision, state_topic)
+    _opened(state, brokers, state_topic, kafka_config).pin(revision)
     print(f"Revision {revision} is pinned. {_WHEN}")
 
 
-def unpin(state: State) -> None:
+def unpin(
+    state: State = None,
+    brokers: flags.SomeBrokers = None,
+    state_topic: StateTopic = None,
+    kafka_config: flags.KafkaConfig = None,
+) -> None:
     """Publish the learner's own metric again."""
     from streamdml.stream.history import has_pin
 
-    kept = _opened(state)
+    kept = _opened(state, brokers, state_topic, kafka_config)
     was_pinned = has_pin(kept)
     kept.unpin()
     print(f"The pin has ended. {_WHEN}" if was_pinned else "Nothing was pinned.")
 
 
-def rollback(state: State, revision: Revision) -> None:
+def rollback(
+    state: State = None,
+    revision: Revision = None,
+    brokers: flags.SomeBrokers = None,
+    state_topic: StateTopic = None,
+    kafka_config: flags.KafkaConfig = None,
+) -> None:
     """Publish an earlier revision's metric, and learn on from it."""
-    _opened(state).roll_back(revision)
+    state, revision = _arguments(state, revision, state_topic)
+    _opened(state, brokers, state_topic, kafka_config).roll_back(revision)
     print(f"A rollback to revision {revision} is asked for. {_WHEN}")
 
 
-def _opened(state: Path) -> "History":
-    from streamdml.stream.history import History
+def _arguments(
+    state: Path | None, revision: int | None, topic: str | None
+) -> tuple[Path | None, int]:
+    """With a state topic, the one argument is the revision."""
+    if revision is not None:
+        return state, revision
+    if topic is None or not str(state).isdecimal():
+        raise BadParameter("name one that `history` lists", param_hint="REVISION")
+    return None, int(str(state))
 
-    return History(state)
+
+def _opened(
+    state: Path | None, brokers: str | None, topic: str | None, config: Path | None
+) -> "History":
+    from streamdml.kafka.history import History
+    from streamdml.kafka.settings import read_options
+
+    return History(state, brokers=brokers, state_topic=topic, kafka_options=read_options(config))
 
 
 def _as_json(entry: "Entry") -> dict[str, Any]:

@@ -17,6 +17,7 @@ from streamdml.tables.reading import Reading
 def learn(
     file: flags.InputFile,
     reading: Reading,
+    map: flags.Map = None,
     shuffle: flags.Shuffle = False,
     learner: flags.Learner = "auto",
     solver: flags.PeriodicSolver = None,
@@ -45,6 +46,7 @@ def learn(
     from streamdml.model.events import Impression, Labeled
     from streamdml.storage.disk import require_writable
     from streamdml.stream.checkpoint import Checkpoint, checked_seconds, resume
+    from streamdml.stream.decoder import Decoder
     from streamdml.stream.engine import Engine
     from streamdml.stream.files import Shuffled, event_source, sparse_event_source
     from streamdml.stream.folder import StateFolder
@@ -53,6 +55,7 @@ def learn(
     from streamdml.tables.source import open_input
 
     checked_seconds(checkpoint_every, "checkpoint_every")
+    decoder = Decoder(map)
     model = flags.chosen_model(
         learner, settings, init, seed, solver=solver, solve_every=solve_every
     )
@@ -66,14 +69,15 @@ def learn(
         for path in filter(None, (out, save, plot)):
             require_writable(path, file)
         run = resume(folder, model) if folder else Checkpoint(model)
+        run.require_map("files", map, folder)
         draw = None if plot is None else model.start_plot(plot)
         engine, counts = Engine(model, console.Refusals(), run.counts), run.counts
-        if model.takes_sparse_rows:
+        if model.takes_sparse_rows and map is None:
             source = sparse_event_source(text, reading)
         else:
             advise = functools.partial(_suggest_sparse, text.name)
             labels: Labels = "numbers" if model.takes_numbers else "needed"
-            source = event_source(text, reading, labels, model.features, advise)
+            source = event_source(text, reading, labels, model.features, advise, decoder)
         source = Shuffled(source, seed) if shuffle else source
         earlier = counts.events, counts.rejected
         if source.columns and Labeled not in model.takes:
@@ -105,6 +109,8 @@ def learn(
     console.print_summary(summary := run.summary(), as_json)
     if summary.report.waiting_events and not state:
         console.note("note: the impressions that wait were not learned; --flush learns them too")
+    if counts.skipped and not used + refused:
+        raise InputError(f"--map gave null for every record of {text.name}: try streamdml preview")
     console.require_mostly_used(text, used, refused)
     if draw is not None:
         draw()

@@ -9,12 +9,12 @@ from typing import Any
 from streamdml.errors import InputError
 from streamdml.evaluation.estimate import lifts
 from streamdml.evaluation.result import Evaluation
-from streamdml.model.events import Event
 from streamdml.model.protocol import model_of
 from streamdml.search import HybridRanker
 from streamdml.search.replay import JoinedLog
 from streamdml.storage.disk import FilePath
-from streamdml.stream.codec import decode_event, encode_event
+from streamdml.stream.codec import encode_event
+from streamdml.stream.decoder import Decoded, Decoder, Map
 from streamdml.stream.engine import Engine, Source
 from streamdml.stream.files import EventLines
 from streamdml.stream.loop import OnReject
@@ -26,21 +26,26 @@ _log = logging.getLogger("streamdml")
 _LEARNED_SHARE = 0.6
 
 
-def evaluate(log: FilePath | Iterable[Mapping[str, Any]], **options: Any) -> Evaluation:
+def evaluate(
+    log: FilePath | Iterable[Mapping[str, Any]], *, map: Map | None = None, **options: Any
+) -> Evaluation:
     """Learn from the first 60% of a log, and estimate the change in clicks on the rest.
 
     `log` is a file of JSON lines, or the same events as dicts, in order of time. `options` are
-    those of a `HybridRanker`. An event that is refused is logged and counted.
+    those of a `HybridRanker`. An event that is refused is logged and counted. `map` is as for
+    `consume`.
     """
-    options = {"seed": 0} | options
+    options, decoder = {"seed": 0} | options, Decoder(map)
     if not isinstance(log, str | os.PathLike):
-        return _evaluate(_Dicts(log), "the log", options, _log_refusal)
+        return _evaluate(_Dicts(log, decoder), "the log", options, _log_refusal)
     with open_input(Path(log)) as file:
-        return evaluate_file(file, options, _log_refusal)
+        return evaluate_file(file, options, _log_refusal, decoder)
 
 
-def evaluate_file(file: InputFile, options: dict[str, Any], on_reject: OnReject) -> Evaluation:
-    return _evaluate(EventLines(file), file.name, options, on_reject)
+def evaluate_file(
+    file: InputFile, options: dict[str, Any], on_reject: OnReject, decoder: Decoder
+) -> Evaluation:
+    return _evaluate(EventLines(file, decoder), file.name, options, on_reject)
 
 
 def _evaluate(
@@ -69,15 +74,14 @@ def _evaluate(
 class _Dicts:
     """Events that are dicts, as a source. They are numbered from 1, as lines are."""
 
-    def __init__(self, events: Iterable[Mapping[str, Any]]) -> None:
-        self._events = events
+    def __init__(self, events: Iterable[Mapping[str, Any]], decoder: Decoder) -> None:
+        self._events, self._decoder = events, decoder
 
     def __iter__(self) -> Iterator[tuple[int, Any]]:
         return enumerate(self._events, 1)
 
-    @staticmethod
-    def decode(record: Any) -> Event:
-        return decode_event(encode_event(record))
+    def decode(self, record: Any) -> Decoded:
+        return self._decoder.decode(encode_event(record))
 
 
 def _log_refusal(line: int, reason: str) -> None:

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from streamdml.kafka.consumer import consume
+    from streamdml.kafka.history import History
     from streamdml.kafka.producer import produce
     from streamdml.kafka.subscriber import MetricSubscriber
-    from streamdml.stream.history import History
 
 __all__ = ["History", "MetricSubscriber", "consume", "produce"]
 
 # Imported on first use: only `consume` needs River and numba.
 _MODULES = {
-    "History": "stream.history",
+    "History": "kafka.history",
     "MetricSubscriber": "kafka.subscriber",
     "consume": "kafka.consumer",
     "produce": "kafka.producer",

@@ -11,9 +11,10 @@ from kafka.admin import ConfigResource, MemberToRemove, OffsetSpec
 
 from streamdml.errors import InputError, StreamError
 from streamdml.kafka.connection import connect
-from streamdml.kafka.internals import drop_producer
+from streamdml.kafka.internals import allow_record_size, drop_producer
+from streamdml.kafka.login import with_login
 from streamdml.kafka.settings import Brokers, Options, checked_brokers, checked_options
-from streamdml.kafka.trouble import CODECS_HINT, attempting
+from streamdml.kafka.trouble import CODECS_HINT, attempting, describe
 
 _log = logging.getLogger("streamdml")
 
@@ -28,8 +29,15 @@ _PRODUCER = {
     "linger_ms": 20,
     "batch_size": 256 << 10,
     "max_block_ms": 10_000,
-    "max_request_size": LARGEST_RECORD,
+    "max_request_size": 1_000_000,  # Some services hang up on much more.
+    "enable_idempotence": True,
 }
+_MOST_IN_FLIGHT = 5  # that idempotence allows
+_REFUSED_SETTINGS = (
+    errors.InvalidConfigurationError,
+    errors.InvalidRequestError,
+    errors.PolicyViolationError,
+)
 
 
 class Layout(NamedTuple):
@@ -47,7 +55,7 @@ class Cluster:
 
     def __init__(self, brokers: Brokers, options: Options | None) -> None:
         self._brokers = checked_brokers(brokers)
-        self.options = checked_options(options)
+        self.options = with_login(checked_options(options))
         compression = self.options.get("compression_type")
         if compression and not getattr(codec, f"has_{compression}")():
             raise InputError(f"for {compression} compression, {CODECS_HINT}")
@@ -62,7 +70,11 @@ class Cluster:
         return connect(KafkaConsumer, self._brokers, defaults | self.options | dict(fixed or {}))
 
     def new_producer(self, **defaults: Any) -> Any:
-        return connect(KafkaProducer, self._brokers, _PRODUCER | defaults | self.options)
+        options, name = _PRODUCER | defaults | self.options, "max_in_flight_requests_per_connection"
+        options[name] = min(options.get(name, _MOST_IN_FLIGHT), _MOST_IN_FLIGHT)
+        producer = connect(KafkaProducer, self._brokers, options)
+        allow_record_size(producer, self.options.get("max_request_size", LARGEST_RECORD))
+        return producer
 
     @property
     def producer(self) -> Any:
@@ -92,22 +104,51 @@ class Cluster:
             found = self._admin.list_partition_offsets(dict.fromkeys(parts, OffsetSpec.LATEST))
         return [found[part].offset for part in parts]
 
-    def ensure_topic(self, topic: str, **layout: Any) -> None:
-        """Make a topic that does not exist. What `layout` leaves open is the broker's default."""
-        if topic not in self.layouts([topic]):
-            with attempting(f"create topic {topic}"):
-                with contextlib.suppress(errors.TopicAlreadyExistsError):
-                    self._admin.create_topics({topic: layout})
-                    _log.info("created topic %s", topic)
-                self._admin.wait_for_topics([topic])
+    def ensure_topic(
+        self, topic: str, partitions: int = -1, settings: Sequence[Mapping[str, str]] = ({},)
+    ) -> None:
+        """Make a topic that does not exist, with the first of `settings` that the broker allows."""
+        if topic in self.layouts([topic]):
+            return
+        with attempting(f"create topic {topic}"):
+            for configs in settings:
+                layout = {topic: {"num_partitions": partitions, "configs": dict(configs)}}
+                (result,) = self._admin.create_topics(layout, raise_errors=False)["topics"]
+                if (kind := errors.for_code(result["error_code"])) not in _REFUSED_SETTINGS:
+                    break
+                if configs is not settings[-1]:
+                    said = result["error_message"]
+                    _log.info("asking for topic %s with fewer settings, as: %s", topic, said)
+            if kind is errors.NoError:
+                _log.info("created topic %s", topic)
+            elif issubclass(kind, errors.RetriableError | errors.AuthorizationError):
+                raise kind()
+            elif kind is not errors.TopicAlreadyExistsError:
+                said = result["error_message"] or describe(kind())
+                raise StreamError(f"cannot create topic {topic}: {said}")
+            self._admin.wait_for_topics([topic])
 
-    def topic_settings(self, topic: str) -> dict[str, str]:
-        """Return a topic's settings, or none where these credentials may not see them."""
-        resources = [ConfigResource("TOPIC", topic)]
-        found = {}
+    def topic_settings(self, topic: str, *, may_be_new: bool = False) -> dict[str, str]:
+        """Return a topic's settings, or none where these credentials may not see them.
+
+        A broker that has yet to hear of a new topic answers in the same way, and is asked again.
+        """
+        resources, found = [ConfigResource("TOPIC", topic)], {}
         with attempting(f"describe topic {topic}"), contextlib.suppress(errors.AuthorizationError):
-            found = self._admin.describe_configs(resources, config_filter="all")["topic"][topic]
+            for pause in (0, 0.1, 0.4, 1.5) if may_be_new else (0,):
+                time.sleep(pause)
+                if found := self._admin.describe_configs(resources, config_filter="all")["topic"][
+                    topic
+                ]:
+                    break
         return {name: setting["value"] for name, setting in found.items()}
+
+    def has_lone_replicas(self, topic: str) -> bool:
+        """Tell whether some of a topic is on one broker alone, where there are several."""
+        with attempting(f"describe topic {topic}"):
+            (described,) = self._admin.describe_topics([topic])
+            is_lone = any(len(part["replica_nodes"]) == 1 for part in described["partitions"])
+            return is_lone and len(self._admin.describe_cluster()["brokers"]) > 1
 
     def change_topic(self, topic: str, settings: Mapping[str, str]) -> None:
         action = f"set {', '.join(f'{n}={v}' for n, v in settings.items())} on topic {topic}"

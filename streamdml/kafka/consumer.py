@@ -16,13 +16,17 @@ from streamdml.kafka.letters import DeadLetters
 from streamdml.kafka.loop import ConsumerLoop
 from streamdml.kafka.plan import Plan
 from streamdml.kafka.publisher import Publisher
+from streamdml.kafka.registry import new_decoder
 from streamdml.kafka.settings import Brokers, Options, checked_name, checked_topic
-from streamdml.model.protocol import Learner, model_of
+from streamdml.kafka.start import Start, checked_start
+from streamdml.model.protocol import Learner, Model, blank_like, model_of
 from streamdml.storage.disk import FilePath, require_writable
-from streamdml.stream.checkpoint import checked_seconds, resume
+from streamdml.stream.checkpoint import Checkpoint, checked_seconds, resume
+from streamdml.stream.decoder import Map
 from streamdml.stream.folder import StateFolder
-from streamdml.stream.history import History
+from streamdml.stream.history import PIN
 from streamdml.stream.revisions import RevisionSelector
+from streamdml.stream.store import FolderStore
 from streamdml.utils.signals import stop_on_signals
 
 _log = logging.getLogger("streamdml")
@@ -47,17 +51,23 @@ def consume(
     monitor: int | str | None = None,
     kafka_options: Options | None = None,
     stop: threading.Event | None = None,
+    map: Map | None = None,
+    schema_registry: str | None = None,
+    start: Start = "earliest",
+    dedupe: bool = False,
+    from_state: FilePath | None = None,
 ) -> dict[str, Any]:
     """Teach `learner` every event in some topics, exactly once, until stopped.
 
     Return the counts of the whole run, across restarts. Brokers that are away are waited for.
-    What needs a person raises `StreamError`, and loses nothing.
+    What needs a person raises `StreamError`, and loses nothing. If most of the recent records were
+    rejected, the result has a `failure` that says why.
 
     Parameters
     ----------
     learner
         It learns in place. If `state` holds a checkpoint, it first takes on the saved state, and
-        must have the same class and options. With a `state_topic` it is the pattern for each
+        must have the same class and shape. With a `state_topic` it is the pattern for each
         partition's learner, and gets the group's metric on return.
     brokers
         `"host:port"`, or several.
@@ -87,6 +97,17 @@ def consume(
     stop
         Set it to checkpoint and return. Without one, SIGTERM and Ctrl-C do that, if this is the
         main thread.
+    map
+        A JMESPath expression or a function, from one of your records to an event, a list of
+        events, or None to pass over it.
+    schema_registry
+        The URL of a Schema Registry, for records in Avro or Protobuf.
+    start
+        Where a new state starts to read: "earliest", "latest", or a time.
+    dedupe
+        Drop an event whose `id` is among the last 100,000.
+    from_state
+        A state folder that a new `state_topic` carries on from.
 
     """
     if (state is None) == (state_topic is None):
@@ -100,7 +121,12 @@ def consume(
         None if until_idle is None else checked_seconds(until_idle, "until_idle"),
         skip_lost,
         items,
+        new_decoder(map, schema_registry),
+        checked_start(start),
+        bool(dedupe),
     )
+    if from_state is not None and state_topic is None:
+        raise InputError("--from-state moves a folder's state to a --state-topic")
     model = model_of(learner)
     if state_topic is not None:
         model.check_group()
@@ -125,10 +151,12 @@ def consume(
         new_letters = partial(DeadLetters, cluster, letters)
         loop: ConsumerLoop | Worker
         if folder is None:
-            loop = Worker(plan, cluster, str(state_topic), model, new_letters, publisher)
+            moving = None if from_state is None else _saved_in(from_state, model, plan)
+            loop = Worker(plan, cluster, str(state_topic), model, new_letters, publisher, moving)
         else:
             checkpoint = resume(folder, model)
-            revisions = RevisionSelector(History(folder.path), checkpoint)
+            checkpoint.require_map("topics", plan.decoder.setting, folder)
+            revisions = RevisionSelector(FolderStore(folder.path), checkpoint)
             stack.callback(model.close)
             loop = ConsumerLoop(
                 plan, cluster, folder, checkpoint, new_letters(), publisher, revisions
@@ -143,6 +171,19 @@ def consume(
             *(f"{totals.rejected:,}", f"{totals.rejected + totals.events:,}", new_letters()),
         )
     return summary.to_json()
+
+
+def _saved_in(state: FilePath, model: Model, plan: Plan) -> Checkpoint:
+    """Return the checkpoint of a folder that is to move to a state topic."""
+    if FolderStore(state).read(PIN) is not None:
+        raise InputError(
+            f"a revision is pinned in {state}, and a pin does not move: unpin it first"
+        )
+    with StateFolder(state) as folder:
+        checkpoint = resume(folder, blank_like(model))
+    checkpoint.require_map("topics", plan.decoder.setting, folder)
+    model.keep_earlier_defaults(checkpoint.model.settings())
+    return checkpoint
 
 
 def _checked_topics(inputs: str | Sequence[str], *outputs: str | None) -> list[str]:

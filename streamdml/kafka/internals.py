@@ -6,10 +6,11 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from kafka import errors
+from kafka import OffsetAndMetadata, errors
 from kafka.consumer.fetcher import Fetcher
 from kafka.errors import CorruptRecordError
 from kafka.net import KafkaNetClient
+from kafka.net.sasl.oauth import AbstractTokenProvider
 from kafka.protocol.metadata import MetadataRequest
 from kafka.record.util import decode_varint
 
@@ -18,6 +19,10 @@ WIRE_LOGS = ("kafka.net.connection", "kafka.net.transport", "kafka.protocol.pars
 _CONNECT_MS = 5_000
 
 # Connections
+
+
+class TokenProvider(AbstractTokenProvider):  # type: ignore[misc]
+    """The base of what gives OAUTHBEARER its `token` and its `extensions`."""
 
 
 def new_client(kind: Any, config: Mapping[str, Any]) -> Any:
@@ -31,11 +36,14 @@ def new_client(kind: Any, config: Mapping[str, Any]) -> Any:
         return networks[-1]
 
     try:
-        return kind(**config, kafka_client=network)
+        client = kind(**config, kafka_client=network)
     except BaseException:
         for left in networks:  # A constructor that fails leaves its thread running.
             left.close()
         raise
+    if hasattr(client, "_fetcher"):
+        client._fetcher.PartitionRecords = _Records
+    return client
 
 
 def try_broker(address: str, config: dict[str, Any]) -> tuple[bool, Exception | None]:
@@ -83,7 +91,24 @@ def request_rejoin(consumer: Any) -> None:
     consumer._coordinator.request_rejoin()
 
 
+# Positions
+
+
+def seek(consumer: Any, part: Any, offset: int, epoch: int) -> None:
+    """Seek with the leader epoch, by which a broker notices a truncated log (KIP-320)."""
+    consumer._subscription.assignment[part].seek(OffsetAndMetadata(offset, "", epoch))
+
+
+def epoch_at_position(consumer: Any, part: Any) -> int:
+    return int(consumer._subscription.assignment[part].position.leader_epoch)
+
+
 # Producers
+
+
+def allow_record_size(producer: Any, size: int) -> None:
+    """Let one record be this large, while requests of several keep to `max_request_size`."""
+    producer.config["max_request_size"] = size
 
 
 def drop_producer(producer: Any) -> None:
@@ -122,6 +147,14 @@ class TimedTransaction:
 # Fetched records, which take kafka-python longer to unpack than us to learn from
 
 
+class _Records(Fetcher.PartitionRecords):  # type: ignore[misc]
+    """kafka-python's unpacker, which by itself cannot get past an empty control batch."""
+
+    def _contains_abort_marker(self, batch: Any) -> bool:
+        marker = next(iter(batch), None) if batch.is_control_batch else None
+        return marker is not None and bool(marker.abort)
+
+
 class BareRecord(NamedTuple):
     """A Kafka record without its headers."""
 
@@ -131,6 +164,7 @@ class BareRecord(NamedTuple):
     key: bytes | None
     value: bytes | None
     timestamp: int
+    leader_epoch: int = -1
 
 
 def skip_headers(consumer: Any) -> None:
@@ -138,7 +172,7 @@ def skip_headers(consumer: Any) -> None:
     consumer._fetcher.PartitionRecords = _BareRecords
 
 
-class _BareRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
+class _BareRecords(_Records):
     """A quicker unpacker of one partition's fetch.
 
     One with a transaction, an old format or a wrong checksum is left to kafka-python.
@@ -169,6 +203,7 @@ class _BareRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
         """Yield its records, each a size, attributes, time, offset, key, value and headers."""
         batch._maybe_uncompress()  # The layout is that of Kafka's KIP-98.
         data, at, base, new = bytes(batch._buffer), batch._pos, batch.base_offset, tuple.__new__
+        epoch = batch.leader_epoch
         is_appended = batch.timestamp_type == batch.LOG_APPEND_TIME  # The broker set one time.
         start = batch.max_timestamp if is_appended else batch.first_timestamp
         while at < len(data):
@@ -184,4 +219,4 @@ class _BareRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
             if not at < end <= len(data):
                 raise ValueError("a record overruns its size")
             at, self.next_fetch_offset = end, base + delta + 1
-            yield new(BareRecord, (topic, partition, base + delta, key, value, time))
+            yield new(BareRecord, (topic, partition, base + delta, key, value, time, epoch))

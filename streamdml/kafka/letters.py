@@ -18,6 +18,7 @@ _log = logging.getLogger("streamdml")
 _KEPT = {"key": 4 << 10, "value": 128 << 10}
 _MOST_WAITING_BYTES = 8 << 20
 _LOGGED_AT_A_TIME = 5
+LARGEST_FILE = 64 << 20
 
 
 class DeadLetters:
@@ -82,6 +83,10 @@ def _append(path: Path, lines: bytes) -> None:
         if path.exists() and not path.is_file():  # A pipe or a device, such as /dev/stdout.
             path.write_bytes(lines)
             return
+        if path.exists() and path.stat().st_size + len(lines) > LARGEST_FILE:
+            full = path.resolve()
+            _log.warning("%s is full, and becomes %s.1 in place of any before", full, full.name)
+            full.replace(f"{full}.1")
         with path.open("a+b") as file:
             _drop_torn_letter(file)
             file.write(lines)

@@ -10,12 +10,14 @@ from typing import Any
 
 from streamdml.errors import StreamError
 from streamdml.kafka.cluster import Cluster
+from streamdml.kafka.items import ItemTopic
 from streamdml.kafka.letters import DeadLetters
 from streamdml.kafka.membership import Membership
 from streamdml.kafka.plan import Plan
 from streamdml.kafka.publisher import Publisher
 from streamdml.kafka.reader import TopicReader
 from streamdml.kafka.retrying import PROGRESS_SECONDS, RetryLoop
+from streamdml.kafka.start import start_positions
 from streamdml.kafka.status import Status
 from streamdml.kafka.trouble import Unavailable, absent
 from streamdml.model.report import RunSummary
@@ -50,15 +52,16 @@ class ConsumerLoop(RetryLoop):
         publisher: Publisher | None,
         revisions: RevisionSelector,
     ) -> None:
-        super().__init__(Status(checkpoint.counts, checkpoint.model.report()))
+        super().__init__(Status(checkpoint.model.report()))
+        self.status.note_saved(checkpoint.counts, self.status.report)
         self._plan, self._cluster, self._store, self._checkpoint = plan, cluster, store, checkpoint
         self._letters, self._publisher, self._revisions = letters, publisher, revisions
-        self._engine = Engine(checkpoint.model, letters.add, checkpoint.counts)
+        ids = checkpoint.ids if plan.dedupe else None
+        self._engine = Engine(checkpoint.model, letters.add, checkpoint.counts, ids)
         self._reader = TopicReader(
             cluster, plan.topics, checkpoint.topics, self._on_gap, headers=False
         )
-        # Compaction makes gaps in a topic of items, and loses nothing by that.
-        self._items = TopicReader(cluster, plan.item_topics, checkpoint.topics, lambda *_: None)
+        self._items = ItemTopic(plan, cluster, self._engine, checkpoint.topics)
         self._group = Membership(cluster, plan.group, plan.topics, checkpoint.owner)
         self._has_reached_kafka = self._is_prepared = self._is_unsaved = False
         self._saved_offsets: dict[Any, int] = {}
@@ -76,7 +79,9 @@ class ConsumerLoop(RetryLoop):
             self._group.leave(reachable=self._is_prepared)
             self._disconnect()
         revision = None if self._publisher is None else self._checkpoint.revision
-        return dataclasses.replace(self._checkpoint.summary(), revision=revision)
+        return dataclasses.replace(
+            self._checkpoint.summary(), revision=revision, failure=self._failure
+        )
 
     def _recover(self, error: Unavailable) -> None:
         if not isinstance(error, _CannotWrite):
@@ -96,27 +101,31 @@ class ConsumerLoop(RetryLoop):
         # Learning never waits for a solve here, as nothing is read that would have to.
         room = self._checkpoint.model.room()
         self.status.is_waiting = room == 0
-        records = self._reader.poll(room, self._read_items if self._plan.items else None)
-        self._note_status()
+        records = self._reader.poll(room, self._prepare_for)
         if records:
             self._is_unsaved = True
-            self._engine.run(Polled(records))
+            self._engine.run(Polled(records, self._plan.decoder))
             self.status.report = self._checkpoint.model.report()
             self._quiet_since = time.monotonic()
+        self._note_status()
         if (records and self.status.lag) or not self._is_idle():
             return False
         self._make_checkpoint()
         return True
 
-    def _read_items(self) -> None:
-        """Read the topic of items to its end, as a fetched record may name any item in it."""
-        for records in self._items.to_the_end():
-            self._is_unsaved = True
-            self._engine.run(Polled(records))
+    def _prepare_for(self, records: list[Any]) -> None:
+        """Get the schemas and items that these records may need, before any position moves."""
+        self._plan.prepare(records)
+        was_unsaved, self._is_unsaved = self._is_unsaved, True  # It may fail half way.
+        self._is_unsaved = self._items.catch_up() or was_unsaved
 
     def _is_ready(self) -> bool:
         if not self._has_reached_kafka:
             self._cluster.layouts(self._plan.topics)
+            if not (positions := self._checkpoint.topics):
+                positions.update(
+                    start_positions(self._cluster, self._plan.topics, self._plan.start)
+                )
             # The group knows this state by its owner, which a crash must therefore not lose.
             self._write()
             self._has_reached_kafka = True
@@ -152,7 +161,7 @@ class ConsumerLoop(RetryLoop):
             self.status.pinned = self._revisions.pinned
             if (own := self._publisher.own) is not None:
                 with _writing():
-                    self._revisions.keep(*own)
+                    self._revisions.keep(own.number, own.data)
         self._group.commit(self._saved_offsets)  # 4. Tell lag monitors.
         self._save_at = time.monotonic() + self._plan.checkpoint_every
 
@@ -162,7 +171,8 @@ class ConsumerLoop(RetryLoop):
             return
         with _writing():
             self._letters.deliver()  # 1. Rejects are safe before a checkpoint passes them.
-        if self._publisher is not None:
+        is_junk = self._is_junk(checkpoint.counts) and not self._revisions.pinned
+        if self._publisher is not None and not is_junk:
             metric = self._revisions.metric()
             checkpoint.revision = self._publisher.stage(metric, checkpoint.revision)
         self._write()  # 2. The model, the counts and the positions, in one write.
@@ -173,6 +183,7 @@ class ConsumerLoop(RetryLoop):
         with _writing():
             self._store.save(self._checkpoint)
         self.status.saved_at = time.time()
+        self.status.note_saved(self._checkpoint.counts, self._checkpoint.model.report())
 
     def _save_what_can_be(self) -> None:
         if self._is_unsaved:
@@ -217,12 +228,12 @@ class ConsumerLoop(RetryLoop):
 
     def _note_status(self) -> None:
         self.status.lag, self.status.partitions = self._reader.lag(), len(self._reader.offsets)
-        missing = self._reader.missing
-        self.status.problem = absent(missing) if missing else None
-        if missing:
+        self._note_health([self._engine.rejections])
+        if missing := self._reader.missing:
             self._outage.report(absent(missing))
-        else:
+        elif self._reader.has_polled:  # Or each new connection would end a registry's outage.
             self._outage.end()
+        self.status.problem = self._outage.problem or self.status.problem
 
     def _report_progress(self) -> None:
         if time.monotonic() >= self._report_at and self._checkpoint.counts.events:

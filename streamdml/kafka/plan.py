@@ -3,10 +3,12 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from streamdml.errors import StreamError
 from streamdml.kafka.cluster import Cluster, Layout
 from streamdml.kafka.trouble import Unavailable, absent
+from streamdml.stream.decoder import Decoder
 
 _log = logging.getLogger("streamdml")
 
@@ -21,6 +23,12 @@ class Plan:
     until_idle: float | None
     skip_lost: bool
     items: str | None
+    decoder: Decoder
+    start: str | float
+    dedupe: bool
+
+    def prepare(self, records: Sequence[Any]) -> None:
+        self.decoder.prepare(record.value for record in records)
 
     @property
     def item_topics(self) -> list[str]:

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from functools import partial
+from operator import itemgetter
 
 from streamdml.errors import StreamError
 from streamdml.kafka.cluster import LARGEST_RECORD, Cluster
@@ -16,11 +17,11 @@ from streamdml.stream.positions import TopicPosition
 _log = logging.getLogger("streamdml")
 
 _FRAMING_BYTES = 1024
-_NEW_TOPIC = {
-    "cleanup.policy": "compact",
-    # A full metric outgrows Kafka's default of 1 MB at about 360 features.
-    "max.message.bytes": str(LARGEST_RECORD),
-    # Only closed segments are compacted, and a new subscriber reads all that is left.
+_NEEDED = {"cleanup.policy": "compact"}
+# A full metric outgrows Kafka's default of 1 MB at about 360 features. Managed services allow this.
+_ROOM = {"max.message.bytes": str(8 << 20)}
+# Only closed segments are compacted, and a new subscriber reads all that is left.
+_TUNING = {
     "segment.bytes": str(128 << 20),
     "segment.ms": str(3_600_000),
     "min.cleanable.dirty.ratio": "0.1",
@@ -51,12 +52,25 @@ class Publisher:
         """The topic's newest revision, if it is the metric that was last staged."""
         return self._published if self._offered == self._published.data != b"" else None
 
+    @property
+    def staged(self) -> Revision | None:
+        return self._staged
+
+    def last_origin(self) -> str | None:
+        """Return the group and the state topic of the topic's newest revision, if it names them."""
+        if self._cluster.layouts([self.topic]):
+            self._published, self._read = Revision(0, b""), {}
+            self._read_on()
+        return self._published.origin
+
     def prepare(self) -> None:
         """Find the topic's highest revision, which may be above a new or outdated checkpoint's."""
-        self._cluster.ensure_topic(self.topic, num_partitions=1, configs=_NEW_TOPIC)
+        self._cluster.ensure_topic(
+            self.topic, 1, [_NEEDED | _ROOM | _TUNING, _NEEDED | _ROOM, _NEEDED]
+        )
         self._published, self._staged, self._read = Revision(0, b""), None, {}
         self._read_on()
-        settings = self._cluster.topic_settings(self.topic)
+        settings = self._cluster.topic_settings(self.topic, may_be_new=True)
         self._room = int(settings.get("max.message.bytes", LARGEST_RECORD))
         if settings.get("cleanup.policy", "compact") != "compact" and not self._warned:
             self._warned = True
@@ -97,13 +111,13 @@ class Publisher:
             self._staged = Revision(max(last_revision, self._published.number) + 1, data)
         return max(last_revision, (self._staged or self._published).number)
 
-    def send(self, transaction: Deliver | None = None) -> None:
+    def send(self, transaction: Deliver | None = None, origin: str | None = None) -> None:
         """Send any staged metric. If the transaction then fails, `prepare` must be called again."""
         if self._staged is None:
             return
         self._make_room(len(self._staged.data) + _FRAMING_BYTES)
         through = transaction or partial(deliver, self._cluster)
-        (place,) = through(self.topic, [self._staged.as_record(self.name)])
+        (place,) = through(self.topic, [self._staged.as_record(self.name, origin)])
         offsets = self._read[self.topic].offsets
         if offsets[place.partition : place.partition + 1] == [place.offset]:
             # No need to read it back, nor the marker that ends a transaction.
@@ -117,7 +131,8 @@ class Publisher:
                 f"{LARGEST_RECORD >> 20} MiB): set n_components lower"
             )
         if size > self._room:
-            self._cluster.change_topic(self.topic, {"max.message.bytes": str(LARGEST_RECORD)})
+            room = min(-(-size >> 20) << 20, LARGEST_RECORD)  # in whole MiB
+            self._cluster.change_topic(self.topic, {"max.message.bytes": str(room)})
             # The brokers take a moment to apply it.
             raise Unavailable(
                 f"topic {self.topic} was too small for a metric of {size:,} bytes, so its "
@@ -136,4 +151,6 @@ class Publisher:
                         "topic of its own"
                     )
                 is_first = is_first and not records
-                self._published = max([self._published, *revisions_in(records, self.name)[:1]])
+                self._published = max(
+                    [self._published, *revisions_in(records, self.name)[:1]], key=itemgetter(0, 1)
+                )

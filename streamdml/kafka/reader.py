@@ -7,7 +7,7 @@ from typing import Any
 from kafka import TopicPartition, errors
 
 from streamdml.kafka.cluster import Cluster, Layout
-from streamdml.kafka.internals import skip_headers
+from streamdml.kafka.internals import epoch_at_position, seek, skip_headers
 from streamdml.kafka.trouble import Unavailable, absent, attempting
 from streamdml.stream.positions import TopicPosition
 
@@ -18,6 +18,7 @@ _POLLS_MS = (1, 4, 20, 475)
 _PAUSED_MS = 20
 _ASK_MS = 10_000
 UNREAD = -1  # As a position: wherever the partition starts.
+NO_EPOCH = -1
 
 
 class TopicReader:
@@ -46,10 +47,15 @@ class TopicReader:
         self._action = f"read {', '.join(topics)}"
         self._consumer: Any = None
         self._layouts: dict[str, Layout] = {}
+        self.has_polled = False  # since it last connected
 
     @property
     def missing(self) -> list[str]:
         return [topic for topic in self._topics if topic not in self._layouts]
+
+    @property
+    def is_open(self) -> bool:
+        return self._consumer is not None
 
     @property
     def offsets(self) -> dict[Any, int]:
@@ -58,13 +64,13 @@ class TopicReader:
     def poll(
         self,
         most: int | None = None,
-        first: Callable[[], None] | None = None,
+        first: Callable[[list[Any]], None] | None = None,
         paused: Collection[Any] = (),
     ) -> list[Any]:
         """Return the next records, or none after half a second. The first call only connects.
 
         With `most` at 0 it pauses the partitions for one short poll, which keeps the connections.
-        `first` is called after the fetch. If it raises, no position moves. While some partitions
+        `first` is called with the records. If it raises, no position moves. While some partitions
         are `paused` their records are waiting, so the others get less time.
         """
         with attempting(self._action):
@@ -83,17 +89,22 @@ class TopicReader:
                 return []
             if not polled:
                 self._pass_markers()
+        fetched = [record for records in polled.values() for record in records]
         if first is not None:
-            first()
+            first(fetched)
         for part, records in polled.items():
-            self._move(part, records[-1].offset + 1)
-        return [record for records in polled.values() for record in records]
+            self._move(part, records[-1].offset + 1, records[-1].leader_epoch)
+        self.has_polled = True
+        return fetched
 
-    def to_the_end(self) -> Iterator[list[Any]]:
+    def epoch(self, part: Any) -> int:
+        return self._positions[part.topic].epochs.get(part.partition, NO_EPOCH)
+
+    def to_the_end(self, first: Callable[[list[Any]], None] | None = None) -> Iterator[list[Any]]:
         """Yield all that the topics hold by now."""
         ends = None
         while not self.has_reached(ends := ends or self.ends()):
-            if records := self.poll():
+            if records := self.poll(None, first):
                 yield records
             if self.missing:
                 raise Unavailable(absent(self.missing))
@@ -117,7 +128,7 @@ class TopicReader:
         return sum(max((end or 0) - offset, 0) for end, offset in ends)
 
     def close(self) -> None:
-        consumer, self._consumer = self._consumer, None
+        consumer, self._consumer, self.has_polled = self._consumer, None, False
         if consumer is not None:
             consumer.close(timeout_ms=0)
 
@@ -140,7 +151,7 @@ class TopicReader:
             self._reconcile(topic, layout)
             for part in self._partitions({topic: layout}):
                 self._keep_within(part, starts[part], ends[part])
-                consumer.seek(part, self._offset(part))
+                seek(consumer, part, self._offset(part), self.epoch(part))
         self._layouts = layouts
 
     def _reconcile(self, topic: str, layout: Layout) -> None:
@@ -174,7 +185,8 @@ class TopicReader:
     def _go_back(self, part: Any, end: int) -> None:
         self._on_gap(
             f"{_named(part)} was read up to offset {self._offset(part)}, but has been cut back "
-            f"to {end}: the brokers lost records, or the topic was made anew",
+            f"to {end if end < self._offset(part) else 'an unknown one'}: the brokers lost "
+            "records, or the topic was made anew",
             0,
             part,
         )
@@ -201,15 +213,14 @@ class TopicReader:
         except errors.LogTruncationError as error:
             if self._cluster.layouts(self._topics) == self._layouts:
                 for part, end in error.divergent_offsets.items():
-                    if end is not None:
-                        self._go_back(part, end.offset)
+                    self._go_back(part, self._offset(part) if end is None else end.offset)
             return None
 
     def _pass_markers(self) -> None:
         """Move past transaction markers, whose offsets hold no record and are not lag."""
         for part in self._partitions(self._layouts):
-            position = self._consumer.position(part, timeout_ms=0)
-            self._move(part, max(position or 0, self._offset(part)))
+            if (position := self._consumer.position(part, timeout_ms=0) or 0) > self._offset(part):
+                self._move(part, position, epoch_at_position(self._consumer, part))
 
     def _partitions(self, layouts: dict[str, Layout]) -> list[Any]:
         only = self._only
@@ -219,8 +230,9 @@ class TopicReader:
         offset: int = self._positions[part.topic].offsets[part.partition]
         return offset
 
-    def _move(self, part: Any, offset: int) -> None:
-        self._positions[part.topic].offsets[part.partition] = offset
+    def _move(self, part: Any, offset: int, epoch: int = NO_EPOCH) -> None:
+        position = self._positions[part.topic]
+        position.offsets[part.partition], position.epochs[part.partition] = offset, epoch
 
 
 def made_anew(topic: str) -> str:

@@ -1,11 +1,18 @@
 """The loop that a lone consumer and a group's worker have in common."""
 
 import abc
+import functools
+import logging
 import time
+from collections.abc import Iterable
 from threading import Event
 
 from streamdml.kafka.status import Status
 from streamdml.kafka.trouble import Outage, Unavailable
+from streamdml.model.counts import Counts
+from streamdml.stream.recent import RecentRejections, failure
+
+_log = logging.getLogger("streamdml")
 
 PROGRESS_SECONDS = 30
 
@@ -17,6 +24,21 @@ class RetryLoop(abc.ABC):
         self.status = status
         self._outage = Outage()
         self._quiet_since = time.monotonic()
+        self._warn_once = functools.cache(_log.warning)
+        self._failure: str | None = None
+
+    def _note_health(self, sources: Iterable[RecentRejections]) -> None:
+        """Find whether most recent records were rejected, and warn of what the model reports."""
+        before, self._failure = self._failure, failure(sources)
+        if self._failure and not before:
+            _log.warning("%s", self._failure)
+        self.status.problem = self._failure
+        if not self.status.lag and (warning := self.status.report.warning):
+            self._warn_once(warning)
+
+    def _is_junk(self, counts: Counts) -> bool:
+        """Tell whether the metric is from a few records among many that are still rejected."""
+        return self._failure is not None and counts.rejected > counts.events
 
     def _run_steps(self, stop: Event) -> None:
         """Run steps until stopped or idle."""

@@ -12,6 +12,7 @@ from typing import Any
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
 
 from streamdml.errors import InputError, brief
+from streamdml.kafka.login import OAUTH_OPTIONS
 
 Brokers = str | Sequence[str]
 Options = Mapping[str, Any]
@@ -19,7 +20,7 @@ Options = Mapping[str, Any]
 _PREFIX = "STREAMDML_KAFKA_"
 _DEFAULTS = (
     KafkaAdminClient.DEFAULT_CONFIG | KafkaProducer.DEFAULT_CONFIG | KafkaConsumer.DEFAULT_CONFIG
-)
+) | dict.fromkeys(OAUTH_OPTIONS)
 # The guarantees rest on these.
 _RESERVED = {
     *("acks", "allow_auto_create_topics", "auto_offset_reset", "bootstrap_servers"),
@@ -28,6 +29,7 @@ _RESERVED = {
     *("partition_assignment_strategy", "retries", "transactional_id"),
 }
 _SECRETS = {"sasl_plain_password", "ssl_password", "proxy_url", "socks5_proxy"}
+_SECRETS |= {"sasl_oauth_client_secret"}
 _FILES = {"ssl_cafile", "ssl_certfile", "ssl_keyfile"}
 _CHOICES = {
     "security_protocol": ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"),
@@ -35,7 +37,14 @@ _CHOICES = {
     "isolation_level": ("read_committed", "read_uncommitted"),
 }
 _MAY_BE_ZERO = {"batch_size", "fetch_max_wait_ms", "fetch_min_bytes", "linger_ms"}
-_TEXTS = {*_SECRETS, *_CHOICES, "sasl_mechanism", "sasl_plain_username", "client_id"}
+_TEXTS = {
+    *_SECRETS,
+    *_CHOICES,
+    *OAUTH_OPTIONS,
+    "sasl_mechanism",
+    "sasl_plain_username",
+    "client_id",
+}
 
 
 class _Secret(str):

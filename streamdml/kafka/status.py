@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
@@ -15,6 +15,8 @@ _COUNTERS = {
     "events": "Events learned, across restarts",
     "rejected": "Records that became dead letters",
     "lost": "Records that were deleted before they were read",
+    "skipped": "Records that the mapping passed over",
+    "repeated": "Events that were dropped, as their ids had come before",
     "labeled": "Labelled events, each predicted before it was learned",
     "correct": "Labelled events that the metric predicted correctly",
     "baseline_correct": "Labelled events that Euclidean distance predicted correctly",
@@ -35,10 +37,14 @@ _ERRORS = {
 
 @dataclass(eq=False)  # Prometheus keys its collectors by hash.
 class Status:
-    """A consumer's health and progress, which its loop writes and the server's threads read."""
+    """A consumer's health and progress, which its loop writes and the server's threads read.
 
-    counts: Counts
+    Its counters are those that have been saved, as Prometheus takes any step back for a reset.
+    """
+
     report: Report
+    counts: Counts | None = None  # None until they are known
+    counters: dict[str, Measure] = field(default_factory=dict)
     problem: str | None = "starting"
     lag: int = 0
     partitions: int = 0
@@ -48,6 +54,15 @@ class Status:
     saved_at: float = 0.0
     last_step: float = field(default_factory=time.monotonic)
 
+    def note_saved(self, counts: Counts, report: Report) -> None:
+        names = _COUNTERS | (_SUMS if counts.estimates else {})
+        own = (Measure(name, names[name], getattr(counts, name), is_counter=True) for name in names)
+        counters = dict(self.counters)
+        for each in (*own, *report.measures()):
+            if each.is_counter and each.value >= counters.get(each.name, each).value:
+                counters[each.name] = each
+        self.counts, self.report, self.counters = replace(counts), report, counters
+
     def current_problem(self) -> str | None:
         quiet = time.monotonic() - self.last_step
         return (
@@ -56,15 +71,11 @@ class Status:
 
     def collect(self) -> Iterator[Any]:
         """Return the metric families, as Prometheus asks of a collector."""
-        return map(_family, [*self._measures(), *self.report.measures()])
+        gauges = (each for each in self.report.measures() if not each.is_counter)
+        return map(_family, [*self.counters.values(), *self._measures(), *gauges])
 
     def _measures(self) -> Iterator[Measure]:
-        for name, meaning in _COUNTERS.items():
-            yield Measure(name, meaning, getattr(self.counts, name), is_counter=True)
-        if self.counts.estimates:
-            for name, meaning in _SUMS.items():
-                yield Measure(name, meaning, getattr(self.counts, name), is_counter=True)
-        for name, error in self.counts.errors().items():
+        for name, error in (self.counts or Counts()).errors().items():
             yield Measure(name, _ERRORS[name], error)
         yield Measure("healthy", "1 while /health answers 200", self.current_problem() is None)
         yield Measure("lag_records", "Records not yet read, as of the last fetch", self.lag)

@@ -41,7 +41,8 @@ def describe(error: BaseException) -> str:
     if isinstance(error, errors.NodeNotReadyError):
         return "the broker does not answer"
     if isinstance(error, errors.BrokerResponseError):
-        return f"{error.description.split('. ')[0].rstrip('.')} ({type(error).__name__})"
+        said = (error.description or "the request failed").split(". ")[0].rstrip(".")
+        return f"{said} ({type(error).__name__})"
     cause = error.args[0] if isinstance(error, errors.KafkaError) and error.args else error
     return describe(cause) if isinstance(cause, errors.KafkaError) and error.args else str(cause)
 

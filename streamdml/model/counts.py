@@ -21,11 +21,14 @@ class Totals:
     mae: float | None = None
     baseline_rmse: float | None = None
     euclidean_vote_rmse: float | None = None
+    skipped: int | None = None  # by a mapping
+    repeated: int | None = None  # and so dropped
 
     def __str__(self) -> str:
         text = f"{self.events:,} events, {self.rejected:,} rejected"
-        if self.lost:
-            text += f", {self.lost:,} lost"
+        for name in ("lost", "skipped", "repeated"):
+            if count := getattr(self, name):
+                text += f", {count:,} {name}"
         if self.accuracy is not None:
             text += f", accuracy {self.accuracy:.1%}"
             text += f" (standardised Euclidean {self.baseline_accuracy:.1%}"
@@ -61,6 +64,8 @@ class Counts:
     absolute_error: float = 0.0
     baseline_squared_error: float = 0.0
     euclidean_vote_squared_error: float = 0.0
+    skipped: int = 0
+    repeated: int = 0
 
     def __str__(self) -> str:
         return str(self.totals())
@@ -100,11 +105,14 @@ class Counts:
             errors["euclidean_vote_rmse"] = math.sqrt(self.euclidean_vote_squared_error / votes)
         return errors
 
-    def totals(self) -> Totals:
-        if self.estimates:
-            return Totals(self.events, self.rejected, self.lost, **self.errors())
-        hits = (self.correct, self.baseline_correct) if self.labeled else ()
-        shares = [count / self.labeled for count in hits]
-        if self.euclidean_votes and shares:
-            shares.append(self.euclidean_vote_correct / self.euclidean_votes)
-        return Totals(self.events, self.rejected, self.lost, *shares)
+    def totals(self, *, is_mapped: bool = False) -> Totals:
+        scores: dict[str, Any] = self.errors()
+        if self.labeled and not scores:
+            scores["accuracy"] = self.correct / self.labeled
+            scores["baseline_accuracy"] = self.baseline_correct / self.labeled
+            if votes := self.euclidean_votes:
+                scores["euclidean_vote_accuracy"] = self.euclidean_vote_correct / votes
+        skipped, repeated = self.skipped or (0 if is_mapped else None), self.repeated or None
+        return Totals(
+            self.events, self.rejected, self.lost, skipped=skipped, repeated=repeated, **scores
+        )

@@ -16,6 +16,10 @@ from streamdml.model.summary import ModelSummary, Round
 from streamdml.storage import Format, State
 from streamdml.validation.values import Floats
 
+# These leave a state's shape alone, so they may change when it resumes.
+_CHANGEABLE = {"learning_rate", "n_neighbors", "forgetting", "ridge", "batch_size", "join_window"}
+_CHANGEABLE |= {"max_waiting", "solve_every", "solve_delay", "solve_timeout"}
+
 
 class Learner(Protocol):
     """A learner or a ranker as users hold it. Its `Model` is separate, to keep that private."""
@@ -32,6 +36,9 @@ class ItemStore(Protocol):
         """Use the items of `other` from now on, and neither change nor save them."""
 
     def clear(self) -> None: ...
+
+    def replace_with(self, other: Self) -> None:
+        """Take the items of `other` in place of its own, also for those who have borrowed them."""
 
 
 class Model(Learner, Protocol):
@@ -185,6 +192,11 @@ def model_of(learner: Learner) -> Model:
     if isinstance(learner, type) or not hasattr(learner, "__streamdml_model__"):
         raise InputError(f"expected one of streamdml's learners or rankers, not {brief(learner)}")
     return learner.__streamdml_model__()
+
+
+def may_change(option: str, *values: Any) -> bool:
+    """Tell whether a state can go from one of these values to another."""
+    return option in _CHANGEABLE and "auto" not in values
 
 
 def blank_like(model: Model, features: Features | None = None) -> Model:

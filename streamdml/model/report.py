@@ -39,6 +39,11 @@ class Report:
         """How many events were read, but are not learned until more have come."""
         return 0
 
+    @property
+    def warning(self) -> str | None:
+        """What looks wrong, given that all records have been read."""
+        return None
+
     def to_json(self) -> dict[str, Any]:
         """Return the fields, less those that are None."""
         return {name: value for name, value in asdict(self).items() if value is not None}
@@ -64,15 +69,18 @@ class RunSummary:
     totals: Totals
     report: Report
     revision: int | None = None
+    failure: str | None = None  # if most of the recent records were rejected
 
     @classmethod
     def from_json(cls, values: Mapping[str, Any], report: type[Report]) -> Self:
         totals = typed(values, Totals)
-        return cls(values["learner"], totals, report.from_json(values), values.get("revision"))
+        optional = values.get("revision"), values.get("failure")
+        return cls(values["learner"], totals, report.from_json(values), *optional)
 
     def to_json(self) -> dict[str, Any]:
-        published = {} if self.revision is None else {"revision": self.revision}
-        return {"learner": self.learner} | self.totals.to_json() | self.report.to_json() | published
+        optional = {"revision": self.revision, "failure": self.failure}
+        given = {name: value for name, value in optional.items() if value is not None}
+        return {"learner": self.learner} | self.totals.to_json() | self.report.to_json() | given
 
     def in_words(self) -> str:
         return f"{self.totals}{self.report.in_words()}"

@@ -39,6 +39,9 @@ class Task(Protocol):
     def predict(self, core: "Core", row: bytes, which: int = SERVED) -> Any:
         """Return the target that a vote gives, or None if there is no row."""
 
+    def predict_rows(self, core: "Core", rows: Floats) -> list[Any]:
+        """Return what a user gets for each row."""
+
     def predict_baseline(self, core: "Core", scaled: baseline.Scaled, row: bytes) -> Any:
         """Do the same by the plain vote, under standardised Euclidean distance."""
 
@@ -85,6 +88,9 @@ class Classes(Task):
         if core.voting is None:
             return labels[search.predict(core.arrays, row, core.plain_neighbors)]
         return labels[core.voting.predict(core, row, which)]
+
+    def predict_rows(self, core: "Core", rows: Floats) -> list[Any]:
+        return core.vote_on_rows(rows, False)[0]
 
     def predict_baseline(self, core: "Core", scaled: baseline.Scaled, row: bytes) -> Any:
         labels, arrays = core.window.labels, core.baseline_arrays
@@ -139,6 +145,9 @@ class Numbers(Task):
         if core.voting is not None and (core.window.ids or core.voting.memory.ids):
             return core.voting.predict(core, row, which)
         return targets.estimate(core.arrays, row, core.plain_neighbors) if core.window.ids else None
+
+    def predict_rows(self, core: "Core", rows: Floats) -> list[Any]:
+        return [self.predict(core, row.tobytes()) or 0.0 for row in rows]
 
     def predict_baseline(self, core: "Core", scaled: baseline.Scaled, row: bytes) -> Any:
         arrays, has_rows = core.baseline_arrays, bool(core.window.ids)

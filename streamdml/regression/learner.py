@@ -9,7 +9,6 @@ from streamdml.metric import Metric
 from streamdml.online.dense import DenseLearner
 from streamdml.regression.core import RegressorCore
 from streamdml.regression.model import RegressorModel
-from streamdml.validation import frames
 
 
 class MetricRegressor(
@@ -82,10 +81,3 @@ class MetricRegressor(
     def predict_one(self, x: Point, **kwargs: Any) -> float:
         """Return the estimate for a point. As in River, it is 0 before any row."""
         return super().predict_one(x) or 0.0
-
-    def predict_many(self, X: Any) -> Any:
-        """Return an estimate for each row: a series for a frame, and else an array."""
-        with self._journal.lock:
-            core = self._core
-            estimates = [core.task.predict(core, row.tobytes()) or 0.0 for row in self._queries(X)]
-            return frames.column_like(X, estimates)

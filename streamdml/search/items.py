@@ -96,6 +96,9 @@ class Items:
     def clear(self) -> None:
         self.catalogue = Catalogue()
 
+    def replace_with(self, other: "Items") -> None:
+        vars(self._own()).update(vars(other.catalogue))
+
     def put(self, id: Hashable, vector: Vector) -> None:
         self._own().put(id, vector)
 

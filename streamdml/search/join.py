@@ -4,10 +4,8 @@ import hashlib
 import heapq
 import logging
 import math
-import re
 from collections import OrderedDict, deque
 from collections.abc import Collection, Hashable
-from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,9 +17,13 @@ from streamdml.storage import State, key_from_json, key_to_json, typed
 
 _log = logging.getLogger("streamdml")
 
+MANY_MISSES = 20
+MISSING_IMPRESSIONS = (
+    "many clicks find no impression. In Kafka, a click needs its impression's key, placed by the "
+    "same partitioner: with librdkafka, set partitioner=murmur2_random"
+)
 _REMEMBERED = 100_000
 _MOST_UNTIMED = 1000
-_LATEST_SECONDS = 1e11  # The year 5138, so anything larger is in milliseconds.
 
 
 class Click(NamedTuple):
@@ -62,6 +64,7 @@ class Join:
         self.closed: deque[Example] = deque()
         self.clicked: deque[tuple[Example, list[int]]] = deque()
         self._has_warned = False
+        self._misses = 0.0  # a count of the clicks that found no impression, which hits wear down
         self.refused: list[tuple[Click, str]] = []
 
     def __contains__(self, id: Hashable) -> bool:
@@ -105,6 +108,7 @@ class Join:
             reason = self._too_many("impressions") if was_cut else "it takes no more clicks"
             raise InputError(f"impression {brief(id)} has expired: {reason}")
         if click.time is None:
+            self._note_misses(1)
             raise InputError(
                 f"impression {brief(id)} is unknown, and the click has no time to wait by"
             )
@@ -143,6 +147,7 @@ class Join:
                 f"impression {brief(click.impression)} has expired: the click came "
                 f"{click.time - time:,.0f} s after it, and join_window is {self._seconds:g}"
             )
+        self._misses *= 0.99
         self._add_clicks(click.impression, {position: click.weight} if click.weight else {})
         return 1
 
@@ -195,7 +200,14 @@ class Join:
         self, id: Hashable, why: str = "it did not come while the click waited"
     ) -> None:
         reason = f"impression {brief(id)} is unknown: {why}"
+        self._note_misses(len(self._early.get(id, ())))
         self.refused += [(click, reason) for click in self._take_early(id)]
+
+    def _note_misses(self, count: int) -> None:
+        if self._misses < MANY_MISSES <= self._misses + count:
+            _log.warning(MISSING_IMPRESSIONS)
+            self._misses = math.inf
+        self._misses += count
 
     def add_to(self, state: State, table: VectorTable) -> None:
         state.arrays["done"] = np.fromiter(self._done, np.int64, len(self._done))
@@ -263,27 +275,6 @@ def checked_position(position: Any, results: int | None = None) -> int:
             f"position {brief(position)} is outside a list of {results}, counted from 0"
         )
     return int(position)
-
-
-def checked_time(time: Any) -> float | None:
-    """Return seconds since 1970. A date with no zone is in UTC."""
-    if time is None:
-        return None
-    try:
-        moment = str(time.astype("datetime64[ms]")) if isinstance(time, np.datetime64) else time
-        if isinstance(moment, str):
-            is_number = re.fullmatch(r"\d{9,}(\.\d*)?", moment)
-            moment = float(moment) if is_number else datetime.fromisoformat(moment)
-        if isinstance(moment, datetime):
-            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-        seconds = math.ldexp(moment, 0)
-        if abs(seconds) < 1000 * _LATEST_SECONDS and not isinstance(moment, bool):
-            return seconds if abs(seconds) < _LATEST_SECONDS else seconds / 1000
-    except (TypeError, ValueError, OverflowError):
-        pass
-    raise InputError(
-        f"a time is seconds or milliseconds since 1970, or ISO 8601, not {brief(time)}"
-    )
 
 
 def _digest(id: Hashable) -> int:

@@ -11,7 +11,7 @@ from streamdml.limits import MOST_RESULTS
 from streamdml.model import events, saving
 from streamdml.model.protocol import Model
 from streamdml.search.examples import Example
-from streamdml.search.join import Click, checked_position, checked_time
+from streamdml.search.join import Click, checked_position
 from streamdml.search.model import RankerModel
 from streamdml.search.reading import (
     Candidates,
@@ -25,6 +25,7 @@ from streamdml.search.reading import (
 from streamdml.search.state import FORMAT, RankerState, locked
 from streamdml.storage.disk import FilePath
 from streamdml.validation import evidence
+from streamdml.validation.times import checked_time
 
 _log = logging.getLogger("streamdml")
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from streamdml.model.report import Measure, Report, weighted_mean
+from streamdml.search.join import MANY_MISSES, MISSING_IMPRESSIONS
 
 _COUNTERS = {
     "switches": "Times that another candidate came to be served",
@@ -41,6 +42,11 @@ class RankerReport(Report):
     @property
     def waiting_events(self) -> int:
         return self.waiting_impressions
+
+    @property
+    def warning(self) -> str | None:
+        are_many = self.waiting_clicks >= max(MANY_MISSES, self.waiting_impressions / 50)
+        return MISSING_IMPRESSIONS if are_many else None
 
     def in_words(self) -> str:
         return (

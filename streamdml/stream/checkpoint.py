@@ -9,18 +9,20 @@ from typing import Any, NamedTuple, Protocol, Self
 
 from streamdml.errors import InputError, brief
 from streamdml.model.counts import Counts
-from streamdml.model.protocol import Model
+from streamdml.model.protocol import Model, blank_like, may_change
 from streamdml.model.report import RunSummary
 from streamdml.model.saving import whole_state
 from streamdml.storage import Format, State, Unsavable, typed
 from streamdml.storage.disk import FilePath
 from streamdml.stream.catalog import require_listed, restore_model
 from streamdml.stream.positions import FilePosition, TopicPosition
+from streamdml.stream.recent import RecentIds
 from streamdml.validation import options
 
 _log = logging.getLogger("streamdml")
 
 _FORMAT = Format(kind="checkpoint", version=1, title="checkpoint")
+_IDS = "checkpoint.ids"
 
 
 class Rollback(NamedTuple):
@@ -41,9 +43,29 @@ class Checkpoint:
     revision: int = 0
     owner: str = field(default_factory=lambda: secrets.token_hex(8))
     rollback: Rollback = field(default_factory=Rollback)
+    maps: dict[str, str | None] = field(default_factory=dict)  # by the kind of source
+    ids: RecentIds = field(default_factory=RecentIds)
 
     def summary(self) -> RunSummary:
-        return RunSummary(self.model.name, self.counts.totals(), self.model.report())
+        totals = self.counts.totals(is_mapped=any(self.maps.values()))
+        return RunSummary(self.model.name, totals, self.model.report())
+
+    def require_map(self, kind: str, setting: str | None, where: object) -> None:
+        """Refuse to read one kind of source, such as "topics", by another mapping than before."""
+        earlier = self.maps.get(kind, None if getattr(self, kind, None) else setting)
+        if earlier != setting and self.counts != Counts():
+            raise InputError(
+                f"{where} was made with --map {brief(earlier)}, not {brief(setting)}: resume it as "
+                "it was made, or start a new state"
+            )
+        self.maps[kind] = setting
+
+    def take_options(self, model: Model) -> None:
+        """Carry on with the options of `model`, which differ only where they may."""
+        if model.settings() != self.model.settings():
+            changed = blank_like(model)
+            changed.restore(self.model.state())
+            self.model = changed
 
     def to_bytes(self) -> bytes:
         return _FORMAT.pack(self._state())
@@ -61,12 +83,15 @@ class Checkpoint:
             "revision": self.revision,
             "owner": self.owner,
             "rollback": list(self.rollback),
+            "maps": self.maps,
         }
-        return State(values, model.arrays)
+        ids = self.ids.to_array()
+        return State(values, model.arrays | ({_IDS: ids} if len(ids) else {}))
 
     @classmethod
     def from_bytes(cls, data: bytes, source: str) -> Self:
         with _FORMAT.unpack(data, source) as (values, arrays):
+            ids = RecentIds(arrays.pop(_IDS).ravel().tolist() if _IDS in arrays else ())
             return cls(
                 restore_model(State(values["model"], arrays), source),
                 typed(values["counts"], Counts),
@@ -75,6 +100,8 @@ class Checkpoint:
                 typed(values["revision"], int),
                 typed(values["owner"], str),
                 typed(values.get("rollback", ()), Rollback),
+                typed(values.get("maps", {}), dict[str, str | None]),
+                ids,
             )
 
 
@@ -115,6 +142,8 @@ def resume(store: StateStore, model: Model) -> Checkpoint:
             f"{store} was made with {'; '.join(differences)}: "
             "resume it as it was made, or start a new state"
         )
+    note_changes(checkpoint.model.settings(), model.settings())
+    checkpoint.take_options(model)
     model.replace_with(checkpoint.model)
     checkpoint.model = model
     _log.info("resuming %s: %s", store, checkpoint.counts)
@@ -127,12 +156,18 @@ def _differences(saved: Model, given: Model) -> list[str]:
     return list(unequal(saved.settings(), given.settings()))
 
 
+def note_changes(made: dict[str, Any], asked: dict[str, Any]) -> None:
+    for name, was in made.items():
+        if may_change(name, was, now := asked.get(name)) and was != now:
+            _log.warning("%s changes from %s to %s", name, was, now)
+
+
 def unequal(made: dict[str, Any], asked: dict[str, Any]) -> Iterator[str]:
-    """Name each option that was `made` with another value than is `asked` for."""
+    """Name each option that was `made` with another value than is `asked` for, and must stay."""
     for name, was in made.items():
         now = asked.get(name)
         if isinstance(was, dict) and isinstance(now, dict) and was["name"] == now["name"]:
             yield from (f"{name}__{each}" for each in unequal(was["options"], now["options"]))
-        elif was != now:
+        elif was != now and not may_change(name, was, now):
             old, new = (brief(v["name"] if isinstance(v, dict) else v) for v in (was, now))
             yield f"{name}={old}, not {new}" if old != new else f"another {name}"

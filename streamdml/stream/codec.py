@@ -88,11 +88,9 @@ def partition_key(event: Event) -> bytes | None:
     match event:
         case Chunklet() if event.group is not None:
             return ascii(event.group)[:200].encode()
-        case Labeled() | Forget() | Item() | Impression() if event.id is not None:
-            return str(event.id).encode(errors="replace")
         case Click():
             return str(event.impression).encode(errors="replace")
-    return None
+    return None if event.id is None else str(event.id).encode(errors="replace")
 
 
 def encode_event(event: Mapping[str, Any]) -> bytes:
@@ -135,16 +133,20 @@ def _holds_infinity(value: Any) -> bool:
     return isinstance(value, list | tuple) and any(map(_holds_infinity, value))
 
 
-def _decode_leniently(data: bytes) -> Event:
-    """Decode JSON with the NaN and Infinity that Python writes, or else say what is wrong."""
+def parsed_json(data: bytes) -> Any:
+    """Parse JSON with the NaN and Infinity that Python writes, or else say what is wrong."""
     try:
-        fields = json.loads(data.decode())
+        return json.loads(data.decode())
     except UnicodeDecodeError:
         raise InputError("not UTF-8 text") from None
     except json.JSONDecodeError as error:
         raise InputError(f"not valid JSON: {error.msg} (character {error.pos + 1})") from None
     except ValueError:
         raise InputError("an integer has too many digits") from None
+
+
+def _decode_leniently(data: bytes) -> Event:
+    fields = parsed_json(data)
     if not isinstance(fields, dict) or "type" not in fields:
         raise InputError('an event is a JSON object with a "type", such as "labeled"')
     if fields["type"] not in _KINDS:

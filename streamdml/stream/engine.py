@@ -1,14 +1,19 @@
 """The engine, which takes records to a model, wherever they come from."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
 
+from streamdml.errors import InputError
 from streamdml.model.counts import Counts
 from streamdml.model.events import Event, Tombstone
 from streamdml.model.protocol import Model
 from streamdml.stream.blocks import BlockReader
-from streamdml.stream.codec import decode_event, encode_event
+from streamdml.stream.codec import encode_event
+from streamdml.stream.decoder import PLAIN, Decoded, Decoder
 from streamdml.stream.loop import OnReject, process
+from streamdml.stream.majority import LOOKAHEAD, Majority
+from streamdml.stream.recent import RecentIds, RecentRejections
 
 
 class Source(Protocol):
@@ -20,23 +25,22 @@ class Source(Protocol):
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]: ...
 
-    def decode(self, record: Any) -> Event: ...
+    def decode(self, record: Any) -> Decoded: ...
 
 
 class Polled:
     """Kafka's records as a source. Each stands for its own position."""
 
-    def __init__(self, records: list[Any]) -> None:
-        self._records = records
+    def __init__(self, records: list[Any], decoder: Decoder = PLAIN) -> None:
+        self._records, self._decode = records, decoder.decode
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
         return zip(self._records, self._records, strict=True)
 
-    @staticmethod
-    def decode(record: Any) -> Event:
+    def decode(self, record: Any) -> Decoded:
         if record.value is None and record.key is not None:
             return Tombstone(record.key)
-        return decode_event(record.value)
+        return self._decode(record.value)
 
 
 class _RebuiltRecord(NamedTuple):
@@ -53,19 +57,31 @@ class Engine:
     """The engine that applies records to one model, and counts them.
 
     A record that is refused changes nothing. It is counted, and goes to `on_reject` with its
-    position and the reason. How records are split between calls of `run` changes no result.
+    position and the reason. How records are split between calls of `run` changes no result, once
+    the width is settled. With `ids`, an event whose id is among those is dropped.
     """
 
-    def __init__(self, model: Model, on_reject: OnReject, counts: Counts | None = None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        on_reject: OnReject,
+        counts: Counts | None = None,
+        ids: RecentIds | None = None,
+    ) -> None:
         self.model = model
         self.counts = counts or Counts()
-        self._on_reject = on_reject
+        self.rejections = RecentRejections(self.counts)
+        self.majority = Majority(model, self.counts)
+        self._on_reject, self._ids = on_reject, ids
 
     def run(self, source: Source) -> None:
         """Apply all of a source's records. The model is then ready to be read or saved."""
         blocks: BlockReader | None = getattr(source, "blocks", None)
         if blocks is None:
-            self._apply_each(source, source)
+            records = iter(source)
+            if self.majority.is_open:
+                self._apply_first(itertools.islice(records, LOOKAHEAD), source)
+            self._apply_each(records, source)
             return
         for block in blocks.split(source):
             if not blocks.apply(block, self.model, self.counts):
@@ -76,17 +92,66 @@ class Engine:
         self.model.end_stream(flush)
         self._reject_earlier(reads_lines=True)
 
+    def _apply_first(self, records: Iterable[tuple[Any, Any]], source: Source) -> None:
+        """Decode some records, let them vote on the width, and only then apply them."""
+        decoded: list[tuple[Any, Decoded | InputError]] = []
+        try:
+            for position, record in records:
+                try:
+                    decoded.append((position, source.decode(record)))
+                except InputError as error:
+                    decoded.append((position, error))
+        finally:  # The records above a line that ends the run are still learned.
+            found = (each for _, each in decoded if not isinstance(each, InputError))
+            self.majority.look_ahead(event for each in found for event in _several(each))
+            process(decoded, self._checked, self._apply, self.counts, self._reject)
+
+    def _checked(self, decoded: Decoded | InputError) -> Decoded:
+        if isinstance(decoded, InputError):
+            raise decoded
+        for event in _several(decoded)[:1]:
+            self.majority.check(event)
+        return decoded
+
     def _apply_each(self, records: Iterable[tuple[Any, Any]], source: Source) -> None:
-        process(records, source.decode, self._apply, self.counts, self._on_reject)
+        process(records, source.decode, self._apply, self.counts, self._reject)
         self.model.end_batch()
 
-    def _apply(self, event: Event, position: Any) -> int:
+    def _apply(self, event: Decoded, position: Any) -> int:
+        if isinstance(event, tuple):
+            return self._apply_several(event, position)
+        if self._ids is not None and event in self._ids:
+            self.counts.repeated += 1
+            return 0
         applied = self.model.apply(event, position, self.counts)
+        if self._ids is not None:
+            self._ids.add(event)
         self._reject_earlier(reads_lines=type(position) is int)
         return applied
+
+    def _apply_several(self, events: tuple[Event, ...], position: Any) -> int:
+        """Apply the events of one record. Each that is refused counts as a rejection."""
+        self.counts.skipped += not events
+        for number, event in enumerate(events, 1):
+            try:
+                applied = self._apply(event, position)
+            except InputError as error:
+                self.counts.rejected += 1
+                self._reject(position, f"event {number} of {len(events)}: {error}")
+            else:
+                self.counts.events += applied
+        return 0
+
+    def _reject(self, position: Any, reason: str) -> None:
+        self.rejections.add(reason)
+        self._on_reject(position, reason)
 
     def _reject_earlier(self, reads_lines: bool) -> None:
         for origin, fields, reason in self.model.take_rejections():
             record = _RebuiltRecord(*origin, None, encode_event(fields))
             self.counts.rejected += 1
-            self._on_reject(origin.offset if reads_lines else record, reason)
+            self._reject(origin.offset if reads_lines else record, reason)
+
+
+def _several(decoded: Decoded) -> tuple[Event, ...]:
+    return decoded if isinstance(decoded, tuple) else (decoded,)

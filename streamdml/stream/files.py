@@ -11,6 +11,7 @@ from streamdml.features import Features
 from streamdml.model.events import Event, Labeled
 from streamdml.stream.blocks import BlockReader
 from streamdml.stream.codec import decode_event
+from streamdml.stream.decoder import Decoder
 from streamdml.stream.order import ClassOrder
 from streamdml.stream.rows import LabeledRows, Labels, NonZeroRows
 from streamdml.stream.sparse_rows import SparseLabeledRows
@@ -53,15 +54,17 @@ class EventLines:
 
     columns = blocks = None
 
-    def __init__(self, file: InputFile) -> None:
+    def __init__(self, file: InputFile, decoder: Decoder | None = None) -> None:
+        """Without a decoder, a line is always one event."""
         self._file, self.order = file, ClassOrder()
+        self._decode = decode_event if decoder is None else decoder.decode
         self.features: list[str] = []
 
     def __iter__(self) -> Iterator[tuple[int, bytes]]:
         return self._file.json_lines()
 
-    def decode(self, record: bytes) -> Event:
-        event = decode_event(record)
+    def decode(self, record: bytes) -> Any:
+        event = self._decode(record)
         if type(event) is Labeled:
             self.order.add(event.y)
         return event
@@ -95,15 +98,18 @@ def event_source(
     labels: Labels = "needed",
     known: Features | None = None,
     on_mostly_zeros: OnMostlyZeros = None,
+    decoder: Decoder | None = None,
 ) -> FileSource:
     """Return a file's source of events, whether it is a table or JSON lines.
 
     `known` are the features of the model that is to learn from it.
     """
+    if decoder is not None and decoder.setting is not None:
+        return _event_lines(file, reading, decoder)
     table = read_table(file, reading, on_mostly_zeros=on_mostly_zeros)
     if table is not None:
         return LabeledRows(file, table, reading, labels, known or Features())
-    return _event_lines(file, reading)
+    return _event_lines(file, reading, decoder)
 
 
 def sparse_event_source(file: InputFile, reading: Reading) -> FileSource:
@@ -114,10 +120,10 @@ def sparse_event_source(file: InputFile, reading: Reading) -> FileSource:
     return _event_lines(file, reading) if table is None else NonZeroRows(file, table, reading)
 
 
-def _event_lines(file: InputFile, reading: Reading) -> EventLines:
+def _event_lines(file: InputFile, reading: Reading, decoder: Decoder | None = None) -> EventLines:
     for flag in ("feature", "drop", "category"):
         if getattr(reading, flag):
             raise InputError(f"--{flag} is for tables, and {file.name} holds events")
     if reading.label is not None:
         _log.warning("--label is for tables: events carry their own labels")
-    return EventLines(file)
+    return EventLines(file, decoder)

@@ -1,6 +1,6 @@
 """How far each source has been read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 
@@ -10,6 +10,10 @@ class TopicPosition:
 
     id: str | None
     offsets: list[int]
+    epochs: dict[int, int] = field(
+        default_factory=dict
+    )  # by partition: its leader's, at the offset
+    read_at: float | None = None  # for a topic of items: when it was last read to its end
 
 
 @dataclass

@@ -2,10 +2,11 @@
 
 import logging
 
-from streamdml.errors import FormatError, InputError, StreamError
+from streamdml.errors import InputError
 from streamdml.metric import Metric
 from streamdml.stream.checkpoint import Checkpoint, Rollback
-from streamdml.stream.history import History, Request
+from streamdml.stream.history import Request, keep_revision, read_requests
+from streamdml.stream.store import Store
 
 _log = logging.getLogger("streamdml")
 
@@ -13,8 +14,8 @@ _log = logging.getLogger("streamdml")
 class RevisionSelector:
     """The consumer's side of the history: it follows pins and rollbacks, and keeps revisions."""
 
-    def __init__(self, history: History, checkpoint: Checkpoint) -> None:
-        self._history, self._checkpoint = history, checkpoint
+    def __init__(self, store: Store, checkpoint: Checkpoint) -> None:
+        self._store, self._checkpoint = store, checkpoint
         self._pin: Request | None = None
         self._rollback: Request | None = None
 
@@ -27,22 +28,13 @@ class RevisionSelector:
 
         The checkpoint records a rollback, so that it is done once.
         """
-        try:
-            pin = self._history._request("pinned")
-        except FormatError as error:  # To publish anything else would defy it.
-            raise StreamError(f"{error}: pin again, or unpin") from None
-        try:
-            rollback = self._history._request("rollback")
-        except FormatError as error:  # Most likely it was done long ago.
-            _log.warning("%s; if that rollback has not happened yet, ask for it again", error)
-            self._history._path_of("rollback").unlink(missing_ok=True)
-            rollback = None
+        pin, rollback = read_requests(self._store)
         has_changed = (pin and pin.token) != (self._pin and self._pin.token)
         if has_changed:
             _log.info(f"revision {pin.revision} is pinned" if pin else "the pin has ended")
         self._pin, self._rollback = pin, rollback
         if rollback is not None and rollback.token != self._checkpoint.rollback.token:
-            self._roll_back(rollback)
+            roll_back(self._checkpoint, rollback)
             return True
         return has_changed
 
@@ -51,21 +43,20 @@ class RevisionSelector:
         return self._checkpoint.model.metric if request is None else request.metric
 
     def keep(self, revision: int, metric: bytes) -> None:
-        request = self._in_force()
-        self._history._keep_revision(
-            revision, metric, self._checkpoint.summary().to_json(), request and request.revision
-        )
+        request, scores = self._in_force(), self._checkpoint.summary().to_json()
+        keep_revision(self._store, revision, metric, scores, request and request.revision)
 
     def _in_force(self) -> Request | None:
         is_fresh = self._checkpoint.rollback.events == self._checkpoint.counts.events
         return self._pin or (self._rollback if is_fresh else None)
 
-    def _roll_back(self, request: Request) -> None:
-        events: int | None = self._checkpoint.counts.events
-        try:
-            self._checkpoint.model.reset(request.metric)
-            _log.info("rolled back to revision %d", request.revision)
-        except InputError as error:
-            _log.warning("cannot roll back to revision %d: %s", request.revision, error)
-            events = None
-        self._checkpoint.rollback = Rollback(request.token, events)
+
+def roll_back(checkpoint: Checkpoint, request: Request) -> None:
+    events: int | None = checkpoint.counts.events
+    try:
+        checkpoint.model.reset(request.metric)
+        _log.info("rolled back to revision %d", request.revision)
+    except InputError as error:
+        _log.warning("cannot roll back to revision %d: %s", request.revision, error)
+        events = None
+    checkpoint.rollback = Rollback(request.token, events)

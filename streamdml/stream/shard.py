@@ -5,6 +5,7 @@ from typing import Any
 
 from streamdml.model.summary import ModelSummary, Round
 from streamdml.stream.checkpoint import Checkpoint
+from streamdml.stream.decoder import PLAIN, Decoder
 from streamdml.stream.engine import Engine, Polled
 from streamdml.stream.loop import OnReject
 
@@ -17,11 +18,18 @@ class Shard:
     Early rounds double in length, so that even a replay at full speed has exchanges in time.
     """
 
-    def __init__(self, checkpoint: Checkpoint, on_reject: OnReject) -> None:
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        on_reject: OnReject,
+        decoder: Decoder = PLAIN,
+        dedupe: bool = False,
+    ) -> None:
         self.checkpoint, self.model = checkpoint, checkpoint.model
         self.backlog: list[Any] = []
         self.must_be_saved = False
-        self._engine = Engine(self.model, on_reject, checkpoint.counts)
+        ids = checkpoint.ids if dedupe else None
+        self.engine, self._decoder = Engine(self.model, on_reject, checkpoint.counts, ids), decoder
         self._round_ends_at = 0
         self.start_round()
 
@@ -44,7 +52,7 @@ class Shard:
         while self.backlog and not (self.is_at_round_end or self.is_waiting):
             most = min(self._round_ends_at - counts.events, self.model.room() or before)
             most = min(most, self.model.start_batch(counts) or most)
-            self._engine.run(Polled(self.backlog[:most]))
+            self.engine.run(Polled(self.backlog[:most], self._decoder))
             del self.backlog[:most]
         return len(self.backlog) < before
 

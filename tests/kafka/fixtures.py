@@ -48,13 +48,14 @@ def broker(tmp_path_factory, certificates):
         "listener.security.protocol.map": "CONTROLLER:PLAINTEXT,"
         + ",".join(f"{name}:{name}" for name in broker.listeners),
         "transaction.abort.timed.out.transaction.cleanup.interval.ms": 200,
+        "log.cleaner.backoff.ms": 200,
         "group.min.session.timeout.ms": 1000,
         "ssl.keystore.type": "PEM",
         "ssl.keystore.location": certificates / "broker.pem",
         "ssl.truststore.type": "PEM",
         "ssl.truststore.location": certificates / "ca.pem",
         "listener.name.ssl.ssl.client.auth": "required",
-        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
+        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512,OAUTHBEARER",
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         "super.users": "User:ANONYMOUS;User:alice;User:client",
         "ssl.principal.mapping.rules": "RULE:^.*CN=([a-z]+).*$/$1/,DEFAULT",
@@ -63,6 +64,10 @@ def broker(tmp_path_factory, certificates):
         broker.settings |= {
             f"{prefix}.plain.sasl.jaas.config": login("plain.PlainLoginModule", users),
             f"{prefix}.scram-sha-512.sasl.jaas.config": login("scram.ScramLoginModule", ""),
+            # With no validator named, it takes tokens that are not signed.
+            f"{prefix}.oauthbearer.sasl.jaas.config": login(
+                "oauthbearer.OAuthBearerLoginModule", ' unsecuredLoginStringClaim_sub="broker"'
+            ),
         }
     try:
         broker.start()

@@ -5,8 +5,6 @@ import json
 import shutil
 import subprocess
 import sys
-import urllib.error
-import urllib.request
 
 import pytest
 from kafka import KafkaConsumer, errors
@@ -16,6 +14,7 @@ from streamdml import AutoMetric, InputError, Metric, OnlineITML, OnlineNCA, Str
 from tests.helpers import mixed_events, taught
 from tests.kafka.broker import eventually, free_port
 from tests.kafka.runs import finished
+from tests.kafka.services import get
 
 EVENTS = mixed_events(350)
 BAD = {
@@ -196,34 +195,23 @@ def test_a_copy_of_the_state_takes_over_from_the_original(job):
 
 
 def test_metrics_and_health(job):
-    def get(route):
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        try:
-            with opener.open(f"http://127.0.0.1:{port}{route}") as answer:
-                return answer.status, answer.read().decode()
-        except urllib.error.HTTPError as answer:
-            with answer:
-                return answer.status, answer.read().decode()
-        except OSError:
-            return None, ""
-
     def samples():
-        families = text_string_to_metric_families(get("/metrics")[1])
+        families = text_string_to_metric_families(get(port, "/metrics")[1])
         return {sample.name: sample.value for family in families for sample in family.samples}
 
     port = free_port()
     with job.running(monitor=port, publish=job.published):
-        eventually(lambda: "there is no topic" in get("/health")[1])
-        assert get("/health")[0] == 503
+        eventually(lambda: "there is no topic" in get(port, "/health")[1])
+        assert get(port, "/health")[0] == 503
         job.create([*EVENTS, b""])
         eventually(
             lambda: samples()["streamdml_rejected_total"] and samples()["streamdml_revision"]
         )
-        eventually(lambda: get("/health")[0] == 200)
+        eventually(lambda: get(port, "/health")[0] == 200)
         assert samples()["streamdml_events_total"] == 350
         assert samples()["streamdml_lag_records"] == 0
-        assert get("/")[0] == 404
-    assert get("/health")[0] is None
+        assert get(port, "/")[0] == 404
+    assert get(port, "/health")[0] is None
 
 
 @pytest.mark.parametrize("codec", ["none", "gzip", "lz4", "snappy", "zstd"])

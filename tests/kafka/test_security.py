@@ -6,11 +6,12 @@ import os
 import pytest
 from kafka import admin as kafka_admin
 
-from streamdml import StreamError
+from streamdml import InputError, StreamError
 from streamdml.kafka import MetricSubscriber, produce
 from tests.helpers import mixed_events, taught
 from tests.kafka.broker import eventually
 from tests.kafka.runs import PASSWORD, finished
+from tests.kafka.services import TokenEndpoint
 
 EVENTS = mixed_events(70)
 
@@ -123,3 +124,39 @@ def test_the_permissions_that_the_docs_list_are_enough(job, client):
     assert job.run(publish=job.published, dead_letter_topic=letters, **guest)["events"] == 70
     eventually(lambda: job.broker.committed(job.group) == 71)
     assert len(job.broker.read(letters)) == len(job.broker.read(job.published)) == 1
+
+
+def test_oauthbearer_by_client_credentials(job, broker, caplog):
+    caplog.set_level("DEBUG")
+    with TokenEndpoint() as endpoint:
+        options = {"security_protocol": "SASL_PLAINTEXT", "sasl_mechanism": "OAUTHBEARER"}
+        options |= {"sasl_oauth_token_url": endpoint.url, "sasl_oauth_client_id": "alice"}
+        secured = {"brokers": broker.listeners["SASL_PLAINTEXT"], "kafka_options": options}
+        with pytest.raises(InputError, match="needs sasl_oauth_client_secret"):
+            job.run(**secured)
+        options["sasl_oauth_client_secret"] = "wrong"
+        with pytest.raises(StreamError, match="no token for these credentials: HTTP 401"):
+            job.run(**secured)
+        options["sasl_oauth_client_secret"] = PASSWORD
+        job.create(EVENTS)
+        assert job.run(**secured)["events"] == 70
+    assert PASSWORD not in caplog.text and endpoint.token not in caplog.text
+    with pytest.raises(StreamError, match="cannot reach the token endpoint"):
+        job.run(**secured)
+
+
+def test_msk_iam_fails_at_once_with_the_cause(job, client, monkeypatch, tmp_path):
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
+        monkeypatch.setenv(name, str(tmp_path / "none"))
+    for variables, message in [
+        ([], "needs a region"),
+        (["AWS_DEFAULT_REGION"], "needs AWS credentials"),
+        (["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"], "does not offer the sasl_mechanism"),
+    ]:
+        for name in variables:
+            monkeypatch.setenv(name, "test")
+        with pytest.raises((InputError, StreamError), match=message):
+            job.run(**client("SASL_SSL", sasl_mechanism="AWS_MSK_IAM"))

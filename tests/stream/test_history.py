@@ -12,7 +12,9 @@ from streamdml.cli import app
 from streamdml.kafka import History
 from streamdml.model.protocol import model_of
 from streamdml.stream.checkpoint import Checkpoint
+from streamdml.stream.history import keep_revision, read_requests
 from streamdml.stream.revisions import RevisionSelector
+from streamdml.stream.store import FolderStore
 from tests.helpers import accuracy, blobs, dicts, trained
 
 SUMMARY = {"learner": "OnlineNCA", "events": 9, "accuracy": 0.75, "baseline_accuracy": 0.5}
@@ -22,7 +24,7 @@ def keep(folder, *revisions):
     (folder / "lock").touch()
     history = History(folder)
     for revision in revisions:
-        history._keep_revision(revision, Metric([[revision]]).to_bytes(), SUMMARY, None)
+        keep_revision(FolderStore(folder), revision, Metric([[revision]]).to_bytes(), SUMMARY, None)
     return history
 
 
@@ -36,7 +38,7 @@ def test_old_revisions_are_thinned_and_a_pin_outlives_that(tmp_path):
     assert kept[-16:] == list(range(285, 301))
     assert kept[:4] == [64, 96, 128, 160]
     assert len(kept) < 34
-    revisions = RevisionSelector(History(tmp_path), Checkpoint(model_of(OnlineITML())))
+    revisions = RevisionSelector(FolderStore(tmp_path), Checkpoint(model_of(OnlineITML())))
     assert revisions.follow_requests()
     assert revisions.metric() == Metric([[3]])
 
@@ -59,7 +61,7 @@ def test_the_commands(tmp_path):
     assert history.pinned is None
     history.pin(1)
     streamdml("rollback", tmp_path, 2)
-    assert (history.pinned, history._request("rollback").revision) == (None, 2)
+    assert (history.pinned, read_requests(FolderStore(tmp_path))[1].revision) == (None, 2)
     streamdml("history", tmp_path, "--revision", 2, "--out", tmp_path / "metric")
     assert Metric.load(tmp_path / "metric") == Metric([[2]])
     with pytest.raises(InputError, match="revision 7 is not kept; these are: 1, 2"):
@@ -85,7 +87,7 @@ def test_a_learner_goes_back_to_an_earlier_metric_and_learns_on(learner, rank):
 def test_a_rollback_that_does_not_fit_is_reported_once_and_changes_nothing(tmp_path, caplog):
     keep(tmp_path, 1).roll_back(1)
     revisions = RevisionSelector(
-        History(tmp_path), Checkpoint(model_of(model := trained(OnlineITML)))
+        FolderStore(tmp_path), Checkpoint(model_of(model := trained(OnlineITML)))
     )
     before = model.metric
     assert (revisions.follow_requests(), revisions.follow_requests()) == (True, False)
@@ -97,7 +99,9 @@ def test_a_damaged_pin_is_never_taken_for_none(tmp_path):
     keep(tmp_path, 1).pin(1)
     (tmp_path / "history" / "pinned.safetensors").write_bytes(b"")
     with pytest.raises(StreamError, match="pin again"):
-        RevisionSelector(History(tmp_path), Checkpoint(model_of(OnlineITML()))).follow_requests()
+        RevisionSelector(
+            FolderStore(tmp_path), Checkpoint(model_of(OnlineITML()))
+        ).follow_requests()
 
 
 def test_other_damaged_files_are_reported_and_passed_over(tmp_path, caplog):
@@ -107,7 +111,7 @@ def test_other_damaged_files_are_reported_and_passed_over(tmp_path, caplog):
     with pytest.warns(UserWarning, match="left out"):
         assert [entry.revision for entry in History(tmp_path).entries()] == [2]
     assert not RevisionSelector(
-        History(tmp_path), Checkpoint(model_of(OnlineITML()))
+        FolderStore(tmp_path), Checkpoint(model_of(OnlineITML()))
     ).follow_requests()
     assert "ask for it again" in caplog.text
 

@@ -209,9 +209,11 @@ def test_one_fooled_guard_among_many_changes_nothing():
 
 def test_reports_are_pooled():
     reports = [
-        AutoReport("a", 0.1, {"a": 0.5}, 1, 0),
-        AutoReport("b", 0.5, {"a": 0.25, "b": 0.75}, 2, 0),
+        AutoReport(leader="a", lead=0.1, scores={"a": 0.5}, switches=1, drifts=0),
+        AutoReport(leader="b", lead=0.5, scores={"a": 0.25, "b": 0.75}, switches=2, drifts=0),
     ]
     pooled = AutoReport.pooled(reports, [1, 3])
-    assert pooled == AutoReport("b", 0.4, {"b": 0.75, "a": 0.3125}, 3, 0)
+    assert pooled == AutoReport(
+        leader="b", lead=0.4, scores={"b": 0.75, "a": 0.3125}, switches=3, drifts=0
+    )
     assert list(pooled.scores) == ["b", "a"]

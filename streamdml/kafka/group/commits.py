@@ -9,6 +9,7 @@ from streamdml.kafka.group.partitions import AssignedPartition
 from streamdml.kafka.group.records import Entry
 from streamdml.kafka.group.state_topic import StateTopic
 from streamdml.kafka.group.transaction import Transactions
+from streamdml.model.summary import ModelSummary
 
 _TRANSACTION_BYTES = 32 << 20
 
@@ -50,17 +51,7 @@ def _commit_together(
     entries = {}
     with transactions.one():
         for part, (each, data) in batch.items():  # 1. The state
-            entries[part] = Entry(
-                serial=each.serial + 1,
-                time=time.time(),
-                topic_id=each.topic_id,
-                offset=each.offset,
-                counts=dataclasses.replace(each.shard.checkpoint.counts),
-                report=each.shard.model.report().to_json(),
-                checkpoint=state.write_checkpoint(transactions.deliver, part, data),
-                model_summary=summaries[part],
-            )
-            state.write_entry(transactions.deliver, part, entries[part])
+            entries[part] = write_partition(state, transactions, part, each, data, summaries[part])
         marks = {part: state.mark(entry) for part, entry in entries.items()}
         transactions.fence(marks, generation)  # 2. The offsets
         for each, _ in batch.values():
@@ -69,3 +60,29 @@ def _commit_together(
     for each, _ in batch.values():
         each.serial, each.saved = each.serial + 1, (each.topic_id, each.offset)
         each.shard.start_round()
+
+
+def write_partition(
+    state: StateTopic,
+    transactions: Transactions,
+    part: Any,
+    each: AssignedPartition,
+    data: bytes,
+    summary: ModelSummary,
+) -> Entry:
+    """Write a partition's checkpoint, which is `data`, and its next entry."""
+    checkpoint = each.shard.checkpoint
+    entry = Entry(
+        serial=each.serial + 1,
+        time=time.time(),
+        topic_id=each.topic_id,
+        offset=each.offset,
+        counts=dataclasses.replace(checkpoint.counts),
+        report=checkpoint.model.report().to_json(),
+        checkpoint=state.write_checkpoint(transactions.deliver, part, data),
+        model_summary=summary,
+        epoch=each.epoch,
+        rollback=checkpoint.rollback.token,
+    )
+    state.write_entry(transactions.deliver, part, entry)
+    return entry

@@ -14,10 +14,17 @@ _LEAST_HALF_LIFE, _ROUNDS_PER_HALF_LIFE = 60, 12
 
 
 class Outcome:
-    """The group's counts, report and metric. The same entries give every worker the same bytes."""
+    """The group's counts, report and metric. The same entries give every worker the same bytes.
+
+    Summaries from before the last `rollback` are left out, or they would bring the old metric back.
+    """
 
     def __init__(
-        self, entries: Mapping[Any, Entry], items: str | None, round_seconds: float
+        self,
+        entries: Mapping[Any, Entry],
+        items: str | None,
+        round_seconds: float,
+        rollback: str = "",
     ) -> None:
         self.counts = total_counts(entries)
         self.heard_from = {part for part, entry in entries.items() if entry.counts.events}
@@ -29,16 +36,20 @@ class Outcome:
         # The weight of an idle partition decays, so that it does not keep the metric stale.
         half_life = max(_LEAST_HALF_LIFE, _ROUNDS_PER_HALF_LIFE * round_seconds)
         newest = max((entry.time for entry in learning.values()), default=0)
-        self.summaries: dict[Any, ModelSummary] = {
-            part: entry.model_summary._replace(
-                weight=entry.counts.events * 0.5 ** min((newest - entry.time) / half_life, 40)
-            )
+        self._weights = {
+            part: entry.counts.events * 0.5 ** min((newest - entry.time) / half_life, 40)
             for part, entry in learning.items()
         }
+        self.summaries: dict[Any, ModelSummary] = {
+            part: entry.model_summary._replace(weight=self._weights[part])
+            for part, entry in learning.items()
+            if entry.rollback == rollback or not rollback
+        }
+        self.is_whole = len(self.summaries) == len(learning)
         self._reports = [entry.report for entry in learning.values()]
 
     def report(self, blank: Model) -> Report:
-        kind, weights = type(blank.report()), [each.weight for each in self.summaries.values()]
+        kind, weights = type(blank.report()), list(self._weights.values())
         reports = list(map(kind.from_json, self._reports))
         return kind.pooled(reports, weights) if reports else blank.report()
 

@@ -1,21 +1,25 @@
 """A worker's assigned partitions: reading them, and learning from them."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from streamdml.features import Features
 from streamdml.kafka.cluster import Cluster, Layout
 from streamdml.kafka.group.catalogue import SharedCatalogue
 from streamdml.kafka.group.naming import named_in_log
+from streamdml.kafka.group.records import GroupConfig
 from streamdml.kafka.group.state_topic import StateTopic
 from streamdml.kafka.letters import DeadLetters
 from streamdml.kafka.plan import Plan
-from streamdml.kafka.reader import UNREAD, TopicReader, made_anew
+from streamdml.kafka.reader import NO_EPOCH, UNREAD, TopicReader, made_anew
 from streamdml.kafka.trouble import Unavailable
 from streamdml.model.protocol import Model, blank_like, offer_features
-from streamdml.stream.checkpoint import Checkpoint
+from streamdml.stream.checkpoint import Checkpoint, Rollback
+from streamdml.stream.history import Request
 from streamdml.stream.positions import TopicPosition
+from streamdml.stream.revisions import roll_back
 from streamdml.stream.shard import Shard
 
 
@@ -29,6 +33,16 @@ class AssignedPartition:
     topic_id: str | None = None
     offset: int = UNREAD
     saved: tuple[str | None, int] = (None, UNREAD)
+    epoch: int = NO_EPOCH
+
+    def starting(self, config: GroupConfig | None, part: Any) -> Self:
+        """Go to where the group starts this partition, if that is not its beginning."""
+        if (start := config and config.start_of(part.topic)) and part.partition < len(
+            start.offsets
+        ):
+            self.topic_id, self.offset = start.id, start.offsets[part.partition]
+            self.epoch = start.epochs.get(part.partition, NO_EPOCH)
+        return self
 
     @property
     def is_unsaved(self) -> bool:
@@ -50,14 +64,35 @@ class AssignedPartitions:
         self._plan, self._cluster, self._state = plan, cluster, state
         self._template, self._new_letters = template, new_letters
         self.partitions: dict[Any, AssignedPartition] = {}
-        self.catalogue = SharedCatalogue(cluster, plan.item_topics)
+        self.catalogue = SharedCatalogue(plan, cluster)
         self._reader = self._new_reader({})
 
-    @property
-    def features(self) -> Features | None:
-        """The features of any model here that has some."""
-        models = [*self.catalogue.models, *(each.shard.model for each in self.partitions.values())]
-        return next((model.features for model in models if model.features.width), None)
+    def usual_features(self) -> tuple[Features, int] | None:
+        """Return the features that most events here have had, and how many events that is."""
+        votes, found = Counter[int](), dict[int, Features]()
+        for engine in [
+            *self.catalogue.engines,
+            *(p.shard.engine for p in self.partitions.values()),
+        ]:
+            if (features := engine.model.features).width:
+                form = 0 if features.named else features.width
+                votes[form] += engine.counts.events
+                found.setdefault(form, features)
+        return next(((found[form], count) for form, count in votes.most_common(1)), None)
+
+    def roll_back(self, request: Request | None) -> bool:
+        """Have each partition follow a rollback, once. Tell whether any has just done so."""
+        shards = self.learning().items()
+        due = [
+            (p, s) for p, s in shards if request and s.checkpoint.rollback.token != request.token
+        ]
+        for part, shard in due:
+            assert request is not None
+            if shard.checkpoint.counts.events:
+                with named_in_log(part):
+                    roll_back(shard.checkpoint, request)
+            shard.checkpoint.rollback, shard.must_be_saved = Rollback(request.token), True
+        return bool(due)
 
     def take_over(self, parts: list[Any]) -> None:
         """Restore each partition, unless nobody else has committed it since this worker did."""
@@ -73,6 +108,7 @@ class AssignedPartitions:
             self.partitions[part] = kept[part] if is_current else self._restored(part)
             self.partitions[part].shard.backlog.clear()
             offer_features(self.partitions[part].shard.model, state.features)
+            self.partitions[part].shard.engine.majority.is_closed = state.features is not None
         for shard in self.learning().values():
             self.catalogue.lend_to(shard.model)
         self._reader = self._new_reader(layouts)
@@ -83,7 +119,7 @@ class AssignedPartitions:
         Unless `with_labels`, a learner that has already had labels is paused.
         """
         paused = [part for part, each in self.partitions.items() if each.shard.backlog]
-        records = self._reader.poll(None, self.catalogue.catch_up, paused)
+        records = self._reader.poll(None, self._prepare_for, paused)
         for record in records:
             self.partitions[record[:2]].shard.backlog.append(record)
         has_learned = False
@@ -92,10 +128,20 @@ class AssignedPartitions:
             if with_labels or not each.shard.checkpoint.counts.labeled:
                 with named_in_log(part):
                     has_learned |= each.shard.learn()
-            each.offset = each.shard.backlog[0].offset if each.shard.backlog else offset
+            each.offset, each.epoch = offset, self._reader.epoch(part)
+            for record in each.shard.backlog[:1]:
+                each.offset, each.epoch = record.offset, record.leader_epoch
             if part.topic == self._plan.items:
                 self.catalogue.empty(each.shard.model)
         return has_learned
+
+    @property
+    def has_polled(self) -> bool:
+        return self._reader.has_polled
+
+    def _prepare_for(self, records: list[Any]) -> None:
+        self._plan.prepare(records)
+        self.catalogue.catch_up()
 
     def lag(self) -> int:
         fetched = sum(len(each.shard.backlog) for each in self.partitions.values())
@@ -123,11 +169,12 @@ class AssignedPartitions:
     def _restored(self, part: Any) -> AssignedPartition:
         state, letters = self._state, self._new_letters()
         checkpoint = state.load(part) or Checkpoint(blank_like(self._template))
-        shard, entry = Shard(checkpoint, letters.add), state.entries.get(part)
-        if entry is None:
-            return AssignedPartition(shard, letters)
+        checkpoint.take_options(self._template)
+        shard = Shard(checkpoint, letters.add, self._plan.decoder, self._plan.dedupe)
+        if (entry := state.entries.get(part)) is None:
+            return AssignedPartition(shard, letters).starting(state.config, part)
         saved = entry.topic_id, entry.offset
-        return AssignedPartition(shard, letters, entry.serial, *saved, saved)
+        return AssignedPartition(shard, letters, entry.serial, *saved, saved, entry.epoch)
 
     def _new_reader(self, layouts: dict[str, Layout]) -> TopicReader:
         positions = {t: TopicPosition(id, [UNREAD] * count) for t, (id, count) in layouts.items()}
@@ -136,8 +183,9 @@ class AssignedPartitions:
             if each.topic_id not in (None, position.id):
                 if part.topic != self._plan.items:
                     self._plan.face_gap(made_anew(part.topic))
-                each.offset = UNREAD
+                each.offset, each.epoch = UNREAD, NO_EPOCH
             each.topic_id, position.offsets[part.partition] = position.id, each.offset
+            position.epochs[part.partition] = each.epoch
         return TopicReader(
             self._cluster,
             list(layouts),

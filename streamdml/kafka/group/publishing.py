@@ -4,12 +4,20 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
+from kafka import TopicPartition
+
+from streamdml.errors import InputError, StreamError
 from streamdml.kafka.group.assignment import Assignment
+from streamdml.kafka.group.outcome import Outcome
 from streamdml.kafka.group.records import PublishMarker
+from streamdml.kafka.group.requests import Requests
 from streamdml.kafka.group.state_topic import StateTopic
+from streamdml.kafka.group.topic_store import TopicStore
 from streamdml.kafka.group.transaction import Transactions
+from streamdml.kafka.plan import Plan
 from streamdml.kafka.publisher import Publisher
 from streamdml.metric import Metric
+from streamdml.stream.history import Request, keep_revision
 
 _log = logging.getLogger("streamdml")
 
@@ -18,8 +26,14 @@ class GroupPublisher:
     """The publisher of a group's metric, each in one transaction with its publish marker."""
 
     def __init__(
-        self, first: Any, state: StateTopic, transactions: Transactions, publisher: Publisher | None
+        self,
+        plan: Plan,
+        state: StateTopic,
+        requests: Requests,
+        transactions: Transactions,
+        publisher: Publisher | None,
     ) -> None:
+        first, self._group, self._requests = first_partition(plan), plan.group, requests
         self._first, self._state, self._transactions = first, state, transactions
         self._publisher = publisher
         self._target = (None, None) if publisher is None else (publisher.topic, publisher.name)
@@ -31,13 +45,43 @@ class GroupPublisher:
         """Read the topic again next time: after a failure, it may lack the last revision."""
         self._prepared_for = None
 
-    def publish(self, assignment: Assignment, metric: Callable[[], Metric]) -> None:
+    @property
+    def is_up_to_date(self) -> bool:
+        marker = self._state.marker
+        return (marker.covered, marker.requests) == (self._state.covered, self._requests.tokens)
+
+    def require_own(self) -> None:
+        """Refuse a new state for a group that has published from another.
+
+        The group's offsets tell the same, but those expire after a week with no member.
+        """
+        origin = self._publisher and self._publisher.last_origin()
+        topic, _, group = [*(origin or "").split(" ", 2), "", ""][:3]
+        if group == self._group and topic != self._state.name:
+            raise InputError(
+                f"group {group} keeps its state in topic {topic}, not {self._state.name}: name "
+                "that one, or start another group"
+            )
+        if group == self._group:
+            raise StreamError(
+                f"group {group} has published from topic {topic}, whose state is gone: restore it, "
+                "or start another group with --init from the last published metric"
+            )
+
+    def publish(
+        self,
+        assignment: Assignment,
+        outcome: Outcome,
+        metric: Callable[[], Metric] | None,
+        scores: dict[str, Any],
+    ) -> None:
+        """Publish what a user has asked for, or else the group's `metric`, if it has a good one."""
         state, publisher = self._state, self._publisher
         if self._first not in assignment.partitions or self._first not in state.entries:
             self._check_target()
             return
-        marker = PublishMarker(state.covered, state.marker.revision, *self._target)
-        if state.marker.topic is not None and state.marker[2:] != self._target:
+        marker, request = self._next_marker(outcome)
+        if state.marker.topic is not None and state.marker.target != self._target:
             _log.warning(
                 "the group has published %r to topic %s so far, and stops that now: this worker "
                 "has another --publish or --name",
@@ -47,31 +91,57 @@ class GroupPublisher:
             if is_new := assignment is not self._prepared_for:
                 publisher.prepare()
                 self._prepared_for = assignment
-            if publisher.check_topic() or is_new or marker != state.marker:
-                marker = marker._replace(revision=publisher.stage(metric(), marker.revision))
+            is_due = publisher.check_topic() or is_new or marker != state.marker
+            if is_due and (chosen := request.metric if request else metric and metric()):
+                marker = marker._replace(revision=publisher.stage(chosen, marker.revision))
         if marker != state.marker and marker.covered >= state.marker.covered:
-            self._commit(marker, assignment)
+            self._commit(marker, assignment, scores, request and request.revision)
 
-    def _commit(self, marker: PublishMarker, assignment: Assignment) -> None:
-        """Write the publish marker, the offset that fences, and the metric in one transaction.
+    def _next_marker(self, outcome: Outcome) -> tuple[PublishMarker, Request | None]:
+        """Also return the request in force. A rollback is so until the group learns on from it."""
+        requests, events, (topic, name) = self._requests, outcome.counts.events, self._target
+        marker = self._state.marker._replace(
+            covered=self._state.covered, topic=topic, name=name, requests=requests.tokens
+        )
+        if marker.rollback != requests.rollback_token:
+            marker = marker._replace(rollback=requests.rollback_token, rollback_events=events)
+        is_fresh = marker.rollback_events == events or not outcome.is_whole
+        return marker, requests.pin or (requests.rollback if is_fresh else None)
+
+    def _commit(
+        self,
+        marker: PublishMarker,
+        assignment: Assignment,
+        scores: dict[str, Any],
+        restores: int | None,
+    ) -> None:
+        """Write the kept revision, the marker, the fencing offset and the metric as one.
 
         The metric goes last, so that not even an aborted record comes from a fenced worker.
         """
         state, transactions = self._state, self._transactions
         with transactions.one():
+            if self._publisher is not None and (staged := self._publisher.staged) is not None:
+                store = TopicStore(state, transactions.deliver)
+                keep_revision(store, staged.number, staged.data, scores, restores)
+                marker = marker._replace(kept=sorted(map(list, store.kept.items())))
             state.write_marker(transactions.deliver, marker)
             mark = state.mark(state.entries[self._first])
             transactions.fence({self._first: mark}, assignment.generation)
             if self._publisher is not None:
-                self._publisher.send(transactions.deliver)
+                self._publisher.send(transactions.deliver, state.origin(self._group))
         state.marker = marker
 
     def _check_target(self) -> None:
         marker, before = self._state.marker, self._seen
         self._seen = marker
-        if before not in (None, marker) and marker[2:] != self._target and not self._has_warned:
+        if before not in (None, marker) and marker.target != self._target and not self._has_warned:
             self._has_warned = True
             _log.warning(
                 "the worker that publishes for the group has another --publish or --name than "
                 "this one: give all workers the same"
             )
+
+
+def first_partition(plan: Plan) -> Any:
+    return TopicPartition(min(plan.topics), 0)

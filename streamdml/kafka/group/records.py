@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Self, TypeVar
 
 from streamdml.errors import InputError, brief
@@ -12,6 +13,7 @@ from streamdml.model.protocol import Model
 from streamdml.model.summary import ModelSummary
 from streamdml.storage import Format, State, stored_key, typed
 from streamdml.stream.checkpoint import checked_settings, unequal
+from streamdml.stream.positions import TopicPosition
 
 Record = TypeVar("Record", bound=NamedTuple)
 
@@ -19,26 +21,41 @@ FORMAT = Format(kind="group", version=1, title="record of a state topic")
 
 
 class GroupConfig(NamedTuple):
-    """What all of a group's workers must have in common. `settings` has a digest for `init`."""
+    """What all of a group's workers must have in common. `settings` has a digest for `init`.
+
+    The first worker also decides the `starts` of the partitions, and any folder that it
+    `came_from`.
+    """
 
     group: str
     topics: list[str]
     items: str | None
     learner: str
     settings: dict[str, Any]
+    map: str | None = None
+    starts: dict[str, Any] | None = None
+    came_from: str | None = None
 
     @classmethod
     def of(cls, plan: Plan, model: Model) -> Self:
         settings = checked_settings(model)
         if (init := settings.get("init")) is not None:
             settings["init"] = f"metric {hashlib.sha256(init.to_bytes()).hexdigest()[:16]}"
-        return cls(plan.group, sorted(plan.topics), plan.items, model.name, settings)
+        return cls(
+            plan.group, sorted(plan.topics), plan.items, model.name, settings, plan.decoder.setting
+        )
+
+    def starting_at(self, positions: Mapping[str, TopicPosition]) -> Self:
+        return self._replace(starts={n: dataclasses.asdict(at) for n, at in positions.items()})
+
+    def start_of(self, topic: str) -> TopicPosition | None:
+        return typed(self.starts or {}, dict[str, TopicPosition]).get(topic)
 
     def differences(self, given: "GroupConfig") -> list[str]:
         found = [
             f"{name} {brief(own)}, not {brief(other)}"
-            for name, own, other in zip(self._fields[:-1], self, given, strict=False)
-            if own != other
+            for name, own, other in zip(self._fields, self, given, strict=True)
+            if own != other and name not in ("settings", "starts", "came_from")
         ]
         return found or list(unequal(self.settings, given.settings))
 
@@ -75,6 +92,8 @@ class Entry(NamedTuple):
     report: dict[str, Any]  # as JSON, since only the model knows its report's class
     checkpoint: Place
     model_summary: ModelSummary
+    epoch: int = -1  # of the partition's leader, at the offset
+    rollback: str = ""  # the token of the last one that its model has followed
 
     def to_bytes(self) -> bytes:
         values, summary = self._asdict(), self.model_summary.to_state()
@@ -101,6 +120,14 @@ class PublishMarker(NamedTuple):
     revision: int = 0
     topic: str | None = None
     name: str | None = None
+    requests: str = ""  # the tokens of the pin and the rollback that it has followed
+    rollback: str = ""
+    rollback_events: int = 0  # the group's count when that was published
+    kept: list[list[int]] | None = None  # each kept revision, with its number of pieces
+
+    @property
+    def target(self) -> tuple[str | None, str | None]:
+        return self.topic, self.name
 
 
 def packed(values: dict[str, Any]) -> bytes:

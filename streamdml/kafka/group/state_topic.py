@@ -5,6 +5,7 @@ other partitions, if there are any.
 """
 
 import contextlib
+import logging
 import re
 import secrets
 from collections.abc import Callable, Iterator
@@ -31,6 +32,9 @@ from streamdml.kafka.group.records import (
 from streamdml.kafka.trouble import Unavailable
 from streamdml.storage import stored_key
 from streamdml.stream.checkpoint import Checkpoint
+from streamdml.stream.positions import TopicPosition
+
+_log = logging.getLogger("streamdml")
 
 Record = TypeVar("Record")
 
@@ -38,13 +42,14 @@ _MARK = re.compile(r"streamdml (\S+) (\d+)")
 _CONFIG, _MARKER = stored_key("group_config"), stored_key("publish_marker")
 _PIECE_BYTES, _FRAMING_BYTES = 900_000, 1024
 _MOST_PARTITIONS = 64
-_NEW_TOPIC = {
-    "cleanup.policy": "compact",
-    # Only closed segments are compacted, and a new worker reads all that is left of partition 0.
+_NEEDED = {"cleanup.policy": "compact"}
+# Only closed segments are compacted, and a new worker reads all that is left of partition 0.
+_TUNING = {
     "segment.bytes": str(64 << 20),
     "segment.ms": str(600_000),
     "min.cleanable.dirty.ratio": "0.1",
 }
+REVISIONS = "revision-"  # how the names of the kept revisions begin
 
 
 class StateTopic:
@@ -68,13 +73,27 @@ class StateTopic:
     def covered(self) -> int:
         return sum(entry.serial for entry in self.entries.values())
 
+    def origin(self, group: str) -> str:
+        """Return what a published record says of where it came from."""
+        return f"{self.name} {self._current_layout().id} {group}"
+
     def prepare(self, group: str, inputs: int) -> None:
         if self._layout is None:
             self._require_own(group)
             partitions = min(1 + inputs, _MOST_PARTITIONS)
-            self._cluster.ensure_topic(self.name, num_partitions=partitions, configs=_NEW_TOPIC)
+            self._cluster.ensure_topic(self.name, partitions, [_NEEDED | _TUNING, _NEEDED])
+            if self._cluster.has_lone_replicas(self.name):
+                _log.warning(
+                    "topic %s has one replica, so the loss of one broker would lose the state: "
+                    "give it three",
+                    self.name,
+                )
+        self.require_compacted()
+
+    def require_compacted(self) -> None:
+        """Check the topic, and find how large its records may be."""
         self._current_layout()
-        settings = self._cluster.topic_settings(self.name)
+        settings = self._cluster.topic_settings(self.name, may_be_new=True)
         if (policy := settings.get("cleanup.policy")) != "compact":
             found = f"cleanup.policy={policy}" if policy else "settings that may not be seen"
             raise StreamError(
@@ -102,7 +121,7 @@ class StateTopic:
         end = self._cluster.ends(self.name, layout)[0] if settled else None
         for record in self._tail.read(0, self._position, end):
             self._position = record.offset + 1
-            if not (record.key or b"").startswith(b"checkpoint/"):
+            if not (record.key or b"").startswith((b"checkpoint/", REVISIONS.encode())):
                 self._blobs.add(record)
         self._position = self._tail.position
         with self._checking(self._blobs, 0):
@@ -116,14 +135,14 @@ class StateTopic:
 
     # What the first worker decides for the whole group
 
-    def agree_on(self, config: GroupConfig) -> None:
+    def agree_on(self, config: GroupConfig, starts: Callable[[], dict[str, TopicPosition]]) -> None:
         if self.config is None:
             is_empty = not any(self._cluster.ends(self.name, self._current_layout()))
             self.settle(config.group)
             if self.config is None and not is_empty:
                 raise self._damaged("it has records, but none that says what it was made with")
         if self.config is None:
-            self._claim(_CONFIG, config._asdict())
+            self._claim(_CONFIG, config.starting_at(starts())._asdict())
         if self.config is not None and (differences := self.config.differences(config)):
             raise InputError(
                 f"{self} was made with {'; '.join(differences)}: join the group as it was made, "
@@ -135,14 +154,20 @@ class StateTopic:
         if self.features is None:
             self._claim("features", features.to_json())
 
+    def write_claims(self, through: Deliver, config: GroupConfig, features: Features) -> None:
+        self._propose(through, _CONFIG, config._asdict())
+        if features.width:
+            self._propose(through, "features", features.to_json())
+
+    def _propose(self, through: Deliver, kind: str, values: dict[str, Any]) -> None:
+        self.put(through, f"{kind}/{secrets.token_hex(8)}", packed(values))
+
     def _claim(self, kind: str, values: dict[str, Any]) -> None:
         """Propose a value for the whole group, and read which proposal has won.
 
         The first in the log wins. Each has its own key, so compaction keeps that order.
         """
-        self._write(
-            partial(deliver, self._cluster), f"{kind}/{secrets.token_hex(8)}", packed(values)
-        )
+        self._propose(partial(deliver, self._cluster), kind, values)
         self.catch_up(settled=True)
 
     # Partitions
@@ -161,6 +186,9 @@ class StateTopic:
             is_gone = found and known < int(found[2])
             if is_gone and f"entry/{_name(part)}" not in self._blobs.unfinished:
                 raise self._damaged(f"what group {group} committed for {_name(part)} is gone")
+        # This holds also once the group's offsets have expired.
+        if self.marker.covered > self.covered and not self._blobs.unfinished:
+            raise self._damaged("some of what the group has committed is gone")
 
     def load(self, part: Any) -> Checkpoint | None:
         """Return a partition's checkpoint, or None if it never had one. Call `settle` first."""
@@ -199,14 +227,34 @@ class StateTopic:
         return Place(partition, first.offset, sum(record.value is not None for record in records))
 
     def write_entry(self, through: Deliver, part: Any, entry: Entry) -> None:
-        self._write(through, f"entry/{_name(part)}", entry.to_bytes())
+        self.put(through, f"entry/{_name(part)}", entry.to_bytes())
 
     def write_marker(self, through: Deliver, marker: PublishMarker) -> None:
-        self._write(through, _MARKER, packed(marker._asdict()))
+        self.put(through, _MARKER, packed(marker._asdict()))
 
-    def _write(self, through: Deliver, name: str, data: bytes) -> None:
-        before = self._blobs.pieces.get(name, 0)
-        through(self.name, blobs.as_records(name, data, self._piece_bytes, 0, before))
+    # Kept revisions, and requests
+
+    def value(self, name: str) -> bytes | None:
+        """Return a value of partition 0, as of the last `catch_up`."""
+        return self._blobs.whole.get(name)
+
+    def kept_revisions(self) -> dict[str, bytes]:
+        """Read all of them. They lie among checkpoints, so this is for a user's commands alone."""
+        found, ends = blobs.Blobs(), self._cluster.ends(self.name, self._current_layout())
+        with contextlib.closing(Log(self._cluster, self.name)) as log:
+            for partition in range(min(len(ends), 2)):
+                for record in log.read(partition, 0, None):
+                    if (record.key or b"").startswith(REVISIONS.encode()):
+                        found.add(record)
+        return found.whole
+
+    def put(self, through: Deliver, name: str, data: bytes, before: int | None = None) -> int:
+        """Write a value, or with no bytes delete it. Return its number of pieces."""
+        before = self._blobs.pieces.get(name, 0) if before is None else before
+        partition = int(name.startswith(REVISIONS) and self._current_layout().partitions > 1)
+        records = blobs.as_records(name, data, self._piece_bytes, partition, before)
+        through(self.name, records)
+        return sum(record.value is not None for record in records)
 
     def _parse(self, name: str, data: bytes) -> None:
         """Take in one value. A kind that only a later release knows is passed over."""

@@ -1,36 +1,42 @@
 """A worker's loop, which owns the order of every durable step."""
 
+import dataclasses
 import logging
 import time
 from collections.abc import Callable
+from functools import partial
 from threading import Event
-
-from kafka import TopicPartition
 
 from streamdml.errors import InputError
 from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.group.assignment import Assignee, Assignment
 from streamdml.kafka.group.commits import commit
 from streamdml.kafka.group.exchange import Exchange
+from streamdml.kafka.group.moving import move_in
 from streamdml.kafka.group.naming import name_of
 from streamdml.kafka.group.outcome import Outcome, total_counts
 from streamdml.kafka.group.partitions import AssignedPartitions
 from streamdml.kafka.group.publishing import GroupPublisher
 from streamdml.kafka.group.records import GroupConfig, require_features
+from streamdml.kafka.group.requests import Requests
 from streamdml.kafka.group.state_topic import StateTopic
 from streamdml.kafka.group.transaction import Transactions
 from streamdml.kafka.letters import DeadLetters
 from streamdml.kafka.plan import Plan
 from streamdml.kafka.publisher import Publisher
 from streamdml.kafka.retrying import PROGRESS_SECONDS, RetryLoop
+from streamdml.kafka.start import start_positions
 from streamdml.kafka.status import Status
 from streamdml.kafka.trouble import Unavailable
 from streamdml.metric import Metric
-from streamdml.model.counts import Counts
 from streamdml.model.protocol import Model, blank_like
 from streamdml.model.report import RunSummary
+from streamdml.stream.checkpoint import Checkpoint, note_changes
+from streamdml.stream.majority import SETTLED_AFTER
 
 _log = logging.getLogger("streamdml")
+
+_FEWEST_TO_CLAIM = 3  # events of one width
 
 
 class Worker(RetryLoop):
@@ -44,7 +50,9 @@ class Worker(RetryLoop):
         model: Model,
         new_letters: Callable[[], DeadLetters],
         publisher: Publisher | None,
+        moving: Checkpoint | None = None,
     ) -> None:
+        self._moving = moving
         self._plan, self._cluster, self._model = plan, cluster, model
         self._config, self._publishes = GroupConfig.of(plan, model), publisher is not None
         self._blank, self._letters = blank_like(model), new_letters()
@@ -54,10 +62,12 @@ class Worker(RetryLoop):
         self._transactions = Transactions(cluster, plan.group)
         self._assigned = AssignedPartitions(plan, cluster, state, self._blank, new_letters)
         self._exchange = Exchange(state, self._assigned)
-        first = TopicPartition(min(plan.topics), 0)
-        self._group_publisher = GroupPublisher(first, state, self._transactions, publisher)
+        self._requests = Requests(cluster, state)
+        self._group_publisher = GroupPublisher(
+            plan, state, self._requests, self._transactions, publisher
+        )
         self._assignment: Assignment | None = None
-        super().__init__(Status(Counts(), self._blank.report()))
+        super().__init__(Status(self._blank.report()))
         self._is_prepared = self._has_features = False
         self._round_at = self._report_at = time.monotonic()
 
@@ -78,7 +88,7 @@ class Worker(RetryLoop):
             if outcome.summaries:
                 merged.prepare_to_predict(list(outcome.summaries.values()))
             self._model.replace_with(merged)
-        return self._summary(outcome)
+        return dataclasses.replace(self._summary(outcome), failure=self._failure)
 
     def _recover(self, error: Unavailable) -> None:
         self._disconnect()
@@ -90,19 +100,21 @@ class Worker(RetryLoop):
             status.problem = f"joining group {self._plan.group}"
             return False
         has_learned = assigned.learn(with_labels=not self._exchange.is_awaited)
-        if not self._has_features and self._agree_on_features():
-            return False
-        now, own = time.monotonic(), assigned.partitions.values()
-        status.problem, status.lag = None, assigned.lag()
+        now, own, status.lag = time.monotonic(), assigned.partitions.values(), assigned.lag()
+        self._note_health(each.shard.engine.rejections for each in own)
+        if assigned.has_polled:
+            self._outage.end()
+        status.problem = self._outage.problem or status.problem
         status.is_waiting = any(each.shard.is_waiting for each in own)
         if has_learned or any(each.shard.backlog for each in own):
             self._quiet_since = now
+        if not self._has_features and self._agree_on_features(now):
+            return False
         is_due = now >= self._round_at or self._is_quiet(now)
         is_stuck = self._exchange.is_awaited or any(each.shard.is_at_round_end for each in own)
         if is_due or (is_stuck and not has_learned) or any(each.letters.is_full for each in own):
             self._end_round(assignment, publish=is_due)
-        state = self._state
-        is_published = state.marker.covered == state.covered
+        is_published = self._group_publisher.is_up_to_date
         return self._is_quiet(now) and is_published and assigned.behind() == set()
 
     def _ready(self) -> Assignment | None:
@@ -126,8 +138,15 @@ class Worker(RetryLoop):
         state, plan = self._state, self._plan
         is_first = state.config is None
         layouts = plan.require(self._cluster, self._topics)
+        if is_first and not self._cluster.layouts([state.name]):
+            self._group_publisher.require_own()  # before a mistyped topic is made
         state.prepare(plan.group, sum(layout.partitions for layout in layouts.values()))
         state.catch_up()
+        if state.config is None:
+            self._group_publisher.require_own()
+        if self._moving is not None:
+            move_in(self._moving, plan, self._config, state, self._transactions, self._letters)
+            self._moving = None
         if state.features is not None:
             require_features(state.features, self._blank.features, str(state))
         if not state.entries and self._model.features.width > self._blank.features.width:
@@ -136,24 +155,33 @@ class Worker(RetryLoop):
             for model in (self._model, self._blank):
                 model.keep_earlier_defaults(state.config.settings)
             self._config = GroupConfig.of(plan, self._model)
-        state.agree_on(self._config)
+        state.agree_on(
+            self._config, partial(start_positions, self._cluster, plan.topics, plan.start)
+        )
         self._transactions.prepare()
         self._is_prepared = True
-        if is_first:
+        if is_first and state.config is not None:
+            note_changes(state.config.settings, self._config.settings)
             _log.info(
                 "learning from %s at %s, with state in topic %s and dead letters to %s",
                 *(", ".join(plan.topics), self._cluster, state.name, self._letters),
             )
 
-    def _agree_on_features(self) -> bool:
-        """Agree on the group's features if possible, and tell whether this call did so.
+    def _agree_on_features(self, now: float) -> bool:
+        """Agree on the group's features if possible. Tell whether nothing may be committed for now.
 
-        If so, the partitions are restored again, as another worker's claim may have won.
+        A width is claimed only once a few events have it, as one may be a stray. Then the
+        partitions are restored again, as another worker's claim may have won.
         """
-        if (features := self._assigned.features) is not None:
-            self._state.claim_features(features)
+        if (usual := self._assigned.usual_features()) is not None:
+            features, events = usual
+            is_sure = events >= (SETTLED_AFTER if self.status.lag else _FEWEST_TO_CLAIM)
+            if is_sure or features.named or self._blank.features.width or self._is_quiet(now):
+                self._state.claim_features(features)
+            else:
+                self._state.catch_up()
         if self._state.features is None:
-            return False
+            return usual is not None
         self._assigned.drop()
         self._assignment = None
         return True
@@ -163,12 +191,17 @@ class Worker(RetryLoop):
         outcome = self._outcome()
         self._exchange.run(outcome)
         if publish:
-            self._group_publisher.publish(assignment, self._metric)
+            self._publish(assignment, outcome)
             self._round_at = time.monotonic() + self._plan.checkpoint_every
-            self._outage.end()
         self._note_progress(outcome)
 
+    def _publish(self, assignment: Assignment, outcome: Outcome) -> None:
+        metric = None if self._is_junk(outcome.counts) else self._metric
+        scores = dataclasses.replace(self._summary(outcome), revision=None).to_json()
+        self._group_publisher.publish(assignment, outcome, metric, scores)
+
     def _commit(self, assignment: Assignment) -> None:
+        """Commit, read the others' commits and the user's requests, and follow any rollback."""
         partitions = self._assigned.partitions
         if commit(partitions, self._state, self._transactions, assignment.generation):
             self.status.saved_at = time.time()
@@ -176,6 +209,9 @@ class Worker(RetryLoop):
         self._state.catch_up()
         if total_counts(self._state.entries) != before:  # The others are not idle.
             self._quiet_since = time.monotonic()
+        self._requests.follow()
+        if self._assigned.roll_back(self._requests.rollback):
+            self._commit(assignment)
 
     def _is_quiet(self, now: float) -> bool:
         idle = self._plan.until_idle
@@ -183,10 +219,12 @@ class Worker(RetryLoop):
 
     def _finish(self) -> None:
         assignment = self._assignment
+        if not self._has_features and self._assigned.usual_features() is not None:
+            return  # The width is not settled, so those few events are read again next time.
         if assignment is not None and assignment is self._member.assignment:
             try:
                 self._commit(assignment)
-                self._group_publisher.publish(assignment, self._metric)
+                self._publish(assignment, self._outcome())
             except Unavailable as error:
                 self._is_prepared = False
                 _log.warning("%s; the last commit stands, and the group carries on from it", error)
@@ -200,7 +238,8 @@ class Worker(RetryLoop):
             client.close()
 
     def _outcome(self) -> Outcome:
-        return Outcome(self._state.entries, self._plan.items, self._plan.checkpoint_every)
+        plan, rollback = self._plan, self._requests.rollback_token
+        return Outcome(self._state.entries, plan.items, plan.checkpoint_every, rollback)
 
     def _metric(self) -> Metric:
         return self._outcome().merged(self._blank, self._state.features).metric
@@ -210,11 +249,13 @@ class Worker(RetryLoop):
         if self._plan.items is not None:
             report = report.with_items(len(self._assigned.catalogue))
         revision = self._state.marker.revision if self._publishes else None
-        return RunSummary(self._config.learner, outcome.counts.totals(), report, revision)
+        totals = outcome.counts.totals(is_mapped=self._config.map is not None)
+        return RunSummary(self._config.learner, totals, report, revision)
 
     def _note_progress(self, outcome: Outcome) -> None:
         now, summary = time.monotonic(), self._summary(outcome)
-        self.status.counts, self.status.report = outcome.counts, summary.report
+        self.status.note_saved(outcome.counts, summary.report)
+        self.status.pinned = 0 if self._requests.pin is None else self._requests.pin.revision
         self.status.revision = self._state.marker.revision
         if now >= self._report_at and outcome.counts.events:
             self._report_at = now + PROGRESS_SECONDS

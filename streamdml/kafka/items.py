@@ -1,0 +1,86 @@
+"""Following a compacted topic of items."""
+
+import contextlib
+import logging
+import time
+from typing import Any
+
+from streamdml.kafka.cluster import Cluster
+from streamdml.kafka.plan import Plan
+from streamdml.kafka.reader import TopicReader
+from streamdml.model.protocol import ItemStore, Model, blank_like
+from streamdml.stream.engine import Engine, Polled
+from streamdml.stream.positions import TopicPosition
+
+_log = logging.getLogger("streamdml")
+
+_USUAL_RETENTION_MS = 86_400_000
+
+
+class ItemTopic:
+    """A reader of the topic of items, if the plan has one, into an engine's model.
+
+    Compaction makes gaps in it, and loses nothing by that. But it also removes tombstones in time,
+    so a reader that was away for longer cannot tell which items were deleted.
+    """
+
+    def __init__(
+        self, plan: Plan, cluster: Cluster, engine: Engine, positions: dict[str, TopicPosition]
+    ) -> None:
+        self._plan, self._cluster, self._engine, self._positions = plan, cluster, engine, positions
+        self._reader = self._new_reader(positions)
+        self._retention: float | None = None
+
+    def catch_up(self) -> bool:
+        """Read it to its end, as any other record may name an item. Tell whether it had news."""
+        if (topic := self._plan.items) is None:
+            return False
+        began, has_changed = time.time(), self._has_missed_tombstones(topic)
+        if has_changed:
+            self._read_anew(topic)
+        for records in self._reader.to_the_end(self._plan.prepare):
+            self._engine.run(Polled(records, self._plan.decoder))
+            has_changed = True
+        self._positions[topic].read_at = began
+        return has_changed
+
+    def close(self) -> None:
+        self._retention = None
+        self._reader.close()
+
+    def _has_missed_tombstones(self, topic: str) -> bool:
+        if (position := self._positions.get(topic)) is None or position.read_at is None:
+            return False
+        if self._retention is None:
+            settings = self._cluster.topic_settings(topic)
+            self._retention = int(settings.get("delete.retention.ms", _USUAL_RETENTION_MS)) / 1000
+        # A reader that is polling cannot miss one, however short the retention is.
+        if time.time() - position.read_at < self._retention + self._reader.is_open * 60:
+            return False
+        layout = self._cluster.layouts([topic]).get(topic)
+        return layout is not None and self._cluster.ends(topic, layout) != position.offsets
+
+    def _read_anew(self, topic: str) -> None:
+        """Replace the items by those that the topic still has before its position. None counts."""
+        _log.warning(
+            "tombstones in topic %s may have expired unread: reading the items anew", topic
+        )
+        model, known = self._engine.model, dict(enumerate(self._positions[topic].offsets))
+        fresh = blank_like(model, model.features if model.features.width else None)
+        with contextlib.closing(self._new_reader({})) as reader:
+            for records in reader.to_the_end(self._plan.prepare):
+                old = [each for each in records if each.offset < known.get(each.partition, 0)]
+                Engine(fresh, ignore).run(Polled(old, self._plan.decoder))
+        items_of(model).replace_with(items_of(fresh))
+
+    def _new_reader(self, positions: dict[str, TopicPosition]) -> TopicReader:
+        return TopicReader(self._cluster, self._plan.item_topics, positions, ignore)
+
+
+def ignore(*_: Any) -> None:
+    pass
+
+
+def items_of(model: Model) -> ItemStore:
+    assert model.items is not None  # Or `consume` would have refused the topic.
+    return model.items
