@@ -214,7 +214,7 @@ class ConsumerLoop(RetryLoop):
         idle, reader = self._plan.until_idle, self._reader
         if idle is None or time.monotonic() - self._quiet_since < idle:
             return False
-        if not reader.has_reached(reader.ends()):
+        if not reader.has_reached(reader.ends()) or (self._plan.items and not reader.has_polled):
             return False
         if reader.missing:
             self._make_checkpoint()

@@ -9,7 +9,7 @@ from kafka import TopicPartition, errors
 from streamdml.kafka.cluster import Cluster, Layout
 from streamdml.kafka.internals import epoch_at_position, seek, skip_headers
 from streamdml.kafka.trouble import Unavailable, absent, attempting
-from streamdml.stream.positions import TopicPosition
+from streamdml.stream.positions import NO_EPOCH, TopicPosition
 
 _log = logging.getLogger("streamdml")
 
@@ -18,7 +18,6 @@ _POLLS_MS = (1, 4, 20, 475)
 _PAUSED_MS = 20
 _ASK_MS = 10_000
 UNREAD = -1  # As a position: wherever the partition starts.
-NO_EPOCH = -1
 
 
 class TopicReader:
@@ -98,7 +97,7 @@ class TopicReader:
         return fetched
 
     def epoch(self, part: Any) -> int:
-        return self._positions[part.topic].epochs.get(part.partition, NO_EPOCH)
+        return self._positions[part.topic].epoch(part.partition)
 
     def to_the_end(self, first: Callable[[list[Any]], None] | None = None) -> Iterator[list[Any]]:
         """Yield all that the topics hold by now."""
@@ -231,8 +230,7 @@ class TopicReader:
         return offset
 
     def _move(self, part: Any, offset: int, epoch: int = NO_EPOCH) -> None:
-        position = self._positions[part.topic]
-        position.offsets[part.partition], position.epochs[part.partition] = offset, epoch
+        self._positions[part.topic].move(part.partition, offset, epoch)
 
 
 def made_anew(topic: str) -> str:

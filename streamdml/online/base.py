@@ -33,11 +33,6 @@ class OnlineLearner(DenseLearner, PairPredictor[Core], base.MiniBatchClassifier)
             shares = core.vote_shares(self._query_bytes(x))
             return dict(zip(core.window.labels, shares.tolist(), strict=True))
 
-    def predict_many(self, X: Any) -> Any:
-        """Return a label for each row: a series for a frame, and else an array."""
-        with self._journal.lock:
-            return frames.column_like(X, self._core.vote_on_rows(self._queries(X), False)[0])
-
     def predict_proba_many(self, X: Any) -> Any:
         """Return a column for each label, in the order in which they were first seen."""
         with self._journal.lock:

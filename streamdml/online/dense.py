@@ -86,6 +86,11 @@ class DenseLearner(JournaledLearner[Core], model=OnlineModel):
             except RuntimeError:
                 pass
 
+    def predict_many(self, X: Any) -> Any:
+        """Return a prediction for each row: a series for a frame, and else an array."""
+        with self._journal.lock:
+            return frames.column_like(X, self._core.task.predict_rows(self._core, self._queries(X)))
+
     def kneighbors(
         self, x: Any, n_neighbors: int | None = None, *, memory: bool = False
     ) -> Neighbors:

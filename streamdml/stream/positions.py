@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+NO_EPOCH = -1
+
 
 @dataclass
 class TopicPosition:
@@ -10,10 +12,15 @@ class TopicPosition:
 
     id: str | None
     offsets: list[int]
-    epochs: dict[int, int] = field(
-        default_factory=dict
-    )  # by partition: its leader's, at the offset
+    epochs: list[int] = field(default_factory=list)  # of each leader, at that offset, if known
     read_at: float | None = None  # for a topic of items: when it was last read to its end
+
+    def epoch(self, partition: int) -> int:
+        return self.epochs[partition] if partition < len(self.epochs) else NO_EPOCH
+
+    def move(self, partition: int, offset: int, epoch: int) -> None:
+        self.epochs += [NO_EPOCH] * (partition + 1 - len(self.epochs))
+        self.offsets[partition], self.epochs[partition] = offset, epoch
 
 
 @dataclass

@@ -11,7 +11,7 @@ public class Limits implements CreateTopicPolicy, AlterConfigPolicy {
   }
 
   public void validate(AlterConfigPolicy.RequestMetadata request) {
-    check(request.configs());
+    if (!request.resource().name().startsWith("__")) check(request.configs());
   }
 
   private static void check(Map<String, String> settings) {

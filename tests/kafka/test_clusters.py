@@ -15,6 +15,7 @@ from kafka.record import MemoryRecords
 from streamdml import InputError, Metric, OnlineITML, OnlineRCA, StreamError
 from streamdml.kafka import produce
 from streamdml.kafka.group.transaction import Transactions
+from streamdml.kafka.internals import drop_producer
 from streamdml.kafka.trouble import describe
 from streamdml.search import FeedbackRanker
 from tests.helpers import blobs, taught
@@ -64,11 +65,11 @@ def test_a_policy_of_8_mib_that_refuses_segment_settings(team, own_broker, caplo
 
 def test_an_empty_control_batch_is_passed(job):
     job.create(**QUICK_COMPACTION)
-    with job.broker.producer(transactional_id=(name := unique())) as producer:
+    with job.broker.producer(transactional_id=(name := unique()), transaction_timeout_ms=500) as producer:
         producer.init_transactions()
         producer.begin_transaction()
         producer.send(job.topic, EVENTS[0], b"aborted").get()
-        producer.abort_transaction()
+        drop_producer(producer)
 
     def is_emptied():
         job.send(EVENTS[1:2], key=name.encode())

@@ -13,12 +13,12 @@ from streamdml.kafka.group.records import GroupConfig
 from streamdml.kafka.group.state_topic import StateTopic
 from streamdml.kafka.letters import DeadLetters
 from streamdml.kafka.plan import Plan
-from streamdml.kafka.reader import NO_EPOCH, UNREAD, TopicReader, made_anew
+from streamdml.kafka.reader import UNREAD, TopicReader, made_anew
 from streamdml.kafka.trouble import Unavailable
 from streamdml.model.protocol import Model, blank_like, offer_features
 from streamdml.stream.checkpoint import Checkpoint, Rollback
 from streamdml.stream.history import Request
-from streamdml.stream.positions import TopicPosition
+from streamdml.stream.positions import NO_EPOCH, TopicPosition
 from streamdml.stream.revisions import roll_back
 from streamdml.stream.shard import Shard
 
@@ -41,7 +41,7 @@ class AssignedPartition:
             start.offsets
         ):
             self.topic_id, self.offset = start.id, start.offsets[part.partition]
-            self.epoch = start.epochs.get(part.partition, NO_EPOCH)
+            self.epoch = start.epoch(part.partition)
         return self
 
     @property
@@ -184,8 +184,8 @@ class AssignedPartitions:
                 if part.topic != self._plan.items:
                     self._plan.face_gap(made_anew(part.topic))
                 each.offset, each.epoch = UNREAD, NO_EPOCH
-            each.topic_id, position.offsets[part.partition] = position.id, each.offset
-            position.epochs[part.partition] = each.epoch
+            each.topic_id = position.id
+            position.move(part.partition, each.offset, each.epoch)
         return TopicReader(
             self._cluster,
             list(layouts),
