@@ -22,6 +22,7 @@ from benchmarks import (
     remarks,
     scaling,
     search,
+    service,
     streaming,
 )
 from benchmarks.benchmark import Benchmark
@@ -91,6 +92,10 @@ CHAPTERS = {
         timed(search.rerank_speed, 20),
         timed(search.large_catalogue, 60),
     ],
+    "The ranking service": [
+        timed(service.service_latency, 70),
+        untimed(service.service_memory, 450),
+    ],
     "Files": [
         timed(files.file_rate, 80),
         timed(files.file_scaling, 90),
@@ -98,6 +103,7 @@ CHAPTERS = {
     ],
     "The Kafka consumer": [
         timed(streaming.kafka_rate, 180),
+        timed(streaming.record_rates, 90),
         timed(streaming.kafka_solving, 45),
         untimed(streaming.kafka_memory, 110),
         untimed(streaming.kafka_kills, 200),

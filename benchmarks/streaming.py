@@ -1,6 +1,7 @@
 """The Kafka consumer, against a real broker on the same machine."""
 
 import contextlib
+import functools
 import itertools
 import json
 import random
@@ -21,8 +22,11 @@ from benchmarks.measures import Table, resident_megabytes, seconds
 from streamdml import AutoMetric, OnlineITML, batch
 from streamdml.kafka import produce
 from streamdml.online.learner import core_of
+from streamdml.stream.codec import encode_event
 from tests.kafka.broker import Broker, eventually
 from tests.kafka.runs import Job, finished
+from tests.kafka.services import MAP, Registry, nested
+from tests.kafka.teams import labeled
 
 
 def kafka_rate(folder: Path, count: int = 300_000, rounds: int = 3) -> Table:
@@ -64,6 +68,34 @@ def _rates(job: Job, learner: type, pairs: tuple, rounds: int, *, against_polls:
         *(learner.__name__, rates[0], "a bare poll loop" if against_polls else "`learn_pairs`"),
         *(rates[1], f"{statistics.median(shares):.0%}", f"{shares[0]:.0%} to {shares[-1]:.0%}"),
     ]
+
+
+def record_rates(folder: Path, count: int = 100_000) -> Table:
+    """Your own records.
+
+    `OnlineITML` reads 100,000 of letter's labelled rows, as arrays, from one partition of a real
+    broker. The time is the whole call, and the better of two. The registry is a stand-in on
+    loopback, which is asked once.
+    """
+    X, y, _ = data.load(folder, "letter")
+    X, y = np.resize(X, (count, X.shape[1])), np.resize(np.unique(y, return_inverse=True)[1], count)
+    records = nested(X, y)
+    yield ["records", "a second"]
+    with running_broker() as broker, Registry() as registry:
+        with_schemas = {"map": MAP, "schema_registry": registry.with_login}
+        for name, values, options in (
+            ("Our own events", labeled(X, y), {}),
+            ("Nested JSON, with `--map`", list(map(encode_event, records)), {"map": MAP}),
+            ("Avro, with `--map`", registry.avro(records), with_schemas),
+            ("Protobuf, with `--map`", registry.protobuf(records), with_schemas),
+        ):
+            job, laps = Job(broker, Path(tempfile.mkdtemp(dir=broker.folder))), []
+            job.create(values)
+            for lap in range(2):
+                job.state = job.folder / f"state-{lap}"
+                laps.append(seconds(functools.partial(job.run, **options)))
+                assert job.model.metric.events == count
+            yield [name, f"{count / min(laps):,.0f}"]
 
 
 def kafka_solving(folder: Path, every: int = 20_000) -> Table:

@@ -63,6 +63,22 @@ services:
     <<: *example
     command: /example/follow.py kafka:19092 metrics
 
+  # It needs no Kafka. Inside its container it listens on every address, so it is published on
+  # 127.0.0.1 alone. To publish it further, set STREAMDML_TOKEN and drop --no-token.
+  ranker:
+    <<: *streamdml
+    depends_on: []
+    command: serve --state state --host 0.0.0.0 --no-token
+    volumes: ["ranker:/data"]
+    ports: ["127.0.0.1:8080:8080"]
+    restart: on-failure
+    stop_grace_period: 60s
+    healthcheck:
+      test: python -c "import urllib.request as u; u.urlopen('http://127.0.0.1:8080/health')"
+      interval: 15s
+      start_period: 60s
+
 volumes:
+  ranker:
   state:
   topics:

@@ -16,7 +16,7 @@ SOURCES = {
     for path in (ROOT / "streamdml").rglob("*.py")
 }
 LEARNER_PACKAGES = {"online", "auto", "regression", "search"}
-ABOVE_THE_LEARNERS = {"stream", "kafka", "cli"}
+ABOVE_THE_LEARNERS = {"stream", "kafka", "service", "cli"}
 # The catalogue names the learners, and the demo shows one.
 MAY_IMPORT_LEARNERS = {"stream/catalog.py", "cli/demo.py"}
 KAFKA_INTERNALS = "kafka/internals.py"

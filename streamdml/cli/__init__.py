@@ -20,6 +20,7 @@ from streamdml.cli.inspect import inspect
 from streamdml.cli.learn import learn
 from streamdml.cli.preview import preview
 from streamdml.cli.produce import produce
+from streamdml.cli.serve import serve
 from streamdml.cli.transform import transform
 from streamdml.errors import FormatError, InputError, StreamError
 
@@ -31,7 +32,7 @@ app = typer.Typer(
 )
 for command in (demo, learn, fit, compare, evaluate, transform, inspect):
     app.command()(command)
-for service in (preview, produce, consume):
+for service in (preview, produce, consume, serve):
     app.command()(service)
 for action in (history, pin, unpin, rollback):
     app.command(rich_help_panel="Published revisions")(action)

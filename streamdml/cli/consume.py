@@ -56,9 +56,7 @@ def consume(
     until_idle: Annotated[
         float | None, Option(metavar="SECONDS", help="Exit when nothing has come for this long.")
     ] = None,
-    skip_lost: Annotated[
-        bool, Option("--skip-lost", help="Carry on, with a warning, past deleted records.")
-    ] = False,
+    skip_lost: flags.SkipLost = False,
     monitor: Annotated[
         str | None,
         Option(metavar="[HOST:]PORT", help="Serve /metrics and /health, by default on 127.0.0.1."),

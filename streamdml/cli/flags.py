@@ -64,6 +64,9 @@ Brokers = Annotated[str, Option(metavar="HOST:PORT", help="Kafka brokers, with c
 KafkaConfig = Annotated[
     Path | None, Option(metavar="FILE", help="kafka-python's options in TOML: TLS, SASL and more.")
 ]
+SkipLost = Annotated[
+    bool, Option("--skip-lost", help="Carry on, with a warning, past deleted records.")
+]
 Verbose = Annotated[bool, Option("--verbose", help="Show kafka-python's own log too.")]
 
 

@@ -60,13 +60,13 @@ def _tried(decoder: "Decoder", value: bytes | None) -> dict[str, Any]:
     import msgspec
 
     from streamdml.stream.codec import encode_event
+    from streamdml.stream.decoder import several
 
     result: dict[str, Any] = {}
     try:
         if value:
             result["record"] = decoder.fields(value)
-        decoded = decoder.decode(value)
-        events: Any = decoded if isinstance(decoded, tuple) else [decoded]
+        events: Any = several(decoder.decode(value))
         fields = (msgspec.json.decode(encode_event(event)) for event in events)
         result["events"] = [{n: v for n, v in each.items() if v is not None} for each in fields]
     except InputError as error:

@@ -27,8 +27,8 @@ def send(producer: Any, topic: str, record: Outgoing) -> Any:
     return producer.send(topic, record.value, record.key, list(record.headers), record.partition)
 
 
-def arrivals(futures: Iterable[Any]) -> list[Any]:
-    deadline = time.monotonic() + PATIENCE_SECONDS
+def arrivals(futures: Iterable[Any], seconds: float = PATIENCE_SECONDS) -> list[Any]:
+    deadline = time.monotonic() + seconds
     return [future.get(max(deadline - time.monotonic(), 0.1)) for future in futures]
 
 

@@ -12,7 +12,7 @@ from streamdml.errors import StreamError
 from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.items import ItemTopic
 from streamdml.kafka.letters import DeadLetters
-from streamdml.kafka.membership import Membership
+from streamdml.kafka.membership import Membership, NoMembership
 from streamdml.kafka.plan import Plan
 from streamdml.kafka.publisher import Publisher
 from streamdml.kafka.reader import TopicReader
@@ -62,7 +62,9 @@ class ConsumerLoop(RetryLoop):
             cluster, plan.topics, checkpoint.topics, self._on_gap, headers=False
         )
         self._items = ItemTopic(plan, cluster, self._engine, checkpoint.topics)
-        self._group = Membership(cluster, plan.group, plan.topics, checkpoint.owner)
+        self._group: Membership | NoMembership = NoMembership()
+        if plan.group:
+            self._group = Membership(cluster, plan.group, plan.topics, checkpoint.owner)
         self._has_reached_kafka = self._is_prepared = self._is_unsaved = False
         self._saved_offsets: dict[Any, int] = {}
         self._save_at = self._report_at = time.monotonic()
@@ -82,6 +84,14 @@ class ConsumerLoop(RetryLoop):
         return dataclasses.replace(
             self._checkpoint.summary(), revision=revision, failure=self._failure
         )
+
+    @property
+    def has_caught_up(self) -> bool:
+        return self._reader.has_polled and not self.status.lag
+
+    @property
+    def outage(self) -> str | None:
+        return self._outage.problem
 
     def _recover(self, error: Unavailable) -> None:
         if not isinstance(error, _CannotWrite):

@@ -25,6 +25,19 @@ _REJOINING = (
 )
 
 
+class NoMembership:
+    """What stands in for a membership, for a reader that is in no group."""
+
+    def is_held(self) -> bool:
+        return True
+
+    def commit(self, offsets: dict[Any, int]) -> None:
+        pass
+
+    def leave(self, *, reachable: bool) -> None:
+        pass
+
+
 class Membership(Member):
     """A lone consumer's membership of its group.
 

@@ -20,7 +20,7 @@ from streamdml.kafka.status import Status
 
 _log = logging.getLogger("streamdml")
 
-_PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
+PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
 
 def checked_address(address: int | str) -> tuple[str, int]:
@@ -72,7 +72,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         route = self.path.partition("?")[0]
         if route == "/metrics":
-            self._answer(200, _PROMETHEUS_TEXT, generate_latest(self.server.registry))
+            self._answer(200, PROMETHEUS_TEXT, generate_latest(self.server.registry))
         elif route == "/health":
             problem = self.server.status.current_problem()
             body = json.dumps({"healthy": problem is None, "problem": problem}).encode()

@@ -18,7 +18,7 @@ class Plan:
     """The checked arguments of `consume` that both kinds of loop need."""
 
     topics: Sequence[str]
-    group: str
+    group: str  # empty for a replica, which joins none
     checkpoint_every: float
     until_idle: float | None
     skip_lost: bool

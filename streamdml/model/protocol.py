@@ -41,6 +41,14 @@ class ItemStore(Protocol):
         """Take the items of `other` in place of its own, also for those who have borrowed them."""
 
 
+class Scorer(Protocol):
+    """What a service ranks with, as `HybridRanker` does."""
+
+    def score(self, query: Any, candidates: Any, **context: Any) -> Floats: ...
+
+    def explain(self, query: Any, candidates: Any, **context: Any) -> Mapping[str, Floats]: ...
+
+
 class Model(Learner, Protocol):
     """All that the engine, the checkpoints, the groups and the commands know of a learner.
 
@@ -117,6 +125,10 @@ class Model(Learner, Protocol):
     def close(self) -> None:
         """End any process that works for it. The model can still be used afterwards."""
         return
+
+    def scorer(self) -> Scorer:
+        """Return what other threads may rank with. From now on only one may learn or save."""
+        raise InputError(f"a {self.name} ranks no candidates: a service needs --learner hybrid")
 
     # Reports
 

@@ -3,6 +3,7 @@
 import copy
 import logging
 from collections.abc import Hashable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from itertools import compress
 
 import numpy as np
@@ -14,6 +15,7 @@ from streamdml.search.click_model import PARTS, ClickModel, Judged
 from streamdml.search.cross_fitting import CrossFit
 from streamdml.search.distances import Distances
 from streamdml.search.examples import Batch, Example, teaches_distance
+from streamdml.search.locking import YieldingLock
 from streamdml.search.parts import Part, Results
 from streamdml.search.reading import Candidates, checked_digest
 from streamdml.search.state import RankerState, locked
@@ -125,6 +127,11 @@ class HybridState(RankerState):
 
     # Learning
 
+    def _slow_work(self) -> AbstractContextManager[None]:
+        """Let readers in, if a service has made sure that no other thread learns."""
+        lock: object = self._lock
+        return lock.released() if isinstance(lock, YieldingLock) else nullcontext()
+
     def _results(self, example: Example) -> Results:
         found = Candidates(self._features, example.query, example.results, example.ids)
         return Results(found, example.scores, example.query_key, self._cosine)
@@ -201,7 +208,20 @@ class HybridState(RankerState):
             self._queue(example._replace(weight=weight, parts=parts).with_clicks(weights))
 
     def _step(self) -> None:
-        """Weigh the parts on the pending examples, and then learn the distance from them."""
+        with self._slow_work():
+            cross_fit, model, served = self._stepped()
+        self._log_changes(model)
+        count = len(self._pending)
+        self._cross_fit, self._click_model, self._pending = cross_fit, model, []
+        self._counts["learned"] += count
+        if served is not None:
+            self._serve(served)
+
+    def _stepped(self) -> tuple[CrossFit | None, ClickModel, Floats | None]:
+        """Weigh the parts on the pending examples, and then learn the distance from them.
+
+        Return the folds' maps, the weights, and any map to serve. Nothing that ranks is changed.
+        """
         examples, model = self._pending, copy.deepcopy(self._click_model)
         cross_fit, batches, served = self._cross_fit, dict[int, Batch](), None
         tables = [None if one.parts is None else one.parts.copy() for one in examples]
@@ -219,11 +239,7 @@ class HybridState(RankerState):
         if cross_fit and batches and model.is_served[Part.LEARNED_DISTANCE]:
             is_due = self._served is self._index.L or cross_fit.steps % _STEPS_A_METRIC == 0
             served = cross_fit.candidate_like(self._index.L, batch) if is_due else None
-        self._log_changes(model)
-        self._cross_fit, self._click_model, self._pending = cross_fit, model, []
-        self._counts["learned"] += len(examples)
-        if served is not None:
-            self._serve(served)
+        return cross_fit, model, served
 
     def _add_distances(
         self, tables: list[Floats | None], cross_fit: CrossFit, fold: int, batch: Batch

@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
@@ -25,9 +25,10 @@ from streamdml.model.events import (
     kind_of,
     origin_of,
 )
-from streamdml.model.protocol import Model
+from streamdml.model.protocol import Model, Scorer
 from streamdml.model.summary import ModelSummary, Round
 from streamdml.search.items import Items
+from streamdml.search.locking import YieldingLock
 from streamdml.search.report import HybridReport, RankerReport
 from streamdml.search.state import FORMAT, locked
 from streamdml.storage import State, stored_key
@@ -202,6 +203,10 @@ class HybridModel(RankerModel):
 
     def report(self) -> HybridReport:
         return HybridReport(**self._ranker.counts, lead=self._ranker.lead)
+
+    def scorer(self) -> Scorer:
+        vars(self._ranker)["_lock"] = vars(self)["_lock"] = YieldingLock()
+        return cast(Scorer, self._ranker)
 
     def check_group(self) -> None:
         raise InputError(

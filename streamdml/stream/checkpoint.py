@@ -45,6 +45,7 @@ class Checkpoint:
     rollback: Rollback = field(default_factory=Rollback)
     maps: dict[str, str | None] = field(default_factory=dict)  # by the kind of source
     ids: RecentIds = field(default_factory=RecentIds)
+    logged: int = 0  # the records of a service's log that it covers
 
     def summary(self) -> RunSummary:
         totals = self.counts.totals(is_mapped=any(self.maps.values()))
@@ -84,6 +85,7 @@ class Checkpoint:
             "owner": self.owner,
             "rollback": list(self.rollback),
             "maps": self.maps,
+            "logged": self.logged,
         }
         ids = self.ids.to_array()
         return State(values, model.arrays | ({_IDS: ids} if len(ids) else {}))
@@ -102,6 +104,7 @@ class Checkpoint:
                 typed(values.get("rollback", ()), Rollback),
                 typed(values.get("maps", {}), dict[str, str | None]),
                 ids,
+                typed(values.get("logged", 0), int),
             )
 
 
@@ -130,10 +133,10 @@ def checked_settings(model: Model) -> dict[str, Any]:
     return settings
 
 
-def resume(store: StateStore, model: Model) -> Checkpoint:
-    """Put `model` in the state that `store` holds, if it holds one."""
+def resume(store: StateStore, model: Model, loaded: Checkpoint | None = None) -> Checkpoint:
+    """Put `model` in the state that `store` holds, if any. That may be `loaded` already."""
     checked_settings(model)
-    checkpoint = store.load()
+    checkpoint = loaded or store.load()
     if checkpoint is None:
         return Checkpoint(model)
     model.keep_earlier_defaults(checkpoint.model.settings())

@@ -67,7 +67,7 @@ def decode_event(data: bytes | None) -> Event:
             event.id, event.user = _key(event.id), _key(event.user)
         case Impression():
             require_within(len(event.results), MOST_POINTS, "points in an event")
-            event.query = None if event.query is None else _point_or_id(event.query)
+            event.query = decoded_query(event.query)
             event.results = list(map(_point_or_id, event.results))
             event.scores = _point(event.scores) if isinstance(event.scores, dict) else event.scores
             event.id, event.user, event.query_key = map(
@@ -81,6 +81,11 @@ def decode_event(data: bytes | None) -> Event:
         case Item():
             event.x = None if event.x is None else _point(event.x)
     return event
+
+
+def decoded_query(query: Any) -> Any:
+    """Read a query or a result: a point, an item's id, or None."""
+    return None if query is None else _point_or_id(query)
 
 
 def partition_key(event: Event) -> bytes | None:

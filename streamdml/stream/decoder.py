@@ -83,6 +83,10 @@ class Decoder:
 PLAIN = Decoder()
 
 
+def several(decoded: Decoded) -> tuple[Event, ...]:
+    return decoded if isinstance(decoded, tuple) else (decoded,)
+
+
 def schema_id(value: bytes) -> int:
     return int.from_bytes(value[1:FRAME_BYTES])
 

@@ -10,7 +10,7 @@ from streamdml.model.events import Event, Tombstone
 from streamdml.model.protocol import Model
 from streamdml.stream.blocks import BlockReader
 from streamdml.stream.codec import encode_event
-from streamdml.stream.decoder import PLAIN, Decoded, Decoder
+from streamdml.stream.decoder import PLAIN, Decoded, Decoder, several
 from streamdml.stream.loop import OnReject, process
 from streamdml.stream.majority import LOOKAHEAD, Majority
 from streamdml.stream.recent import RecentIds, RecentRejections
@@ -103,13 +103,13 @@ class Engine:
                     decoded.append((position, error))
         finally:  # The records above a line that ends the run are still learned.
             found = (each for _, each in decoded if not isinstance(each, InputError))
-            self.majority.look_ahead(event for each in found for event in _several(each))
+            self.majority.look_ahead(event for each in found for event in several(each))
             process(decoded, self._checked, self._apply, self.counts, self._reject)
 
     def _checked(self, decoded: Decoded | InputError) -> Decoded:
         if isinstance(decoded, InputError):
             raise decoded
-        for event in _several(decoded)[:1]:
+        for event in several(decoded)[:1]:
             self.majority.check(event)
         return decoded
 
@@ -151,7 +151,3 @@ class Engine:
             record = _RebuiltRecord(*origin, None, encode_event(fields))
             self.counts.rejected += 1
             self._reject(origin.offset if reads_lines else record, reason)
-
-
-def _several(decoded: Decoded) -> tuple[Event, ...]:
-    return decoded if isinstance(decoded, tuple) else (decoded,)

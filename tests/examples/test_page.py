@@ -9,7 +9,7 @@ import threading
 import pytest
 from embedding import load_model
 from playwright.sync_api import expect, sync_playwright
-from serve import PRODUCTS, build_server
+from serve import PRODUCTS, built_server
 
 from tests.examples.helpers import embed_words
 from tests.kafka.fixtures import lacking
@@ -35,16 +35,16 @@ def page(browser):
 
 @contextlib.contextmanager
 def serving(page, *arguments, load=lambda name: embed_words):
-    server = build_server([*arguments, "--port=0"], load)
-    assert server.socket.getsockname()[0] == "127.0.0.1"
-    thread = threading.Thread(target=server.serve_forever)
-    thread.start()
-    try:
-        page.goto(f"http://127.0.0.1:{server.port}/")
-        yield
-    finally:
-        server.shutdown()
-        thread.join()
+    with built_server([*arguments, "--port=0"], load) as server:
+        assert server.socket.getsockname()[0] == "127.0.0.1"
+        thread = threading.Thread(target=server.serve_forever)
+        thread.start()
+        try:
+            page.goto(f"http://127.0.0.1:{server.port}/")
+            yield
+        finally:
+            server.shutdown()
+            thread.join()
 
 
 def search(page, query):
@@ -74,6 +74,9 @@ def test_clicks_lift_a_result_until_they_are_forgotten(browser):
         assert texts(page, "before") == before
         assert texts(page, "after").index(before[5]) < 5
         expect(page.locator("#after .result:has(.clicked) .up")).to_have_text("▲ was 6")
+        expect(page.locator("#after .result:has(.clicked) .taste")).to_be_visible()
+        page.select_option("#user", "B")
+        expect(page.locator("#after .taste")).to_have_count(0)
 
         page.click("#reset")
         expect(page.locator("#status")).to_contain_text("Learned from 0 clicks")

@@ -1,3 +1,5 @@
+import contextlib
+
 import pytest
 from comparison import Comparison
 from routes import make_app
@@ -7,9 +9,13 @@ from tests.examples.helpers import embed_words
 CLICK = {"query": "tea", "shown": [0, 1, 2], "position": 1}
 
 
-@pytest.fixture
+pytestmark = pytest.mark.xdist_group("page")
+
+
+@pytest.fixture(scope="module")
 def client():
-    return make_app(Comparison(["tea", "green tea", "coffee"], embed_words)).test_client()
+    with contextlib.closing(Comparison(["tea", "green tea", "coffee"], embed_words)) as comparison:
+        yield make_app(comparison).test_client()
 
 
 def clicks(client):
@@ -17,8 +23,9 @@ def clicks(client):
 
 
 def test_a_good_click_counts(client):
+    before = clicks(client)
     assert client.post("/click", json=CLICK).status_code == 200
-    assert clicks(client) == 1
+    assert clicks(client) == before + 1
 
 
 @pytest.mark.parametrize(
@@ -40,7 +47,7 @@ def test_a_good_click_counts(client):
     ],
 )
 def test_a_bad_request_gets_a_message_and_teaches_nothing(client, sent, status, message):
-    response = client.post("/click", **sent)
+    before, response = clicks(client), client.post("/click", **sent)
     assert response.status_code == status
     assert message in response.json["error"]
-    assert clicks(client) == 0
+    assert clicks(client) == before

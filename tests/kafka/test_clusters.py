@@ -65,7 +65,9 @@ def test_a_policy_of_8_mib_that_refuses_segment_settings(team, own_broker, caplo
 
 def test_an_empty_control_batch_is_passed(job):
     job.create(**QUICK_COMPACTION)
-    with job.broker.producer(transactional_id=(name := unique()), transaction_timeout_ms=500) as producer:
+    with job.broker.producer(
+        transactional_id=(name := unique()), transaction_timeout_ms=500
+    ) as producer:
         producer.init_transactions()
         producer.begin_transaction()
         producer.send(job.topic, EVENTS[0], b"aborted").get()

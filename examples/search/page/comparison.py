@@ -1,15 +1,16 @@
-"""A search over texts by plain cosine, beside one that learns from clicks."""
+"""A search over texts by plain cosine, beside the ranking service's order for one user."""
 
 import threading
 from typing import Any
 
 import numpy as np
 from embedding import Embed
+from service import Service
 
 from streamdml.errors import InputError
-from streamdml.search import FeedbackRanker
 
 SHOWN, CANDIDATES = 8, 200
+_ITEMS_AT_ONCE = 200
 
 
 class Comparison:
@@ -19,31 +20,45 @@ class Comparison:
         self._texts, self._embed = texts, embed
         vectors = embed(texts)
         self._vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
-        self._lock = threading.Lock()  # The ranker and the model take one caller at a time.
-        self.reset()
+        self._lock = threading.Lock()  # The embedding model takes one caller at a time.
+        self._start()
 
     def reset(self) -> None:
-        # Unguarded, so that one click shows. A real service should keep the guard.
-        # At the default rate, a few clicks on one result would upset every other query.
-        ranker = FeedbackRanker(
-            distance="cosine", guard=False, batch_size=1, learning_rate=0.05, seed=0
-        )
-        ranker.add_items(range(len(self._texts)), self._vectors)
         with self._lock:
-            self._ranker = ranker
+            self.close()
+            self._start()
 
-    def search(self, query: str) -> dict[str, Any]:
+    def close(self) -> None:
+        self._service.close()
+
+    def search(self, query: str, user: str) -> dict[str, Any]:
         with self._lock:
-            (vector,) = self._embed([query])
-            ids = np.argsort(-(self._vectors @ vector), kind="stable")[:CANDIDATES].tolist()
-            order = self._ranker.rerank(vector, ids)
-            clicks = self._ranker.counts["learned"]
+            context, cosines = self._context(query, user)
+            ids = np.argsort(-cosines, kind="stable")[:CANDIDATES].tolist()
+            asked = {"candidates": ids, "scores": cosines[ids].tolist(), "explain": True}
+            ranking = self._service.post("/rerank", context | asked)
         results = [{"id": id, "text": self._texts[id], "was": n} for n, id in enumerate(ids, 1)]
-        after = [results[position] for position in order[:SHOWN]]
-        return {"query": query, "before": results[:SHOWN], "after": after, "clicks": clicks}
+        tastes = np.array(ranking["terms"]["taste"])
+        suits = (tastes > tastes.mean() + tastes.std()).tolist()
+        after = [results[n] | {"suits": suits[n]} for n in ranking["order"][:SHOWN]]
+        return {"query": query, "before": results[:SHOWN], "after": after, "clicks": self._clicks}
 
-    def click(self, query: str, shown: list[int], position: int) -> None:
+    def click(self, query: str, user: str, shown: list[int], position: int) -> None:
         if not all(0 <= id < len(self._texts) for id in shown):
             raise InputError(f"shown must hold ids from 0 to {len(self._texts) - 1}")
         with self._lock:
-            self._ranker.learn_impression(self._embed([query])[0], shown, [position])
+            context, cosines = self._context(query, user)
+            seen = {"results": shown, "scores": cosines[shown].tolist(), "clicked": [position]}
+            self._service.post("/events", {"type": "impression"} | context | seen)
+            self._clicks += 1
+
+    def _context(self, query: str, user: str) -> tuple[dict[str, Any], np.ndarray]:
+        (vector,) = self._embed([query])
+        context = {"query": vector.tolist(), "query_key": query.casefold(), "user": user}
+        return context, self._vectors @ vector / np.linalg.norm(vector)
+
+    def _start(self) -> None:
+        self._service, self._clicks = Service(), 0
+        for first in range(0, len(self._texts), _ITEMS_AT_ONCE):
+            rows = enumerate(self._vectors[first : first + _ITEMS_AT_ONCE].tolist(), first)
+            self._service.post("/events", [{"type": "item", "id": id, "x": x} for id, x in rows])

@@ -10,15 +10,16 @@ from werkzeug.exceptions import HTTPException
 from streamdml.errors import InputError
 
 
-class Search(msgspec.Struct):
+class Search(msgspec.Struct, kw_only=True):
     query: Annotated[str, msgspec.Meta(max_length=500)]
+    user: Annotated[str, msgspec.Meta(max_length=20)] = "A"
 
     def __post_init__(self) -> None:
         if not self.query.strip():
             raise ValueError("type something to search for")
 
 
-class Click(Search):
+class Click(Search, kw_only=True):
     shown: Annotated[list[int], msgspec.Meta(min_length=1, max_length=SHOWN)]
     position: int
 
@@ -46,19 +47,20 @@ def make_app(comparison: Comparison) -> Flask:
 
     @app.post("/search")
     def search() -> dict[str, Any]:
-        return comparison.search(_body(Search).query)
+        asked = _body(Search)
+        return comparison.search(asked.query, asked.user)
 
     @app.post("/click")
     def click() -> dict[str, Any]:
         click = _body(Click)
-        comparison.click(click.query, click.shown, click.position)
-        return comparison.search(click.query)
+        comparison.click(click.query, click.user, click.shown, click.position)
+        return comparison.search(click.query, click.user)
 
     @app.post("/reset")
     def reset() -> dict[str, Any]:
-        query = _body(Search).query
+        asked = _body(Search)
         comparison.reset()
-        return comparison.search(query)
+        return comparison.search(asked.query, asked.user)
 
     @app.errorhandler(InputError)
     def refused(error: InputError) -> tuple[dict[str, Any], int]:

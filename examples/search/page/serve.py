@@ -1,9 +1,11 @@
 """A local search page over a CSV of texts, which learns from your clicks."""
 
 import argparse
+import contextlib
 import logging
+import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from comparison import Comparison
@@ -17,9 +19,10 @@ from streamdml.errors import InputError
 PRODUCTS = Path(__file__).with_name("products.csv")
 
 
-def build_server(
+@contextlib.contextmanager
+def built_server(
     arguments: list[str] | None = None, load: Callable[[str], Embed] = load_model
-) -> BaseWSGIServer:
+) -> Iterator[BaseWSGIServer]:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("csv", nargs="?", type=Path, default=PRODUCTS, help="default: 100 made-up products")
@@ -35,11 +38,13 @@ def build_server(
         comparison = Comparison(texts, load(options.model))
     except InputError as error:
         sys.exit(f"error: {error}")
-    return make_server("127.0.0.1", options.port, make_app(comparison), threaded=True)
+    with contextlib.closing(comparison):
+        yield make_server("127.0.0.1", options.port, make_app(comparison), threaded=True)
 
 
 if __name__ == "__main__":
     logging.getLogger("werkzeug").setLevel(logging.WARNING)
-    server = build_server()
-    print(f"Open http://127.0.0.1:{server.port}/ (Ctrl-C ends it)", flush=True)
-    server.serve_forever()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the service ends too
+    with built_server() as server:
+        print(f"Open http://127.0.0.1:{server.port}/ (Ctrl-C ends it)", flush=True)
+        server.serve_forever()

@@ -2,7 +2,7 @@
 
 const find = (selector) => document.querySelector(selector);
 const clicked = new Set();
-const key = (query, id) => `${id} ${query}`;
+const key = (query, id) => `${find("#user").value} ${id} ${query}`;
 let shownQuery;
 let queue = Promise.resolve();
 
@@ -13,7 +13,7 @@ function send(path, body, onSuccess = () => {}) {
       const response = await fetch(path, {
         method: "POST",
         headers: { "Content-Type": "application/json" },
-        body: JSON.stringify(body),
+        body: JSON.stringify({ ...body, user: find("#user").value }),
       });
       const answer = await response.json();
       find("#error").textContent = answer.error ?? "";
@@ -38,10 +38,11 @@ function show({ query, before, after, clicks }) {
 
 function rows(query, results) {
   const shown = results.map(({ id }) => id);
-  return results.map(({ id, text, was }, position) => {
+  return results.map(({ id, text, was, suits }, position) => {
     const button = element("button", "result");
     button.append(element("span", "text", text));
     if (clicked.has(key(query, id))) button.append(element("span", "clicked", "clicked"));
+    if (suits) button.append(element("span", "taste", "suits this shopper"));
     if (was > position + 1) button.append(element("span", "up", `▲ was ${was}`));
     if (was < position + 1) button.append(element("span", "down", `▼ was ${was}`));
     button.onclick = () =>
@@ -60,4 +61,5 @@ find("form").onsubmit = (event) => {
   event.preventDefault();
   send("/search", { query: find("#query").value });
 };
+find("#user").onchange = () => shownQuery && send("/search", { query: shownQuery });
 find("#reset").onclick = () => send("/reset", { query: shownQuery }, () => clicked.clear());

@@ -1,0 +1,107 @@
+"""The bodies of the service's requests and answers, and the OpenAPI document of its routes."""
+
+from typing import Annotated, Any
+
+import msgspec
+
+from streamdml import limits
+from streamdml.model.events import Click, Forget, Impression, Item, Rating
+
+Point = list[Any] | dict[str, Any]
+Name = str | int
+Listed = msgspec.Meta(max_length=limits.MOST_RESULTS)
+
+
+class Rerank(msgspec.Struct, forbid_unknown_fields=True):
+    """Candidates to put in order, each an item's id or a vector. `scores` are your own."""
+
+    candidates: Annotated[list[Name | Point], Listed]
+    query: Name | Point | None = None
+    scores: Annotated[list[float], Listed] | None = None
+    user: Name | None = None
+    query_key: Name | None = None
+    explain: bool = False
+
+
+class Ranking(msgspec.Struct, omit_defaults=True):
+    """`order` has the candidates' positions, best first. `scores` are in the candidates' order."""
+
+    order: list[int]
+    scores: list[float]
+    terms: dict[str, list[float]] | None = None
+
+
+class Rejected(msgspec.Struct):
+    """A record that was refused, by its place in the request, from 0."""
+
+    index: int
+    reason: str
+
+
+class Receipt(msgspec.Struct):
+    """How many records are stored, and which were refused."""
+
+    accepted: int
+    rejected: list[Rejected]
+
+
+class Failure(msgspec.Struct, omit_defaults=True):
+    """Why nothing was done."""
+
+    error: str
+    accepted: int | None = None
+    rejected: list[Rejected] | None = None
+
+
+class Health(msgspec.Struct):
+    """Whether it can rank, and anything that keeps it from learning."""
+
+    healthy: bool
+    problem: str | None
+
+
+_SearchEvent = Item | Impression | Click | Rating | Forget
+_FAILURES = {
+    400: "The body is not JSON",
+    401: "The token is missing or wrong",
+    403: "It came from a web page, and there is no token",
+    408: "The body came too slowly",
+    413: "The body is too large",
+    422: "The content is refused",
+}
+
+
+def openapi(*, has_token: bool, is_mapped: bool) -> dict[str, Any]:
+    kinds = Rerank, Ranking, _SearchEvent, Receipt, Failure, Health
+    template = "#/components/schemas/{name}"
+    schemas, components = msgspec.json.schema_components(kinds, ref_template=template)
+    rerank, ranking, event, receipt, failure, health = schemas
+    event = {"description": "A record for --map"} if is_mapped else event
+    events = {"anyOf": [event, {"type": "array", "items": event, "maxItems": limits.MOST_RECORDS}]}
+
+    def body(description: str, schema: Any) -> dict[str, Any]:
+        return {"description": description, "content": {"application/json": {"schema": schema}}}
+
+    def post(summary: str, given: Any, answer: Any, more: dict[int, str]) -> dict[str, Any]:
+        failures = {str(code): body(why, failure) for code, why in (_FAILURES | more).items()}
+        request = body(summary, given) | {"required": True}
+        answers = {"200": body("Done", answer)} | failures
+        return {"post": {"summary": summary, "requestBody": request, "responses": answers}}
+
+    checks = {"200": body("It ranks", health), "503": body("It is catching up", health)}
+    measures = {"200": {"description": "Prometheus text"}, "401": body(_FAILURES[401], failure)}
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "streamdml", "version": "1"},
+        "security": [{"token": []}] * has_token,
+        "paths": {
+            "/rerank": post("Put candidates in order", rerank, ranking, {}),
+            "/events": post("Learn from events", events, receipt, {503: "Send them again later"}),
+            "/health": {"get": {"security": [], "responses": checks}},
+            "/metrics": {"get": {"responses": measures}},
+        },
+        "components": {
+            "schemas": components,
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+        },
+    }

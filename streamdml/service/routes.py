@@ -1,0 +1,178 @@
+"""The service's routes."""
+
+import asyncio
+import hmac
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import msgspec
+from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from streamdml import limits
+from streamdml.errors import InputError
+from streamdml.kafka.monitor import PROMETHEUS_TEXT
+from streamdml.kafka.trouble import Unavailable
+from streamdml.model.protocol import Scorer
+from streamdml.service.intake import Intake
+from streamdml.service.messages import Failure, Health, Ranking, Receipt, Rejected, Rerank
+from streamdml.stream.codec import decoded_query
+from streamdml.validation.nesting import require_shallow
+
+Handler = Callable[[Request], Awaitable[Response]]
+
+_BODY_SECONDS = 30
+_LARGE_BODY = 128 << 10  # It is read on another thread, so that small requests do not wait.
+_BUCKETS = 0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5
+_RERANK = msgspec.json.Decoder(Rerank)
+_RECORD, _RECORDS = msgspec.json.Decoder(msgspec.Raw), msgspec.json.Decoder(list[msgspec.Raw])
+
+
+class Routes:
+    """The handlers, for one ranker and the intake that teaches it."""
+
+    def __init__(self, scorer: Scorer, intake: Intake, token: str | None, document: Any) -> None:
+        self._scorer, self._intake, self._token, self._document = scorer, intake, token, document
+        self._registry = CollectorRegistry()
+        self._registry.register(intake.status)
+        ProcessCollector(registry=self._registry)
+        self._seconds = Histogram(
+            "streamdml_request_seconds",
+            "The time to answer a request",
+            ["route", "status"],
+            registry=self._registry,
+            buckets=_BUCKETS,
+        )
+
+    def app(self) -> Starlette:
+        routes = [
+            Route("/rerank", self._guarded("/rerank", self._rerank), methods=["POST"]),
+            Route("/events", self._guarded("/events", self._events), methods=["POST"]),
+            Route("/metrics", self._guarded("/metrics", self._metrics)),
+            Route("/health", self._health),
+            Route("/openapi.json", self._openapi),
+        ]
+        return Starlette(routes=routes, exception_handlers={HTTPException: _failed})
+
+    def _guarded(self, route: str, handler: Handler) -> Handler:
+        async def handle(request: Request) -> Response:
+            began = time.perf_counter()
+            try:
+                self._authorize(request)
+                answer = await handler(request)
+            except HTTPException as error:
+                answer = await _failed(request, error)
+            except InputError as error:
+                answer = _json(Failure(_text(error)), 422)
+            except Unavailable as error:
+                answer = _json(Failure(_text(error)), 503, {"Retry-After": "5"})
+            self._seconds.labels(route, answer.status_code).observe(time.perf_counter() - began)
+            return answer
+
+        return handle
+
+    def _authorize(self, request: Request) -> None:
+        if self._token is None:
+            if "origin" in request.headers:  # Or any site that a developer visits could teach it.
+                raise HTTPException(
+                    403, "a request from a web page needs the service to have a token"
+                )
+            return
+        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        is_right = hmac.compare_digest(given.strip().encode(), self._token.encode())
+        if not (is_right and scheme.lower() == "bearer"):
+            why = "send the service's token, as in Authorization: Bearer TOKEN"
+            raise HTTPException(401, why, {"WWW-Authenticate": "Bearer"})
+
+    async def _rerank(self, request: Request) -> Response:
+        return _json(await _read(request, self._ranking))
+
+    def _ranking(self, body: bytes) -> Ranking:
+        asked = _decoded(_RERANK, body)
+        context = {"scores": asked.scores, "user": asked.user, "query_key": asked.query_key}
+        candidates = [decoded_query(c) if type(c) is dict else c for c in asked.candidates]
+        arguments = decoded_query(asked.query), candidates
+        scores, terms = self._scorer.score(*arguments, **context), None
+        if asked.explain:
+            explained = self._scorer.explain(*arguments, **context)
+            terms = {name: term.tolist() for name, term in explained.items()}
+        return Ranking((-scores).argsort(kind="stable").tolist(), scores.tolist(), terms)
+
+    async def _events(self, request: Request) -> Response:
+        records = await _read(request, _records)
+        refusals = await asyncio.wrap_future(self._intake.submit(records)) if records else {}
+        rejected = [Rejected(place, _text(reason)) for place, reason in refusals.items()]
+        if records and len(rejected) == len(records):
+            return _json(Failure(rejected[0].reason, 0, rejected), 422)
+        return _json(Receipt(len(records) - len(rejected), rejected))
+
+    async def _metrics(self, request: Request) -> Response:
+        return Response(generate_latest(self._registry), media_type=PROMETHEUS_TEXT)
+
+    async def _health(self, request: Request) -> Response:
+        """It stays at 200 while it can rank, or an outage would take every replica away."""
+        if not self._intake.is_ready:
+            return _json(Health(False, "catching up with the topic"), 503)
+        problem = self._intake.status.current_problem()
+        return _json(Health(True, problem and _text(problem)))
+
+    async def _openapi(self, request: Request) -> Response:
+        return _json(self._document)
+
+
+async def _read(request: Request, parse: Callable[[bytes], Any]) -> Any:
+    too_large = HTTPException(413, f"a body may have {limits.LARGEST_BODY:,} bytes")
+    body = bytearray()
+    try:
+        async with asyncio.timeout(_BODY_SECONDS):
+            if int(request.headers.get("content-length", 0)) > limits.LARGEST_BODY:
+                raise too_large
+            async for part in request.stream():
+                body += part
+                if len(body) > limits.LARGEST_BODY:
+                    raise too_large
+    except (TimeoutError, ClientDisconnect):
+        raise HTTPException(408, f"the body did not come within {_BODY_SECONDS} seconds") from None
+    if len(body) > _LARGE_BODY:
+        return await asyncio.to_thread(parse, bytes(body))
+    return parse(bytes(body))
+
+
+def _records(body: bytes) -> list[bytes]:
+    """Return each record's JSON as it came, from one record or an array of them."""
+    if not body.lstrip().startswith(b"["):
+        return [bytes(_decoded(_RECORD, body))]
+    records = _decoded(_RECORDS, body)
+    if len(records) > limits.MOST_RECORDS:
+        raise HTTPException(413, f"a request may have {limits.MOST_RECORDS:,} events")
+    return list(map(bytes, records))
+
+
+def _decoded(decoder: msgspec.json.Decoder[Any], body: bytes) -> Any:
+    require_shallow(body, limits.DEEPEST_EVENT + 1)
+    try:
+        try:
+            return decoder.decode(body)
+        except msgspec.ValidationError as error:
+            _RECORD.decode(body)  # A wrong type may have come before a fault in the syntax.
+            raise InputError(str(error)) from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise HTTPException(400, f"the body is not JSON in UTF-8: {error}") from None
+
+
+async def _failed(request: Request, error: Any) -> Response:
+    return _json(Failure(_text(error.detail)), error.status_code, error.headers)
+
+
+def _json(value: Any, status: int = 200, headers: Any = None) -> Response:
+    return Response(msgspec.json.encode(value), status, headers, "application/json")
+
+
+def _text(reason: object) -> str:
+    """Return a reason that JSON can hold. It may quote half of a surrogate pair."""
+    return str(reason).encode(errors="backslashreplace").decode()

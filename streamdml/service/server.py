@@ -1,0 +1,148 @@
+"""Starting the service: its address, its token, its state, and the HTTP server."""
+
+import contextlib
+import gc
+import ipaddress
+import logging
+import os
+import socket
+import sys
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import uvicorn
+
+from streamdml.errors import InputError, brief
+from streamdml.kafka.cluster import Cluster
+from streamdml.kafka.letters import DeadLetters
+from streamdml.kafka.loop import ConsumerLoop
+from streamdml.kafka.plan import Plan
+from streamdml.kafka.settings import Options, checked_topic
+from streamdml.model.report import RunSummary
+from streamdml.service.intake import Intake
+from streamdml.service.local import LocalIntake
+from streamdml.service.messages import openapi
+from streamdml.service.replica import TopicIntake
+from streamdml.service.routes import Routes
+from streamdml.stream.catalog import make_model
+from streamdml.stream.checkpoint import Checkpoint, checked_seconds, resume
+from streamdml.stream.decoder import Decoder
+from streamdml.stream.folder import StateFolder
+from streamdml.stream.revisions import RevisionSelector
+from streamdml.stream.store import FolderStore
+
+_log = logging.getLogger("streamdml")
+
+TOKEN_VARIABLE = "STREAMDML_TOKEN"
+# A rerank gives up the GIL in each NumPy call, and by default would wait 5 ms to get it back.
+_SWITCH_SECONDS = 0.0002
+_GRACE_SECONDS = 10
+_WRITER = {"linger_ms": 0, "max_block_ms": 5_000}
+
+
+class Topic(NamedTuple):
+    """The topic that a replica writes to and follows."""
+
+    brokers: str
+    name: str
+    skip_lost: bool
+    options: Options
+
+
+def read_token(file: Path | None) -> str | None:
+    token = os.environ.get(TOKEN_VARIABLE) if file is None else file.read_text("latin-1")
+    if token is not None and not (token.isascii() and len(token.split()) == 1):
+        raise InputError(f"{file or TOKEN_VARIABLE} must hold a token: ASCII, with no space in it")
+    return token and token.strip()
+
+
+def listening(host: str, port: int, *, is_guarded: bool) -> socket.socket:
+    """Bind an address. One that other machines can reach needs a token, or a waiver."""
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        if not (is_guarded or ipaddress.ip_address(address[0]).is_loopback):
+            raise InputError(
+                f"on {brief(host)} anyone could rank and teach: give a token, by --token-file or "
+                f"{TOKEN_VARIABLE}, or waive that with --no-token"
+            )
+        listener = socket.create_server(address[:2], family=family, backlog=2048)
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"cannot listen on {brief(host)}, port {port}: {error}") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def serve(
+    state: Path,
+    options: Mapping[str, Any],
+    decoder: Decoder,
+    topic: Topic | None,
+    checkpoint_every: float,
+    listener: socket.socket,
+    token: str | None,
+    stop: threading.Event,
+) -> RunSummary:
+    """Answer requests until `stop` is set. `options` override those of the state."""
+    checked_seconds(checkpoint_every, "checkpoint_every")
+    with StateFolder(state) as folder:
+        checkpoint = _resumed(folder, options)
+        checkpoint.require_map("requests" if topic is None else "topics", decoder.setting, folder)
+        scorer = checkpoint.model.scorer()
+        if topic is None:
+            intake: Intake = LocalIntake(folder, checkpoint, decoder, checkpoint_every)
+        else:
+            intake = _replica(folder, checkpoint, decoder, topic, checkpoint_every)
+        document = openapi(has_token=token is not None, is_mapped=decoder.setting is not None)
+        app = Routes(scorer, intake, token, document).app()
+        gc.freeze()  # A full collection would walk every item, and hold up a rerank.
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        with intake.running(stop.set):
+            host, port = listener.getsockname()[:2]
+            _log.info("serving on http://%s:%d", f"[{host}]" if ":" in host else host, port)
+            _Server(app, stop).run([listener])
+    return checkpoint.summary()
+
+
+def _resumed(folder: StateFolder, options: Mapping[str, Any]) -> Checkpoint:
+    saved = folder.load()
+    if saved is None:
+        return resume(folder, make_model("hybrid", {"seed": 0} | dict(options)))
+    saved.model.scorer()  # It refuses the state of another learner.
+    return resume(folder, make_model("hybrid", saved.model.settings() | dict(options)), saved)
+
+
+def _replica(
+    folder: StateFolder, checkpoint: Checkpoint, decoder: Decoder, topic: Topic, every: float
+) -> TopicIntake:
+    if checkpoint.logged or any(folder.path.glob("events-*.log")):
+        raise InputError(
+            f"{folder} has events that no topic has: give a replica a new state, or one from learn"
+        )
+    name = checked_topic(topic.name)
+    plan = Plan([name], "", every, None, topic.skip_lost, None, decoder, "earliest", False)
+    cluster = Cluster(topic.brokers, topic.options)
+    letters = DeadLetters(cluster, folder.path / "dead-letters.jsonl")
+    revisions = RevisionSelector(FolderStore(folder.path), checkpoint)
+    follower = ConsumerLoop(plan, cluster, folder, checkpoint, letters, None, revisions)
+    writer = Cluster(topic.brokers, _WRITER | dict(topic.options))
+    return TopicIntake(writer, name, decoder, checkpoint.model.takes, follower)
+
+
+class _Server(uvicorn.Server):
+    """uvicorn's server, which leaves the signals to the caller's `stop`."""
+
+    def __init__(self, app: Any, stop: threading.Event) -> None:
+        quiet: dict[str, Any] = {"log_config": None, "access_log": False, "server_header": False}
+        timeouts: dict[str, Any] = {"timeout_graceful_shutdown": _GRACE_SECONDS}
+        # Longer than a load balancer's minute, or it would reuse a connection that is closing.
+        timeouts["timeout_keep_alive"] = 75
+        super().__init__(uvicorn.Config(app, lifespan="off", ws="none", **quiet, **timeouts))
+        self._stop = stop
+
+    def capture_signals(self) -> Any:
+        return contextlib.nullcontext()
+
+    async def on_tick(self, counter: int) -> bool:
+        return await super().on_tick(counter) or self._stop.is_set()
