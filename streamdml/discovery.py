@@ -8,7 +8,7 @@ from streamdml import limits
 from streamdml.categories import Encoding, Indicator, as_text
 from streamdml.errors import InputError, brief
 from streamdml.validation import frames
-from streamdml.validation.values import is_missing
+from streamdml.validation.values import MISSING_WORDS, is_missing
 
 FIRST_CATEGORIES = 32  # of a column. Beyond these, a category must recur to get a feature.
 
@@ -41,7 +41,9 @@ def find(
                 found.categories.append(Indicator(name, text))
         elif isinstance(value, str) and (name not in numeric or name in blank):
             found.texts.append(name)
-            if text := as_text(value):
+            # "NA" does not show that its column holds categories: numbers may follow.
+            text = as_text(value)
+            if text and (text.lower() not in MISSING_WORDS or type(value) is Declared):
                 _check_first_text(point, name, value)
                 found.categories.append(Indicator(name, text))
         else:

@@ -48,6 +48,7 @@ TERM_ROWS = _GRAM + TILE
 _MEAN, _ESTIMATE = VOTERS, VOTERS + 1  # places in the row of votes
 _FITS = ((1.0, 2.0, 0.1), (0.1, 0.5, 0.05))  # α, ℓ and the noise
 _RIDGE, _KEPT = 10.0, 0.999
+_CHANGED = 6.0  # the latest squared errors over the usual ones. One outlier cannot reach it.
 _LARGEST_ERROR, _LARGEST_VOTE = 7.0, 20.0  # in usual errors
 
 
@@ -123,7 +124,8 @@ def _combine(vote: VoteArrays, count: int) -> None:
         recent = _gather(vote, voting.nearest_recent(vote, voting.RECENT_SPANS[place], 5))
         votes[Voter.RECENT_ROWS + place] = _plain_mean(vote, recent, mean)
         slot = (counts[Count.ROWS] - 1 - place) % counts[Count.WINDOW_SIZE]
-        previous = vote.rows[LABEL, slot] if vote.rows[WEIGHT, slot] > 0 else mean
+        has_say = place < counts[Count.ROWS] and vote.rows[WEIGHT, slot] > 0
+        previous = vote.rows[LABEL, slot] if has_say else mean
         votes[Voter.PREVIOUS_TARGETS + place] = previous - mean
         low, high = min(low, previous), max(high, previous)
     for place in range(3):
@@ -215,7 +217,10 @@ def _step_weights(vote: VoteArrays, target: float, rate: float) -> None:
     error, residual, largest = target - votes[_ESTIMATE], target - votes[_MEAN], 0.0
     residuals[0], residuals[2] = residual, residual - votes[Voter.LOCAL_FITS]
     residuals[1] += 0.1 * (residual - residuals[1])
+    usual = weights[_ERRORS, 1]
     kept = _KEPT * (observe_error(weights[_ERRORS], error) if error else 1.0)
+    if weights[_ERRORS, 2] > _CHANGED * weights[_ERRORS, 1] > _CHANGED * usual:
+        kept *= (usual / weights[_ERRORS, 1]) ** 2  # Rows from before a change lose their say.
     for voter in range(VOTERS):
         largest = max(largest, abs(votes[voter]) / _LARGEST_VOTE)
     unit = max(math.sqrt(weights[_ERRORS, 1]), abs(error) / _LARGEST_ERROR, largest)

@@ -14,8 +14,9 @@ class History(Revisions):
     """List the revisions that were published from a state, pin one, or roll back to one.
 
     Give a `state` folder, which needs no lock and no broker, or a group's `brokers` and
-    `state_topic`. A consumer that is running acts at its next checkpoint, and one that is not, at
-    its next start. The last 16 revisions are kept, and ever fewer of older ones.
+    `state_topic`, with any `kafka_options` that they need. A consumer that is running acts at its
+    next checkpoint, and one that is not, at its next start. The last 16 revisions are kept, and
+    ever fewer of older ones.
     """
 
     def __init__(

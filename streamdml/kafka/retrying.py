@@ -4,7 +4,7 @@ import abc
 import functools
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Collection
 from threading import Event
 
 from streamdml.kafka.status import Status
@@ -26,12 +26,15 @@ class RetryLoop(abc.ABC):
         self._quiet_since = time.monotonic()
         self._warn_once = functools.cache(_log.warning)
         self._failure: str | None = None
+        self._has_warned = False
 
-    def _note_health(self, sources: Iterable[RecentRejections]) -> None:
+    def _note_health(self, sources: Collection[RecentRejections]) -> None:
         """Find whether most recent records were rejected, and warn of what the model reports."""
-        before, self._failure = self._failure, failure(sources)
-        if self._failure and not before:
+        self._failure = failure(sources)
+        is_own = self._failure is not None and any(each.has_read for each in sources)
+        if is_own and not self._has_warned:
             _log.warning("%s", self._failure)
+        self._has_warned = is_own
         self.status.problem = self._failure
         if not self.status.lag and (warning := self.status.report.warning):
             self._warn_once(warning)

@@ -414,9 +414,27 @@ class Core(BaseCore):
                 self.narrow(old.without(set(compress(old.columns, ~is_kept))), is_kept)
                 self.features_changed()
             self.adopt_features(features)
+            self._zero_new_categories(old)
         suspects = self.category_admission.record(features.encoding, categories)
         remarks = list(map(discovery.many_values_warning, suspects))
         return remarks + self._sparsity.remarks(features, names, self.baseline_arrays.columns)
+
+    def _zero_new_categories(self, old: Features) -> None:
+        """Give a new category the value 0 wherever its column had another one."""
+        places = self.features.positions
+        for known in self.features.encoding.columns.values():
+            earlier = [places[name] for name in known.values() if name in old.positions]
+            new = [places[name] for name in known.values() if name not in old.positions]
+            if not (earlier and new):
+                continue
+            tables = [member.arrays.raw for member in self.members.values()]
+            for rows in tables + [memory.held(self.arrays).rows for memory in self.memories[1:]]:
+                rows[:, new] = 0 * rows[:, earlier[:1]]  # A missing value stays one.
+            for member in self.members.values():
+                columns = member.arrays.columns
+                columns[Column.COUNT, new] = count = columns[Column.COUNT, earlier].max()
+                columns[Column.MOVES, new] = min(count, 1)
+            self.rows_changed()
 
     def narrow(self, features: Features, is_kept: NDArray[np.bool_]) -> None:
         """Keep only these `features`, which are the marked columns."""

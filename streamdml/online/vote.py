@@ -141,7 +141,8 @@ class Vote(abc.ABC):
         arrays = self._blank_arrays(own.components, rank, tiles, layout.classes)
         arrays.features[[vote.CENTER, vote.INVERSE_SCALE], :-1] = own.center, 1 / own.scale
         in_memory = len(layout.memory.ids)
-        arrays.counts[:] = layout.rows, layout.window_size, start, in_memory, layout.classes, 0
+        counts = layout.rows, layout.window_size, start, in_memory, layout.classes
+        arrays.counts[: len(counts)] = counts
         for first, held in ((0, layout.window), (start, layout.memory)):
             arrays.rows[:, first : first + len(held.ids)] = held.codes, held.weights
             offsets = np.zeros((vote.MAPPED_TOGETHER, width))

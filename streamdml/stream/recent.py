@@ -57,13 +57,18 @@ class RecentRejections:
     def add(self, reason: str) -> None:
         self._rejections.append((self._counts.events + self._counts.rejected, reason))
 
+    @property
+    def has_read(self) -> bool:
+        """Whether this process has read a record."""
+        return self._counts.events + self._counts.rejected > self._began_at
+
     def latest(self) -> tuple[int, list[str]]:
         """Return a number of latest records, and the reasons for those of them that were rejected.
 
         Until this process has read a record, the state's counts stand for them.
         """
         counts = self._counts
-        if (total := counts.events + counts.rejected) == self._began_at and total:
+        if (total := counts.events + counts.rejected) and not self.has_read:
             records = min(total, RECENT_RECORDS)
             return records, ["the dead letters say why"] * (records * counts.rejected // total)
         reasons = [reason for at, reason in self._rejections if at > total - RECENT_RECORDS]

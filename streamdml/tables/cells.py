@@ -10,15 +10,15 @@ from typing import Any
 import msgspec
 
 from streamdml.errors import InputError, brief
+from streamdml.validation.values import MISSING_WORDS
 
 _log = logging.getLogger("streamdml")
 
 _read_json = msgspec.json.Decoder(list[float]).decode
 
-_MISSING = frozenset(["", "na", "n/a", "#n/a", "#na", "<na>", "nan", "nat", "null", "?", "\\n"])
 # Each of these may also be the name of a class or a category.
 _NO_NUMBER = frozenset(["none", "missing", "n.a.", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}"])
-_WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(_MISSING | _NO_NUMBER, math.nan)
+_WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(MISSING_WORDS | _NO_NUMBER, math.nan)
 
 _GAPS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 _TO_ASCII = str.maketrans("−－＋．，", "--+.,")  # float() knows the digits of every script.
@@ -49,7 +49,7 @@ def vector_text(cell: Any) -> str | None:
 
 
 def means_missing(text: str) -> bool:
-    return text.lower() in _MISSING
+    return text.lower() in MISSING_WORDS
 
 
 def is_blank(cell: Any) -> bool:

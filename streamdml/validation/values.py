@@ -14,6 +14,10 @@ Floats = NDArray[np.float64]
 # Far enough under the square root of the largest float that sums of squares stay finite.
 LARGEST_VALUE = 1e150
 
+MISSING_WORDS = frozenset(
+    ["", "na", "n/a", "#n/a", "#na", "<na>", "nan", "nat", "null", "?", "\\n"]
+)
+
 
 def is_missing(value: Any) -> bool:
     if isinstance(value, float | np.floating):

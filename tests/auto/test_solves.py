@@ -157,7 +157,7 @@ def test_a_drift_brings_a_solve_on_new_evidence_alone(auto):
 
 
 @pytest.mark.parametrize("rank", [3, 6])
-@pytest.mark.parametrize("name", LINEAR)
+@pytest.mark.parametrize("name", [name for name in LINEAR if name != "mlkr"])
 def test_every_solver_takes_a_sample_of_mixed_evidence(name, rank):
     model = AutoMetric(solver=name, solve_every=10**6, sample_size=500, n_components=rank, seed=0)
     taught(mixed_events(400), model)

@@ -215,6 +215,6 @@ def test_compare_takes_every_method_and_gives_unlabelled_rows_to_those_that_use_
             "compare known --solver lda,dann,pca --folds 2 --json",
         )
     )
-    assert len(few) == len(NAMES) + 2
+    assert len(few) == len(set(NAMES) - {"mlkr"}) + 2  # These labels are classes.
     assert {"Kernelized(LFDA)", "Isomap", "SemiSupervisedLFDA", "SVMWeightedKNN"} < few.keys()
     assert (few["LDA"], few["DANN"]) == (known["LDA"], known["DANN"])

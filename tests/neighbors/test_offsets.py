@@ -85,7 +85,7 @@ def test_every_batch_method(name, offset):
 def test_the_scores_of_euclidean_distance(standardize, offset):
     labels = Y.astype(np.int32)
     rows = np.column_stack([X, np.arange(160) == 0])  # One fold has a constant column.
-    for test in scoring.folds(labels, 4, 0):
+    for test in scoring.folds(Evidence(rows, labels), 4, 0):
         near, far = (
             scoring.euclidean_score(Evidence(each, labels), test, standardize=standardize)
             for each in (rows, rows + np.append(offset, 1.7e9 + 0.1))

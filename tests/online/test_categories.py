@@ -161,3 +161,22 @@ def test_rows_that_look_sparse_get_one_warning(make):
     with pytest.warns(UserWarning, match="use SparseMetric") as caught:
         model.learn_many(make(200), LABELS[:200])
     assert sum("look sparse" in str(each.message) for each in caught) == 1
+
+
+@pytest.mark.parametrize("word", ["NA", "n/a", "?"])
+def test_a_first_word_for_missing_does_not_make_categories_of_numbers(learner, word):
+    model = learner(seed=0)
+    model.learn_one({"size": 0.0, "age": word}, 0)
+    points = [{"size": x["size"], "age": y + 0.5} for x, y in zip(POINTS, LABELS, strict=True)]
+    assert accuracy(model, points, LABELS) > 0.9
+    assert not model.metric.categories
+
+
+def test_a_late_category_is_0_in_earlier_rows(learner):
+    model = learner(seed=0, window_size=100, memory_size=200)
+    model.learn_many(POINTS, LABELS)
+    for _ in range(3):
+        model.learn_one(POINTS[0] | {"colour": "pink"}, 3)
+    for row, memory in [(299, False), (10, True)]:
+        ids, _, distances = model.kneighbors(POINTS[row], memory=memory)
+        assert (ids[0], distances[0]) == (row, pytest.approx(0, abs=1e-6))

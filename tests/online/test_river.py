@@ -25,6 +25,7 @@ POINTS = dicts(X)
 FRAMES = [pd.DataFrame, pl.DataFrame]
 
 
+@pytest.mark.filterwarnings("ignore:many labels are different fractions")  # River tries a step so.
 @pytest.mark.parametrize(
     ("learner", "is_step", "rank"),
     [*itertools.product(SINGLE, [False, True], [None, 3]), (AutoMetric, False, None)],

@@ -203,8 +203,8 @@ def test_a_state_with_the_earlier_default_keeps_its_vote(tmp_path):
         folder.save(Checkpoint(model_of(AutoMetric(5))))
         resume(folder, model_of(learner := AutoMetric()))
         assert learner.n_neighbors == 5 and core_of(learner).voting is None
-        with pytest.raises(InputError, match="n_neighbors=5, not 3"):
-            resume(folder, model_of(AutoMetric(3)))
+        resume(folder, model_of(learner := AutoMetric(3)))
+        assert learner.n_neighbors == 3
 
 
 def test_a_saved_vote_opens():

@@ -82,14 +82,18 @@ def test_the_step_follows_the_gradient_of_the_squared_error():
 
 
 def test_a_map_that_euclidean_distance_beats_is_drawn_back_to_it():
-    y, conditions = np.square(X).sum(axis=1), []
-    for learning_rate in (0.0, 1e-6):  # Steps this short could not do it.
+    y = np.square(X).sum(axis=1)
+
+    def late_error(stretch, learning_rate):
         model = MetricRegressor(5, learning_rate=learning_rate, seed=0)
         model.learn_many(X[:100], y[:100])
-        core_of(model).restart(model.metric.components * np.geomspace(1, 30, X.shape[1]))
-        model.learn_many(X[100:], y[100:])
-        conditions.append(np.linalg.cond(model.metric.components))
-    assert conditions[0] > 20 and conditions[1] < 3
+        core_of(model).restart(model.metric.components * np.geomspace(1, stretch, X.shape[1]))
+        return np.std((predictions(model, X[100:], y[100:]) - y[100:])[-1000:])
+
+    euclidean, stretched = late_error(1, 0.0), late_error(30, 0.0)
+    drawn_back = late_error(30, 1e-6)  # Steps this short could not do it.
+    assert stretched > 1.1 * euclidean
+    assert drawn_back < (euclidean + stretched) / 2
 
 
 def test_a_target_in_time_order_is_followed():
@@ -224,3 +228,11 @@ def test_its_format_opens():
     model = MetricRegressor.load(FORMATS / "MetricRegressor-2.safetensors")
     assert model.kneighbors(POINTS[5], 1, memory=True) == ([5], [Y[5]], [0])
     assert rmse(predictions(model, POINTS[60:], Y[60:]) - Y[60:]) < 2 * USUAL
+
+
+def test_a_new_level_is_followed_better_than_by_the_previous_target():
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(1500, 4))
+    y = rows[:, 0] + random.normal(0, 0.1, 1500) + 100 * (np.arange(1500) >= 1000)
+    errors = predictions(MetricRegressor(seed=0), rows, y) - y
+    assert np.abs(errors[1100:]).mean() < np.abs(np.diff(y[1100:])).mean()

@@ -154,7 +154,7 @@ def test_options_that_leave_the_shape_alone_may_change_on_a_resume(kind, options
         folder.save(resumed)
         assert folder.load().model.settings().items() >= options.items()
     assert f"{next(iter(options))} changes from" in caplog.text
-    assert after.kneighbors(X[0], 200).ids[0] == before.kneighbors(X[0], 200).ids[0]
+    assert set(after.kneighbors(X[0], 200).ids) == set(before.kneighbors(X[0], 200).ids) != set()
     for each in (before, after):
         each.learn_many(X, Y)
     assert (after.metric == before.metric) == (kind is AutoMetric)

@@ -120,7 +120,8 @@ def test_revision_format_1_opens(tmp_path):
     """It was made by `keep(folder, 1)`."""
     (tmp_path / "history").mkdir()
     shutil.copy(
-        Path(__file__).parents[1] / "formats" / "revision-1.safetensors", tmp_path / "history"
+        Path(__file__).parents[1] / "formats" / "revision-1.safetensors",
+        tmp_path / "history" / "revision-000000001.safetensors",
     )
     ((revision, time, scores, restores),) = History(tmp_path).entries()
     assert (revision, time.year, scores, restores) == (1, 2026, SUMMARY, None)

@@ -101,7 +101,7 @@ class Worker(RetryLoop):
             return False
         has_learned = assigned.learn(with_labels=not self._exchange.is_awaited)
         now, own, status.lag = time.monotonic(), assigned.partitions.values(), assigned.lag()
-        self._note_health(each.shard.engine.rejections for each in own)
+        self._note_health([each.shard.engine.rejections for each in own])
         if assigned.has_polled:
             self._outage.end()
         status.problem = self._outage.problem or status.problem
