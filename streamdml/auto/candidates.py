@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from streamdml.auto.fixed import Euclidean, Frozen, Standardized
 from streamdml.compiled import candidates as together
 from streamdml.compiled.candidates import CandidateId
-from streamdml.compiled.layout import Arrays, Floats, Scalar
+from streamdml.compiled.layout import Arrays, Floats, Scalar, is_single
 from streamdml.features import Features
 from streamdml.model.saving import saved_options, with_options
 from streamdml.online import space
@@ -21,8 +21,9 @@ from streamdml.online.lmnn import OnlineLMNN
 from streamdml.online.nca import OnlineNCA
 from streamdml.online.rca import OnlineRCA
 from streamdml.online.rca_core import RCACore
+from streamdml.online.stepwise import StepwiseCore
 from streamdml.online.window import Window
-from streamdml.storage import State
+from streamdml.storage import State, matching
 
 EUCLIDEANS: dict[CandidateId, type[Frozen]] = {
     CandidateId.EUCLIDEAN: Euclidean,
@@ -34,16 +35,21 @@ LEARNERS: dict[CandidateId, type[OnlineLearner]] = {
     CandidateId.NCA: OnlineNCA,
     CandidateId.RCA: OnlineRCA,
 }
+STEPWISE = CandidateId.ITML, CandidateId.LMNN, CandidateId.NCA
 # Plain integers for the per-row path, where an enum lookup is slow.
 _CLOCK, _MOST_CANDIDATES = int(Scalar.CLOCK), len(CandidateId)
+_NO_SUMS = np.empty(0), np.empty(0), np.empty((0, 0, 0)), np.empty(0)
 _SHARED = {"raw", "init", "features", "admission", "categories", "judged", "window"}
 
 
 class Candidates(dict[CandidateId, Core]):
-    """The candidates' cores, by id. Each maps the window for itself, but its rows are held once."""
+    """The candidates' cores, by id. Each maps the window for itself, but its rows are held once.
 
-    itml: ITMLCore
-    rca: RCACore
+    One that rests has no core. It gets a new one when it wakes, from a learner that is awake.
+    """
+
+    _learner: StepwiseCore  # the first that is awake
+    _rca: RCACore | None
 
     def __init__(self, features: Features, window: Window, options: dict[str, Any]) -> None:
         """Make the candidates from a learner's `options`.
@@ -51,6 +57,7 @@ class Candidates(dict[CandidateId, Core]):
         Those give the rank even where it follows from `init`.
         """
         self._features, self._window, self._options = features, window, options
+        self._kept: Floats | None = None  # the kept map, while that rests
         for id in (*EUCLIDEANS, *LEARNERS):
             self[id] = _made(id, options)
         self.widen(features)
@@ -58,13 +65,50 @@ class Candidates(dict[CandidateId, Core]):
     @property
     def base(self) -> Arrays:
         """The arrays of the candidate that sees all evidence."""
-        return self[CandidateId.ITML].arrays
+        return self._learner.arrays
+
+    @property
+    def itml(self) -> ITMLCore:
+        return cast(ITMLCore, self[CandidateId.ITML])
+
+    @property
+    def rca(self) -> RCACore:
+        return cast(RCACore, self[CandidateId.RCA])
+
+    @property
+    def has_kept(self) -> bool:
+        return CandidateId.KEPT in self or self._kept is not None
 
     def active(self) -> list[CandidateId]:
         """Return all but the learners that have had no evidence of their kinds."""
         return [
             id for id in sorted(self) if id not in LEARNERS or self[id].arrays.scalars.item(_CLOCK)
         ]
+
+    def rank_for(self, width: int) -> int:
+        return self._learner.rank_for(width)
+
+    def resting(self) -> list[CandidateId]:
+        """Return the candidates that rest."""
+        if not len(self.base.wide):
+            return []
+        kept = [] if self._kept is None else [CandidateId.KEPT]
+        return [id for id in (*EUCLIDEANS, *LEARNERS) if id not in self] + kept
+
+    def rest(self, id: CandidateId) -> None:
+        core = self.pop(id)
+        if id is CandidateId.KEPT:
+            self._kept = core.arrays.components
+        self._link()
+
+    def wake(self, id: CandidateId) -> CandidateId:
+        """Give a resting candidate a core. Return the learner that this starts from."""
+        source = next(each for each in STEPWISE if each in self)
+        if id is CandidateId.KEPT:
+            self.freeze(id, source, self._kept)
+        else:
+            self._copy(id, source).take_over()
+        return source
 
     def widen(self, features: Features) -> None:
         for id, core in list(self.items()):
@@ -84,10 +128,7 @@ class Candidates(dict[CandidateId, Core]):
         is_square = len(self.base.components) == features.width
         returned = [id for id in EUCLIDEANS if is_square and id not in self]
         for id in returned:
-            self.freeze(id, CandidateId.ITML)
-            cast(Euclidean, self[id]).reset_map()
-        for id in sorted(self):  # as after a resume
-            self[id] = self.pop(id)
+            self.wake(id)
         return returned
 
     def set_option(self, name: str, value: Any) -> None:
@@ -96,29 +137,49 @@ class Candidates(dict[CandidateId, Core]):
             core.set_option(name, value)
 
     def make_room(self, rows: int) -> None:
-        rank, width = self.base.components.shape
         for core in self.values():
-            core.arrays = space.enlarged(core.arrays, rank, width, rows)
+            Core.make_room(core, rows)
         self._link()
 
     def freeze(
-        self, id: CandidateId, source: CandidateId, components: Floats | None = None
+        self, id: CandidateId, source: CandidateId | None = None, components: Floats | None = None
     ) -> None:
         """Make `id` a copy of `source` that learns no more, or else these `components`."""
-        core, arrays = _made(id, self._options), self[source].arrays
-        rank, width = arrays.components.shape
-        core.arrays = space.enlarged(arrays, rank, width, len(arrays.raw))
-        space.replace_map(core.arrays, arrays.components)  # It takes no step that was waiting.
-        self[id] = core
-        self._link()
+        core = self._copy(id, source)
+        if id is CandidateId.KEPT:
+            self._kept = None
         if components is not None:
             core.restart(components)
+            return
+        space.replace_map(core.arrays, core.arrays.components)  # It takes no step that was waiting.
+        if is_single(core.arrays) and not is_single(
+            self.base if source is None else self[source].arrays
+        ):
+            space.remap(core.arrays)
+
+    def _copy(self, id: CandidateId, source: CandidateId | None) -> Core:
+        """Give `id` a new core, with a copy of the arrays of `source` or of the first learner."""
+        core, arrays = (
+            _made(id, self._options),
+            self.base if source is None else self[source].arrays,
+        )
+        rank, width = arrays.components.shape
+        core.arrays = space.enlarged(arrays, rank, width, len(arrays.raw))
+        core.arrays.scalars[Scalar.FORM] = core.form
+        core.learning_rate_scale = self._learner.learning_rate_scale
+        self[id] = core
+        self._link()
+        return core
 
     def _link(self) -> None:
-        """Give every core the same features, window and raw rows."""
-        self.itml = cast(ITMLCore, self[CandidateId.ITML])
-        self.rca = cast(RCACore, self[CandidateId.RCA])
-        raw, self.itml.gathers_steps = self.base.raw, False
+        """Give every core the same features, window and raw rows, and order them by id."""
+        for id in sorted(self):
+            self[id] = self.pop(id)
+        self._learner = cast(StepwiseCore, next(self[id] for id in STEPWISE if id in self))
+        self._rca = cast("RCACore | None", self.get(CandidateId.RCA))
+        if CandidateId.ITML in self:
+            self.itml.gathers_steps = False
+        raw = self.base.raw
         for core in self.values():
             core.features, core.window = self._features, self._window
             core.arrays = core.arrays._replace(raw=raw)
@@ -130,6 +191,7 @@ class Candidates(dict[CandidateId, Core]):
     ) -> None:
         """Test each candidate on a row, into a line of `results`, and then let it learn."""
         members, ids = [core.arrays[:-1] for core in self.values()], bytes(self)
+        learner = self._learner
         # Pad the tuple, as numba would compile anew for each length.
         members += members[:1] * (_MOST_CANDIDATES - len(members))
         due = together.learn_labeled(
@@ -140,9 +202,9 @@ class Candidates(dict[CandidateId, Core]):
             row,
             code,
             weight,
-            self.itml.plain_neighbors,
-            self.itml.learning_rate * self.itml.learning_rate_scale,
-            self.rca.sums(code),
+            learner.plain_neighbors,
+            learner.learning_rate * learner.learning_rate_scale,
+            _NO_SUMS if self._rca is None else self._rca.sums(code),
             results,
             line,
         )
@@ -161,8 +223,8 @@ class Candidates(dict[CandidateId, Core]):
             self.rca.learn_members(pairs[similar], weights[similar], None)
 
     def learn_triplet(self, points: Floats, weight: float) -> None:
-        for id in LEARNERS:
-            if self[id].takes_triplets:
+        for id in STEPWISE:
+            if id in self:
                 self[id].learn_triplet(points, weight)
         self.note(points, 1, 1)
 
@@ -188,6 +250,8 @@ class Candidates(dict[CandidateId, Core]):
             values, arrays = with_options(core.state(), core.name, core.settings())
             saved[str(id)] = {k: v for k, v in values.items() if k not in _SHARED}
             state.arrays.update({f"{id}.{k}": v for k, v in arrays.items() if k not in _SHARED})
+        if self._kept is not None:
+            state.arrays["resting_kept"] = self._kept
 
     def restore(self, state: State, features: Features, window: Window) -> None:
         self.clear()
@@ -201,13 +265,16 @@ class Candidates(dict[CandidateId, Core]):
                 own = State(state.values | values, arrays)
                 self[id] = _made(id, saved_options(own))
                 self[id].restore(own)
-        if not self.keys() >= LEARNERS.keys():
+        may_rest = all(len(core.arrays.wide) for core in self.values())
+        if not (self.keys() & STEPWISE if may_rest else self.keys() >= LEARNERS.keys()):
             raise ValueError("a learner is missing")
         shapes = {(c.arrays.components.shape, c.arrays.scalars[Scalar.ROWS]) for c in self.values()}
         if len(shapes) > 1:
             raise ValueError("the candidates do not match")
-        self._features, self._window = features, window
+        self._features, self._window, self._kept = features, window, None
         self._link()
+        if "resting_kept" in state.arrays:
+            self._kept = matching(state.arrays, "resting_kept", self.base.components)
 
 
 def _made(id: CandidateId, options: dict[str, Any]) -> Core:

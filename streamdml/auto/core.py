@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from streamdml import limits
 from streamdml.auto import drift, solves
 from streamdml.auto.candidates import Candidates
-from streamdml.auto.evaluation import score_triplet
+from streamdml.auto.evaluation import score_learned_triplet, score_triplet
 from streamdml.auto.selection import ModelSelection
 from streamdml.compiled.layout import Arrays, Floats, Scalar
 from streamdml.features import Features
@@ -68,12 +68,12 @@ class AutoCore(Core, solves.SolveOptions):
     def learn_triplet(self, points: Floats, weight: float) -> None:
         selection = self.selection
         selection.before_event()
-        selection.board.next_line()[:] = score_triplet(selection.candidates, points)
         selection.candidates.learn_triplet(points, weight)
+        selection.board.next_line()[:] = score_learned_triplet(selection.candidates, points)
         self._end_event("triplets", points)
 
     def learn_row(self, row: bytes, label: Hashable, weight: float, id: Hashable | None) -> None:
-        if self.selection.solves is not None:
+        if self.selection.solves is not None or not self.events:
             self.selection.before_event()
         Core.learn_row(self, row, label, weight, id)
 
@@ -98,6 +98,7 @@ class AutoCore(Core, solves.SolveOptions):
         self, pairs: Floats, verdicts: Floats, are_distances: bool, weights: Floats
     ) -> None:
         selection, start = self.selection, 0
+        selection.expect_pairs()
         while start < len(pairs):
             selection.before_event()
             count = min(selection.room_for_pairs(), len(pairs) - start)
@@ -118,6 +119,7 @@ class AutoCore(Core, solves.SolveOptions):
         The positive is of its own group, and the negative of a group that it differs from.
         """
         selection = self.selection
+        selection.expect_pairs()
         selection.before_event()
         candidates = selection.candidates
         last = candidates.itml.last_points.peek

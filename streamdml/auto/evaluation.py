@@ -7,6 +7,7 @@ from streamdml.auto.candidates import LEARNERS, Candidates
 from streamdml.compiled import evaluation
 from streamdml.compiled.candidates import CandidateId
 from streamdml.compiled.evaluation import Kind, PairField
+from streamdml.compiled.layout import Scalar
 from streamdml.online import space
 from streamdml.storage import State, grown, matching, stored_key
 from streamdml.validation.values import Floats
@@ -30,6 +31,22 @@ def score_triplet(candidates: Candidates, points: Floats) -> Floats:
     differences = centred[1:] - centred[0]
     for id, core in candidates.items():
         evaluation.measure(core.arrays, differences, squares, int(id))
+    return _ordered(squares)
+
+
+def score_learned_triplet(candidates: Candidates, points: Floats) -> Floats:
+    """Do as `score_triplet` just after learning it, from the distances that this began with."""
+    squares = np.zeros((2, len(CandidateId)))
+    for id, core in candidates.items():
+        if id is not CandidateId.RCA:
+            squares[:, id] = core.arrays.work.squares[:2]
+        elif core.arrays.scalars[Scalar.CLOCK]:  # It takes no triplets.
+            centred = space.centered(candidates.base, points)
+            evaluation.measure(core.arrays, centred[1:] - centred[0], squares, int(id))
+    return _ordered(np.fmin(squares, 1e300))
+
+
+def _ordered(squares: Floats) -> Floats:
     scores: Floats = (1 + np.sign(squares[1] - squares[0])) / 2
     return scores
 
@@ -118,13 +135,21 @@ class PairEvaluator:
         self.points = self.points.compress(is_kept, axis=2)
         self.waiting, self._maps = 0, {}  # They would test maps that are gone.
 
+    @property
+    def has_had_pairs(self) -> bool:
+        return bool(self.waiting or self._scored)
+
     def add_to(self, state: State) -> None:
+        if not self.has_had_pairs:
+            return
         state.values["waiting_pairs"] = self.waiting
         state.arrays.update({_key(name): getattr(self, name) for name in _PARTS})
         if self.waiting:
             state.arrays.update({_key(str(id)): L for id, L in self._maps.items()})
 
     def restore(self, state: State) -> None:
+        if "waiting_pairs" not in state.values:
+            return
         saved, kinds = state.arrays, list(Kind)
         self.waiting = range(len(self.waiting_attributes))[state.values["waiting_pairs"]]
         for name, axes in _PARTS.items():

@@ -4,10 +4,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdml.compiled import fixed, scaling
-from streamdml.compiled.layout import Column, DistanceStat, Floats, Scalar
+from streamdml.compiled.layout import Column, DistanceStat, Floats, Form, Scalar
 from streamdml.features import Features
 from streamdml.online import space
 from streamdml.online.core import Core
+from streamdml.storage import State
 
 _REFRESH_EVERY = 512
 _FEWEST_DISTANCES = 8  # from which the unit is estimated
@@ -48,6 +49,12 @@ class Euclidean(Frozen):
     """Euclidean distance. It takes on the unit of any given distances, as its TARGET_NORM."""
 
     name = "Euclidean"
+    form = Form.DIAGONAL
+
+    def take_over(self) -> None:
+        self.arrays.distance_stats[:] = 0
+        self.arrays.scalars[Scalar.TARGET_NORM] = 1
+        self.reset_map()
 
     def widen(self, width: int) -> None:
         super().widen(width)
@@ -59,7 +66,7 @@ class Euclidean(Frozen):
 
     def reset_map(self) -> None:
         """Make its map diagonal again."""
-        self.arrays.components[:] = 0
+        space.replace_map(self.arrays, np.zeros(()))
         self._remap()
 
     def _remap(self) -> None:
@@ -75,6 +82,17 @@ class Euclidean(Frozen):
 
     def _weights(self) -> Floats:
         return np.ones(len(self.arrays.components))
+
+    def state(self) -> State:
+        state = super().state()
+        if len(self.arrays.wide):
+            state.arrays["components"] = np.diagonal(self.arrays.components).copy()
+        return state
+
+    def restore(self, state: State) -> None:
+        if (components := state.arrays["components"]).shape == (len(state.arrays["columns"][0]),):
+            state = State(state.values, state.arrays | {"components": np.diag(components)})
+        super().restore(state)
 
 
 class Standardized(Euclidean):

@@ -11,7 +11,7 @@ BLOCK = 16
 # Three memories, by their half-lives in tests: a long one finds small leads, and a short one finds
 # large ones soon.
 LONG, SHORT, EVER = range(3)
-_HALF_LIVES = np.array([3000, 150, np.inf])
+HALF_LIVES = np.array([3000, 150, np.inf])
 HIT, SHARE = range(2)
 # The arrays that are saved, each with the axes that a candidate's id indexes.
 _PARTS = {"block": [2], "tests": [], "hits": [1], "soft_hits": [1], "gaps": [1, 2]}
@@ -49,7 +49,7 @@ class Scoreboard:
         for id in active:
             ids[id] = id
         sums = self.tests, self.hits, self.soft_hits, self.gaps
-        evaluation.add_up(results, bytes(ids), _HALF_LIVES, *sums)
+        evaluation.add_up(results, bytes(ids), HALF_LIVES, *sums)
         errors: list[bool] = (results[:, HIT, int(served)] < 0.5).tolist()
         return errors
 

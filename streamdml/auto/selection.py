@@ -10,13 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdml.auto import rules
-from streamdml.auto.candidates import LEARNERS, Candidates
+from streamdml.auto.candidates import LEARNERS, STEPWISE, Candidates
 from streamdml.auto.drift import DriftMonitor
 from streamdml.auto.evaluation import PairEvaluator
-from streamdml.auto.scoreboard import BLOCK, LONG, Scoreboard
+from streamdml.auto.resting import Resting
+from streamdml.auto.scoreboard import BLOCK, EVER, LONG, Scoreboard
 from streamdml.auto.solves import Solves
 from streamdml.compiled.candidates import CandidateId
-from streamdml.compiled.layout import Column
+from streamdml.compiled.layout import Column, stored_rows
 from streamdml.features import Features
 from streamdml.storage import State, matching, stored_key, typed
 from streamdml.utils.linalg import rotation
@@ -60,13 +61,19 @@ class ModelSelection:
         self.counts = dict.fromkeys(COUNTED, 0)
         self.changes: deque[Change] = deque(maxlen=_CHANGES_KEPT)
         self.on_review: Callable[[ModelSelection, list[CandidateId]], None] | None = None
-        self._rules = rules.SelectionRules()
+        self._rules, self._resting = rules.SelectionRules(), Resting()
         self._keep_at, self._recovering_until = self._period, 0
 
     def scores(self) -> dict[str, float]:
         """Return each candidate's recent accuracy, best first."""
         accuracies = self.board.accuracy(LONG).tolist()
         ids = self.candidates.active() if self.board.tests[LONG] else []
+        if ids and any(self._resting.tests) and self._resting.applies_to(self.candidates):
+            ids += [id for id in self.candidates.resting() if self._resting.tests[id]]
+            served = accuracies[self.served]
+            for id in set(ids) - {self.served}:
+                most = 1.0 if id in self.candidates else served  # or it would not be resting
+                accuracies[id] = min(self._resting.score(id, served), most)
         return {str(id): accuracies[id] for id in sorted(ids, key=lambda id: -accuracies[id])}
 
     def lead(self) -> float:
@@ -76,11 +83,19 @@ class ModelSelection:
 
     def before_event(self) -> None:
         """Take the solver's result if that is due, which may mean waiting for it."""
+        if not self.events and self._resting.applies_to(self.candidates):
+            self._resting.begin(self.candidates)
         if self.solves is not None and self.solves.is_due(self.events):
             result = self.solves.take(self.candidates.base.columns[Column.SCALE])
             if result.components is not None:
                 self._add_solved(result.components)
             self._record(result.counted, result.kind, result.detail, result.level)
+
+    def expect_pairs(self) -> None:
+        """Wake all candidates for good, before a pair or a chunklet."""
+        if not self._resting.has_pairs:
+            self._resting.has_pairs = True
+            self._wake(self.candidates.resting())
 
     def room_for_pairs(self) -> int:
         """Return how many pairs may be learned at once, with the same outcome as one by one."""
@@ -100,6 +115,9 @@ class ModelSelection:
 
     def widen(self, features: Features) -> None:
         added = features.width - self.candidates.base.components.shape[1]
+        resting = self.candidates.resting()
+        stays_wide = self.candidates.rank_for(features.width) == features.width
+        self._wake([id for id in resting if id is CandidateId.KEPT or not stays_wide])
         self.candidates.widen(features)
         self.pair_evaluator.widen(len(self.candidates.base.components), added)
         if self.solves is not None:
@@ -108,6 +126,7 @@ class ModelSelection:
             self.served = CandidateId.ITML
 
     def narrow(self, features: Features, is_kept: NDArray[np.bool_]) -> None:
+        self._wake(self.candidates.resting())
         returned = self.candidates.narrow(features, is_kept)
         self.pair_evaluator.narrow(is_kept)
         for id in returned:
@@ -118,7 +137,7 @@ class ModelSelection:
 
     def keep_init(self, components: Floats | None = None) -> None:
         """Keep a user's own metric as a candidate, until another is clearly better."""
-        self.candidates.freeze(CandidateId.KEPT, CandidateId.ITML, components)
+        self.candidates.freeze(CandidateId.KEPT, None, components)
         self._rules.kept_accuracy = 1.0
 
     def restart(self, components: Floats) -> None:
@@ -127,11 +146,10 @@ class ModelSelection:
             self.candidates.pop(id, None)
         self.pair_evaluator.waiting = 0  # They would test metrics that are gone.
         self.keep_init(components)
-        for id in CandidateId:
+        for id, core in self.candidates.items():
             if id in LEARNERS:
-                self.candidates[id].restart(components)
-            if id in self.candidates:
-                self._tie(id, self.served)
+                core.restart(components)
+            self._tie(id, self.served)
         self.served, self._keep_at = CandidateId.KEPT, self.events + self._period
         if self.solves is not None:
             self.solves.cancel()
@@ -140,8 +158,12 @@ class ModelSelection:
     def _review(self) -> None:
         active, evaluator = self.candidates.active(), self.pair_evaluator
         pair_scores = evaluator.score(self.candidates) if evaluator.waiting else None
+        hits = self.board.hits[EVER].copy() if self._resting.applies_to(self.candidates) else None
         if not (errors := self.board.close_block(self.served, active, pair_scores)):
             return
+        if hits is not None:
+            hits = self.board.hits[EVER] - hits
+            self._resting.count(active, hits - hits[self.served], len(errors))
         if self._monitor is not None and self._monitor.has_worsened(errors):
             self._on_drift()
         successor = self._rules.successor(self.board, self.served, active, len(errors))
@@ -161,18 +183,32 @@ class ModelSelection:
                 self._tie(id, source)
         elif self.events >= self._keep_at and self.served is not CandidateId.KEPT:
             self._keep_at = self.events + self._period // 2
-            has_kept = CandidateId.KEPT in self.candidates
-            if self._rules.should_keep(self.board, self.served, has_kept):
+            if self._rules.should_keep(self.board, self.served, self.candidates.has_kept):
                 self.candidates.freeze(CandidateId.KEPT, self.served)
                 self._tie(CandidateId.KEPT, self.served)
+        if hits is not None and self.events >= self._recovering_until:
+            self._resting.rest_laggards(self.candidates, self.board, self.served, self.events)
+            self._wake(self._able(self._resting.due_to_wake(self.candidates, self.events)))
         if self.on_review is not None:
             self.on_review(self, active)
+
+    def _able(self, ids: list[CandidateId]) -> list[CandidateId]:
+        """Leave out RCA if there have been only triplets, which it cannot learn from."""
+        return [id for id in ids if id is not CandidateId.RCA or stored_rows(self.candidates.base)]
+
+    def _wake(self, ids: list[CandidateId]) -> None:
+        for id in ids:
+            source = self.candidates.wake(id)
+            self._resting.note_waking(id, self.events)
+            if id in STEPWISE:
+                self._tie(id, source)
 
     def _on_drift(self) -> None:
         self._record("drifts", "drift", f"{self.served} has begun to err more")
         if self.events >= self._recovering_until:
             self.board.shorten()
-            for id in LEARNERS:
+            self._wake(self._able(self.candidates.resting()))
+            for id in LEARNERS.keys() & self.candidates.keys():
                 self.candidates[id].discount(self._period)
             if self.solves is not None:
                 self.solves.start_afresh(self.events, self._period)
@@ -191,7 +227,7 @@ class ModelSelection:
         else:
             id, incumbent = CandidateId.SOLVED, self.served
             self.candidates.pop(CandidateId.CHALLENGER, None)
-        self.candidates.freeze(id, CandidateId.ITML, L)
+        self.candidates.freeze(id, None, L)
         self._tie(id, incumbent)
 
     def _tie(self, id: CandidateId, other: CandidateId) -> None:
@@ -210,6 +246,7 @@ class ModelSelection:
             "counts": dict(self.counts),
             "changes": [list(change) for change in self.changes],
             stored_key("rules"): dataclasses.asdict(self._rules),
+            "resting": dataclasses.asdict(self._resting),
             "keep_at": self._keep_at,
             stored_key("recovering_until"): self._recovering_until,
         }
@@ -232,6 +269,9 @@ class ModelSelection:
         for part in (self.board, self.pair_evaluator, self.solves):
             if part is not None:
                 part.restore(state)
+        self._resting = Resting.restored(values.get("resting"), self.pair_evaluator.has_had_pairs)
+        if self._resting.has_pairs and self.candidates.resting():
+            raise ValueError("a candidate is missing")
         if self._monitor is not None:
             errors = matching(state.arrays, "errors", np.empty(len(state.arrays["errors"]), "u1"))
             self._monitor = DriftMonitor(self._monitor.detector, errors.tobytes())

@@ -88,9 +88,9 @@ def _standardized(y: Floats) -> Floats:
     if len(y) > JUDGED_FROM and high > low:
         is_wild = np.maximum(low - y, y - high) > REACH * (high - low)
         y = np.where(is_wild, y.clip(low, high), y)
-    y = (y - low) / (np.abs(y - low).max() or 1.0)
-    y /= y.std() or 1.0
-    return y
+    targets: Floats = (y - low) / (np.abs(y - low).max() or 1.0)
+    targets /= targets.std() or 1.0
+    return targets
 
 
 def _of_like_targets(X: Floats, y: Floats) -> Rows:

@@ -9,7 +9,7 @@ from streamdml.compiled.layout import Arrays, Floats, Scalar, Singles, Vote, Wor
 from streamdml.compiled.tracking import observe_weight
 
 # `Arrays`, less the work space.
-CoreArrays = tuple[Floats, Floats, Floats, Singles, Floats, Floats, Floats, Floats, Floats]
+CoreArrays = tuple[Floats, Floats, Floats, Singles, Floats, Floats, Floats, Singles, Floats, Floats]
 
 
 class CandidateId(IntEnum):

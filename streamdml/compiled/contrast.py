@@ -6,10 +6,10 @@ of them should be short. Only a low-rank learner needs the differences, and othe
 
 import math
 
-from streamdml.compiled import updates, window
+from streamdml.compiled import updates, wide, window
 from streamdml.compiled.jit import inlined
-from streamdml.compiled.layout import TILE, Arrays, Column, Floats, Scalar
-from streamdml.compiled.mapping import dot, multiply, subtract, usable
+from streamdml.compiled.layout import TILE, Arrays, Column, Floats, Scalar, is_single
+from streamdml.compiled.mapping import apply, dot, subtract, usable
 from streamdml.compiled.moments import observe_scaled
 from streamdml.compiled.tracking import measure_pair
 
@@ -39,8 +39,10 @@ def next_rate(arrays: Arrays, rate: float, prior: float) -> float:
 
 @inlined
 def take_step(arrays: Arrays, terms: int) -> None:
-    """Apply the step in `work`. Late in a stream, gather it with other short steps instead."""
-    if updates.may_gather(arrays, arrays.scalars[Scalar.STEPS]):
+    """Apply the step in `work`. On a wide map, or late in a stream, let it wait for others."""
+    if is_single(arrays):
+        wide.defer(arrays.wide, arrays.scalars, arrays.work.terms, terms)
+    elif updates.may_gather(arrays, arrays.scalars[Scalar.STEPS]):
         updates.gather(arrays, terms, LONGEST_WAIT)
     else:
         updates.apply_update(arrays, terms)
@@ -63,7 +65,7 @@ def of_points(arrays: Arrays, points: Floats, count: int) -> None:
         observe_scaled(arrays, points[i])
     for t in range(count):
         subtract(arrays.columns, points[0], points[t + 1], work.differences[t])
-        multiply(arrays.components, work.differences[t], work.images[t])
+        apply(arrays, work.differences[t], work.images[t])
         work.squares[t] = dot(work.images[t], work.images[t])
 
 

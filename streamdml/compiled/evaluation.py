@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from streamdml.compiled.jit import entry
 from streamdml.compiled.layout import Arrays, Floats
-from streamdml.compiled.mapping import dot, multiply
+from streamdml.compiled.mapping import dot
+from streamdml.compiled.products import multiply
 
 _STALE_AFTER = 256  # events
 

@@ -4,10 +4,12 @@ learning and fast similarity search"."""
 import math
 
 from streamdml.compiled import contrast as contrasts
+from streamdml.compiled import wide
 from streamdml.compiled.jit import entry, inlined
-from streamdml.compiled.layout import Arrays, DistanceStat, Floats, Scalar
-from streamdml.compiled.mapping import dot, multiply_rows, subtract, usable
+from streamdml.compiled.layout import Arrays, DistanceStat, Floats, Scalar, is_single
+from streamdml.compiled.mapping import dot, subtract, usable
 from streamdml.compiled.moments import observe_scaled
+from streamdml.compiled.products import multiply_rows
 from streamdml.compiled.tracking import (
     measure,
     measure_negative,
@@ -72,7 +74,10 @@ def learn_pairs(
         v, u = work.differences[0], work.images[0]
         own_rate = observe_weight(arrays, weights[i]) * rate
         terms = _add_pair(arrays, v, u, verdicts[i], are_distances, own_rate, work.terms, 0)
-        apply_update(arrays, terms)
+        if is_single(arrays) and len(arrays.raw):  # A step of its own would cross the window.
+            wide.defer(arrays.wide, arrays.scalars, work.terms, terms)
+        else:
+            apply_update(arrays, terms)
         if tick(arrays):
             return i + 1, True
     return len(pairs), False

@@ -26,6 +26,8 @@ STRIP = 16  # the same for columns of L
 PLACES = np.arange(TILE, dtype=np.int32)  # of the rows in a tile
 MOST_TERMS = 8  # in one step
 MOST_GATHERED = 64  # components: with more, one full k x k step costs more than many short ones
+WIDE = 128  # features, from which a square map no longer fits the processor's own cache
+MOST_WAITING = 512  # pulls of a wide map, and as many pushes
 
 
 class Work(NamedTuple):
@@ -79,6 +81,7 @@ class Arrays(NamedTuple):
     votes: Floats  # (len(Vote), TILE · T)
     subspace_gradient: Floats  # (k, d): its sum since the last refresh; (k, 0) at full rank
     gathered: Floats  # (k, k): the product of the steps that L has yet to take; or (0, 0)
+    wide: Singles  # (k + 2 MOST_WAITING, d) for a wide map, and else (0, 0): see `wide`
     distance_stats: Floats  # (len(DistanceStat), 3): count, mean and variance
     scalars: Floats  # (len(Scalar),)
     work: Work
@@ -94,12 +97,26 @@ def stored_rows(arrays: Arrays) -> int:
     return min(int(arrays.scalars[Scalar.ROWS]), len(arrays.raw))
 
 
+@inlined
+def is_single(arrays: Arrays) -> bool:
+    """Tell whether the map is applied in single precision, and takes its steps in blocks."""
+    return len(arrays.wide) > 0 and bool(arrays.scalars[Scalar.FORM] == Form.SINGLE.value)
+
+
 def aligned_zeros(shape: tuple[int, ...], dtype: type[np.generic]) -> NDArray[Any]:
     """Return zeros that start on a cache line: vector loads that straddle two are much slower."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     buffer = np.zeros(size + 64, np.uint8)
     start = -buffer.ctypes.data % 64
     return buffer[start : start + size].view(dtype).reshape(shape)
+
+
+class Form(IntEnum):
+    """How a map is applied."""
+
+    DOUBLE = 0  # as it is, with each step taken as it comes
+    SINGLE = 1  # if it is wide, in single precision and with its steps taken in blocks
+    DIAGONAL = 2
 
 
 class Column(IntEnum):
@@ -161,3 +178,7 @@ class Scalar(IntEnum):
     SUBSPACE_SUPPORT = 11  # the updates behind a low-rank learner's subspace, over the features
     WEIGHTS = 12  # how many there have been
     USUAL_WEIGHT = 13
+    FORM = 14
+    PULLS = 15  # that wait in `wide`
+    PUSHES = 16
+    REFRESH_NOT_BEFORE = 17  # a clock, even if a feature calls for one

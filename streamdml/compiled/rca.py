@@ -9,8 +9,9 @@ import numpy as np
 from streamdml.compiled import updates, window
 from streamdml.compiled.jit import entry, inlined, subroutine
 from streamdml.compiled.layout import Arrays, Column, Floats, Scalar
-from streamdml.compiled.mapping import dot, multiply, subtract, usable
+from streamdml.compiled.mapping import dot, subtract, usable
 from streamdml.compiled.moments import is_outlier, observe
+from streamdml.compiled.products import multiply
 from streamdml.compiled.tracking import (
     HEAVIEST,
     bounded_weight,
@@ -23,6 +24,7 @@ from streamdml.compiled.updates import LEFT, RIGHT
 
 # A chunklet is one row: its weight, the clock at its last point, and then its mean.
 WEIGHT, TOUCHED, HEADER = 0, 1, 2
+RESTARTED = 2
 _HEAVY = 2.0  # in usual weights
 LONGEST_WAIT = 0.01  # the share by which a distance in the window may lag
 
@@ -34,7 +36,7 @@ class Pool(IntEnum):
     FREEDOM = 1  # the weight behind the scatter: points less chunklets
     PRIOR = 2  # the weight of the starting metric, in the same unit
     PENDING = 3  # rows written since the last refresh
-    SERVES_INIT = 4  # 1 while a given starting metric is still served
+    SERVES_INIT = 4  # 1 while a given starting metric is still served, or 2 if it is a rollback's
 
 
 # The chunklet that a point joins, the one that all points join, the pending rows, and the pool.

@@ -17,7 +17,7 @@ IDLE_SCALE = 1e3
 @entry
 def mark_varied(columns: Floats, out: NDArray[np.bool_]) -> None:
     for j in range(len(out)):
-        out[j] = _has_varied(columns, j)
+        out[j] = has_varied(columns, j)
 
 
 @entry
@@ -34,14 +34,14 @@ def update_columns(columns: Floats) -> None:
     for j in range(columns.shape[1]):
         spread, middle = math.sqrt(columns[Column.MOVE_VARIANCE, j]), columns[Column.MOVE_MEAN, j]
         columns[Column.SCALE, j], columns[Column.HAS_RESTARTED, j] = spread, 0
-        widest = max(widest, spread if _has_varied(columns, j) else 0.0)
+        widest = max(widest, spread if has_varied(columns, j) else 0.0)
         if columns[Column.COUNT, j]:
             # The mean, unless an outlier has dragged it away from all the other values.
             reach = REACH * spread
             center = min(max(columns[Column.MEAN, j], middle - reach), middle + reach)
             columns[Column.CENTER, j] = center
     for j in range(columns.shape[1]):
-        if not _has_varied(columns, j):
+        if not has_varied(columns, j):
             columns[Column.SCALE, j] = IDLE_SCALE * widest if widest else 1.0
 
 
@@ -60,7 +60,7 @@ def typical_weight(arrays: Arrays, features: NDArray[np.bool_]) -> float:
 
 
 @inlined
-def _has_varied(columns: Floats, j: int) -> bool:
+def has_varied(columns: Floats, j: int) -> bool:
     """Tell whether a feature has varied by more than rounding error."""
     rounding = max(1e-15 * abs(columns[Column.MOVE_MEAN, j]), 1e-100)
     return bool(math.sqrt(columns[Column.MOVE_VARIANCE, j]) > rounding)

@@ -4,7 +4,7 @@ import math
 
 from streamdml.compiled.jit import inlined
 from streamdml.compiled.layout import FIRST_MOVES, Arrays, Column, DistanceStat, Floats, Scalar
-from streamdml.compiled.mapping import dot, multiply, subtract, usable
+from streamdml.compiled.mapping import apply, dot, subtract, usable
 
 _STAT_MEMORY = 200
 HEAVIEST = 20.0  # An event counts for no more than this many times the usual weight.
@@ -62,7 +62,7 @@ def measure_negative(arrays: Arrays, x: Floats) -> None:
     if arrays.scalars[Scalar.CLOCK]:
         v, u = arrays.work.differences[0], arrays.work.images[0]
         subtract(arrays.columns, x, arrays.columns[Column.LAST], v)
-        multiply(arrays.components, v, u)
+        apply(arrays, v, u)
         measure_pair(arrays, False, dot(u, u))
 
 
@@ -70,4 +70,5 @@ def measure_negative(arrays: Arrays, x: Floats) -> None:
 def tick(arrays: Arrays) -> bool:
     """Count an update, and tell whether a refresh is due."""
     arrays.scalars[Scalar.CLOCK] += 1
-    return bool(arrays.scalars[Scalar.CLOCK] >= arrays.scalars[Scalar.REFRESH_AT])
+    due_at = max(arrays.scalars[Scalar.REFRESH_AT], arrays.scalars[Scalar.REFRESH_NOT_BEFORE])
+    return bool(arrays.scalars[Scalar.CLOCK] >= due_at)

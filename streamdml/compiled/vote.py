@@ -15,10 +15,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamdml.compiled import lanes, selection
+from streamdml.compiled import lanes, selection, wide
 from streamdml.compiled.jit import entry, exact, inlined, query, subroutine
 from streamdml.compiled.layout import FARTHEST, TILE, Floats, Keys, Singles, Slots, whole_tiles
-from streamdml.compiled.mapping import multiply, multiply_rows
+from streamdml.compiled.products import multiply, multiply_rows
 from streamdml.compiled.selection import ABSENT
 from streamdml.compiled.window import rounding_error
 
@@ -52,7 +52,7 @@ class Count(IntEnum):
 
 
 VOTERS = max(Voter) + 1
-CENTER, INVERSE_SCALE, POINT, OFFSET, SCALED = range(5)  # the rows of `features`
+CENTER, SCALE, INVERSE_SCALE, POINT, OFFSET, SCALED = range(6)  # the rows of `features`
 LABEL, WEIGHT = range(2)  # the rows of `rows`
 CLASS_HEADER = 2  # A class's row has its recent and usual counts, its slopes, and their sums.
 MAPPED_TOGETHER = 6
@@ -67,7 +67,8 @@ class VoteArrays(NamedTuple):
     """A vote's arrays, for d features, k components, room for C classes, and T tiles of rows."""
 
     components: Floats  # (k, d), or (0, d) to use the features over their scales
-    features: Floats  # (5, d + 1)
+    wide: Singles  # (k + 1, d): in their place a wide map and room for a point; or (0, 0)
+    features: Floats  # (6, d + 1)
     mapped: Singles  # (T, k, TILE): the window's rows, and then the memory's
     rows: Floats  # (2, TILE · T)
     weights: Floats  # (2, VOTERS): θ, and AdaGrad's sums
@@ -246,13 +247,18 @@ def measure(vote: VoteArrays) -> float:
     """Map the point, and measure from it to every row. Return the distance of its copies."""
     z, offset = vote.distances[TILE * len(vote.mapped) :], vote.features[OFFSET][:-1]
     _center(vote, vote.features[POINT], offset)
-    multiply(vote.components, offset, vote.images[0])
-    for r in range(len(z)):
-        z[r] = _coordinate(vote, offset, vote.images[0], r)
+    if len(vote.wide):
+        point, center, scale = vote.features[POINT], vote.features[CENTER], vote.features[SCALE]
+        wide.locate(vote.wide[:-1], point, center, scale, vote.wide[-1], z)
+    else:
+        multiply(vote.components, offset, vote.images[0])
+        for r in range(len(z)):
+            z[r] = _coordinate(vote, offset, vote.images[0], r)
     rounding = rounding_error(z)
-    for tile in range(
-        whole_tiles(vote.counts[Count.MEMORY_START] + vote.counts[Count.MEMORY_ROWS])
-    ):
+    tiles = whole_tiles(vote.counts[Count.MEMORY_START] + vote.counts[Count.MEMORY_ROWS])
+    for turn in range(tiles):
+        # To and fro, so that each scan begins with the rows that are still in the cache.
+        tile = tiles - 1 - turn if vote.counts[Count.ROWS] % 2 else turn
         total = lanes.zeros(z, TILE)
         for r in range(len(z)):
             gaps = lanes.load(vote.mapped, (tile * len(z) + r) * TILE, TILE) - z[r]

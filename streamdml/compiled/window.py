@@ -7,16 +7,18 @@ import math
 
 import numpy as np
 
-from streamdml.compiled import lanes, selection
+from streamdml.compiled import lanes, selection, wide
 from streamdml.compiled.jit import exact, inlined, query
 from streamdml.compiled.layout import (
     TILE,
     Arrays,
+    Column,
     Floats,
     Scalar,
     Singles,
     Slots,
     Vote,
+    is_single,
     stored_rows,
     whole_tiles,
 )
@@ -41,7 +43,13 @@ def take(arrays: Arrays, packed: bytes) -> None:
 def locate(arrays: Arrays) -> None:
     """Map the point as the window's rows are mapped, unless that is cached."""
     work = arrays.work
-    if work.cached_at[0] != arrays.scalars[Scalar.CLOCK]:
+    if work.cached_at[0] == arrays.scalars[Scalar.CLOCK]:
+        return
+    if is_single(arrays):
+        matrix, columns = arrays.wide[: len(work.located)], arrays.columns
+        center, scale = columns[Column.CENTER], columns[Column.SCALE]
+        wide.locate(matrix, work.point, center, scale, work.single_terms[0], work.located)
+    else:
         image(arrays, work.point, work.images[0])
         for r in range(len(work.located)):
             work.located[r] = window_scaled(arrays, work.images[0, r])

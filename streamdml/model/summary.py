@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 from numpy.typing import NDArray
 
 from streamdml.features import Features
-from streamdml.storage import State, key_from_json
+from streamdml.storage import State, compacted, expanded, key_from_json
 from streamdml.validation.values import Floats
 
 
@@ -31,11 +31,12 @@ class ModelSummary(NamedTuple):
         return [name for name in self.features.names if name not in provisional]
 
     def to_state(self) -> State:
-        return State(self.values | {"features": self.features.to_json()}, self.arrays)
+        return compacted(State(self.values | {"features": self.features.to_json()}, self.arrays))
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        return cls(Features.from_json(state.values["features"]), state.values, state.arrays)
+        values, arrays = expanded(state)
+        return cls(Features.from_json(values["features"]), values, arrays)
 
 
 class Round(NamedTuple):

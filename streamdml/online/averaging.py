@@ -9,7 +9,7 @@ from streamdml.compiled.layout import FIRST_MOVES, Column
 from streamdml.features import Features
 from streamdml.model.average import mean_map
 from streamdml.model.summary import ModelSummary, Round, all_features
-from streamdml.online import space
+from streamdml.online import space, wide
 from streamdml.online.core import Core
 from streamdml.validation.values import Floats
 
@@ -26,6 +26,7 @@ def add_maps(core: Core, summary: ModelSummary) -> None:
         summary.arrays[name] = _latest_map(member)
     # As in `StepwiseCore._rescale`, what these have learned holds on scaled features.
     moving = {id(each.arrays) for each in averaged.values() if each.init is None}
+    summary.values["averaged"] = list(averaged)
     summary.values["scaled"] = [name for name in maps if id(maps[name].arrays) in moving]
 
 
@@ -43,6 +44,8 @@ def adopt_means(core: Core, round: Round) -> None:
         if key not in round.cache:
             round.cache[key] = _mean(member, round.changed, name)
         member.replace_map(round.cache[key])
+        if len(member.arrays.wide):
+            wide.cut_to_singles(member.arrays.components)
     for member in core.members.values():
         space.remap(member.arrays)
 
@@ -108,7 +111,8 @@ def _pooled_columns(each: Floats, summary_weights: list[float], *, exact: bool) 
 
 def _latest_map(core: Core) -> Floats:
     """Return L with its gathered steps, which `adopt_means` drops. A quiet round has no others."""
-    return space.stepped(core.arrays) if space.has_gathered(core.arrays) else core.components.copy()
+    has_waiting = space.has_gathered(core.arrays) or wide.has_waiting(core.arrays)
+    return space.stepped(core.arrays) if has_waiting else core.components.copy()
 
 
 def _averaged(core: Core) -> dict[str, Core]:
@@ -117,9 +121,11 @@ def _averaged(core: Core) -> dict[str, Core]:
 
 def _mean(core: Core, summaries: Sequence[ModelSummary], name: str) -> Floats:
     features, scales = core.features, core.arrays.columns[Column.SCALE]
-    maps = [summary.aligned(name, features) for summary in summaries]
+    # A candidate that rests would start from one that is awake.
+    names = [name if name in s.arrays else s.values["averaged"][0] for s in summaries]
+    maps = [summary.aligned(own, features) for summary, own in zip(summaries, names, strict=True)]
     for place, summary in enumerate(summaries):
-        if len(summaries) > 1 and name in summary.values["scaled"]:
+        if len(summaries) > 1 and names[place] in summary.values["scaled"]:
             maps[place] = maps[place] * (
                 summary.aligned("columns", features)[Column.SCALE] / scales
             )

@@ -22,7 +22,7 @@ from streamdml.model.protocol import Model
 from streamdml.online.base_core import AnyCore
 from streamdml.online.forgetting import Stamp
 from streamdml.online.journal import Journal
-from streamdml.storage import Format, State, id_digest
+from streamdml.storage import Format, State, compacted, expanded, id_digest
 from streamdml.validation import evidence
 
 FORMAT = Format(kind="learner", version=2, title="saved learner")
@@ -102,11 +102,11 @@ class LearnerModel(Model, Generic[AnyCore]):
         return self.core.settings()
 
     def state(self) -> State:
-        return self.core.state()
+        return compacted(self.core.state())
 
     def restore(self, state: State) -> None:
         with self._journal.unlogged() as core:
-            core.restore(state)
+            core.restore(expanded(state))
 
     def replace_with(self, other: Self) -> None:
         with self._journal.unlogged() as core:

@@ -12,7 +12,17 @@ from streamdml import discovery
 from streamdml.categories import Indicator
 from streamdml.compiled import baseline, mapping
 from streamdml.compiled import window as search
-from streamdml.compiled.layout import Arrays, Column, Floats, Scalar, Vote, stored_rows
+from streamdml.compiled.layout import (
+    Arrays,
+    Column,
+    Floats,
+    Form,
+    Scalar,
+    Vote,
+    is_single,
+    stored_rows,
+)
+from streamdml.compiled.waiting import in_parallel
 from streamdml.errors import InputError
 from streamdml.features import Features
 from streamdml.metric import Metric, features_of, require_metric
@@ -46,6 +56,7 @@ class Core(BaseCore):
     takes_triplets: ClassVar[bool] = False
     takes_chunklets: ClassVar[bool] = False
     is_averaged: ClassVar[bool] = False  # whether it adopts a group's mean map
+    form: ClassVar[Form] = Form.SINGLE
     learning_rate_scale = 1.0  # Steps that are averaged with others' are made longer.
     last_points: OpenChunklets | None = None  # of named chunklets, if it pairs new points with them
 
@@ -66,7 +77,7 @@ class Core(BaseCore):
         self.category_admission = CategoryAdmission({}, set())
         self._sparsity = SparsityCheck()
         self.arrays = space.allocate()
-        self.arrays.scalars[Scalar.SEED] = self.drawn_seed()
+        self.arrays.scalars[[Scalar.SEED, Scalar.FORM]] = self.drawn_seed(), self.form
         if init is not None and init.components.size:
             self._start_from(init)
         self.voting: Voting | None = None  # None for a plain vote of the window alone
@@ -137,8 +148,11 @@ class Core(BaseCore):
             self.rows_changed()
         if number + window.number_offset >= window.review_at or label not in window.codes:
             weight = self.task.review(self, number, label, weight)
-        if self.voting is not None:
+        if self.voting is not None and number:
             self.voting.learn(self, number, row, label, weight)
+        elif self.voting is not None:  # The step's loop can compile while the vote's do.
+            with in_parallel([f"labels:{self.name}", f"vote:{self.name}"]):
+                self.voting.learn(self, number, row, label, weight)
         self.events += 1
         if self.learn_labeled(row, window.add(number, label, id), weight):
             self.refresh()
@@ -316,6 +330,9 @@ class Core(BaseCore):
         self.restart(space.reduced(components, self.arrays.columns[Column.SCALE], own))
         self.map_changed()
 
+    def take_over(self) -> None:
+        """Carry on from the arrays of another kind of core, which it has just been given."""
+
     def discount(self, events: int) -> None:
         """Cap the weight of what was learned at this many events, so that it adapts sooner."""
 
@@ -465,6 +482,8 @@ class Core(BaseCore):
         """Let the window hold this many rows."""
         rank, width = self.arrays.components.shape
         self.arrays = space.enlarged(self.arrays, rank, width, rows)
+        if is_single(self.arrays) and not stored_rows(self.arrays):
+            space.remap(self.arrays)  # With no window, the map was kept in doubles alone.
 
     # State
 
@@ -490,7 +509,7 @@ class Core(BaseCore):
         self.admission = Admission.from_json(admission, self.window_size, self.events)
         self.category_admission = CategoryAdmission.from_json(values.get("categories", {}))
         width, capacity = self.features.width, len(saved["raw"])
-        arrays = self.arrays = space.restored(saved, self.rank_for(width), width)
+        arrays = self.arrays = space.restored(saved, self.rank_for(width), width, self.form)
         rows = arrays.scalars[Scalar.ROWS]
         codes = arrays.votes[Vote.LABEL, : stored_rows(arrays)]
         if not (

@@ -12,11 +12,10 @@ from streamdml.features import Features
 from streamdml.metric import Metric
 from streamdml.online import block
 from streamdml.online.chunklets import OpenChunklets
-from streamdml.online.stepwise import StepwiseCore, StepwiseLearner
+from streamdml.online.stepwise import RAREST_SHRINK, StepwiseCore, StepwiseLearner
 from streamdml.storage import State
 
 _SHRINK_EVERY_PER_COMPONENT = 32
-_RAREST_SHRINK = 12_000  # updates
 _PAIR_STATS = [
     DistanceStat.SIMILAR_PAIRS,
     DistanceStat.DISSIMILAR_PAIRS,
@@ -117,11 +116,12 @@ class ITMLCore(StepwiseCore):
 
     def _shrink_interval(self) -> int:
         """Return a longer interval with blocks of pairs, or the SVD would be most of the cost."""
-        interval, arrays = super()._shrink_interval(), self.arrays
+        arrays = self.arrays
         if block.is_wide(arrays) and arrays.distance_stats[_PAIR_STATS, 0].any():
             rank = len(arrays.components)
-            return max(interval, min(_SHRINK_EVERY_PER_COMPONENT * rank, _RAREST_SHRINK))
-        return interval
+            interval = min(_SHRINK_EVERY_PER_COMPONENT * rank, RAREST_SHRINK)
+            return max(self._usual_interval(), interval)
+        return super()._shrink_interval()
 
     def restart(self, components: Floats) -> None:
         self._block = None

@@ -18,7 +18,7 @@ from streamdml.online import calibration
 from streamdml.online.base_core import AnyCore, BaseCore, checked_option
 from streamdml.online.base_model import FORMAT, LearnerModel
 from streamdml.online.journal import Journal
-from streamdml.storage import id_digest
+from streamdml.storage import expanded, id_digest
 from streamdml.storage.disk import FilePath
 from streamdml.validation import evidence
 
@@ -124,7 +124,7 @@ class JournaledLearner(base.Estimator, Generic[AnyCore]):
     def __setstate__(self, pickled: Any) -> None:
         state, attributes = FORMAT.unpickled(pickled)
         self._constructor(**saving.saved_options(state))
-        self._core.restore(state)
+        self._core.restore(expanded(state))
         vars(self).update(attributes)
 
 

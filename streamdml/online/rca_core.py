@@ -8,14 +8,16 @@ from numpy.typing import NDArray
 
 from streamdml import limits
 from streamdml.compiled import rca, scaling
-from streamdml.compiled.layout import Column, Floats, Scalar
+from streamdml.compiled import ridge as series
+from streamdml.compiled.layout import Column, Floats, Form, Scalar, Vote, stored_rows
+from streamdml.compiled.moments import OUTLIER
 from streamdml.compiled.rca import HEADER, Pool
 from streamdml.features import Features
 from streamdml.metric import Metric
 from streamdml.online import scatter, space
 from streamdml.online.chunklets import OpenChunklets
 from streamdml.online.core import Core
-from streamdml.online.ridge import UpdatedMap
+from streamdml.online.ridge import CachedMap, UpdatedMap
 from streamdml.storage import State, grown, matching
 from streamdml.utils.linalg import lengths, rotation
 from streamdml.validation import options
@@ -23,6 +25,7 @@ from streamdml.validation import options
 _REFRESH_EVERY = 512
 _PRIOR_PER_FEATURE = 1.0  # points' worth of belief that the features are uncorrelated
 _INIT_PER_FEATURE = 10.0
+_CLOCK, _WEIGHTS = int(Scalar.CLOCK), slice(Pool.FREEDOM, Pool.PRIOR + 1)
 
 
 class RCACore(Core):
@@ -30,6 +33,7 @@ class RCACore(Core):
 
     learns_from = "labels, similar pairs and chunklets"
     takes_chunklets = True
+    form = Form.DOUBLE  # Its steps are exact, so that the order of the points does not matter.
 
     def __init__(
         self,
@@ -47,8 +51,11 @@ class RCACore(Core):
         self.forgetting = float(forgetting)
         self.ridge = float(ridge)
         self._solved_ridge = np.empty(0)  # Empty unless the steps since have been exact.
+        self._cached = CachedMap()
         super().__init__(n_neighbors, window_size, n_components, init, seed, memory_size)
+        self._start_sums()
 
+    def _start_sums(self) -> None:
         width = self.features.width
         self.chunklets = OpenChunklets()
         self.overall = self._new_chunklet()
@@ -70,7 +77,22 @@ class RCACore(Core):
         return space.stepped(self.arrays)
 
     def project(self, row: Floats) -> Floats:
-        return self.apply_map(space.centered(self.arrays, row))
+        arrays, old = self.arrays, self._solved_ridge
+        if old.size:
+            clock, (freedom, prior) = arrays.scalars.item(_CLOCK), self.pool[_WEIGHTS].tolist()
+            mapped = np.empty(len(row))
+            if (components := self._cached.get(clock, old, self._corrected_map)) is not None:
+                series.project_by(components, arrays, row, mapped)
+                return mapped
+            weight = self.ridge * freedom + _PRIOR_PER_FEATURE * len(row)
+            if series.project(arrays, row, old, weight, freedom + prior, mapped):
+                return mapped
+        elif not arrays.gathered.size:
+            return super().project(row)
+        return self.apply_map(space.centered(arrays, row))
+
+    def _corrected_map(self) -> Floats:
+        return self.components
 
     def apply_map(self, offsets: Floats) -> Floats:
         """Multiply by L, corrected for the change in the ridge since the last refresh.
@@ -166,6 +188,23 @@ class RCACore(Core):
         self.refresh()
         pool[Pool.KEEP] = 1 - self.forgetting
 
+    def take_over(self) -> None:
+        """Learn the classes of the window that it has been given, and nothing before them."""
+        arrays, count = self.arrays, stored_rows(self.arrays)
+        self._start_sums()
+        reach, usual = OUTLIER * arrays.columns[Column.SCALE], arrays.scalars[Scalar.USUAL_WEIGHT]
+        offsets = np.clip(space.centered(arrays, arrays.raw[:count]), -reach, reach)
+        codes = arrays.votes[Vote.LABEL, :count]
+        for code in np.unique(codes):
+            members = codes == code
+            mean = offsets[members].mean(axis=0)
+            offsets[members] -= mean
+            header = usual * members.sum(), arrays.scalars[Scalar.CLOCK]
+            self.chunklets.put(int(code), np.r_[header, arrays.columns[Column.CENTER] + mean])
+            self.pool[Pool.FREEDOM] += usual * (members.sum() - 1)
+        self.pool[Pool.SERVES_INIT] = 0
+        self.refresh_from(np.repeat(np.sqrt(usual) * offsets[None], len(self.scatters), axis=0))
+
     def _drop_sums(self, has_changed: NDArray[np.bool_]) -> None:
         """Drop what is known of features that have changed, and let new points soon fill it in."""
         self.discount(int(_INIT_PER_FEATURE * self.features.width))
@@ -189,7 +228,7 @@ class RCACore(Core):
         super().restart(components)
         self.discount(0)
         self._solved_ridge = np.empty(0)
-        self.pool[Pool.SERVES_INIT] = 1
+        self.pool[Pool.SERVES_INIT] = rca.RESTARTED
         self.pool[Pool.PRIOR] = max(_INIT_PER_FEATURE * self.features.width, 1)
 
     def discount(self, events: int) -> None:

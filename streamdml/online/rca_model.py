@@ -6,7 +6,7 @@ from typing import cast
 import numpy as np
 
 from streamdml.compiled.layout import Column, Scalar
-from streamdml.compiled.rca import HEADER, TOUCHED, WEIGHT, Pool
+from streamdml.compiled.rca import HEADER, RESTARTED, TOUCHED, WEIGHT, Pool
 from streamdml.model.summary import ModelSummary, Round
 from streamdml.model.weights import bounded_weights
 from streamdml.online import averaging
@@ -39,6 +39,8 @@ class RCAModel(OnlineModel):
         summary.arrays["scatters"] = core.folded(core.ridge_roots())[0]
         summary.arrays["means"] = chunklets[:, HEADER:]
         summary.arrays["members"] = chunklets[:, WEIGHT] * core.pool[Pool.KEEP] ** ages
+        if core.pool[Pool.SERVES_INIT] == RESTARTED:
+            summary.arrays["served"] = core.components.copy()
 
     def merge_maps(self, summaries: Sequence[ModelSummary]) -> None:
         """Merge the scatters exactly, and solve for the map.
@@ -48,6 +50,10 @@ class RCAModel(OnlineModel):
         """
         core = self.core
         averaging.pool_features(core, summaries, exact=True)
+        # After a rollback the sums are few, so that map stands until they outweigh it.
+        for summary in [each for each in summaries if "served" in each.arrays][:1]:
+            served = summary.aligned("served", core.features)
+            core.restart(np.pad(served, [(0, len(core.arrays.components) - len(served)), (0, 0)]))
         chunklets, width = self._parts(summaries), core.features.width
         between_all = _between(chunklets.pop(None, []), width)
         shared = [parts for parts in chunklets.values() if len(parts) > 1]

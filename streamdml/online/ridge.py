@@ -1,14 +1,15 @@
 """RCA's map under the current ridge, from the map under the ridge of the last refresh."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
+from streamdml.compiled.ridge import LARGEST_CHANGE, PRECISION
 from streamdml.validation.values import Floats
 
-_LARGEST_SMALL_CHANGE = 0.3
 _LEAST_RATIO = 1e-4
-_PRECISION = 1e-12
+_FEWEST_POINTS = 32
 
 
 class UpdatedMap:
@@ -25,7 +26,7 @@ class UpdatedMap:
         # A feature that has only just begun to vary is lost in rounding, and waits for a refresh.
         ratios[(ratios < _LEAST_RATIO) | (ratios > 1 / _LEAST_RATIO)] = 1
         changes, scaled = np.square(ratios) - 1, components * old
-        far = np.abs(changes) > _LARGEST_SMALL_CHANGE
+        far = np.abs(changes) > LARGEST_CHANGE
         if far.any():
             basis, inner = np.linalg.qr(scaled[:, far])
             values, vectors = np.linalg.eigh(inner * changes[far] @ inner.T)
@@ -34,8 +35,8 @@ class UpdatedMap:
             components = components + basis * stretches @ (basis.T @ components)
             changes[far], scaled = 0, components * old
         self._components, self._left, self._right = components, scaled * changes, scaled.T
-        largest = max(float(np.abs(changes).max()), _PRECISION)
-        self._terms = math.ceil(math.log(_PRECISION) / math.log(largest))
+        largest = max(float(np.abs(changes).max()), PRECISION)
+        self._terms = math.ceil(math.log(PRECISION) / math.log(largest))
 
     def __call__(self, columns: Floats) -> Floats:
         total = term = self._components @ columns
@@ -44,3 +45,20 @@ class UpdatedMap:
             term *= 0.5 / power - 1
             total += term
         return total
+
+
+class CachedMap:
+    """The corrected map as a matrix, once so many points were asked for that making it pays."""
+
+    def __init__(self) -> None:
+        self._of: tuple[float, Floats] | None = None  # a clock, and the ridge that was solved for
+        self._points = 0
+        self._components: Floats | None = None
+
+    def get(self, clock: float, ridge: Floats, made: Callable[[], Floats]) -> Floats | None:
+        if self._of is None or self._of[0] != clock or self._of[1] is not ridge:
+            self._of, self._points, self._components = (clock, ridge), 0, None
+        self._points += 1
+        if self._components is None and self._points > _FEWEST_POINTS + len(ridge) // 4:
+            self._components = np.ascontiguousarray(made())
+        return self._components

@@ -9,24 +9,33 @@ from streamdml.compiled import mapping, scaling
 from streamdml.compiled.layout import (
     FIRST_MOVES,
     MOST_GATHERED,
+    MOST_WAITING,
     TILE,
+    WIDE,
     Arrays,
     Column,
     DistanceStat,
     Floats,
+    Form,
     Scalar,
     Vote,
     Work,
     aligned_zeros,
+    is_single,
     stored_rows,
     whole_tiles,
 )
+from streamdml.online import wide
 from streamdml.storage import grown, matching, stored_key
 from streamdml.utils.linalg import lengths, rotation, svd
 
 COLUMN_ROWS = max(Column) + 1
-_PERSISTENT = [name for name in Arrays._fields if name not in ("gathered", "work")]
+_PERSISTENT = [name for name in Arrays._fields if name not in ("gathered", "wide", "work")]
 _INDEXED_BY_ENUM = {"columns", "distance_stats", "scalars", "votes"}  # along their first axis
+
+
+def is_wide(rank: int, width: int) -> bool:
+    return rank == width >= WIDE
 
 
 def allocate(rank: int = 0, width: int = 0, capacity: int = 0) -> Arrays:
@@ -35,6 +44,7 @@ def allocate(rank: int = 0, width: int = 0, capacity: int = 0) -> Arrays:
     scalars = np.zeros(len(Scalar))
     scalars[[Scalar.WINDOW_SCALE, Scalar.TARGET_NORM, Scalar.USUAL_WEIGHT]] = 1
     tiles = whole_tiles(capacity)
+    wide_shape = (rank + 2 * MOST_WAITING, width) if is_wide(rank, width) else (0, 0)
     return Arrays(
         components=aligned_zeros((rank, width), np.float64),
         columns=columns,
@@ -43,6 +53,7 @@ def allocate(rank: int = 0, width: int = 0, capacity: int = 0) -> Arrays:
         votes=aligned_zeros((len(Vote), TILE * tiles), np.float64),
         subspace_gradient=np.zeros((rank, width if rank < width else 0)),
         gathered=np.eye(rank if rank <= MOST_GATHERED else 0),
+        wide=aligned_zeros(wide_shape, np.float32),
         distance_stats=np.zeros((len(DistanceStat), 3)),
         scalars=scalars,
         work=Work.blank(rank, width, tiles),
@@ -56,6 +67,13 @@ def enlarged(arrays: Arrays, rank: int, width: int, capacity: int) -> Arrays:
         getattr(larger, name)[tuple(map(slice, old.shape))] = old
     if larger.gathered.shape == arrays.gathered.shape:
         larger.gathered[:] = arrays.gathered
+    if len(larger.wide) and len(arrays.wide):
+        old_rank = len(arrays.components)
+        larger.wide[:old_rank, :old_rank] = arrays.wide[:old_rank]
+        for new, old in zip(wide.waiting(larger), wide.waiting(arrays), strict=True):
+            new[:, :old_rank] = old
+    else:
+        larger.scalars[wide.COUNTS] = 0
     return larger
 
 
@@ -64,13 +82,16 @@ def stored(arrays: Arrays) -> dict[str, NDArray[Any]]:
     saved = {stored_key(name): array for name, array in _untiled(arrays).items()}
     if has_gathered(arrays):
         saved["gathered"] = arrays.gathered
+    if wide.has_waiting(arrays):
+        saved["pulls"], saved["pushes"] = wide.waiting(arrays)
     return saved
 
 
-def restored(saved: dict[str, NDArray[Any]], rank: int, width: int) -> Arrays:
+def restored(saved: dict[str, NDArray[Any]], rank: int, width: int, form: Form) -> Arrays:
     """Undo `stored`, and refuse any array of the wrong shape."""
     capacity = len(saved["raw"])
     arrays = allocate(rank, width, capacity)
+    arrays.scalars[Scalar.FORM] = form
     for name, blank in _untiled(arrays).items():
         key = stored_key(name)
         array = (
@@ -83,18 +104,35 @@ def restored(saved: dict[str, NDArray[Any]], rank: int, width: int) -> Arrays:
             getattr(arrays, name)[..., : array.shape[-1]] = array
     if "gathered" in saved:
         arrays.gathered[:] = matching(saved, "gathered", arrays.gathered)
+    arrays.scalars[Scalar.FORM] = form
+    if wide.has_waiting(arrays):
+        for name, steps, count in zip(
+            ("pulls", "pushes"), wide.waiting(arrays), arrays.scalars[wide.COUNTS], strict=True
+        ):
+            if not (is_single(arrays) and count == len(steps) <= MOST_WAITING):
+                raise ValueError("the waiting steps do not match their count")
+            steps[:] = matching(saved, name, steps)
+    if _is_rebuilt(arrays) and arrays.scalars[Scalar.ROWS] >= 0:
+        map_window(arrays)
     return arrays
+
+
+def _is_rebuilt(arrays: Arrays) -> bool:
+    """Tell whether the mapped window follows exactly from the rest, and is worth leaving out."""
+    return len(arrays.wide) > 0 and bool(arrays.scalars[Scalar.FORM] != Form.DOUBLE)
 
 
 def _untiled(arrays: Arrays) -> dict[str, NDArray[Any]]:
     """Return the persistent arrays by name, with the window's as long as its capacity."""
     (tiles, rank, _), capacity = arrays.mapped.shape, len(arrays.raw)
-    mapped = arrays.mapped.transpose(1, 0, 2).reshape(rank, TILE * tiles)
-    window: dict[str, NDArray[Any]] = {
-        "mapped": mapped[:, :capacity].copy(),
-        "votes": arrays.votes[:, :capacity].copy(),
-    }
-    return {name: getattr(arrays, name) for name in _PERSISTENT} | window
+    parts = {name: getattr(arrays, name) for name in _PERSISTENT}
+    parts["votes"] = arrays.votes[:, :capacity].copy()
+    if _is_rebuilt(arrays):
+        del parts["mapped"]
+    else:
+        mapped = arrays.mapped.transpose(1, 0, 2).reshape(rank, TILE * tiles)
+        parts["mapped"] = mapped[:, :capacity].copy()
+    return parts
 
 
 def has_gathered(arrays: Arrays) -> bool:
@@ -102,7 +140,12 @@ def has_gathered(arrays: Arrays) -> bool:
 
 
 def stepped(arrays: Arrays) -> Floats:
-    """Return L as it will be after the steps that have been gathered."""
+    """Return L as it will be after the steps that wait."""
+    if wide.has_waiting(arrays):
+        components = arrays.components.copy()
+        wide.take_steps(arrays, components)
+        wide.cut_to_singles(components)
+        return components
     return arrays.gathered @ arrays.components if arrays.gathered.size else arrays.components
 
 
@@ -110,6 +153,7 @@ def replace_map(arrays: Arrays, components: Floats) -> None:
     """Replace L, and drop the steps gathered for the old one. The caller must remap the window."""
     arrays.components[:] = components
     arrays.gathered[:] = np.eye(len(arrays.gathered))
+    arrays.scalars[wide.COUNTS] = 0
 
 
 def widened(arrays: Arrays, rank: int, width: int) -> Arrays:
@@ -128,6 +172,8 @@ def widened(arrays: Arrays, rank: int, width: int) -> Arrays:
     widest = wider.columns[Column.SCALE].max(where=varied(wider), initial=0)
     wider.columns[Column.SCALE, old_width:] = scaling.IDLE_SCALE * widest or 1.0
     level(wider, np.arange(width) >= old_width)
+    if is_single(wider):
+        map_window(wider)
     return wider
 
 
@@ -137,6 +183,7 @@ def narrowed(arrays: Arrays, rank: int, is_kept: NDArray[np.bool_]) -> Arrays:
     narrower.columns[:], narrower.raw[:] = arrays.columns[:, is_kept], arrays.raw[:, is_kept]
     for name in ("votes", "distance_stats", "scalars"):
         getattr(narrower, name)[:] = getattr(arrays, name)
+    narrower.scalars[wide.COUNTS] = 0
     components = stepped(arrays)[:, is_kept]
     # Where each feature had a component of its own, those that stay keep their outputs.
     like = components[is_kept][:rank] if len(components) == len(is_kept) else components[:rank]
@@ -171,7 +218,7 @@ def keep_rows(arrays: Arrays, slots: NDArray[np.int64], rows: Floats, gone: Floa
     scalars[Scalar.ROWS] = count
     for held in (columns[Column.LAST], *columns[Column.FIRST : Column.FIRST + FIRST_MOVES]):
         np.copyto(held, columns[Column.MOVE_MEAN], where=(held == gone).any(axis=0))
-    mapping.remap(arrays)
+    map_window(arrays)
 
 
 def varied(arrays: Arrays) -> NDArray[np.bool_]:
@@ -211,7 +258,14 @@ def resize(arrays: Arrays, factor: float) -> None:
 def remap(arrays: Arrays) -> None:
     """Map the window afresh, which also clears the rounding error that steps leave in it."""
     arrays.scalars[Scalar.WINDOW_SCALE] = 1 / scaling.typical_weight(arrays, varied(arrays))
-    mapping.remap(arrays)
+    map_window(arrays)
+
+
+def map_window(arrays: Arrays) -> None:
+    if is_single(arrays):
+        wide.remap(arrays, stored_rows(arrays))
+    else:
+        mapping.remap(arrays)
 
 
 def centered(arrays: Arrays, rows: Floats) -> Floats:
@@ -225,4 +279,6 @@ def schedule(arrays: Arrays, longest_wait: int) -> int:
     clock = int(arrays.scalars[Scalar.CLOCK])
     wait = min(max(clock // 4, 1), longest_wait)
     arrays.scalars[Scalar.REFRESH_AT] = clock + wait
+    # Among hundreds of features, one or another is always calling for a refresh.
+    arrays.scalars[Scalar.REFRESH_NOT_BEFORE] = clock + wait // 2 if _is_rebuilt(arrays) else 0
     return wait

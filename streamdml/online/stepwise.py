@@ -6,15 +6,17 @@ from types import ModuleType
 import numpy as np
 
 from streamdml.compiled import scaling
-from streamdml.compiled.layout import Arrays, Column, DistanceStat, Floats, Scalar
+from streamdml.compiled.layout import Arrays, Column, DistanceStat, Floats, Scalar, is_single
 from streamdml.metric import Metric
-from streamdml.online import space, subspace
+from streamdml.online import space, subspace, wide
 from streamdml.online.base import OnlineLearner
 from streamdml.online.core import Core
 from streamdml.utils.linalg import svd
 from streamdml.validation import options
 
 _REFRESH_EVERY = 512
+RAREST_SHRINK = 12_000  # updates
+_LEAST_SHRINKAGE = 0.1  # that is worth the SVD of a wide map before then
 _LARGEST_STRETCH = 1e4  # of one direction over another, on scaled features
 
 
@@ -77,6 +79,9 @@ class StepwiseCore(Core):
 
     def refresh(self) -> None:
         arrays, scalars = self.arrays, self.arrays.scalars
+        if has_stepped := wide.has_waiting(arrays):
+            wide.take_steps(arrays, arrays.components)
+            scalars[wide.COUNTS] = 0
         self._rescale()
         if arrays.subspace_gradient.size and self.learning_rate:
             subspace.step(arrays, self.learning_rate)
@@ -84,14 +89,18 @@ class StepwiseCore(Core):
         if scalars[Scalar.CLOCK] >= scalars[Scalar.SPECTRUM_SHRUNK_AT] + self._shrink_interval():
             _shrink_spectrum(arrays)
         _match_distances(arrays)
+        if has_stepped:
+            wide.cut_to_singles(arrays.components)
         space.remap(arrays)
         wait = subspace.STEP_EVERY if arrays.subspace_gradient.size else self._usual_interval()
-        space.schedule(arrays, wait)
+        space.schedule(arrays, wide.STEP_EVERY if has_stepped else wait)
 
     def _usual_interval(self) -> int:
         return max(_REFRESH_EVERY, len(self.arrays.components))
 
     def _shrink_interval(self) -> int:
+        if is_single(self.arrays) and self.arrays.scalars[Scalar.SHRINKAGE] < _LEAST_SHRINKAGE:
+            return RAREST_SHRINK
         return self._usual_interval()
 
     def restart(self, components: Floats) -> None:

@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 from streamdml.compiled import estimate, vote
 from streamdml.compiled.layout import TILE, Floats, aligned_zeros, whole_tiles
 from streamdml.compiled.vote import CLASS_HEADER, VOTERS, VoteArrays, Voter
+from streamdml.online import wide
 from streamdml.online.memory import Held
 from streamdml.storage import State, grown, matching
 
 SURE = 0.9  # A row is hard if its class had less of its nearest rows' votes.
+_WIDE_LAG = 0.12  # Most of a wide map's movement is noise, spread over many directions.
 _FIRST_SUM = 10.0  # AdaGrad's, which keeps the first steps short
 # It starts close to the plain vote of five rows.
 _FIRST_WEIGHTS = {Voter.WINDOW + 1: 0.3, Voter.ALL_ROWS: 0.2, Voter.ALL_ROWS + 1: 0.3}
@@ -21,16 +23,25 @@ _FIRST_WEIGHTS |= {Voter.ALL_ROWS + 2: 0.2, Voter.LINEAR: 0.1, Voter.COPIES: 1.0
 
 
 class Map(NamedTuple):
-    """A copy of a learner's map. With no components, it divides each feature by its scale."""
+    """A copy of a learner's map. With no components, it divides each feature by its scale.
 
-    components: Floats
+    A wide one is in single precision, and on the scaled features.
+    """
+
+    components: NDArray[Any]
     center: Floats
     scale: Floats
+
+    @property
+    def is_single(self) -> bool:
+        return self.components.dtype == np.float32
 
     def is_near(self, other: "Map", lag: float) -> bool:
         if self.components.shape != other.components.shape:
             return False
         with np.errstate(over="ignore", invalid="ignore"):
+            if self.is_single:
+                return self._is_near_on_the_whole(other)
             moved = (self.components - other.components) * other.scale
             size = other.components * other.scale
             # A scale counts for less where it only serves the linear voter.
@@ -40,6 +51,15 @@ class Map(NamedTuple):
                 and (np.abs(self.scale - other.scale) <= reach * other.scale).all()
                 and (np.abs(self.center - other.center) <= other.scale).all()
             )
+
+    def _is_near_on_the_whole(self, other: "Map") -> bool:
+        """Compare two wide maps. Among so many features, the scale of some one has always moved."""
+        moved, size = self.components - other.components, other.components
+        # This much more weight has each feature than it should, under its old scale.
+        excess = np.square(other.scale / self.scale - 1)
+        drift = np.minimum(np.square((self.center - other.center) / other.scale), 1)
+        share = np.vdot(moved, moved) / max(np.vdot(size, size), 1e-30)
+        return bool(share + excess.mean() + drift.mean() <= _WIDE_LAG**2)
 
 
 class Layout(NamedTuple):
@@ -69,9 +89,13 @@ def blank_arrays(
     terms: Floats | None = None,
 ) -> VoteArrays:
     """Return the arrays of a vote that has room for so many tiles of rows, and holds none."""
-    width = components.shape[1]
+    width, is_single = components.shape[1], components.dtype == np.float32
+    single_map = aligned_zeros((rank + 1, width) if is_single else (0, 0), np.float32)
+    if is_single:
+        single_map[:-1] = components
     return VoteArrays(
-        components,
+        np.zeros((0, width)) if is_single else components,
+        single_map,
         np.zeros((vote.SCALED + 1, width + 1)),
         aligned_zeros((tiles, rank, TILE), np.float32),
         np.zeros((2, TILE * tiles)),
@@ -139,14 +163,18 @@ class Vote(abc.ABC):
         width, start = len(own.center), TILE * whole_tiles(layout.window_capacity)
         tiles, rank = whole_tiles(start + layout.memory_capacity), len(own.components) or width
         arrays = self._blank_arrays(own.components, rank, tiles, layout.classes)
-        arrays.features[[vote.CENTER, vote.INVERSE_SCALE], :-1] = own.center, 1 / own.scale
+        arrays.features[: vote.POINT, :-1] = own.center, own.scale, 1 / own.scale
         in_memory = len(layout.memory.ids)
         counts = layout.rows, layout.window_size, start, in_memory, layout.classes
         arrays.counts[: len(counts)] = counts
         for first, held in ((0, layout.window), (start, layout.memory)):
             arrays.rows[:, first : first + len(held.ids)] = held.codes, held.weights
-            offsets = np.zeros((vote.MAPPED_TOGETHER, width))
-            vote.remap(arrays, np.ascontiguousarray(held.rows), first, offsets)
+            if own.is_single:
+                mapped = arrays.mapped[first // TILE :]
+                wide.map_rows(arrays.wide[:-1], held.rows, own.center, own.scale, mapped)
+            else:
+                offsets = np.zeros((vote.MAPPED_TOGETHER, width))
+                vote.remap(arrays, np.ascontiguousarray(held.rows), first, offsets)
         return arrays
 
     def add_to(self, state: State, name: str, classes: int) -> None:

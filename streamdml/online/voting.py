@@ -11,6 +11,7 @@ from streamdml.compiled import vote
 from streamdml.compiled.layout import Column, Floats, Scalar
 from streamdml.compiled.tracking import HEAVIEST
 from streamdml.compiled.vote import VoteArrays
+from streamdml.online import wide
 from streamdml.online.memory import LongTermMemory
 from streamdml.online.vote import Layout, Map
 from streamdml.storage import State, id_digest, matching, typed
@@ -100,7 +101,11 @@ class Voting:
             if which == SERVED:
                 self._is_hard[slot] = is_hard
         self._is_due = False
-        if core.events % min(core.events // 16 + 1, _RAREST_CHECK) == 0:
+        events = core.events
+        if len(core.arrays.wide):
+            if events % min(1 << (events // 8).bit_length(), wide.STEP_EVERY) == 0:
+                self.map_changed()
+        elif events % min(events // 16 + 1, _RAREST_CHECK) == 0:
             self.map_changed()
 
     def map_changed(self) -> None:
@@ -165,8 +170,10 @@ class Voting:
 
 def _current_map(core: "Core", which: int) -> Map:
     arrays = core.arrays
-    components = np.empty((0, core.features.width))
-    if which == SERVED:
+    components: NDArray[Any] = np.empty((0, core.features.width))
+    if which == SERVED and len(arrays.wide):
+        components = wide.single_map(arrays, core.searched_components)
+    elif which == SERVED:
         components = core.searched_components * arrays.scalars[Scalar.WINDOW_SCALE]
     return Map(
         components, arrays.columns[Column.CENTER].copy(), arrays.columns[Column.SCALE].copy()

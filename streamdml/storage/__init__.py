@@ -1,5 +1,6 @@
 """Saving and loading: the file container, its versions, and writing files safely."""
 
+from streamdml.storage.compact import compacted, expanded
 from streamdml.storage.container import Format
 from streamdml.storage.keys import (
     Unsavable,
@@ -17,6 +18,8 @@ __all__ = [
     "Rows",
     "State",
     "Unsavable",
+    "compacted",
+    "expanded",
     "grown",
     "id_digest",
     "key_digest",

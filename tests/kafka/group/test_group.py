@@ -2,6 +2,7 @@
 
 import json
 from base64 import b64decode
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -52,6 +53,30 @@ def test_workers_end_with_one_metric_that_covers_every_event(team):
 
     assert team.run(models[0]) == first
     assert team.revisions()[-1] == (revision, metric)
+
+
+def test_a_round_writes_nothing_for_a_partition_that_had_no_events(team):
+    X, y = blobs(900)
+    team.create(partitions=3)
+
+    def written():
+        """Return how many records the state topic has had under each key."""
+        return Counter(record.key for record in team.committed(team.state))
+
+    with team.running(model=AutoMetric(seed=0)):
+        team.send_rows(X[:600], y[:600], np.arange(600) % 3)
+        team.await_published(600)
+        before = written()
+        for start in range(600, 900, 100):
+            team.send_rows(X[start : start + 100], y[start : start + 100], [0] * 100)
+            team.await_published(start + 100)
+    named = {
+        partition: [key for key in before if f"{team.topic}/{partition}".encode() in key]
+        for partition in range(3)
+    }
+    since = written() - before
+    assert all(named.values()), before
+    assert [any(since[key] for key in keys) for keys in named.values()] == [True, False, False]
 
 
 def test_a_request_to_forget_reaches_the_checkpoints_of_other_partitions(team):

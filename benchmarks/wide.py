@@ -1,0 +1,164 @@
+"""The cost of learning at the widths of embeddings."""
+
+import functools
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from benchmarks import data
+from benchmarks.measures import Table, seconds
+from streamdml import AutoMetric, OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA
+
+_TURN = 250  # rows
+
+
+def _scanner(X: NDArray) -> Callable[[], None]:
+    """Return a function that scans for each of `_TURN` rows."""
+    rows, width = X[:1000].astype(np.float32), X.shape[1]
+    matrix = np.random.default_rng(0).normal(size=(width, width)).astype(np.float32)
+    mapped = rows @ matrix.T
+    halves = np.square(mapped).sum(axis=1) / 2
+
+    def scan() -> None:
+        for row in rows[:_TURN]:
+            np.argpartition(halves - mapped @ (matrix @ row), 5)[:5]
+
+    return scan
+
+
+def _predict_and_learn(model: object, X: NDArray, y: list, hits: list[bool]) -> None:
+    for x, label in zip(X, y, strict=True):
+        hits.append(model.predict_one(x) == label)
+        model.learn_one(x, label)
+
+
+def wide_rows(folder: Path, first: int = 3000) -> Table:
+    """Labelled embeddings.
+
+    Each learner, at its defaults, predicts and then learns each row, from vectors. The yardstick is
+    a *scan*, in which NumPy maps a row by a fixed square matrix in single precision, picks the 5
+    nearest of 1,000 rows, and learns nothing. The two take turns for 250 rows each. The rows of
+    1,536 features are **synthetic**: the cosines of random projections of banking77's embeddings.
+
+    `AutoMetric` reads its window twice for a row, once for its vote and once for the learner that
+    is awake, and its memory of up to 4,000 older rows as well. From about 700 features these no
+    longer fit the processor's cache together, while a scan's arrays still do.
+    """
+    X, y, _ = data.load(folder, "banking77")
+    random = np.random.default_rng(0)
+    lifted = np.cos(X @ random.normal(size=(384, 1536)) + random.uniform(0, 2 * np.pi, 1536))
+    streams = {
+        "banking77": (X[:10_000], y),
+        "mnist5k": data.load(folder, "mnist5k")[:2],
+        "synthetic": (lifted[:first], y),
+    }
+    yield [
+        *("", "", "features", "first 3,000 rows: accuracy", "ms a row", "scans a row"),
+        *("later rows: accuracy", "later rows: scans a row"),
+    ]
+    for name, (X, y) in streams.items():
+        scan = _scanner(X)
+        for kind in (OnlineLMNN, AutoMetric):
+            _predict_and_learn(kind(seed=0), X[:40], y[:40].tolist(), [])
+            model, hits, costs = kind(seed=0), [], []
+            for start in range(0, len(X), _TURN):
+                part = X[start : start + _TURN], y[start : start + _TURN].tolist()
+                turn = functools.partial(_predict_and_learn, model, *part, hits)
+                costs.append((seconds(turn), seconds(scan)))
+            early, late = (np.sum(each, axis=0) for each in np.split(costs, [first // _TURN]))
+            later = [f"{np.mean(hits[first:]):.3f}", f"{late[0] / late[1]:.1f}"] if late[1] else []
+            yield [
+                *(name, kind.__name__, f"{X.shape[1]:,}", f"{np.mean(hits[:first]):.3f}"),
+                *(f"{1e3 * early[0] / first:.2f}", f"{early[0] / early[1]:.1f}"),
+                *(later or ["", ""]),
+            ]
+
+
+def _learn_triplets(model: object, X: NDArray, triplets: NDArray) -> None:
+    for triplet in triplets:
+        model.learn_triplet(*X[triplet])
+
+
+def wide_triplets(folder: Path, count: int = 10_000) -> Table:
+    """Triplets of embeddings.
+
+    Each learner takes 10,000 of [people's triplets](#judged_triplets), which have 512 features.
+    They take turns for 250 each. Accuracy is the agreement with the test triplets.
+    """
+    with np.load(folder / "materials.npz") as file:
+        X = file["X"].astype(np.float64)
+        train, test = (
+            file[f"triplets_{split}"][np.not_equal(*file[f"votes_{split}"].T)]
+            for split in ("train", "test")
+        )
+    train = np.random.default_rng(0).permutation(train)[:count]
+    kinds = OnlineITML, OnlineLMNN, OnlineNCA, AutoMetric
+    for kind in kinds:
+        _learn_triplets(kind(seed=0), X, train[:40])
+    models, costs = [kind(seed=0) for kind in kinds], np.zeros(len(kinds))
+    for part in np.split(train, count // _TURN):
+        costs += [seconds(functools.partial(_learn_triplets, model, X, part)) for model in models]
+    yield ["", "accuracy", "µs a triplet", "times OnlineLMNN's"]
+    for model, cost in zip(models, costs, strict=True):
+        anchors, near, far = model.metric.transform(X)[test.T]
+        is_right = np.linalg.norm(anchors - near, axis=1) < np.linalg.norm(anchors - far, axis=1)
+        yield [
+            *(type(model).__name__, f"{is_right.mean():.3f}"),
+            *(f"{1e6 * cost / count:.0f}", f"{cost / costs[1]:.2f}"),
+        ]
+
+
+def wide_checkpoints(folder: Path) -> Table:
+    """Saved learners.
+
+    The size of the file, in MB, after so many of mnist5k's rows, with their first 768 pixels as
+    features. Those are whole numbers, which are saved in single precision, and so are most
+    embeddings. The last line adds noise in double precision. A checkpoint is as large.
+    """
+    X, y, _ = data.load(folder, "mnist5k")
+    X, marks = X[:, :768], (1000, 2000, 3000, 4000, 5000)
+    noisy = X + np.random.default_rng(0).normal(size=X.shape)
+    yield ["", *(f"{mark:,} rows" for mark in marks)]
+    for name, model, rows in (
+        ("`OnlineLMNN()`", OnlineLMNN(seed=0), X),
+        ("`AutoMetric()`", AutoMetric(seed=0), X),
+        ("`AutoMetric(memory_size=0)`", AutoMetric(memory_size=0, seed=0), X),
+        ("The same, on doubles", AutoMetric(memory_size=0, seed=0), noisy),
+    ):
+        sizes = []
+        with tempfile.TemporaryDirectory() as scratch:
+            for mark in marks:
+                model.learn_many(rows[mark - 1000 : mark], y[mark - 1000 : mark])
+                model.save(path := Path(scratch, "learner"))
+                sizes.append(f"{path.stat().st_size / 1e6:.1f}")
+        yield [name, *sizes]
+
+
+def _transform(model: object, rows: list) -> None:
+    for row in rows:
+        model.transform_one(row)
+
+
+def transform_speed(folder: Path) -> Table:
+    """Mapping a point.
+
+    The microseconds of `transform_one` on a dict, after 1,500 rows. "Learning" has a `learn_one`
+    between any two calls, as in a pipeline, and only the calls are timed. "Serving" has none.
+    """
+    yield ["", "features", "", "`OnlineITML`", "`OnlineRCA`", "ratio"]
+    for name in ("letter", "optdigits", "banking77"):
+        rows, models = data.stream(folder, name)[:2500], (OnlineITML(seed=0), OnlineRCA(seed=0))
+        costs = np.zeros((len(rows), 2))
+        for number, (x, y) in enumerate(rows):
+            for which, model in enumerate(models):
+                model.learn_one(x, y)
+                costs[number, which] = seconds(functools.partial(model.transform_one, x))
+        points = [x for x, _ in rows[-1000:]]
+        calls = [functools.partial(_transform, model, points) for model in models]
+        serving = np.min([list(map(seconds, calls)) for _ in range(3)], axis=0)
+        for mode, (itml, rca) in (("learning", costs[-1000:].sum(axis=0)), ("serving", serving)):
+            cells = f"{1e3 * itml:.1f}", f"{1e3 * rca:.1f}", f"{rca / itml:.1f}"
+            yield [name, str(len(points[0])), mode, *cells]

@@ -1,0 +1,198 @@
+"""Maps of 128 features or more, which are applied in single precision and step in blocks."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from streamdml import AutoMetric, OnlineITML, OnlineLMNN, OnlineRCA
+from streamdml.compiled.layout import MOST_WAITING, WIDE
+from streamdml.model.protocol import model_of
+from streamdml.online import wide
+from streamdml.online.learner import core_of
+from streamdml.storage import State, compacted, expanded
+from streamdml.stream.checkpoint import Checkpoint
+from tests.helpers import (
+    STEPWISE,
+    accuracy,
+    after_a_round,
+    assert_positive_definite,
+    blobs,
+    dicts,
+    predictions,
+    saved,
+)
+
+X, Y = blobs(1500, noise=WIDE - 2)
+
+
+def learned(kind, rows, **options):
+    model = kind(seed=0, **options)
+    model.learn_many(X[:rows], Y[:rows])
+    return model
+
+
+@pytest.mark.parametrize("kind", [*STEPWISE, AutoMetric])
+def test_it_learns_which_features_matter(kind):
+    model = learned(kind, 1000)
+    unlearned = learned(OnlineLMNN, 1000, learning_rate=1e-12)
+    assert accuracy(model, X[1000:], Y[1000:]) > accuracy(unlearned, X[1000:], Y[1000:]) + 0.1
+    assert_positive_definite(model.metric)
+
+
+def test_a_block_is_its_formula():
+    model = learned(OnlineLMNN, 600)
+    arrays = core_of(model).arrays
+    pulls, pushes = (each.astype(np.float64) for each in wide.waiting(arrays))
+    assert 0 < min(len(pulls), len(pushes)) <= MOST_WAITING
+    stepped, identity = arrays.components.copy(), np.eye(WIDE)
+    wide.take_steps(arrays, stepped)
+    expected = np.linalg.solve(identity + pulls.T @ pulls, identity + pushes.T @ pushes)
+    np.testing.assert_allclose(stepped, expected @ arrays.components, atol=1e-5)
+    assert np.abs(stepped - arrays.components).max() > 1e-3
+
+
+def test_neighbours_are_those_of_the_metric(learner):
+    model = learned(learner, 300)
+    found = model.kneighbors(X[-1], 3)
+    np.testing.assert_allclose(found.distances, model.metric.distance(X[-1], X[found.ids]), 1e-6)
+    nearest = model.metric.distance(X[-1], X[:300]).argsort()[:10]
+    assert set(found.ids) < set(nearest.tolist())
+
+
+def test_batching_predicting_and_saving_have_no_say(learner, tmp_path):
+    whole, model = learned(learner, 700, window_size=200), learner(seed=0, window_size=200)
+    for start, stop in [(0, 1), (1, 90), (90, 333), (333, 700)]:
+        predictions(model, X[start:stop], Y[start:stop].tolist())
+        model.save(tmp_path / "learner")
+        model = learner.load(tmp_path / "learner")
+    assert model.metric == whole.metric
+    assert model.predict_proba_one(X[-1]) == whole.predict_proba_one(X[-1])
+
+
+@pytest.mark.parametrize("kind", [OnlineITML, AutoMetric])
+def test_all_kinds_of_evidence_resume_exactly(kind):
+    def teach(model, start):
+        for row in range(start, start + 150):
+            model.learn_one(X[row], Y[row].item())
+            model.learn_triplet(*X[row : row + 3])
+            if row > 220:
+                model.learn_pair(X[row], X[row + 1], bool(Y[row] == Y[row + 1]))
+                model.learn_chunklet(X[row : row + 1], group=Y[row].item())
+
+    model = kind(seed=0)
+    for start in (0, 150, 300):
+        copy = pickle.loads(pickle.dumps(model))
+        teach(model, start)
+        teach(copy, start)
+        assert saved(copy) == saved(model)
+
+
+def test_a_map_can_grow_wide_and_narrow_again(learner):
+    points = dicts(X[:900, 4:])
+    points[100] |= {f"rare{number}": 1.0 for number in range(8)}
+    model, widths = learner(seed=0, window_size=200), set()
+    for x, y in zip(points, Y.tolist(), strict=False):
+        model.learn_one(x, y)
+        widths.add(core_of(model).features.width)
+    assert widths == {WIDE - 4, WIDE + 4} and core_of(model).features.width == WIDE - 4
+    assert model.kneighbors(points[-1], 1).ids == [899]
+    assert pickle.loads(pickle.dumps(model)).metric == model.metric
+
+
+@pytest.mark.parametrize("kind", [*STEPWISE, AutoMetric])
+def test_a_partition_takes_up_what_another_has_learned(kind):
+    def share_of_the_classes(model):
+        spreads = np.diag(model.metric.matrix) * model.metric.feature_scales**2
+        return spreads[-2:].sum() / spreads.sum()
+
+    model, other = learned(kind, 30), learned(kind, 1500)
+    before = share_of_the_classes(model)
+    after_a_round(model, other)
+    assert share_of_the_classes(model) > 2 * before
+
+
+def awake(model):
+    return set(core_of(model).members)
+
+
+def test_candidates_that_are_behind_rest_until_pairs_come():
+    model = learned(AutoMetric, 1000)
+    everyone = {"euclidean", "standardized", "itml", "lmnn", "nca", "rca"}
+    assert model.leader in awake(model) and len(awake(model)) <= 3
+    assert next(iter(model.scores)) in awake(model)
+    assert "rca" in model.scores and "nca" not in model.scores  # Only one of them has had a turn.
+    model.learn_pair(X[0], X[1], similar=False)
+    model.learn_many(X[1000:], Y[1000:])
+    assert awake(model) >= everyone
+
+
+def test_a_resting_candidate_wakes_and_wins_where_it_is_better():
+    """Loud noise in a few directions is what RCA is quickest to find, and it starts at rest."""
+    random = np.random.default_rng(0)
+    labels = random.integers(4, size=1500)
+    rows = 0.3 * random.normal(size=(4, WIDE))[labels] + random.normal(size=(1500, WIDE))
+    rows += 0.5 * random.normal(size=(1500, 30)) @ random.normal(size=(30, WIDE))
+    model = AutoMetric(seed=0)
+    model.learn_many(rows[:10], labels[:10])
+    assert "rca" not in awake(model)
+    model.learn_many(rows[10:450], labels[10:450])
+    assert model.leader == "rca"
+
+
+def test_drift_wakes_every_candidate():
+    model = learned(AutoMetric, 1200)
+    for x, y in zip(X[1200:], Y[1200:].tolist(), strict=True):
+        model.learn_one(x, (y + 1) % 4)
+        if model.counts["drifts"]:
+            break
+    assert model.counts["drifts"] and awake(model) >= {"itml", "lmnn", "nca", "rca"}
+
+
+def test_a_checkpoint_of_768_features_is_small(tmp_path):
+    rows, labels = blobs(1100, noise=766)
+    model = AutoMetric(memory_size=0, seed=0)
+    model.learn_many(rows.astype(np.float32), labels)
+    assert len(Checkpoint(model_of(model)).to_bytes()) < 71e6 / 4
+    model.save(tmp_path / "learner")
+    for copy in (AutoMetric.load(tmp_path / "learner"), pickle.loads(pickle.dumps(model))):
+        assert saved(copy) == saved(model)
+
+
+def test_compacting_loses_nothing():
+    doubles = np.random.default_rng(0).normal(size=(400, 400))
+    singles = doubles.astype(np.float32).astype(np.float64)
+    singles[0, 0] = np.nan
+    arrays = {
+        "doubles": doubles,
+        "same": doubles.copy(),
+        "singles": singles,
+        "huge": 1e300 * doubles,
+    }
+    small = compacted(State({}, arrays))
+    assert sum(array.nbytes for array in small.arrays.values()) == 2.5 * doubles.nbytes
+    whole = expanded(small)
+    assert not whole.values
+    assert {k: v.tobytes() for k, v in whole.arrays.items()} == {
+        k: v.tobytes() for k, v in arrays.items()
+    }
+
+
+@pytest.mark.parametrize("width", [6, 70])
+def test_rca_maps_a_point_as_its_metric_does(width):
+    model = OnlineRCA(seed=0)
+    for row in range(900):
+        model.learn_one(X[row, -width:], Y[row].item())
+        for point in X[: 80 if row % 300 == 299 else int(row % 37 == 36), -width:]:
+            mapped = list(model.transform_one(point).values())
+            np.testing.assert_allclose(mapped, model.metric.transform(point), atol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["OnlineLMNN-wide-1", "AutoMetric-wide-2"])
+def test_a_saved_wide_learner_opens(name):
+    """Each was made by `learned(kind, 150, window_size=40)`, the first by the first release."""
+    kind = AutoMetric if name.startswith("Auto") else OnlineLMNN
+    model = kind.load(Path(__file__).parents[1] / "formats" / f"{name}.safetensors")
+    assert (model.metric.events, model.kneighbors(X[140], 1).ids) == (150, [140])
+    assert accuracy(model, X[150:], Y[150:]) > 0.5
