@@ -1,5 +1,5 @@
 import pytest
-from serve import PRODUCTS, build_server
+from serve import PRODUCTS, built_server
 from texts import read_texts
 
 from streamdml.errors import InputError
@@ -40,7 +40,7 @@ def test_a_bad_table_gets_a_message(data, message, tmp_path):
 
 def test_a_missing_file_ends_the_command_before_the_model_is_loaded(tmp_path):
     with pytest.raises(SystemExit, match=r"cannot read .*absent\.csv"):
-        build_server([str(tmp_path / "absent.csv")], load=None)
+        built_server([str(tmp_path / "absent.csv")], load=None).__enter__()
 
 
 def test_the_default_table_is_read_whole():

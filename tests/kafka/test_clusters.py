@@ -138,7 +138,7 @@ def test_a_groups_guards_outlast_its_offsets(team):
     with pytest.raises(StreamError, match="has committed is gone"):
         team.run()
     team.broker.delete(team.state)
-    with pytest.raises(StreamError, match="whose state is gone"):
+    with pytest.raises(StreamError, match="committed to it is gone"):
         team.run()
 
 

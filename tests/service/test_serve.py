@@ -40,8 +40,8 @@ ASKED = {
 ITEM = {"type": "item", "id": "new", "x": [1, 2, 3, 4]}
 
 
-def library(events=EVENTS):
-    return synthetic.teach(HybridRanker(seed=0, **OPTIONS), events)
+def library(events=EVENTS, **options):
+    return synthetic.teach(HybridRanker(seed=0, **OPTIONS, **options), events)
 
 
 def assert_ranks_as(served, ranker):
@@ -90,7 +90,7 @@ def test_after_20_kills_under_traffic_each_acknowledged_event_counts_once(tmp_pa
     ]
     acknowledged, delays = 0, random.Random(0)
     for _ in range(20):
-        with Served(tmp_path, *FLAGS, "--checkpoint-every=0.05") as served:
+        with Served(tmp_path, *FLAGS, "--set=guard=false", "--checkpoint-every=0.05") as served:
             stored = int(served.counter("events"))
             assert stored in (acknowledged, acknowledged + 3)  # One request was under way.
             acknowledged = stored
@@ -102,7 +102,7 @@ def test_after_20_kills_under_traffic_each_acknowledged_event_counts_once(tmp_pa
             except (OSError, http.client.HTTPException):
                 killer.join()
     with Served(tmp_path) as served:
-        ranker = library(events[: (stored := int(served.counter("events")))])
+        ranker = library(events[: (stored := int(served.counter("events")))], guard=False)
         assert stored - acknowledged in (0, 3) and 200 < stored < len(events)
         assert_ranks_as(served, ranker)
         served.stop()

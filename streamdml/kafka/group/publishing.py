@@ -64,8 +64,8 @@ class GroupPublisher:
             )
         if group == self._group:
             raise StreamError(
-                f"group {group} has published from topic {topic}, whose state is gone: restore it, "
-                "or start another group with --init from the last published metric"
+                f"topic {topic} is empty, so what group {group} committed to it is gone: restore "
+                "it, or start another group with --init from the last published metric"
             )
 
     def publish(
