@@ -1,52 +1,42 @@
 """`streamdml demo`"""
 
+import logging
+
 from streamdml.cli import console, flags
 
 
 def demo(as_json: flags.Json = False) -> None:
-    """Race a learned distance against Euclidean distance and River's k-NN. Needs no download."""
-    from river import datasets
+    """Compare streamdml with River on classes and on numbers, then learn a search. No download."""
+    from streamdml.cli import demo_runs
 
-    from streamdml.inspection.importance import importances
-    from streamdml.model.counts import Counts
-    from streamdml.model.events import Labeled
-    from streamdml.model.protocol import model_of
-    from streamdml.online.itml import OnlineITML
-    from streamdml.stream.timing import predict_then_learn, river_knn
-
-    rows = list(datasets.ImageSegments())  # type: ignore[no-untyped-call]
-    console.note(
-        f"River's ImageSegments: {len(rows):,} image regions, each predicted then learned."
-    )
-    # This pass scores the baseline, and warms up the one that is timed.
-    model, counts = model_of(OnlineITML(seed=0)), Counts()
-    with console.announcing_compilation():
-        for number, (x, y) in enumerate(rows):
-            counts.events += model.apply(Labeled(x, y), number, counts)
-    totals = counts.totals()
-    ours = predict_then_learn(OnlineITML(seed=0), rows)
-    river = predict_then_learn(river_knn(scaled=True), rows)
-
+    logging.getLogger("streamdml").setLevel(logging.WARNING)  # A switch of candidates is no news.
+    console.note("Running. Each row is predicted and then learned, at the default settings.")
+    totals, leading, timings = demo_runs.classes()
+    errors, clicks = demo_runs.numbers(), demo_runs.search()
     if as_json:
+        ours, knn, _ = timings.values()
         speeds = {
             "rows_per_second": ours.rows_per_second,
-            "river_accuracy": river.accuracy,
-            "river_rows_per_second": river.rows_per_second,
+            "river_accuracy": knn.accuracy,
+            "river_rows_per_second": knn.rows_per_second,
         }
-        console.print_json({"learner": "OnlineITML"} | totals.to_json() | speeds)
+        others = {"regression_rmse": errors, "clicks_per_search": clicks}
+        console.print_json({"learner": "AutoMetric"} | totals.to_json() | speeds | others)
         return
-    console.print_table(
-        ["5 nearest of the last 1,000 rows", "accuracy", "rows a second"],
-        [
-            [
-                "Learned distance (OnlineITML)",
-                f"{ours.accuracy:.1%}",
-                f"{ours.rows_per_second:,.0f}",
-            ],
-            ["Euclidean distance, standardised", f"{totals.baseline_accuracy:.1%}", ""],
-            ["River's scaler and k-NN", f"{river.accuracy:.1%}", f"{river.rows_per_second:,.0f}"],
-        ],
+    rows = [
+        [name, f"{timing.accuracy:.1%}", f"{timing.rows_per_second:,.0f}"]
+        for name, timing in timings.items()
+    ]
+    rows.insert(
+        1, ["Its vote, with no learned distance", f"{totals.euclidean_vote_accuracy:.1%}", ""]
     )
-    leading = ", ".join(str(feature.name) for feature in importances(model.metric)[:3])
-    print(f"{ours.rows_per_second / river.rows_per_second:.0f} times River's rate.", end=" ")
-    print(f"Features that count most: {leading}.")
+    console.print_table(["Classes: River's ImageSegments", "accuracy", "rows a second"], rows)
+    print(f"  The features that count most are {', '.join(leading)}.")
+    console.print_table(
+        ["Numbers: River's ChickWeights", "RMSE in grams"],
+        [[name, f"{error:.1f}"] for name, error in errors.items()],
+    )
+    console.print_table(
+        ["Search: simulated users", "clicks a search"],
+        [[name, f"{count:.2f}"] for name, count in clicks.items()],
+    )

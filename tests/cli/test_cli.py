@@ -36,6 +36,9 @@ def test_the_demo_beats_its_baselines(streamdml):
     result = json.loads(streamdml("demo --json").stdout)
     assert (result["events"], result["rejected"]) == (2310, 0)
     assert result["accuracy"] > max(result["baseline_accuracy"], result["river_accuracy"]) + 0.01
+    errors, clicks = result["regression_rmse"], result["clicks_per_search"]
+    assert min(errors, key=errors.get) == "MetricRegressor"
+    assert max(clicks, key=clicks.get) == "HybridRanker"
 
 
 def test_learn_transform_and_inspect(streamdml, tmp_path):
