@@ -2,14 +2,13 @@
 
 import argparse
 import os
+import subprocess
 import sys
 from pathlib import Path
 
 from benchmarks.catalog import CHAPTERS
-from benchmarks.measures import in_new_process
 from benchmarks.page import Page
 from benchmarks.runner import run
-from scripts import warm_up
 
 PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
 
@@ -27,7 +26,7 @@ def main() -> None:
         parser.error(f"{arguments.data} has no letter.npz")
     chosen = [each for each in page.benchmarks if each.name in (arguments.only or names)]
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
-    in_new_process(warm_up.main)
+    subprocess.run([sys.executable, "-m", "streamdml", "compile"], check=True)
     if failed := run(chosen, arguments.data.resolve(), page):
         sys.exit(f"These failed, and keep their old sections: {' '.join(failed)}")
 

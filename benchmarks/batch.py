@@ -19,7 +19,7 @@ PUBLISHED = ["LDA", "LFDA", "ITML", "NCA", "LMNN", "MMC", "MCML"]
 # Each solver's peer in peer.py, and the seconds that it is allowed.
 PEERS = {
     "LMNN": ("mlpack_lmnn", 240),
-    "ITML": ("metric_learn_itml", 45),
+    "ITML": ("metric_learn_itml", 900),
     "NCA": ("scikit_learn_nca", 60),
 }
 
@@ -74,7 +74,7 @@ def peers(folder: Path) -> Table:
 
     The [same splits](#solvers). The peers are mlpack 4.8's LMNN (L-BFGS, k = 3), metric-learn 0.7's
     `ITML_Supervised` and scikit-learn's NCA, otherwise at their defaults. Each runs once, with a
-    limit of 240, 45 and 60 seconds respectively. Our time is the median of three fits after a
+    limit of 240, 900 and 60 seconds respectively. Our time is the median of three fits after a
     warm-up. The command installs `benchmarks/peers.txt` into `.venv-peers`, unless
     `STREAMDML_PEERS` names a Python that has them.
     """

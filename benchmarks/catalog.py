@@ -9,6 +9,7 @@ from functools import partial
 from benchmarks import (
     auto,
     batch,
+    compiling,
     features,
     files,
     group,
@@ -24,6 +25,7 @@ from benchmarks import (
     search,
     service,
     streaming,
+    wide,
 )
 from benchmarks.benchmark import Benchmark
 
@@ -33,12 +35,19 @@ CHAPTERS = {
     "Online learners": [
         untimed(online.accuracy, 280, remark=remarks.accuracy, plot=plots.accuracy),
         timed(online.speed, 95, plot=plots.speed),
-        timed(pairs.wide_pairs, 70),
+        timed(compiling.first_run, 170),
+        timed(wide.transform_speed, 10),
         timed(scaling.feature_scaling, 60, plot=plots.feature_scaling),
         timed(scaling.window_scaling, 70, plot=plots.window_scaling),
         untimed(online.constraints, 100, remark=remarks.columns_under_euclidean),
         untimed(online.low_rank, 35, remark=remarks.rows_under_euclidean),
         untimed(online.endurance, 650),
+    ],
+    "Embeddings and other wide rows": [
+        timed(wide.wide_rows, 120),
+        timed(wide.wide_triplets, 15),
+        timed(pairs.wide_pairs, 70),
+        untimed(wide.wide_checkpoints, 30),
     ],
     "Predictions": [
         untimed(predictions.predictions, 60, remark=remarks.predictions),

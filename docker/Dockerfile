@@ -9,10 +9,11 @@ RUN python -m venv --without-pip /opt/streamdml \
 FROM python:3.11-slim
 RUN useradd --uid 10001 --no-create-home streamdml && install -d -o streamdml /data
 COPY --from=build /opt/streamdml /opt/streamdml
-# Compiled code depends on the processor, so it is made at the first start and kept with the state.
+# A new volume starts with a copy of this. Another kind of processor compiles once more, into it.
 ENV PATH=/opt/streamdml/bin:$PATH NUMBA_CACHE_DIR=/data/compiled
 USER 10001
 WORKDIR /data
+RUN streamdml compile
 VOLUME /data
 ENTRYPOINT ["streamdml"]
 CMD ["--help"]

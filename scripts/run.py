@@ -55,7 +55,7 @@ def main() -> None:
     requirement, module = TASKS[sys.argv[1]]
     install(requirement)
     if sys.argv[1] == "test":  # Or each of the tests' processes would compile for itself.
-        run([PYTHON, "-m", "scripts.warm_up"])
+        run([PYTHON, "-m", "streamdml", "compile"])
     run([PYTHON, "-m", *module, *sys.argv[2:]])
 
 

@@ -17,9 +17,9 @@ SOURCES = {
 }
 LEARNER_PACKAGES = {"online", "auto", "regression", "search"}
 ABOVE_THE_LEARNERS = {"stream", "kafka", "service", "cli"}
-# The catalogue names the learners, and the demo shows one.
-MAY_IMPORT_LEARNERS = {"stream/catalog.py", "cli/demo.py"}
-KAFKA_INTERNALS = "kafka/internals.py"
+# The catalogue names the learners, and the demo shows three.
+MAY_IMPORT_LEARNERS = {"stream/catalog.py", "cli/demo_runs.py"}
+KAFKA_INTERNALS, NUMBA_INTERNALS = "kafka/internals.py", "compiled/linking.py"
 # These are documented, despite their underscores.
 OTHER_LIBRARIES = {"_asdict", "_fields", "_replace", "_exit", "_get_params"}
 PUBLIC_KAFKA = r"kafka(\.(admin|errors|coordinator\.assignors\.\w+))?\.\w+"
@@ -77,7 +77,8 @@ def foreign_private_names(sources):
         (file, name) for file, name in imports(sources) if any(map(is_private, name.split(".")))
     ]
     for file, of, name, _ in attributes(sources):
-        if is_private(name) and name not in OTHER_LIBRARIES and file != KAFKA_INTERNALS:
+        may_be_foreign = name in OTHER_LIBRARIES or file in (KAFKA_INTERNALS, NUMBA_INTERNALS)
+        if is_private(name) and not may_be_foreign:
             package, packages = package_of(file), set(map(package_of, owners[name]))
             is_ambiguous = of not in own and bool(packages & reachable[package] - {package})
             if package not in packages or is_ambiguous:
@@ -106,7 +107,7 @@ def learner_classes_known_above(sources):
 
 
 def test_imports_point_one_way():
-    page = (ROOT / "docs" / "architecture.md").read_text("utf-8")
+    page = (ROOT / "docs" / "development.md").read_text("utf-8")
     rows = re.findall(r"^\| ((?:`\w+(?:/|\.py)`,? )+)\|", page, re.MULTILINE)
     layers = [package_of(name) for row in rows for name in re.findall(r"`(.+?)`", row)]
     assert set(layers) == {package_of(file) for file in SOURCES} - {"__init__", "__main__"}

@@ -37,7 +37,10 @@ def test_the_docs_pictures_can_be_drawn_again(tmp_path):
     script = runpy.run_path(str(ROOT / "scripts" / "draw_methods.py"))
     script["draw_all"](tmp_path)
     drawn = {path.name for path in tmp_path.iterdir()}
-    pages = ((ROOT / "docs" / name).read_text("utf-8") for name in ("auto.md", "choosing.md"))
+    pages = (
+        (ROOT / name).read_text("utf-8")
+        for name in ("README.md", "docs/auto.md", "docs/choosing.md")
+    )
     assert drawn == set(re.findall(r"\w+\.png", "".join(pages)))
 
 

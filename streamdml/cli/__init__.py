@@ -11,6 +11,7 @@ import typer
 
 from streamdml.cli import console
 from streamdml.cli.compare import compare
+from streamdml.cli.compile import compile
 from streamdml.cli.consume import consume
 from streamdml.cli.demo import demo
 from streamdml.cli.evaluate import evaluate
@@ -30,7 +31,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, learn, fit, compare, evaluate, transform, inspect):
+for command in (demo, learn, fit, compare, evaluate, transform, inspect, compile):
     app.command()(command)
 for service in (preview, produce, consume, serve):
     app.command()(service)

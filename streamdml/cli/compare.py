@@ -44,10 +44,7 @@ def compare(
                 "mlkr is for regression, and cannot be compared with methods for classes"
             )
     gathered = gather(file, reading, "compare", takes, unlabeled=none)
-    with console.announcing_compilation():
-        results = cross_validate(
-            solvers, evidence := gathered.evidence(), gathered.names, folds, seed
-        )
+    results = cross_validate(solvers, evidence := gathered.evidence(), gathered.names, folds, seed)
 
     measure = measure_of(evidence)
     if as_json:

@@ -179,24 +179,3 @@ def progress(file: "InputFile", status: Callable[[], str]) -> Iterator[None]:
         finally:
             done.set()
             updater.join()
-
-
-@contextlib.contextmanager
-def announcing_compilation() -> Iterator[None]:
-    from numba.core import event
-
-    class Announcer(event.Listener):  # type: ignore[misc]
-        """A listener that logs a note when numba first compiles."""
-
-        announced = False
-
-        def on_start(self, _: Any) -> None:
-            if not self.announced:
-                self.announced = True
-                _log.info("compiling, which can take a minute or two the first time")
-
-        def on_end(self, _: Any) -> None:
-            pass
-
-    with event.install_listener("numba:compile", Announcer()):
-        yield

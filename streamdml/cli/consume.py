@@ -79,31 +79,30 @@ def consume(
         model = flags.chosen_model(
             learner, settings, init, seed, solver=solver, solve_every=solve_every
         )
-        with console.announcing_compilation():
-            result = kafka.consume(
-                model.learner,
-                brokers=brokers,
-                topics=flags.listed(topic),
-                group=group,
-                state=state,
-                state_topic=state_topic,
-                items=items,
-                publish=publish,
-                name=name,
-                dead_letter_topic=dead_letter_topic,
-                dead_letter_file=dead_letter_file,
-                checkpoint_every=checkpoint_every,
-                until_idle=until_idle,
-                skip_lost=skip_lost,
-                monitor=monitor,
-                kafka_options=read_options(kafka_config),
-                stop=stop,
-                map=map,
-                schema_registry=schema_registry,
-                start=start,
-                dedupe=dedupe,
-                from_state=from_state,
-            )
+        result = kafka.consume(
+            model.learner,
+            brokers=brokers,
+            topics=flags.listed(topic),
+            group=group,
+            state=state,
+            state_topic=state_topic,
+            items=items,
+            publish=publish,
+            name=name,
+            dead_letter_topic=dead_letter_topic,
+            dead_letter_file=dead_letter_file,
+            checkpoint_every=checkpoint_every,
+            until_idle=until_idle,
+            skip_lost=skip_lost,
+            monitor=monitor,
+            kafka_options=read_options(kafka_config),
+            stop=stop,
+            map=map,
+            schema_registry=schema_registry,
+            start=start,
+            dedupe=dedupe,
+            from_state=from_state,
+        )
         summary = RunSummary.from_json(result, type(model.report()))
         if summary.failure and until_idle is not None:
             console.print_summary(summary, as_json)

@@ -56,21 +56,20 @@ def fit(
     )
     evidence, names = gathered.evidence(), gathered.names
     totals, convergence = gathered.counts.totals(), {}
-    with console.announcing_compilation():
-        if isinstance(model, Map):
-            fit_evidence(model, evidence, names)
-        else:
-            model.fit(evidence.points, evidence.labels)
-        if out is not None:
-            model.metric_.save(out)
-        if mapped is not None:
-            with console.text_output(mapped) as table:
-                write_mapped(table, map_points(model, evidence.points), gathered.lines)
-        solved = getattr(model, "solver_", None) or model
-        if hasattr(solved, "converged_"):
-            convergence = {"iterations": solved.n_iter_, "converged": solved.converged_}
-        if score and (evidence.has_labels or len(evidence.targets)):
-            totals = dataclasses.replace(totals, **_held_out(model, evidence, names, seed))
+    if isinstance(model, Map):
+        fit_evidence(model, evidence, names)
+    else:
+        model.fit(evidence.points, evidence.labels)
+    if out is not None:
+        model.metric_.save(out)
+    if mapped is not None:
+        with console.text_output(mapped) as table:
+            write_mapped(table, map_points(model, evidence.points), gathered.lines)
+    solved = getattr(model, "solver_", None) or model
+    if hasattr(solved, "converged_"):
+        convergence = {"iterations": solved.n_iter_, "converged": solved.converged_}
+    if score and (evidence.has_labels or len(evidence.targets)):
+        totals = dataclasses.replace(totals, **_held_out(model, evidence, names, seed))
     values = {"learner": title(model)} | totals.to_json() | convergence
     console.print_result(values, f"{title(model)}: {totals}", as_json)
 

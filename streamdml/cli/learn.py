@@ -62,7 +62,6 @@ def learn(
     with (
         open_input(file, reading.encoding) as text,
         StateFolder(state) if state else contextlib.nullcontext() as folder,
-        console.announcing_compilation(),
         contextlib.ExitStack() as stack,
     ):
         stack.callback(model.close)

@@ -7,7 +7,11 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 from numba.extending import register_jitable
+
+from streamdml.compiled.linking import LinkingCompiler
+from streamdml.compiled.waiting import Announcer
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -26,6 +30,9 @@ _LEAN = _OPTIONS | {"_nrt": False}
 _SOURCE_DIGEST = hashlib.sha256(
     b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 ).hexdigest()[:8]
+
+ANNOUNCER = Announcer(_SOURCE_DIGEST)
+event.register("numba:compile", ANNOUNCER)
 
 
 def kernel(function: Function, options: dict[str, Any] = _OPTIONS) -> Function:
@@ -54,7 +61,9 @@ def entry(function: Function, options: dict[str, Any] = _LEAN) -> Function:
     def call(*arguments: Any) -> Any:
         nonlocal compiled
         if compiled is None:
-            compiled = dispatcher.compile(tuple(map(numba.typeof, arguments)))
+            name = f"{function.__module__}.{function.__name__}"
+            with ANNOUNCER.claimed(dispatcher.stats.cache_path, name):
+                compiled = dispatcher.compile(tuple(map(numba.typeof, arguments)))
             # Those who find it through its module are spared this call from now on.
             function.__globals__[function.__name__] = compiled
         return compiled(*arguments)
@@ -69,7 +78,8 @@ def query(function: Function) -> Function:
 
 def inlined(function: Function, options: dict[str, Any] = _LEAN) -> Function:
     """Compile a function that makes no array into each loop that calls it. Python runs it as is."""
-    return cast(Function, register_jitable(**{"forceinline": True} | options)(function))
+    options = {"forceinline": True, "pipeline_class": LinkingCompiler} | options
+    return cast(Function, register_jitable(**options)(function))
 
 
 def subroutine(function: Function) -> Function:
@@ -80,3 +90,14 @@ def subroutine(function: Function) -> Function:
 def exact(function: Function) -> Function:
     """As `inlined`, but never reordered, so that it rounds alike in every loop that calls it."""
     return inlined(function, _LEAN | {"fastmath": False})
+
+
+def exact_subroutine(function: Function) -> Function:
+    """As `exact`, for one that is too long to be worth a copy at each call."""
+    return inlined(function, _LEAN | {"fastmath": False, "forceinline": False})
+
+
+def cache_folder() -> str | None:
+    """Return the folder that compiled loops are kept in, or None if they cannot be kept."""
+    stats = getattr(kernel(lambda: None), "stats", None)  # NUMBA_DISABLE_JIT leaves none.
+    return None if stats is None else cast("str | None", stats.cache_path)

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from streamdml.compilation.ahead import compiling, exercises_of
 from streamdml.errors import InputError
 from streamdml.kafka import monitor as monitoring
 from streamdml.kafka.cluster import Cluster
@@ -163,6 +164,10 @@ def consume(
             )
         if address is not None:
             stack.enter_context(monitoring.serving(loop.status, *address))
+        # Compiling in the loop would hold up the group, and could cost this member its place.
+        for _ in compiling(exercises_of(model)):
+            if stop.is_set():
+                break
         summary = loop.run(stop)
     totals = summary.totals
     if totals.rejected > totals.events:

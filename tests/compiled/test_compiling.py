@@ -9,7 +9,6 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PROGRAM = """
-from streamdml.cli import console
 from streamdml.compiled.jit import entry, kernel
 
 @kernel
@@ -20,9 +19,7 @@ def doubled(x):
 def answer(x):
     return doubled(x)
 
-console.log_as_notes()
-with console.announcing_compilation():
-    print(answer(21))
+print(answer(21))
 """
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it knows Linux's cache folder")
@@ -51,3 +48,12 @@ def test_a_read_only_install_compiles_once_into_the_users_cache(tmp_path):
 def test_with_nowhere_to_write_it_still_runs(tmp_path):
     assert notices(tmp_path, HOME=tmp_path / "program.py") == 1
     assert not any(tmp_path.rglob("*.nbc"))
+
+
+def test_two_processes_compile_a_loop_once_between_them(tmp_path):
+    program = tmp_path / "program.py"
+    program.write_text(PROGRAM + "print(len(doubled.signatures))")
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "NUMBA_CACHE_DIR": str(tmp_path)}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
+    runs = [subprocess.Popen([sys.executable, program], env=environment, **pipes) for _ in range(2)]
+    assert sorted(run.communicate()[0].split()[-1] for run in runs) == ["0", "1"]

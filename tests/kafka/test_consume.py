@@ -11,6 +11,7 @@ from kafka import KafkaConsumer, errors
 from prometheus_client.parser import text_string_to_metric_families
 
 from streamdml import AutoMetric, InputError, Metric, OnlineITML, OnlineNCA, StreamError
+from streamdml.compilation.exercises import EXERCISES
 from tests.helpers import mixed_events, taught
 from tests.kafka.broker import eventually, free_port
 from tests.kafka.runs import finished
@@ -225,3 +226,16 @@ def test_kcat_writes_events_and_reads_the_metric(job, kcat, codec):
     key, header, value = subprocess.check_output(reading).split(b" ", 2)
     assert (key, header) == (b"shoes", b"revision=%d" % revision)
     assert Metric.from_bytes(value) == taught(EVENTS)
+
+
+def test_a_consumer_compiles_before_it_joins_its_group(job, monkeypatch):
+    def exercise():
+        with job.broker.admin() as admin:
+            groups.append([group["group_id"] for group in admin.list_groups()])
+
+    groups = []
+    monkeypatch.setitem(EXERCISES, f"{job.group}:OnlineITML", exercise)
+    job.create(mixed_events(10))
+    assert job.run()["events"] == 10
+    exercise()
+    assert [job.group in each for each in groups] == [False, True]

@@ -1,0 +1,43 @@
+"""Running exercises on all cores. Locks in numba's cache folder share them out."""
+
+from collections.abc import Iterator, Sequence
+
+from streamdml.compilation.exercises import EXERCISES
+from streamdml.compiled.jit import cache_folder
+from streamdml.compiled.waiting import claimed_if_free, in_parallel
+from streamdml.model.protocol import Model
+
+_done: set[str] = set()
+
+
+def exercises_of(model: Model) -> list[str]:
+    """Return the exercises that reach the loops which a model may run. A ranker has none."""
+    names = {kind.__name__ for kind in type(model.learner).__mro__}
+    return [name for name in EXERCISES if name.partition(":")[2] in names]
+
+
+def compiling(exercises: Sequence[str]) -> Iterator[str]:
+    """Make the loops of these exercises ready in this process, and yield each as that is done."""
+    waiting = [name for name in exercises if name not in _done]
+    yield from (name for name in exercises if name not in waiting)
+    with in_parallel(waiting[1:]):
+        for name in list(waiting):
+            if run_if_free(name):
+                waiting.remove(name)
+                yield name
+        for name in waiting:  # Each of their loops is now cached, or has a lock to wait for.
+            _run(name)
+            yield name
+
+
+def run_if_free(name: str) -> bool:
+    """Run an exercise, unless another process is running it. Tell whether it was run."""
+    with claimed_if_free(cache_folder(), name.replace(":", ".")) as is_free:
+        if is_free:
+            _run(name)
+    return is_free
+
+
+def _run(name: str) -> None:
+    EXERCISES[name]()
+    _done.add(name)
