@@ -1,4 +1,4 @@
-"""Draw the pictures of docs/choosing.md and docs/auto.md, from synthetic data."""
+"""Draw the pictures of the README, docs/choosing.md and docs/auto.md, from synthetic data."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from sklearn.datasets import make_s_curve
 
-from streamdml import AutoMetric, batch, neighbors
+from streamdml import AutoMetric, Metric, batch, neighbors
 from streamdml.batch import LFDA, Kernelized
 from streamdml.model.protocol import model_of
 
@@ -91,8 +91,31 @@ def draw_course(folder: Path) -> None:
     draw()
 
 
+def draw_purpose(folder: Path) -> None:
+    """Draw a point's nearest rows, where two classes lie side by side along a diagonal."""
+    random = np.random.default_rng(3)
+    y = random.integers(2, size=150)
+    X = random.normal(size=(150, 1)) + np.c_[0.3 * y + 0.07 * random.normal(size=150), 0 * y]
+    learner = AutoMetric(seed=0)
+    learner.learn_many(X, y)
+    point = X[np.abs(X[:, 1] - 0.2).argmin()]
+    figure = Figure(figsize=(8, 2.9), layout="constrained")
+    metrics = {"Euclidean distance": Metric(np.eye(2)), "The learned distance": learner.metric}
+    grid = np.stack(np.meshgrid(*[np.linspace(-1.2, 1.6, 300)] * 2), axis=-1)
+    for axes, (title, metric) in zip(figure.subplots(1, 2), metrics.items(), strict=True):
+        distances = metric.distance(point, X)
+        own, *nearest = distances.argsort()[:16]
+        axes.scatter(*X.T, c=y, s=18, cmap=CLASSES, linewidths=0)
+        axes.scatter(*point, c=[CLASSES(y[own])], s=170, marker="*", edgecolors="black")
+        around = metric.distance(point, grid.reshape(-1, 2)).reshape(300, 300)
+        axes.contour(*grid.T.swapaxes(1, 2), around, [distances[nearest[-1]]], colors="black")
+        axes.set(xticks=[], yticks=[], xlim=(-1.2, 1.6), ylim=(-0.8, 1.1), aspect="equal")
+        axes.set_title(f"{title}:\n{np.sum(y[nearest] == y[own])} of the 15 nearest have its class")
+    figure.savefig(folder / "purpose.png", dpi=80)
+
+
 def draw_all(folder: Path) -> None:
-    for draw in (draw_maps, draw_classifiers, draw_embeddings, draw_course):
+    for draw in (draw_purpose, draw_maps, draw_classifiers, draw_embeddings, draw_course):
         draw(folder)
 
 

@@ -8,7 +8,7 @@ import org.apache.kafka.streams.KafkaStreams;
 import org.apache.kafka.streams.StreamsConfig;
 import org.apache.kafka.streams.Topology;
 
-/** Maps a topic of points with the newest published metric. See docs/processors.md. */
+/** Maps a topic of points with the newest published metric. See docs/formats.md. */
 public final class MapVectors {
   public static void main(String[] arguments) throws InterruptedException {
     if (arguments.length != 4 && arguments.length != 5) {
