@@ -1,6 +1,7 @@
 """The layers of the package: what each may import, and what it may know of the others."""
 
 import ast
+import functools
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -33,9 +34,15 @@ def is_private(name):
     return name.startswith("_") and not name.endswith("__")
 
 
+@functools.cache
+def nodes_of(source):
+    unread = ast.Name | ast.Constant | ast.expr_context | ast.arg
+    return [node for node in ast.walk(ast.parse(source)) if not isinstance(node, unread)]
+
+
 def nodes(sources):
     for file, source in sources.items():
-        yield from ((file, node) for node in ast.walk(ast.parse(source)))
+        yield from ((file, node) for node in nodes_of(source))
 
 
 def imports(sources):

@@ -62,7 +62,7 @@ class PairEvaluator:
     def __init__(self, width: int, most: int) -> None:
         self.waiting = self._scored = 0
         # The waiting pairs come after some that are kept to be negatives.
-        self.points = np.zeros((_REMEMBERED + most, 2, width))
+        self.points = np.full((_REMEMBERED + most, 2, width), np.nan)
         self.waiting_attributes = np.zeros((most, len(PairField)))
         self._maps: dict[CandidateId, Floats] = {}
         # The last pairs of each kind.

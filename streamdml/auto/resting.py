@@ -77,6 +77,9 @@ class Resting:
             self.tests[id] = kept * self.tests[id] + tests * (id in active)
             self.gains[id] = kept * self.gains[id] + gains.item(id)
 
+    def tie(self, id: CandidateId, other: CandidateId) -> None:
+        self.tests[id], self.gains[id] = self.tests[other], self.gains[other]
+
     def score(self, id: CandidateId, served: float) -> float:
         """Estimate a candidate's accuracy from the served one's, by the tests that both took."""
         return max(served + self.gains[id] / (self.tests[id] or 1), 0.0)

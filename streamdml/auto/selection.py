@@ -207,12 +207,19 @@ class ModelSelection:
         self._record("drifts", "drift", f"{self.served} has begun to err more")
         if self.events >= self._recovering_until:
             self.board.shorten()
-            self._wake(self._able(self.candidates.resting()))
+            if self._resting.applies_to(self.candidates):
+                self._level_candidates()
             for id in LEARNERS.keys() & self.candidates.keys():
                 self.candidates[id].discount(self._period)
             if self.solves is not None:
                 self.solves.start_afresh(self.events, self._period)
             self._recovering_until = self.events + 2 * self._period
+
+    def _level_candidates(self) -> None:
+        """Wake all, and give all the served one's scores, which those at rest already share."""
+        self._wake(self._able(self.candidates.resting()))
+        for id in self.candidates.keys() - {self.served}:
+            self._tie(id, self.served)
 
     def _add_solved(self, L: Floats) -> None:
         """Add a solver's result. It must beat the last one, if that is good, or else the leader."""
@@ -232,6 +239,7 @@ class ModelSelection:
 
     def _tie(self, id: CandidateId, other: CandidateId) -> None:
         self.board.tie(id, other)
+        self._resting.tie(id, other)
         self.pair_evaluator.measure_again(self.candidates, id)
 
     def _record(self, count: str, kind: str, detail: str, level: int = logging.INFO) -> None:

@@ -77,18 +77,25 @@ class RCACore(Core):
         return space.stepped(self.arrays)
 
     def project(self, row: Floats) -> Floats:
-        arrays, old = self.arrays, self._solved_ridge
-        if old.size:
-            clock, (freedom, prior) = arrays.scalars.item(_CLOCK), self.pool[_WEIGHTS].tolist()
-            mapped = np.empty(len(row))
-            if (components := self._cached.get(clock, old, self._corrected_map)) is not None:
-                series.project_by(components, arrays, row, mapped)
-                return mapped
-            weight = self.ridge * freedom + _PRIOR_PER_FEATURE * len(row)
-            if series.project(arrays, row, old, weight, freedom + prior, mapped):
-                return mapped
-        elif not arrays.gathered.size:
+        arrays, old, cached = self.arrays, self._solved_ridge, self._cached
+        if not old.size:
+            if arrays.gathered.size:
+                return self.apply_map(space.centered(arrays, row))
             return super().project(row)
+        components = cached.get(arrays.scalars.item(_CLOCK), old, self._corrected_map)
+        if (answer := cached.answers.get(point := row.tobytes())) is not None:
+            return answer.copy()
+        if components is None:
+            return cached.answers.setdefault(point, self._by_series(row)).copy()
+        series.project_by(components, arrays, row, mapped := np.empty(len(row)))
+        return mapped
+
+    def _by_series(self, row: Floats) -> Floats:
+        arrays, mapped = self.arrays, np.empty(len(row))
+        freedom, prior = self.pool[_WEIGHTS].tolist()
+        weight = self.ridge * freedom + _PRIOR_PER_FEATURE * len(row)
+        if series.project(arrays, row, self._solved_ridge, weight, freedom + prior, mapped):
+            return mapped
         return self.apply_map(space.centered(arrays, row))
 
     def _corrected_map(self) -> Floats:

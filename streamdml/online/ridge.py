@@ -48,17 +48,21 @@ class UpdatedMap:
 
 
 class CachedMap:
-    """The corrected map as a matrix, once so many points were asked for that making it pays."""
+    """The corrected map as a matrix, once so many points were asked for that making it pays.
+
+    The matrix and the series round differently, so the points before it keep their answers.
+    """
 
     def __init__(self) -> None:
         self._of: tuple[float, Floats] | None = None  # a clock, and the ridge that was solved for
-        self._points = 0
+        self._calls = 0
+        self.answers: dict[bytes, Floats] = {}
         self._components: Floats | None = None
 
     def get(self, clock: float, ridge: Floats, made: Callable[[], Floats]) -> Floats | None:
         if self._of is None or self._of[0] != clock or self._of[1] is not ridge:
-            self._of, self._points, self._components = (clock, ridge), 0, None
-        self._points += 1
-        if self._components is None and self._points > _FEWEST_POINTS + len(ridge) // 4:
+            self._of, self._calls, self.answers, self._components = (clock, ridge), 0, {}, None
+        self._calls += 1
+        if self._components is None and self._calls > _FEWEST_POINTS + len(ridge) // 4:
             self._components = np.ascontiguousarray(made())
         return self._components

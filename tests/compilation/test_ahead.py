@@ -33,8 +33,8 @@ from streamdml import MetricRegressor
 started, Popen = [], subprocess.Popen
 subprocess.Popen = lambda *given, **more: started.append(Popen(*given, **more)) or started[-1]
 model = MetricRegressor(seed=0)
-for row in range(50):
-    model.learn_one({"a": row}, row)
+for row in range(0, 50 * 19, 19):
+    model.learn_one({"a": row % 50}, row % 50)
 assert 15 < model.predict_one({"a": 20}) < 25
 print(*(each.wait() for each in started if "streamdml.compilation" in each.args))
 """

@@ -133,11 +133,11 @@ def test_a_resting_candidate_wakes_and_wins_where_it_is_better():
     random = np.random.default_rng(0)
     labels = random.integers(4, size=1500)
     rows = 0.3 * random.normal(size=(4, WIDE))[labels] + random.normal(size=(1500, WIDE))
-    rows += 0.5 * random.normal(size=(1500, 30)) @ random.normal(size=(30, WIDE))
+    rows += random.normal(size=(1500, 30)) @ random.normal(size=(30, WIDE))
     model = AutoMetric(seed=0)
     model.learn_many(rows[:10], labels[:10])
     assert "rca" not in awake(model)
-    model.learn_many(rows[10:450], labels[10:450])
+    model.learn_many(rows[10:900], labels[10:900])
     assert model.leader == "rca"
 
 
@@ -148,6 +148,19 @@ def test_drift_wakes_every_candidate():
         if model.counts["drifts"]:
             break
     assert model.counts["drifts"] and awake(model) >= {"itml", "lmnn", "nca", "rca"}
+
+
+def test_a_candidate_does_not_win_by_the_scores_that_it_shared_at_rest():
+    rows = X[:800].copy()
+    rows[:, :-2] *= 0.01
+    rows[300:, 0] *= 1e12
+    model, single = AutoMetric(5, seed=0), OnlineLMNN(seed=0)
+    model.learn_many(rows[:300], Y[:300])
+    assert model.leader == "euclidean"
+    model.learn_many(rows[300:600], Y[300:600])
+    single.learn_many(rows[:600], Y[:600])
+    ours, theirs = (accuracy(each, rows[600:], Y[600:800]) for each in (model, single))
+    assert ours > theirs - 0.05
 
 
 def test_a_checkpoint_of_768_features_is_small(tmp_path):
