@@ -85,6 +85,7 @@ def test_figures_from_another_machine_are_named(page, monkeypatch):
     assert "Those of [sizes](#sizes) are from an abacus." in page.path.read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_a_failure_keeps_its_old_section_and_the_rest_still_run(page, tmp_path, capsys):
     record(page, "0.4")
     before = page.sections()["scores"]

@@ -20,6 +20,7 @@ def data():
     return split(*blobs(1500, noise=20))
 
 
+@pytest.mark.slow
 def test_the_scores_are_those_that_each_candidate_gets_alone():
     X, y = blobs(321, noise=10)
     hits(model := AutoMetric(drift_detector=None, seed=0), X, y)
@@ -53,6 +54,7 @@ def test_raw_distance_is_soon_left_when_a_huge_feature_wakes():
 
 
 @pytest.mark.parametrize("share", [0.3, 1])
+@pytest.mark.slow
 def test_random_labels_cost_nothing_and_start_no_flapping(share):
     gain, error, switches = with_noise(*blobs(4000, noise=8), share)
     assert gain > -2 * error
@@ -113,6 +115,7 @@ def test_a_good_metric_is_back_within_a_window_of_a_burst(data, kind, nonsense, 
     assert data.accuracy(model.metric) > before - 0.02
 
 
+@pytest.mark.slow
 def test_accuracy_is_back_three_windows_after_features_swap():
     """The old level is that of the same rows without a swap, as some windows are just harder."""
     models, losses = [AutoMetric(seed=seed) for seed in range(4)], []

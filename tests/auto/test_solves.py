@@ -67,6 +67,7 @@ def times(model, kind):
     return [change.events for change in model.changes if change.kind == kind]
 
 
+@pytest.mark.slow
 def test_a_better_result_is_served_from_the_same_event_however_long_it_takes(auto):
     quick, slow = (
         auto(Scripted(does=does), solve_every=200, solve_delay=7) for does in ("well", "dawdle")
@@ -104,6 +105,7 @@ def test_a_failed_solve_is_logged_and_counted_and_changes_nothing(auto, caplog, 
     ] * 2
 
 
+@pytest.mark.slow
 def test_a_solver_whose_process_dies_has_failed(auto):
     model = auto(Scripted(does="exit"))
     model.learn_many(X[:160], Y[:160])
@@ -119,6 +121,7 @@ def test_a_sample_with_one_class_or_the_wrong_evidence_is_skipped(auto):
     assert any("has no labels" in change.detail for change in model.changes)
 
 
+@pytest.mark.slow
 def test_a_solve_in_flight_is_part_of_a_save_and_of_a_copy(auto, tmp_path):
     points, model = dicts(X), auto(batch.NCA(max_iter=20), solve_every=200)
     points[250]["late"] = 1.0
@@ -191,6 +194,7 @@ def test_the_sample_keeps_the_latest_whole_events():
     assert evidence.points[evidence.similar, 0].tolist() == [[20, 21]]
 
 
+@pytest.mark.slow
 def test_memory_is_bounded_with_a_solver_and_ever_new_groups(auto, monkeypatch):
     monkeypatch.setattr("streamdml.online.chunklets.MOST_OPEN", 50)
     model, sizes = auto("rca", window_size=100, sample_size=200), []

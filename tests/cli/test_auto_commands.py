@@ -42,6 +42,7 @@ def test_the_default_learner_reports_its_candidates_and_draws_it(learn):
         assert f"<!-- {label} -->" in Path("course.svg").read_text()
 
 
+@pytest.mark.slow
 def test_a_run_that_stops_during_a_solve_resumes_to_the_same_metric(learn):
     flags = "--solver nca --solve-every 400 --set solver__max_iter=15 --state state --out metric"
     learn(flags, rows=900)

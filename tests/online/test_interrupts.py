@@ -18,6 +18,7 @@ GROWING = [x | ({"late": row} if row > 3 else {}) for row, x in enumerate(POINTS
 
 
 @pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.slow
 def test_an_interrupt_at_any_line_leaves_the_rows_before_it_learned(learner, tmp_path):
     whole = learner(seed=0)
     whole.learn_many(GROWING, LABELS[:8])

@@ -88,6 +88,7 @@ def test_a_table_gives_the_same_through_a_topic_and_to_prometheus(job, table, fl
     )
 
 
+@pytest.mark.slow
 def test_a_run_that_is_killed_resumes_bit_for_bit(job):
     job.create(EVENTS[:1500])
     process = job.start("--checkpoint-every", 0.01, learner="regressor")

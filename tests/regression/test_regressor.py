@@ -186,6 +186,7 @@ def test_a_loaded_regressor_carries_on_exactly(cut, options, tmp_path):
     assert saved(loaded) == saved(model) == saved(trained(1100, window_size=300, **options))
 
 
+@pytest.mark.slow
 def test_an_interrupt_at_any_line_leaves_the_rows_before_it_learned():
     start, whole, seen = trained(10), trained(16), set()
     for line in itertools.count(0, 11):

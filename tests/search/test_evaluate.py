@@ -31,6 +31,7 @@ def run(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_the_interval_holds_the_true_gain():
     log = SHOP.log(5000, np.random.default_rng(0))
     result = evaluate(shop.events(SHOP, log))

@@ -120,6 +120,7 @@ def test_a_window_that_max_waiting_cut_short_is_named(caplog):
         copy.deepcopy(ranker).learn_click(0, 0, time=1)
 
 
+@pytest.mark.slow
 def test_a_hybrid_learns_from_a_file_and_resumes(learn):
     events = [
         each | {"scores": list(range(10, 0, -1)), "user": each.get("time", 0) % 50}

@@ -220,6 +220,7 @@ def test_a_copy_carries_on_exactly(tmp_path):
         FeedbackRanker.load(tmp_path / "ranker")
 
 
+@pytest.mark.slow
 def test_after_an_interrupt_it_saves_loads_and_learns(tmp_path):
     for line in range(0, 4000, 37):
         ranker = HybridRanker(join_window=1, batch_size=2, guard=False, max_users=2)

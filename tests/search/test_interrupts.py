@@ -5,6 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pytest
 
 from streamdml.search import FeedbackRanker
 from tests.helpers import interrupted, saved
@@ -27,6 +28,7 @@ def new(batch_size=2):
     return ranker
 
 
+@pytest.mark.slow
 def test_after_an_interrupt_at_any_line_it_saves_loads_and_learns(tmp_path):
     for line in itertools.count(0, 7):
         ranker = new()

@@ -169,6 +169,7 @@ def test_a_web_page_cannot_teach_a_service_that_has_no_token(served):
 
 
 @shared
+@pytest.mark.slow
 def test_node_runs_a_whole_loop(tmp_path):
     node = shutil.which("node") or lacking("node is not on the PATH")
     with Served(tmp_path) as served:

@@ -89,6 +89,7 @@ def learned_from_the_kept_files(folder):
     return subprocess.check_output(command, cwd=folder, env=environment, text=True).splitlines()
 
 
+@pytest.mark.slow
 def test_a_member_added_to_every_enum_changes_nothing_that_was_saved(tmp_path):
     shutil.copytree(
         ROOT / "streamdml", tmp_path / "streamdml", ignore=shutil.ignore_patterns("__pycache__")
