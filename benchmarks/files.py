@@ -97,8 +97,8 @@ def file_limits(_: Path) -> Table:
     """Input past a limit.
 
     The [same command](#file_scaling) on gzipped input past each [limit](limits.md), or `inspect`
-    for the header. The process is capped at 2 GiB of address space and 120 s. The time for classes
-    is that of learning the 100,000 that are allowed.
+    for the header. For classes it is `fit`, as a learner drops those that do not recur. The process
+    is capped at 2 GiB of address space and 120 s.
     """
     yield ["past the limit on", "input", "seconds", "peak MB"]
     event = '{"type": "labeled", "y": 1, "x": %s}\n'
@@ -111,7 +111,6 @@ def file_limits(_: Path) -> Table:
         "an event": ("15 MB", [event % ([0] * 5_000_000)]),
         "nesting": ("4 million levels", [event % ("[" * 4_000_000 + "]" * 4_000_000)]),
         "points": ("a million", [json.dumps({"type": "chunklet", "points": [[1]] * 10**6})]),
-        "classes": ("110,000, a row each", ["a,label\n", *(f"0.5,{n}\n" for n in range(110_000))]),
     }
     with tempfile.TemporaryDirectory() as scratch:
         (path := Path(scratch, "input")).write_text("a,label\n0.5,p\n1.5,q\n")
@@ -121,6 +120,8 @@ def file_limits(_: Path) -> Table:
             with gzip.open(path, "wt", compresslevel=1) as file:
                 file.writelines(parts)
             yield [name, described, *_refusal("learn", path, "--learner", "itml")]
+        path.write_text("a,label\n" + "".join(f"0.5,class {n}\n" for n in range(110_000)))
+        yield ["classes", "110,000, a row each", *_refusal("fit", path, "--out", f"{path}.metric")]
         with path.open("wb") as file:
             file.write((30 * limits.LARGEST_METRIC_HEADER).to_bytes(8, "little") + b"{")
             file.truncate(1 << 30)
