@@ -65,6 +65,7 @@ def _tried(decoder: "Decoder", value: bytes | None) -> dict[str, Any]:
     result: dict[str, Any] = {}
     try:
         if value:
+            result["record"] = value.decode(errors="replace")  # if it cannot be read
             result["record"] = decoder.fields(value)
         events: Any = several(decoder.decode(value))
         fields = (msgspec.json.decode(encode_event(event)) for event in events)

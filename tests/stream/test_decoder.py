@@ -98,6 +98,12 @@ def test_a_file_is_mapped_and_the_map_is_a_setting_of_its_state(tmp_path):
         streamdml("preview", file)
 
 
+def test_a_preview_shows_the_text_of_a_record_that_is_not_json(tmp_path):
+    (file := tmp_path / "log").write_text(f"# exported\n{json.dumps(RECORDS[0])}")
+    shown = streamdml("preview", file, "--map", MAP)
+    assert shown.startswith('line 1: "# exported') and "rejected: not valid JSON" in shown
+
+
 @pytest.mark.parametrize("stray", [[1, 2], {"a": 1}])
 @pytest.mark.parametrize("comes_alone", [False, True])
 def test_the_majority_settles_the_width(stray, comes_alone):
