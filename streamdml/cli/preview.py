@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from streamdml.cli import console, flags
-from streamdml.errors import InputError, StreamError, printable
+from streamdml.errors import InputError, StreamError, brief, printable
 
 if TYPE_CHECKING:
     from streamdml.stream.decoder import Decoder
@@ -70,9 +70,21 @@ def _tried(decoder: "Decoder", value: bytes | None) -> dict[str, Any]:
         events: Any = several(decoder.decode(value))
         fields = (msgspec.json.decode(encode_event(event)) for event in events)
         result["events"] = [{n: v for n, v in each.items() if v is not None} for each in fields]
+        for event in result["events"]:
+            _require_flat_points(event)
     except InputError as error:
         result["reason"] = str(error)
     return result
+
+
+def _require_flat_points(event: dict[str, Any]) -> None:
+    for point in [*event.values(), *event.get("points", ())]:
+        for name, value in point.items() if isinstance(point, dict) else ():
+            if isinstance(value, dict | list):
+                raise InputError(
+                    f"feature {brief(name)} is nested, but a point must be flat: gather its "
+                    "fields in --map, as in merge(order, {age: customer.age})"
+                )
 
 
 def _lines(path: Path) -> Generator[tuple[str, bytes | None], None, None]:

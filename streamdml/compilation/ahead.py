@@ -1,5 +1,7 @@
 """Running exercises on all cores. Locks in numba's cache folder share them out."""
 
+import logging
+import threading
 from collections.abc import Iterator, Sequence
 
 from streamdml.compilation.exercises import EXERCISES
@@ -39,5 +41,14 @@ def run_if_free(name: str) -> bool:
 
 
 def _run(name: str) -> None:
-    EXERCISES[name]()
+    log, thread = logging.getLogger("streamdml"), threading.get_ident()
+
+    def is_news(record: logging.LogRecord) -> bool:  # An exercise's switches are not the user's.
+        return record.thread != thread or record.levelno > logging.INFO
+
+    log.addFilter(is_news)
+    try:
+        EXERCISES[name]()
+    finally:
+        log.removeFilter(is_news)
     _done.add(name)

@@ -123,7 +123,7 @@ class Reader:
             if (vector := self._items.get(id)) is None:
                 raise InputError(
                     f"the query {brief(id)} is unknown as an item's id: embed a query's text, or "
-                    "give a HybridRanker None as the query, and the text as query_key"
+                    "give a HybridRanker no query, and the text as query_key"
                 )
             return vector
         if isinstance(query, np.ndarray) and query.shape[:-1] == (1,):  # As FAISS takes it.

@@ -55,9 +55,9 @@ class Checkpoint:
         """Refuse to read one kind of source, such as "topics", by another mapping than before."""
         earlier = self.maps.get(kind, None if getattr(self, kind, None) else setting)
         if earlier != setting and self.counts != Counts():
+            flag = "no --map" if earlier is None else f"--map {earlier!r}"
             raise InputError(
-                f"{where} was made with --map {brief(earlier)}, not {brief(setting)}: resume it as "
-                "it was made, or start a new state"
+                f"{where} was made with {flag}: resume it as it was made, or start a new state"
             )
         self.maps[kind] = setting
 

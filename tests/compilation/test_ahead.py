@@ -8,7 +8,9 @@ import joblib
 import pytest
 
 from streamdml import AutoMetric, OnlineNCA
+from streamdml.compilation import ahead
 from streamdml.compilation.ahead import exercises_of
+from streamdml.compilation.exercises import EXERCISES
 from streamdml.model.protocol import model_of
 from streamdml.search import HybridRanker
 
@@ -59,6 +61,15 @@ def test_a_model_has_only_its_own_exercises():
     assert exercises_of(model_of(HybridRanker())) == []
     for learner, name in ((Mine(), "OnlineNCA"), (AutoMetric(), "AutoMetric")):
         assert {each.partition(":")[2] for each in exercises_of(model_of(learner))} == {name}
+
+
+def test_an_exercise_logs_no_switch_of_its_own(caplog, monkeypatch):
+    monkeypatch.setattr(ahead, "_done", set())
+    with caplog.at_level("INFO", "streamdml"):
+        assert list(ahead.compiling(["wide:AutoMetric"])) == ["wide:AutoMetric"]
+        assert not caplog.messages
+        EXERCISES["wide:AutoMetric"]()
+    assert "switch" in caplog.text
 
 
 def test_nothing_compiles_after_the_command():

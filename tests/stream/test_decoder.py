@@ -98,6 +98,12 @@ def test_a_file_is_mapped_and_the_map_is_a_setting_of_its_state(tmp_path):
         streamdml("preview", file)
 
 
+def test_a_preview_rejects_a_nested_point(tmp_path):
+    (file := tmp_path / "log").write_text('{"order": {"n": 2}, "age": 3}\n{"order": 2, "age": 3}')
+    shown = streamdml("preview", file, "--map", "{type: 'labeled', x: @, y: age}").splitlines()
+    assert "rejected: feature 'order' is nested" in shown[1] and "event:" in shown[3]
+
+
 def test_a_preview_shows_the_text_of_a_record_that_is_not_json(tmp_path):
     (file := tmp_path / "log").write_text(f"# exported\n{json.dumps(RECORDS[0])}")
     shown = streamdml("preview", file, "--map", MAP)
