@@ -77,7 +77,8 @@ class Journal(Generic[AnyCore]):
         The arguments are kept, so nobody may write to them afterwards.
         """
         core = self.intact or self.core
-        if len(self._log) >= self._look_at:
+        # One change may be a large batch, so the log must not wait to grow long.
+        if len(self._log) >= self._look_at or perf_counter() > self._due_at:
             self._renew_if_due()
         self.intact = None
         result = change(core, *arguments)

@@ -3,12 +3,14 @@
 import copy
 import itertools
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from streamdml import AutoMetric, OnlineITML, OnlineRCA
+from streamdml.online import journal
 from streamdml.online.learner import core_of
 from tests.helpers import LEARNERS, blobs, dicts, interrupted, saved, trained
 
@@ -106,3 +108,17 @@ def test_threads_that_learn_together_lose_no_event(eager_threads):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(model.learn_one, POINTS[:900], LABELS, [1.0] * 900, range(900)))
     assert sorted(model.kneighbors(POINTS[0], 1000).ids) == list(range(900))
+
+
+def test_the_journal_does_not_keep_batches_past_its_time(monkeypatch):
+    monkeypatch.setattr(journal, "_WORK_PER_SNAPSHOT", 0)
+    model, (a, b) = OnlineITML(seed=0), np.random.default_rng(0).normal(size=(2, 5000, 16))
+    model.learn_pairs(a, b, a[:, 0] > 0)
+    tracemalloc.start()
+    try:
+        for _ in range(20):
+            model.learn_pairs(a, b, a[:, 0] > 0)
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert held < 3 * (a.nbytes + b.nbytes)
