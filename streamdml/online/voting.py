@@ -85,8 +85,11 @@ class Voting:
         if slot >= len(self._is_hard):
             self._is_hard += b"\1" * (len(core.arrays.raw) - len(self._is_hard))
         is_leaving = number >= window.size and window.ids[slot] is not None
-        if (is_leaving and memory.make_room()) or self.votes[SERVED].lacks_room(code):
+        if is_leaving and memory.make_room():
             self.rows_changed()
+        for each in self.votes:  # One that was added later has grown by other steps.
+            if each.lacks_room(code):
+                self.rows_changed()
         ready, usual = self._ready or self._prepared(core), core.arrays.scalars.item(_USUAL_WEIGHT)
         kept_at, kept_weight = -1, 0.0
         if is_leaving and memory.size and (self._is_hard[slot] or len(memory.ids) < memory.size):

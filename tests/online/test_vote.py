@@ -220,3 +220,15 @@ def test_a_saved_vote_opens():
 def test_bad_options_are_refused(learner, options):
     with pytest.raises(InputError, match=next(iter(options))):
         learner(**options)
+
+
+@pytest.mark.parametrize("known", range(2, 12))
+def test_a_vote_that_is_added_later_has_room_for_each_new_class(known):
+    """The loops check no index, and would write past the end of a table that is too short."""
+    model, (X, _) = OnlineITML("auto", window_size=50, learning_rate=0, seed=0), blobs(1040)
+    model.learn_many(X[:1000], np.arange(1000) % known)
+    core = core_of(model)
+    core.voting.add_euclidean(core)
+    for label, x in enumerate(X[1000:], known):
+        model.learn_one(x, label)
+        assert min(len(each.classes) for each in core.voting.votes) > label
