@@ -13,6 +13,7 @@ from streamdml.storage import State
 # Learning goes on for this many times as long as a snapshot took, before the next is taken.
 _WORK_PER_SNAPSHOT = 100
 _SHORTEST_LOG, _LONGEST_LOG = 32, 10_000
+_SPARE_BYTES = 4 << 20  # by which the log's points may outweigh the snapshot
 
 
 class _Snapshot(NamedTuple):
@@ -49,7 +50,7 @@ class Journal(Generic[AnyCore]):
     so the result is as if that change had never begun.
     """
 
-    __slots__ = ("_due_at", "_log", "_look_at", "_snapshot", "intact", "lock")
+    __slots__ = ("_bytes_left", "_due_at", "_log", "_look_at", "_snapshot", "intact", "lock")
 
     def __init__(self, core: AnyCore) -> None:
         self.lock = threading.RLock()
@@ -57,6 +58,7 @@ class Journal(Generic[AnyCore]):
         self._snapshot: _Snapshot | None = None
         self._log: list[Any] = []  # the snapshot's changes
         self._look_at, self._due_at = 0, 0.0  # a length of the log, and a time
+        self._bytes_left = 0  # for the points in the log
 
     @property
     def core(self) -> AnyCore:
@@ -77,9 +79,11 @@ class Journal(Generic[AnyCore]):
         The arguments are kept, so nobody may write to them afterwards.
         """
         core = self.intact or self.core
-        # One change may be a large batch, so the log must not wait to grow long.
-        if len(self._log) >= self._look_at or perf_counter() > self._due_at:
+        if self._bytes_left < 0:  # One change may be a large batch.
+            self.take_snapshot()
+        elif len(self._log) >= self._look_at:
             self._renew_if_due()
+        self._bytes_left -= getattr(arguments[0], "nbytes", 0) if arguments else 0
         self.intact = None
         result = change(core, *arguments)
         self._log.append([change, *arguments])
@@ -118,4 +122,6 @@ class Journal(Generic[AnyCore]):
         self.drop_snapshot()  # so that two are never held at once
         self._snapshot = _Snapshot.of(self.core)
         self._log, self._look_at = self._snapshot.changes, _SHORTEST_LOG
+        arrays = self._snapshot.state.arrays.values()
+        self._bytes_left = _SPARE_BYTES + sum(each.nbytes for each in arrays)
         self._due_at = began + _WORK_PER_SNAPSHOT * (perf_counter() - began)

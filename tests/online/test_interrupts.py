@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 from streamdml import AutoMetric, OnlineITML, OnlineRCA
-from streamdml.online import journal
 from streamdml.online.learner import core_of
 from tests.helpers import LEARNERS, blobs, dicts, interrupted, saved, trained
 
@@ -110,8 +109,7 @@ def test_threads_that_learn_together_lose_no_event(eager_threads):
     assert sorted(model.kneighbors(POINTS[0], 1000).ids) == list(range(900))
 
 
-def test_the_journal_does_not_keep_batches_past_its_time(monkeypatch):
-    monkeypatch.setattr(journal, "_WORK_PER_SNAPSHOT", 0)
+def test_the_journal_keeps_only_a_few_megabytes_of_batches():
     model, (a, b) = OnlineITML(seed=0), np.random.default_rng(0).normal(size=(2, 5000, 16))
     model.learn_pairs(a, b, a[:, 0] > 0)
     tracemalloc.start()
@@ -121,4 +119,4 @@ def test_the_journal_does_not_keep_batches_past_its_time(monkeypatch):
         held = tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()
-    assert held < 3 * (a.nbytes + b.nbytes)
+    assert held < 8e6  # The twenty batches have 26 MB.
