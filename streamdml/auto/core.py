@@ -54,6 +54,7 @@ class AutoCore(Core, solves.SolveOptions):
             "seed": int(self.arrays.scalars[Scalar.SEED]),
         }
         self._start_selection(Candidates(self.features, self.window, shared))
+        self._use_served()
         if self.features.width:
             self.selection.keep_init()
 
@@ -157,7 +158,6 @@ class AutoCore(Core, solves.SolveOptions):
             monitor = drift.DriftMonitor(drift.made_detector(self.drift_detector))
         periodic = self.new_solves(self.features.width)
         self.selection = ModelSelection(candidates, self.window_size, monitor, periodic)
-        self._use_served()
 
     def adopt_features(self, features: Features) -> None:
         if features is not self.features:

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from streamdml import AutoMetric, OnlineITML, OnlineLMNN, OnlineRCA
+from streamdml.compiled.candidates import CandidateId
 from streamdml.compiled.layout import MOST_WAITING, WIDE
-from streamdml.model.protocol import model_of
+from streamdml.model.protocol import blank_like, model_of
 from streamdml.online import wide
 from streamdml.online.learner import core_of
 from streamdml.storage import State, compacted, expanded
@@ -161,6 +162,27 @@ def test_a_candidate_does_not_win_by_the_scores_that_it_shared_at_rest():
     single.learn_many(rows[:600], Y[:600])
     ours, theirs = (accuracy(each, rows[600:], Y[600:800]) for each in (model, single))
     assert ours > theirs - 0.05
+
+
+@pytest.mark.parametrize("served", [CandidateId.ITML, CandidateId.NCA])
+def test_it_saves_merges_and_learns_while_its_first_learner_rests(served, tmp_path):
+    model = learned(AutoMetric, 100)
+    selection = core_of(model).selection
+    selection.candidates.wake(served)
+    selection.served = served
+    selection.candidates.rest(CandidateId.LMNN)
+    model.learn_one(X[100], Y[100].item())
+    assert "lmnn" not in awake(model)
+    model.save(tmp_path / "learner")
+    copy = AutoMetric.load(tmp_path / "learner")
+    merged = blank_like(model_of(model), model_of(model).features)
+    merged.merge([model_of(model).summarize()])
+    assert_positive_definite(merged.metric)
+    for each in (model, copy):
+        each.learn_triplet(*X[:3])
+        each.learn_many(X[101:140], Y[101:140])
+        each.learn_pair(X[0], X[1], similar=True)
+    assert saved(copy) == saved(model)
 
 
 def test_a_checkpoint_of_768_features_is_small(tmp_path):
