@@ -78,7 +78,7 @@ CHAPTERS = {
     "Batch solvers": [
         untimed(batch.published, 60, remark=remarks.published),
         timed(batch.solvers, 170, remark=remarks.rows_under_euclidean),
-        timed(batch.peers, 330, remark=remarks.peers, plot=plots.peers),
+        timed(batch.peers, 620, remark=remarks.peers, plot=plots.peers),
         timed(batch.solver_threads, 80),
         timed(batch.large_lmnn, 325),
         untimed(batch.solver_memory, 90),
@@ -91,8 +91,8 @@ CHAPTERS = {
     ],
     "Search": [
         untimed(ranking.real_clicks, 40),
-        untimed(ranking.shop_traffic, 450),
-        untimed(ranking.log_estimates, 600),
+        untimed(ranking.shop_traffic, 600),
+        untimed(ranking.log_estimates, 1000),
         untimed(ranking.respelled, 300),
         untimed(ranking.real_judgments, 15),
         untimed(search.search_quality, 130, remark=remarks.search_quality),
@@ -103,7 +103,7 @@ CHAPTERS = {
     ],
     "The ranking service": [
         timed(service.service_latency, 70),
-        untimed(service.service_memory, 450),
+        untimed(service.service_memory, 1400),
     ],
     "Files": [
         timed(files.file_rate, 80),
