@@ -107,7 +107,7 @@ class Candidates(dict[CandidateId, Core]):
         if id is CandidateId.KEPT:
             self.freeze(id, source, self._kept)
         else:
-            self._copy(id, source).take_over()
+            self._copy(id, self.base).take_over()
         return source
 
     def widen(self, features: Features) -> None:
@@ -145,24 +145,20 @@ class Candidates(dict[CandidateId, Core]):
         self, id: CandidateId, source: CandidateId | None = None, components: Floats | None = None
     ) -> None:
         """Make `id` a copy of `source` that learns no more, or else these `components`."""
-        core = self._copy(id, source)
+        arrays = self.base if source is None else self[source].arrays
+        core = self._copy(id, arrays)
         if id is CandidateId.KEPT:
             self._kept = None
         if components is not None:
             core.restart(components)
             return
         space.replace_map(core.arrays, core.arrays.components)  # It takes no step that was waiting.
-        if is_single(core.arrays) and not is_single(
-            self.base if source is None else self[source].arrays
-        ):
+        if is_single(core.arrays) and not is_single(arrays):
             space.remap(core.arrays)
 
-    def _copy(self, id: CandidateId, source: CandidateId | None) -> Core:
-        """Give `id` a new core, with a copy of the arrays of `source` or of the first learner."""
-        core, arrays = (
-            _made(id, self._options),
-            self.base if source is None else self[source].arrays,
-        )
+    def _copy(self, id: CandidateId, arrays: Arrays) -> Core:
+        """Give `id` a new core, with a copy of these arrays."""
+        core = _made(id, self._options)
         rank, width = arrays.components.shape
         core.arrays = space.enlarged(arrays, rank, width, len(arrays.raw))
         core.arrays.scalars[Scalar.FORM] = core.form

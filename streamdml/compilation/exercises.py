@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from streamdml.compiled.layout import Floats
+from streamdml.compiled.layout import WIDE, Floats
 from streamdml.errors import InputError
 from streamdml.model.counts import Counts
 from streamdml.model.events import Chunklet, Event, Labeled, Pair, Triplet
 from streamdml.model.protocol import Model, model_of
 from streamdml.stream.catalog import LEARNERS
 
-_NARROW, _WIDE = 3, 128  # features
+_NARROW = 3  # features
 
 
 def _rows(count: int, width: int = _NARROW) -> Floats:
@@ -64,8 +64,8 @@ def _other_evidence(kind: Any, width: int = _NARROW, pairs: int = 20) -> Model:
 
 def _wide(kind: Any) -> None:
     """Run what only wide rows reach: steps in blocks, and a map in single precision."""
-    _other_evidence(kind, _WIDE // 2, pairs=200)  # Pairs go in blocks after the first hundred.
-    _ask(_learned(_other_evidence(kind, _WIDE).learner, _rows(20, _WIDE)))
+    _other_evidence(kind, WIDE // 2, pairs=200)  # Pairs go in blocks after the first hundred.
+    _ask(_learned(_other_evidence(kind, WIDE).learner, _rows(20, WIDE)))
 
 
 def _batch_solvers() -> None:

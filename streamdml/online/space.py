@@ -34,17 +34,13 @@ _PERSISTENT = [name for name in Arrays._fields if name not in ("gathered", "wide
 _INDEXED_BY_ENUM = {"columns", "distance_stats", "scalars", "votes"}  # along their first axis
 
 
-def is_wide(rank: int, width: int) -> bool:
-    return rank == width >= WIDE
-
-
 def allocate(rank: int = 0, width: int = 0, capacity: int = 0) -> Arrays:
     columns = np.zeros((COLUMN_ROWS, width))
     columns[Column.SCALE] = 1
     scalars = np.zeros(len(Scalar))
     scalars[[Scalar.WINDOW_SCALE, Scalar.TARGET_NORM, Scalar.USUAL_WEIGHT]] = 1
     tiles = whole_tiles(capacity)
-    wide_shape = (rank + 2 * MOST_WAITING, width) if is_wide(rank, width) else (0, 0)
+    wide_shape = (rank + 2 * MOST_WAITING, width) if rank == width >= WIDE else (0, 0)
     return Arrays(
         components=aligned_zeros((rank, width), np.float64),
         columns=columns,
@@ -104,7 +100,7 @@ def restored(saved: dict[str, NDArray[Any]], rank: int, width: int, form: Form) 
             getattr(arrays, name)[..., : array.shape[-1]] = array
     if "gathered" in saved:
         arrays.gathered[:] = matching(saved, "gathered", arrays.gathered)
-    arrays.scalars[Scalar.FORM] = form
+    arrays.scalars[Scalar.FORM] = form  # The saved scalars have replaced it.
     if wide.has_waiting(arrays):
         for name, steps, count in zip(
             ("pulls", "pushes"), wide.waiting(arrays), arrays.scalars[wide.COUNTS], strict=True
@@ -263,7 +259,7 @@ def remap(arrays: Arrays) -> None:
 
 def map_window(arrays: Arrays) -> None:
     if is_single(arrays):
-        wide.remap(arrays, stored_rows(arrays))
+        wide.remap(arrays)
     else:
         mapping.remap(arrays)
 

@@ -12,6 +12,7 @@ from streamdml.compiled.layout import (
     Scalar,
     Singles,
     aligned_zeros,
+    stored_rows,
 )
 
 STEP_EVERY = 128  # events, at most
@@ -72,13 +73,13 @@ def single_map(arrays: Arrays, components: Floats) -> Singles:
     return scaled(components, _factors(arrays))
 
 
-def remap(arrays: Arrays, rows: int) -> None:
-    """Bring the map in single precision up to date, and the window's first `rows` with it."""
+def remap(arrays: Arrays) -> None:
+    """Bring the map in single precision up to date, and the window with it."""
     if len(arrays.raw):
         matrix, columns = arrays.wide[: len(arrays.components)], arrays.columns
         wide.scale_columns(arrays.components, _factors(arrays), matrix)
         center, scale = columns[Column.CENTER], columns[Column.SCALE]
-        map_rows(matrix, arrays.raw[:rows], center, scale, arrays.mapped)
+        map_rows(matrix, arrays.raw[: stored_rows(arrays)], center, scale, arrays.mapped)
     arrays.work.cached_at[0] = -1
 
 
