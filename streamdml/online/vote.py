@@ -90,12 +90,9 @@ def blank_arrays(
 ) -> VoteArrays:
     """Return the arrays of a vote that has room for so many tiles of rows, and holds none."""
     width, is_single = components.shape[1], components.dtype == np.float32
-    single_map = aligned_zeros((rank + 1, width) if is_single else (0, 0), np.float32)
-    if is_single:
-        single_map[:-1] = components
     return VoteArrays(
-        np.zeros((0, width)) if is_single else components,
-        single_map,
+        np.zeros((0 if is_single else len(components), width)),
+        aligned_zeros((rank + 1, width) if is_single else (0, 0), np.float32),
         np.zeros((vote.SCALED + 1, width + 1)),
         aligned_zeros((tiles, rank, TILE), np.float32),
         np.zeros((2, TILE * tiles)),
@@ -140,8 +137,8 @@ class Vote(abc.ABC):
         """Return its arrays, and their map: its own, unless the `current` one is far from that."""
         wanted = self.map if current is None or self.map.is_near(current, self.lag) else current
         if self._built is None or self._built[0] is not wanted:
-            self._built = None
-            self._built = wanted, self._arrays(wanted, layout())
+            old, self._built = self._built, None
+            self._built = wanted, self._arrays(wanted, layout(), old[1] if old else None)
         return self._built
 
     def drop_rows(self) -> None:
@@ -159,14 +156,16 @@ class Vote(abc.ABC):
         """Follow a change of features, given a function that does so for an array's last axis."""
         return
 
-    def _arrays(self, own: Map, layout: Layout) -> VoteArrays:
+    def _arrays(self, own: Map, layout: Layout, arrays: VoteArrays | None) -> VoteArrays:
+        """Map the rows, into the earlier `arrays` if there are any and they have room."""
         width, start = len(own.center), TILE * whole_tiles(layout.window_capacity)
         tiles, rank = whole_tiles(start + layout.memory_capacity), len(own.components) or width
-        arrays = self._blank_arrays(own.components, rank, tiles, layout.classes)
+        if arrays is None or len(arrays.mapped) != tiles or self.lacks_room(layout.classes - 1):
+            arrays = self._blank_arrays(own.components, rank, tiles, layout.classes)
+        (arrays.wide[:-1] if own.is_single else arrays.components)[:] = own.components
         arrays.features[: vote.POINT, :-1] = own.center, own.scale, 1 / own.scale
         in_memory = len(layout.memory.ids)
-        counts = layout.rows, layout.window_size, start, in_memory, layout.classes
-        arrays.counts[: len(counts)] = counts
+        arrays.counts[:] = layout.rows, layout.window_size, start, in_memory, layout.classes, 0
         for first, held in ((0, layout.window), (start, layout.memory)):
             arrays.rows[:, first : first + len(held.ids)] = held.codes, held.weights
             if own.is_single:
