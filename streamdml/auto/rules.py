@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from streamdml.auto.candidates import EUCLIDEANS, LEARNERS
+from streamdml.auto.candidates import EUCLIDEANS, LEARNERS, Candidates
 from streamdml.auto.scoreboard import EVER, LONG, SHORT, Scoreboard
 from streamdml.compiled.candidates import CandidateId
 
@@ -43,17 +43,24 @@ class SelectionRules:
         self.recent_switches += 1
         return max(winners, key=lambda id: board.soft_hits[memory, id])
 
-    def should_keep(self, board: Scoreboard, served: CandidateId, has_kept: bool) -> bool:
-        """Tell whether the served metric should replace the kept one.
+    def has_fallen(self, board: Scoreboard, served: CandidateId) -> bool:
+        """Tell whether scores are well under those from when the kept metric was made.
 
-        While scores are low the evidence may be nonsense, and the kept metric the good one.
+        The evidence may then be nonsense, and the kept metric the good one.
         """
+        return bool(board.accuracy(SHORT)[served] < self.kept_accuracy - _WORSE_BY)
+
+    def should_keep(self, board: Scoreboard, served: CandidateId, candidates: Candidates) -> bool:
+        """Tell whether the served metric should replace the kept one."""
         accuracy = float(board.accuracy(SHORT)[served])
         lead = board.leads_over(CandidateId.KEPT)[LONG, served]
-        if has_kept and accuracy < self.kept_accuracy - _WORSE_BY:
+        if not candidates.has_kept:
+            is_better = True
+        elif self.has_fallen(board, served):
             is_better = lead > _KEEP_WHEN_WORSE and accuracy > _OVER_CHANCE
-        else:
-            is_better = not has_kept or lead > _KEEP
+        else:  # One that rests takes too few tests to be beaten in them.
+            is_resting = CandidateId.KEPT not in candidates
+            is_better = lead > _KEEP or (is_resting and accuracy > self.kept_accuracy)
         if is_better:
             self.kept_accuracy = accuracy
         return bool(is_better)

@@ -183,10 +183,12 @@ class ModelSelection:
                 self._tie(id, source)
         elif self.events >= self._keep_at and self.served is not CandidateId.KEPT:
             self._keep_at = self.events + self._period // 2
-            if self._rules.should_keep(self.board, self.served, self.candidates.has_kept):
+            if self._rules.should_keep(self.board, self.served, self.candidates):
                 self.candidates.freeze(CandidateId.KEPT, self.served)
                 self._tie(CandidateId.KEPT, self.served)
         if hits is not None and self.events >= self._recovering_until:
+            if self._rules.has_fallen(self.board, self.served):
+                self._resting.call_on(CandidateId.KEPT, self.candidates, self.events)
             self._resting.rest_laggards(self.candidates, self.board, self.served, self.events)
             self._wake(self._able(self._resting.due_to_wake(self.candidates, self.events)))
         if self.on_review is not None:

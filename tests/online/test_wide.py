@@ -151,6 +151,24 @@ def test_drift_wakes_every_candidate():
     assert model.counts["drifts"] and awake(model) >= {"itml", "lmnn", "nca", "rca"}
 
 
+@pytest.mark.parametrize("detector", ["adwin", None])
+def test_the_kept_metric_is_the_way_back_from_nonsense_though_it_rested(detector):
+    random = np.random.default_rng(0)
+    labels = random.integers(20, size=8500)
+    rows = random.normal(size=(8500, WIDE))
+    rows[:, :6] += 1.5 * random.normal(size=(20, 6))[labels]
+    model = AutoMetric(5, window_size=500, drift_detector=detector, seed=0)
+
+    def held_out():
+        return np.mean(model.predict_many(rows[7500:]) == labels[7500:])
+
+    model.learn_many(rows[:5000], labels[:5000])
+    before = held_out()
+    model.learn_many(rows[5000:7000], random.permutation(labels[5000:7000]))
+    model.learn_many(rows[7000:7500], labels[7000:7500])
+    assert model.leader == "kept" and held_out() > before - 0.05 > 0.5
+
+
 def test_a_candidate_does_not_win_by_the_scores_that_it_shared_at_rest():
     rows = X[:800].copy()
     rows[:, :-2] *= 0.01
