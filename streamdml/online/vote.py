@@ -165,7 +165,8 @@ class Vote(abc.ABC):
         (arrays.wide[:-1] if own.is_single else arrays.components)[:] = own.components
         arrays.features[: vote.POINT, :-1] = own.center, own.scale, 1 / own.scale
         in_memory = len(layout.memory.ids)
-        arrays.counts[:] = layout.rows, layout.window_size, start, in_memory, layout.classes, 0
+        counts = layout.rows, layout.window_size, start, in_memory, layout.classes
+        arrays.counts[: len(counts)], arrays.counts[len(counts) :] = counts, 0
         for first, held in ((0, layout.window), (start, layout.memory)):
             arrays.rows[:, first : first + len(held.ids)] = held.codes, held.weights
             if own.is_single:
