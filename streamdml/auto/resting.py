@@ -90,9 +90,12 @@ class Resting:
     def note_waking(self, id: CandidateId, events: int) -> None:
         self.until[id] = events + _TURNS[id].shortest_trial
 
-    def call_on(self, id: CandidateId, candidates: Candidates, events: int) -> None:
+    def hold_awake(self, id: CandidateId, candidates: Candidates, events: int) -> None:
         """End a candidate's rest now, or else begin its turn again."""
-        self.until[id] = events + (_TURNS[id].shortest_trial if id in candidates else 0)
+        if id in candidates:
+            self.note_waking(id, events)
+        else:
+            self.until[id] = events
 
     def rest_laggards(
         self, candidates: Candidates, board: Scoreboard, served: CandidateId, events: int

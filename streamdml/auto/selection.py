@@ -188,7 +188,7 @@ class ModelSelection:
                 self._tie(CandidateId.KEPT, self.served)
         if hits is not None and self.events >= self._recovering_until:
             if self._rules.has_fallen(self.board, self.served):
-                self._resting.call_on(CandidateId.KEPT, self.candidates, self.events)
+                self._resting.hold_awake(CandidateId.KEPT, self.candidates, self.events)
             self._resting.rest_laggards(self.candidates, self.board, self.served, self.events)
             self._wake(self._able(self._resting.due_to_wake(self.candidates, self.events)))
         if self.on_review is not None:
