@@ -9,7 +9,8 @@ from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.plan import Plan
 from streamdml.kafka.reader import TopicReader
 from streamdml.model.protocol import ItemStore, Model, blank_like
-from streamdml.stream.engine import Engine, Polled
+from streamdml.stream.engine import Engine
+from streamdml.stream.polled import Polled
 from streamdml.stream.positions import TopicPosition
 
 _log = logging.getLogger("streamdml")

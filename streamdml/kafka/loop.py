@@ -22,7 +22,8 @@ from streamdml.kafka.status import Status
 from streamdml.kafka.trouble import Unavailable, absent
 from streamdml.model.report import RunSummary
 from streamdml.stream.checkpoint import Checkpoint, StateStore
-from streamdml.stream.engine import Engine, Polled
+from streamdml.stream.engine import Engine
+from streamdml.stream.polled import Polled
 from streamdml.stream.revisions import RevisionSelector
 
 _log = logging.getLogger("streamdml")

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, Protocol
 
 from streamdml.errors import InputError
 from streamdml.model.counts import Counts
-from streamdml.model.events import Event, Tombstone
+from streamdml.model.events import Event
 from streamdml.model.protocol import Model
 from streamdml.stream.blocks import BlockReader
 from streamdml.stream.codec import encode_event
-from streamdml.stream.decoder import PLAIN, Decoded, Decoder, several
+from streamdml.stream.decoder import Decoded, several
 from streamdml.stream.loop import OnReject, process
 from streamdml.stream.majority import LOOKAHEAD, Majority
 from streamdml.stream.recent import RecentIds, RecentRejections
@@ -26,21 +26,6 @@ class Source(Protocol):
     def __iter__(self) -> Iterator[tuple[Any, Any]]: ...
 
     def decode(self, record: Any) -> Decoded: ...
-
-
-class Polled:
-    """Kafka's records as a source. Each stands for its own position."""
-
-    def __init__(self, records: list[Any], decoder: Decoder = PLAIN) -> None:
-        self._records, self._decode = records, decoder.decode
-
-    def __iter__(self) -> Iterator[tuple[Any, Any]]:
-        return zip(self._records, self._records, strict=True)
-
-    def decode(self, record: Any) -> Decoded:
-        if record.value is None and record.key is not None:
-            return Tombstone(record.key)
-        return self._decode(record.value)
 
 
 class _RebuiltRecord(NamedTuple):

@@ -6,8 +6,9 @@ from typing import Any
 from streamdml.model.summary import ModelSummary, Round
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.decoder import PLAIN, Decoder
-from streamdml.stream.engine import Engine, Polled
+from streamdml.stream.engine import Engine
 from streamdml.stream.loop import OnReject
+from streamdml.stream.polled import Polled
 
 _FIRST_ROUND = 64
 

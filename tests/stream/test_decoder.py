@@ -13,8 +13,9 @@ from streamdml.search import FeedbackRanker
 from streamdml.stream import recent
 from streamdml.stream.checkpoint import Checkpoint, resume
 from streamdml.stream.decoder import Decoder
-from streamdml.stream.engine import Engine, Polled
+from streamdml.stream.engine import Engine
 from streamdml.stream.folder import StateFolder
+from streamdml.stream.polled import Polled
 from tests.helpers import blobs, dicts, taught, trained
 from tests.kafka.services import MAP, nested
 from tests.kafka.teams import labeled

@@ -1,0 +1,22 @@
+"""Kafka's records as a source of events."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from streamdml.model.events import Tombstone
+from streamdml.stream.decoder import PLAIN, Decoded, Decoder
+
+
+class Polled:
+    """Kafka's records as a source. Each stands for its own position."""
+
+    def __init__(self, records: list[Any], decoder: Decoder = PLAIN) -> None:
+        self._records, self._decode = records, decoder.decode
+
+    def __iter__(self) -> Iterator[tuple[Any, Any]]:
+        return zip(self._records, self._records, strict=True)
+
+    def decode(self, record: Any) -> Decoded:
+        if record.value is None and record.key is not None:
+            return Tombstone(record.key)
+        return self._decode(record.value)
