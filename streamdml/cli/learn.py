@@ -105,9 +105,7 @@ def learn(
         saving.save(model.learner, save)
     if not model.takes_numbers:
         console.note_if_sorted(text, source)
-    console.print_summary(summary := run.summary(), as_json)
-    if summary.report.waiting_events and not state:
-        console.note("note: the impressions that wait were not learned; --flush learns them too")
+    console.print_summary(run.summary(), as_json)
     if counts.skipped and not used + refused:
         raise InputError(f"--map gave null for every record of {text.name}: try streamdml preview")
     console.require_mostly_used(text, used, refused)

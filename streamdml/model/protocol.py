@@ -119,7 +119,7 @@ class Model(Learner, Protocol):
         return
 
     def end_stream(self, flush: bool) -> None:
-        """Deal with events that wait for others, as none will come. Only `flush` learns them."""
+        """Learn or refuse the events that wait for others. With `flush`, no later one can join."""
         return
 
     def close(self) -> None:

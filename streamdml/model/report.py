@@ -35,11 +35,6 @@ class Report:
         return reports[0]
 
     @property
-    def waiting_events(self) -> int:
-        """How many events were read, but are not learned until more have come."""
-        return 0
-
-    @property
     def warning(self) -> str | None:
         """What looks wrong, given that all records have been read."""
         return None

@@ -81,12 +81,12 @@ class ClickCounts:
             for item in own.shares.keys() & self.items.keys():
                 self._of_fold_1[item] = self._of_fold_1.get(item, 0j) + sign * own.shares[item]
 
-    def add(
-        self, query: int | None, observed: Mapping[Hashable, complex], time: float | None
-    ) -> None:
+    def fade(self, time: float | None) -> None:
         self._fading.advance(time)
         if self._fading.growth > _LARGEST_GROWTH:
             self._rescale()
+
+    def add(self, query: int | None, observed: Mapping[Hashable, complex]) -> None:
         growth, totals = self._fading.growth, self.items
         own = _Query(0) if query is None else self._touched(query)
         prior, most = PAIR_PRIOR * growth, _MOST_EXPECTED * growth

@@ -107,9 +107,14 @@ class ClickModel:
         shares: Floats = odds / odds.sum()
         return shares
 
-    def expect_and_count(self, parts: Floats, clicks: Floats, weight: float) -> Floats:
+    def expect_and_count(
+        self, parts: Floats, clicks: Floats, weight: float, is_late: bool
+    ) -> Floats:
         """Count a list's clicks, and return those that position and the user's score explain."""
         bins, offsets = position_bins(len(parts)), _centered(parts)
+        if is_late:  # The list itself has been counted.
+            self.rates[1] += weight * np.bincount(bins, clicks, BINS)
+            return np.zeros(len(parts))
         exposure, clicked = self.rates
         overall = (clicked.sum() + clicks.sum() + 0.5) / (exposure.sum() + len(clicks) + 1)
         rates = (clicked[bins] + 20 * overall) / (exposure[bins] + 20)

@@ -1,11 +1,13 @@
-"""The clock by which counts fade."""
+"""The fading of counts, as the stream's time passes."""
 
-import statistics
 from typing import Any
 
+from streamdml.search.clock import Clock
 from streamdml.storage import typed
 
-_RECENT = 15  # The time is the median of so many, so a few wrong dates change nothing.
+# What has faded cannot come back, so it takes half of these impressions to move the time.
+_SPAN = 255
+_FEWEST = 15
 _UNTIMED_HALF_LIFE = 100_000  # impressions
 
 
@@ -18,23 +20,23 @@ class Fading:
 
     def __init__(self, half_life: float) -> None:
         self._half_life, self.growth = half_life, 1.0
-        self._times: list[float] = []
+        self._clock = Clock(_SPAN)
         self._now: float | None = None
 
     def advance(self, time: float | None) -> None:
         if time is None:
             self.growth *= 2 ** (1 / _UNTIMED_HALF_LIFE)
             return
-        self._times = [*self._times[1 - _RECENT :], time]
-        now = statistics.median_low(self._times)
-        if self._now is None or len(self._times) < _RECENT or now < self._now - self._half_life:
+        now = self._clock.advance(time)
+        if self._now is None or len(self._clock) < _FEWEST or now < self._now - self._half_life:
             self._now = now
         elif now > self._now:
             self.growth *= 2 ** min((now - self._now) / self._half_life, 100)
             self._now = now
 
     def to_json(self) -> list[Any]:
-        return [self.growth, self._times, self._now]
+        return [self.growth, list(self._clock.times), self._now]
 
     def restore(self, saved: list[Any]) -> None:
-        self.growth, self._times, self._now = typed(saved, tuple[float, list[float], float | None])
+        self.growth, times, self._now = typed(saved, tuple[float, Any, float | None])
+        self._clock.restore(times)

@@ -6,6 +6,7 @@ from typing import Any
 from streamdml.model import events
 from streamdml.model.protocol import Model
 from streamdml.search.hybrid_state import HybridState
+from streamdml.search.join import Arrival
 from streamdml.search.model import HybridModel
 from streamdml.search.parts import Part
 from streamdml.search.ranker import FeedbackRanker
@@ -65,7 +66,7 @@ class HybridRanker(HybridState, FeedbackRanker):
         those with no click.
         """
         fields = listed(clicked, "clicked"), time, scores, user, query_key
-        self._impression(events.Impression(results, query, *fields, id=id, weight=w), "")
+        self._impression(events.Impression(results, query, *fields, id=id, weight=w), Arrival())
         self._log_refusals()
 
     def rerank(

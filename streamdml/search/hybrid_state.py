@@ -47,7 +47,7 @@ class HybridState(RankerState):
         batch_size: int = 100,
         learning_rate: float = 0.25,
         join_window: float = 1800.0,
-        max_waiting: int = 10_000,
+        max_waiting: int = 100_000,
         half_life: float = 30 * 86_400.0,
         max_queries: int = 20_000,
         max_users: int = 50_000,
@@ -176,7 +176,7 @@ class HybridState(RankerState):
             if example.results[position] is not None:
                 self._users.learn_click(example.user, offsets[position] - expected)
 
-    def _take(self, example: Example) -> None:
+    def _take(self, example: Example, is_late: bool = False) -> None:
         """Count an impression, with or without clicks."""
         if example.parts is None:
             super()._take(example)
@@ -198,11 +198,13 @@ class HybridState(RankerState):
             parts[:, _NOVELTY] *= _LIGHTEST
             example = example._replace(query=None, query_key=None)
         else:
-            expected = self._click_model.expect_and_count(parts[:, :PARTS], clicks, weight)
+            expected = self._click_model.expect_and_count(parts[:, :PARTS], clicks, weight, is_late)
             counts = zip(
                 results.item_keys, (weight * (clicks + 1j * expected)).tolist(), strict=True
             )
-            self._click_counts.add(results.query_key, dict(compress(counts, is_new)), example.time)
+            if not is_late:
+                self._click_counts.fade(example.time)
+            self._click_counts.add(results.query_key, dict(compress(counts, is_new)))
         if clicked:
             weights = {position: clicks.item(position) for position in clicked}
             self._queue(example._replace(weight=weight, parts=parts).with_clicks(weights))

@@ -1,19 +1,21 @@
-"""Joining clicks to their impressions, by event time, within a bounded window."""
+"""Joining clicks to their impressions, by the stream's time, within a bounded window."""
 
+import functools
 import hashlib
-import heapq
+import json
 import logging
 import math
-from collections import OrderedDict, deque
-from collections.abc import Collection, Hashable
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Collection, Hashable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamdml.errors import InputError, brief
+from streamdml.search.clock import Window
 from streamdml.search.examples import Example
 from streamdml.search.vectors import VectorTable
-from streamdml.storage import State, key_from_json, key_to_json, typed
+from streamdml.storage import State, key_from_json, key_to_json, keys_to_json, typed
 
 _log = logging.getLogger("streamdml")
 
@@ -22,8 +24,10 @@ MISSING_IMPRESSIONS = (
     "many clicks find no impression. In Kafka, a click needs its impression's key, placed by the "
     "same partitioner: with librdkafka, set partitioner=murmur2_random"
 )
+UNTIMED = " untimed"  # after a source's name, for its impressions that have no time
 _REMEMBERED = 100_000
-_MOST_UNTIMED = 1000
+# The events whose majority ends a wait. To learn too early does no harm, unlike to drop too early.
+_SPAN_TO_LEARN, _SPAN_TO_DROP = 15, 1001
 
 
 class Click(NamedTuple):
@@ -37,31 +41,73 @@ class Click(NamedTuple):
     weight: float = 1.0
 
 
+class Arrival(NamedTuple):
+    """The source of an event, such as a partition, and when that received it, if it is known."""
+
+    source: str = ""
+    time: float | None = None
+
+
 class _Open(NamedTuple):
     """An impression that can still take clicks."""
 
     example: Example
-    time: float | None
+    time: float | None  # unless it is plainly wrong
+    source: str
+
+
+class Timeline:
+    """One source's time, and what waits by it: each impression's id, with its event's number."""
+
+    def __init__(self, seconds: float) -> None:
+        self.events = 0
+        self.to_learn = Window(seconds, _SPAN_TO_LEARN, is_eager=True)
+        self.to_drop = Window(seconds, _SPAN_TO_DROP)
+        self.unlearned: OrderedDict[Hashable, int] = OrderedDict()
+        self.open: OrderedDict[Hashable, int] = OrderedDict()
+        self.early: OrderedDict[Hashable, int] = OrderedDict()  # those that only clicks have named
+
+    def advance(self, time: float | None) -> None:
+        self.events += 1
+        if time is not None:
+            self.to_learn.advance(time, self.events)
+            self.to_drop.advance(time, self.events)
+
+    def to_json(self) -> list[Any]:
+        queues = self.unlearned, self.open, self.early
+        waiting = [[keys_to_json(list(each)), list(each.values())] for each in queues]
+        return [self.events, self.to_learn.to_json(), self.to_drop.to_json(), waiting]
+
+    def restore(self, saved: Any) -> None:
+        self.events, to_learn, to_drop, waiting = typed(saved, tuple[int, Any, Any, Any])
+        self.to_learn.restore(to_learn)
+        self.to_drop.restore(to_drop)
+        self.unlearned, self.open, self.early = (
+            OrderedDict(zip(map(key_from_json, ids), typed(numbers, list[int]), strict=True))
+            for ids, numbers in waiting
+        )
 
 
 class Join:
     """A windowed join of clicks to impressions.
 
-    Each source, such as a partition, keeps its own event time, as one may be read far ahead of
-    another. There is no monotonic watermark, or one event with a wrong date would end all joins.
-    Complete examples gather in `closed`, new clicks in `clicked`, and those that could not be
-    joined in `refused`.
+    An impression is learned once its window has passed, or with no time, after `patience` more like
+    it. It is held for longer, and a click that comes then is learned by itself. Each source keeps
+    its own time, as one may be read far ahead of another.
+
+    Examples to learn gather in `closed`, and in `late` with only their new clicks. All new clicks
+    gather in `clicked` too, and those that could not be joined in `refused`.
     """
 
-    def __init__(self, seconds: float, most: int) -> None:
-        self._seconds, self._most = seconds, most
+    def __init__(self, seconds: float, most: int, patience: int) -> None:
+        self._seconds, self._most, self._patience = seconds, most, patience
         self._open: OrderedDict[Hashable, _Open] = OrderedDict()
-        self._untimed: OrderedDict[Hashable, None] = OrderedDict()
         self._early: OrderedDict[Hashable, dict[Hashable, Click]] = OrderedDict()
-        self._deadlines: dict[str, list[tuple[float, int, bool, Hashable]]] = {}
+        self._timelines = defaultdict[str, Timeline](functools.partial(Timeline, seconds))
         self._done: OrderedDict[int, bool] = OrderedDict()  # True if `most` cut its wait short
-        self._arrivals = self.waiting_clicks = self.duplicates = 0
+        self.waiting_clicks = self.duplicates = 0
         self.closed: deque[Example] = deque()
+        self.late: deque[Example] = deque()
         self.clicked: deque[tuple[Example, list[int]]] = deque()
         self._has_warned = False
         self._misses = 0.0  # a count of the clicks that found no impression, which hits wear down
@@ -72,34 +118,36 @@ class Join:
 
     @property
     def waiting(self) -> int:
-        return len(self._open)
+        """The impressions that are not learned yet."""
+        return sum(len(each.unlearned) for each in self._timelines.values())
 
     def add_impression(
-        self, id: Hashable, example: Example, time: float | None, source: str
+        self, id: Hashable, example: Example, time: float | None, arrival: Arrival
     ) -> int:
         """Add an impression. Return how many events count: it, and the clicks that waited."""
         if id in self:
             self.duplicates += 1
             self._merge(id, example)
             return 0
-        self._open[id], counted = _Open(example._replace(clicked=()), time), 1
+        source, counted = arrival.source + UNTIMED * (time is None), 1
+        timeline = self._timelines[source]
+        timeline.unlearned[id] = timeline.open[id] = timeline.events
+        is_behind = time is not None and time + self._seconds < timeline.to_drop.clock.now
+        self._open[id] = _Open(example.with_clicks({}), None if is_behind else time, source)
         self._add_clicks(id, example.clicks)
         for click in self._take_early(id):
             try:
                 counted += self._attach(click)
             except InputError as error:
                 self.refused.append((click, str(error)))
-        if time is not None:
-            self._schedule(source, time, False, id)
-        elif example.clicked:  # It has its clicks, and no time to wait by.
-            self._close(id)
-        else:
-            self._untimed[id] = None
-        while len(self._open) > self._most or len(self._untimed) > _MOST_UNTIMED:
-            self._close(next(iter(self._untimed or self._open)), len(self._open) > self._most)
+        if time is None and example.clicked:  # It has its clicks, and no time to wait by.
+            self._drop(id, timeline)
+        self._advance(source, arrival.time if time is None else time)
+        while len(self._open) > self._most:
+            self._evict(next(iter(self._open)))
         return counted
 
-    def add_click(self, click: Click, source: str) -> int:
+    def add_click(self, click: Click, arrival: Arrival) -> int:
         """Add a click. Return 1 if it counts, and 0 if it is a duplicate or must wait."""
         id = click.impression
         if id in self._open:
@@ -112,78 +160,99 @@ class Join:
             raise InputError(
                 f"impression {brief(id)} is unknown, and the click has no time to wait by"
             )
+        timeline = self._timelines[arrival.source]
+        timeline.early.setdefault(id, timeline.events)
         early = self._early.setdefault(id, {})
         if _target(click) in early:
             self.duplicates += 1
             return 0
         early[_target(click)], self.waiting_clicks = click, self.waiting_clicks + 1
-        self._schedule(source, click.time, True, id)
+        self._advance(arrival.source, click.time)
         while self.waiting_clicks > self._most:
             self._refuse_early(next(iter(self._early)), self._too_many("clicks"))
         return 0
 
-    def close_impressions(self) -> None:
-        for id in list(self._open):
-            self._close(id)
+    def end(self, keep_open: bool) -> None:
+        """Refuse the clicks that wait, and have the impressions learned."""
+        for id in list(self._early):
+            self._refuse_early(id)
+        for id, each in list(self._open.items()):
+            (self._learn if keep_open else self._drop)(id, self._timelines[each.source])
 
     def forget(self, users: Collection[int]) -> None:
         """Empty these users' waiting impressions. They still take clicks, which teach nothing."""
-        for id, (example, time) in self._open.items():
-            if example.user in users:
-                self._open[id] = _Open(Example(None, [None] * len(example.results), (), 0.0), time)
-
-    def refuse_clicks(self) -> None:
-        for id in list(self._early):
-            self._refuse_early(id)
+        for id, each in self._open.items():
+            if each.example.user in users:
+                empty = Example(None, [None] * len(each.example.results), (), 0.0)
+                self._open[id] = each._replace(example=empty)
 
     def _attach(self, click: Click) -> int:
-        example, time = self._open[click.impression]
+        id = click.impression
+        example, time, source = self._open[id]
         position, clicks = _position(click, example), example.clicks
         if position in clicks and click.weight <= clicks[position]:
             self.duplicates += 1
             return 0
-        if time is not None and click.time is not None and click.time > time + self._seconds:
+        # While the majority says that its window is open, one of these two clocks is wrong.
+        timeline = self._timelines[source]
+        is_open = id in timeline.unlearned and timeline.events >= _SPAN_TO_LEARN
+        delay = 0 if time is None or click.time is None else click.time - time
+        if delay > self._seconds and not is_open:
             raise InputError(
-                f"impression {brief(click.impression)} has expired: the click came "
-                f"{click.time - time:,.0f} s after it, and join_window is {self._seconds:g}"
+                f"impression {brief(id)} has expired: the click came {delay:,.0f} s after it, and "
+                f"join_window is {self._seconds:g}"
             )
         self._misses *= 0.99
-        self._add_clicks(click.impression, {position: click.weight} if click.weight else {})
+        self._add_clicks(id, {position: click.weight} if click.weight else {})
         return 1
 
     def _add_clicks(self, id: Hashable, clicks: dict[int, float]) -> None:
-        example, time = self._open[id]
-        self._open[id] = _Open(example.with_clicks(example.clicks | clicks), time)
-        if new := [position for position in clicks if position not in example.clicked]:
+        example, time, source = self._open[id]
+        before = example.clicks
+        self._open[id] = _Open(example.with_clicks(before | clicks), time, source)
+        if new := [position for position in clicks if position not in before]:
             self.clicked.append((example, new))
+        if clicks and id not in self._timelines[source].unlearned:
+            added = {position: w - before.get(position, 0.0) for position, w in clicks.items()}
+            self.late.append(example.with_clicks(added))
 
     def _merge(self, id: Hashable, again: Example) -> None:
         """Add the clicks of a repeated impression. Some logs send it once more, with its clicks."""
         if id in self._open and len(again.results) == len(self._open[id].example.results):
-            self._add_clicks(id, again.clicks | self._open[id].example.clicks)
+            known = self._open[id].example.clicked
+            self._add_clicks(id, {at: w for at, w in again.clicks.items() if at not in known})
 
-    def _schedule(self, source: str, now: float, is_click: bool, id: Hashable) -> None:
-        """Set the deadline of a new impression or click, and expire those that have passed."""
-        deadlines = self._deadlines.setdefault(source, [])
-        self._arrivals += 1
-        heapq.heappush(deadlines, (now + self._seconds, self._arrivals, is_click, id))
-        while deadlines[0][0] < now:
-            _, _, was_click, due = heapq.heappop(deadlines)
-            (self._refuse_early if was_click else self._close)(due)
-        if len(deadlines) > 4 * self._most + 16:  # Most belong to entries that were evicted.
-            live = {(d[2], d[3]): d for d in sorted(deadlines, reverse=True)}.values()
-            deadlines[:] = sorted(d for d in live if d[3] in (self._early if d[2] else self._open))
+    def _advance(self, source: str, time: float | None) -> None:
+        """Count an event of this source, and end each wait that is over."""
+        timeline = self._timelines[source]
+        timeline.advance(time)
+        impatient = timeline.events - self._patience if source.endswith(UNTIMED) else 0
+        for id in _older(timeline.unlearned, max(timeline.to_learn.expired, impatient)):
+            self._learn(id, timeline)
+        for id in _older(timeline.open, timeline.to_drop.expired):
+            self._drop(id, timeline)
+        for id in _older(timeline.early, timeline.to_drop.expired):
+            self._refuse_early(id)
 
-    def _close(self, id: Hashable, is_cut: bool = False) -> None:
-        self._untimed.pop(id, None)
-        if id in self._open:
-            self.closed.append(self._open.pop(id).example)
-            self._done[_digest(id)] = is_cut
-            if is_cut and not self._has_warned:
-                self._has_warned = True
-                _log.warning("later clicks will be lost: %s", self._too_many("impressions"))
-            if len(self._done) > _REMEMBERED:
-                self._done.popitem(last=False)
+    def _learn(self, id: Hashable, timeline: Timeline) -> None:
+        if timeline.unlearned.pop(id, None) is not None and id in self._open:
+            self.closed.append(self._open[id].example)
+
+    def _drop(self, id: Hashable, timeline: Timeline, is_cut: bool = False) -> None:
+        self._learn(id, timeline)
+        self._open.pop(id, None)
+        timeline.open.pop(id, None)
+        self._done[_digest(id)] = is_cut
+        if len(self._done) > _REMEMBERED:
+            self._done.popitem(last=False)
+
+    def _evict(self, id: Hashable) -> None:
+        timeline = self._timelines[self._open[id].source]
+        is_cut = timeline.open.get(id, 0) >= timeline.to_learn.expired
+        self._drop(id, timeline, is_cut)
+        if is_cut and len(timeline.to_learn.clock) and not self._has_warned:
+            self._has_warned = True
+            _log.warning("later clicks will be lost: %s", self._too_many("impressions"))
 
     def _take_early(self, id: Hashable) -> list[Click]:
         clicks = list(self._early.get(id, {}).values())
@@ -191,6 +260,8 @@ class Join:
             # In one statement, so that Ctrl-C leaves the count right.
             self.waiting_clicks, self._early[id] = self.waiting_clicks - len(clicks), {}
             del self._early[id]
+            for timeline in self._timelines.values():
+                timeline.early.pop(id, None)
         return clicks
 
     def _too_many(self, kind: str) -> str:
@@ -212,38 +283,45 @@ class Join:
     def add_to(self, state: State, table: VectorTable) -> None:
         state.arrays["done"] = np.fromiter(self._done, np.int64, len(self._done))
         state.arrays["done_early"] = np.fromiter(self._done.values(), np.bool_, len(self._done))
+        impressions = [[each.example.to_json(table), *each[1:]] for each in self._open.values()]
+        state.arrays["impressions"] = packed(impressions)
         state.values["join"] = {
-            "open": [
-                [key_to_json(id), example.to_json(table), time]
-                for id, (example, time) in self._open.items()
-            ],
+            "open": keys_to_json(list(self._open)),
             "early": [
                 [key_to_json(id), *click[1:]]
                 for id, clicks in self._early.items()
                 for click in clicks.values()
             ],
-            "deadlines": {
-                source: [[*deadline[:3], key_to_json(deadline[3])] for deadline in deadlines]
-                for source, deadlines in self._deadlines.items()
-            },
-            "counts": [self._arrivals, self.duplicates],
+            "timelines": {source: each.to_json() for source, each in self._timelines.items()},
+            "duplicates": self.duplicates,
         }
 
     def restore(self, state: State, table: VectorTable) -> None:
-        saved = state.values["join"]
-        done = state.arrays["done"]
-        were_cut = state.arrays.get("done_early", np.zeros(len(done), np.bool_))
-        self._done = OrderedDict(zip(done.tolist(), were_cut.tolist(), strict=True))
-        for id, example, time in saved["open"]:
-            self._open[key_from_json(id)] = _Open(Example.from_json(example, table), time)
-        self._untimed.update((id, None) for id, each in self._open.items() if each.time is None)
+        saved, arrays = state.values["join"], state.arrays
+        were_cut = arrays["done_early"].tolist()
+        self._done = OrderedDict(zip(arrays["done"].tolist(), were_cut, strict=True))
+        impressions = json.loads(arrays["impressions"].tobytes())
+        for id, (example, *rest) in zip(saved["open"], impressions, strict=True):
+            time, source = typed(rest, tuple[float | None, str])
+            self._open[key_from_json(id)] = _Open(Example.from_json(example, table), time, source)
         for id, *rest in saved["early"]:
             click = Click(key_from_json(id), *rest)
             self._early.setdefault(click.impression, {})[_target(click)] = click
-        for source, deadlines in saved["deadlines"].items():
-            self._deadlines[source] = [(a, b, c, key_from_json(id)) for a, b, c, id in deadlines]
-        self.waiting_clicks = len(saved["early"])
-        self._arrivals, self.duplicates = typed(saved["counts"], list[int])
+        for source, timeline in saved["timelines"].items():
+            self._timelines[source].restore(timeline)
+        self.waiting_clicks, self.duplicates = len(saved["early"]), typed(saved["duplicates"], int)
+
+
+def packed(impressions: list[Any]) -> Any:
+    """Return JSON as an array, as a busy site's impressions would overflow a file's header."""
+    return np.frombuffer(json.dumps(impressions, separators=(",", ":")).encode(), np.uint8)
+
+
+def _older(queue: OrderedDict[Hashable, int], number: int) -> Iterator[Hashable]:
+    """Yield each id that came before this event, and see that it has left the queue."""
+    while queue and queue[id := next(iter(queue))] < number:
+        yield id
+        queue.pop(id, None)
 
 
 def _target(click: Click) -> Hashable:

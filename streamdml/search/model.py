@@ -1,13 +1,13 @@
 """A ranker as the engine, the checkpoints and the groups know it."""
 
-import contextlib
 import inspect
+import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
-from streamdml.errors import InputError
+from streamdml.errors import InputError, brief
 from streamdml.features import Features
 from streamdml.metric import Metric
 from streamdml.model.average import mean_map
@@ -27,10 +27,12 @@ from streamdml.model.events import (
 )
 from streamdml.model.protocol import Model, Scorer
 from streamdml.model.summary import ModelSummary, Round
+from streamdml.search.format import FORMAT
 from streamdml.search.items import Items
+from streamdml.search.join import Arrival
 from streamdml.search.locking import YieldingLock
 from streamdml.search.report import HybridReport, RankerReport
-from streamdml.search.state import FORMAT, locked
+from streamdml.search.state import locked
 from streamdml.storage import State, stored_key
 from streamdml.utils.linalg import rotation
 from streamdml.validation.values import Floats
@@ -73,12 +75,14 @@ class RankerModel(Model):
     @locked
     def apply(self, event: Event, position: Any, counts: Counts) -> int:
         ranker, origin = self._ranker, origin_of(position)
+        stamp = getattr(position, "timestamp", -1)  # Kafka's, or the service's, in milliseconds
         source = origin.topic and f"{origin.topic}/{origin.partition}"
+        arrival = Arrival(source, None if stamp < 0 else stamp / 1000)
         match event:
             case Impression():
-                return ranker._impression(event, source)
+                return ranker._impression(event, arrival)
             case Click():
-                return ranker._click(event, source, [*origin])
+                return ranker._click(event, arrival, [*origin])
             case Rating():
                 fields = event.query, event.item, event.liked
                 ranker.learn_rating(*fields, w=event.weight, query_key=event.query_key)
@@ -91,7 +95,7 @@ class RankerModel(Model):
             case Item():
                 ranker.add_items([event.id], [event.x])
             case Tombstone():
-                ranker.remove_items([self._item_id(event.key)])
+                ranker.remove_items(self._named_by(event.key))
             case _:
                 raise InputError(
                     f"{self.name} cannot learn from {kind_of(event)} events, only from items, "
@@ -112,21 +116,27 @@ class RankerModel(Model):
 
     @locked
     def end_stream(self, flush: bool) -> None:
-        if flush:
-            self._ranker._flush()
-        else:
-            self._ranker._join.refuse_clicks()
+        self._ranker._flush(keep_open=not flush)
 
     def report(self) -> RankerReport:
         return RankerReport(**self._ranker.counts, lead=self._ranker.lead)
 
-    def _item_id(self, key: bytes) -> str | int:
-        """Return the id that a record's key spells."""
-        text = key.decode(errors="replace")
+    def _named_by(self, key: bytes) -> list[str | int]:
+        """Return the item that a record's key names, if any: as text, or as JSON with one value."""
+        id: Any = (text := key.decode(errors="replace"))
         if text not in self.items:
-            with contextlib.suppress(ValueError):
-                return int(text)
-        return text
+            try:
+                id = json.loads(text)
+            except (ValueError, RecursionError):
+                return []
+        while isinstance(id, dict):  # Debezium's key, perhaps in Connect's envelope
+            fields = [id[name] for name in ("payload", "id") if name in id] or list(id.values())
+            if len(fields) != 1:
+                raise InputError(f"the tombstone's key {brief(text)} names no single item")
+            (id,) = fields
+        return [each for each in (id, str(id)) if type(each) in (str, int) and each in self.items][
+            :1
+        ]
 
     # State
 

@@ -11,7 +11,8 @@ from streamdml.limits import MOST_RESULTS
 from streamdml.model import events, saving
 from streamdml.model.protocol import Model
 from streamdml.search.examples import Example
-from streamdml.search.join import Click, checked_position
+from streamdml.search.format import FORMAT
+from streamdml.search.join import Arrival, Click, checked_position
 from streamdml.search.model import RankerModel
 from streamdml.search.reading import (
     Candidates,
@@ -22,7 +23,7 @@ from streamdml.search.reading import (
     checked_scores,
     listed,
 )
-from streamdml.search.state import FORMAT, RankerState, locked
+from streamdml.search.state import RankerState, locked
 from streamdml.storage.disk import FilePath
 from streamdml.validation import evidence
 from streamdml.validation.times import checked_time
@@ -109,7 +110,7 @@ class FeedbackRanker(RankerState):
         """
         fields = {"id": id, "weight": w, "time": time, "query_key": query_key}
         self._impression(
-            events.Impression(results, query, listed(clicked, "clicked"), **fields), ""
+            events.Impression(results, query, listed(clicked, "clicked"), **fields), Arrival()
         )
         self._log_refusals()
 
@@ -127,7 +128,7 @@ class FeedbackRanker(RankerState):
 
         With a `time` it may also come first. Of two clicks on one result, the heavier counts.
         """
-        self._click(events.Click(impression, position, time, item, weight=w), "", None)
+        self._click(events.Click(impression, position, time, item, weight=w), Arrival(), None)
         self._log_refusals()
 
     @locked
@@ -194,7 +195,7 @@ class FeedbackRanker(RankerState):
 
     # For the model. The first two return the number of events to count as applied.
 
-    def _impression(self, event: events.Impression, source: str) -> int:
+    def _impression(self, event: events.Impression, arrival: Arrival) -> int:
         id, time = evidence.checked_id(event.id), checked_time(event.time)
         weight = evidence.checked_weight(event.weight)
         found = (
@@ -221,7 +222,7 @@ class FeedbackRanker(RankerState):
             self._learn_whole(example)
             return 1
         example = example if id in self._join else self._prepared(example)
-        counted = self._join.add_impression(id, example, time, source)
+        counted = self._join.add_impression(id, example, time, arrival)
         self._take_closed()
         return counted
 
@@ -232,7 +233,7 @@ class FeedbackRanker(RankerState):
             self._note_clicks(example, list(example.clicked))
         self._take(example)
 
-    def _click(self, event: events.Click, source: str, origin: Any) -> int:
+    def _click(self, event: events.Click, arrival: Arrival, origin: Any) -> int:
         if event.position is None and event.item is None:
             raise InputError("a click needs a position or an item")
         click = Click(
@@ -243,16 +244,15 @@ class FeedbackRanker(RankerState):
             None if event.item is None else checked_item_id(event.item),
             evidence.checked_weight(event.weight),
         )
-        counted = self._join.add_click(click, source)
+        counted = self._join.add_click(click, arrival)
         self._take_closed()
         return counted
 
     def _forget(self, users: Iterable[Hashable]) -> None:
         """Drop all that is held of these users. This ranker holds nothing of any."""
 
-    def _flush(self) -> None:
-        self._join.refuse_clicks()
-        self._join.close_impressions()
+    def _flush(self, keep_open: bool = False) -> None:
+        self._join.end(keep_open)
         self._take_closed()
         if self._pending:
             self._step()
@@ -270,6 +270,8 @@ class FeedbackRanker(RankerState):
             self._note_clicks(*self._join.clicked.popleft())
         while self._join.closed:
             self._take(self._join.closed.popleft())
+        while self._join.late:
+            self._take(self._join.late.popleft(), is_late=True)
 
     def _reader(self) -> Reader:
         return Reader(self._features, self._items, self._cosine, self._rank)

@@ -176,11 +176,16 @@ def checked_scores(scores: Any, results: int) -> Floats | None:
         numbers = numbers[0] if numbers.shape[:-1] == (1,) else numbers  # As FAISS gives them.
         if numbers.ndim != 1 or numbers.dtype.kind in "SUMmc":
             raise TypeError
+        is_given = np.not_equal(numbers, np.array(None)) if numbers.dtype == object else None
         numbers = numbers.astype(np.float64)
     except (TypeError, ValueError, OverflowError):
         raise InputError(f"scores must be a list of numbers, not {brief(scores)}") from None
     if len(numbers) != results:
         raise InputError(f"there are {len(numbers):,} scores for {results:,} results")
+    if is_given is not None:  # A result whose score is null is like its neighbours in the list.
+        if not len(given := np.flatnonzero(is_given)):
+            return None
+        numbers = np.interp(np.arange(results), given, numbers[given])
     if not np.abs(numbers).max(initial=0) <= LARGEST_VALUE:
         raise InputError(f"scores must be finite and within ±1e150, not {brief(scores)}")
     return numbers

@@ -44,6 +44,7 @@ class JoinedLog(HybridRanker):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self.examples: list[Example] = []
+        self._places: dict[int, int] = {}  # in those, by the identity of each one's results
         self._options = options
 
     def replayed(self, learned: int) -> tuple[list[str], Iterator[Replayed]]:
@@ -94,8 +95,13 @@ class JoinedLog(HybridRanker):
     def _note_clicks(self, example: Example, positions: list[int]) -> None:
         pass
 
-    def _take(self, example: Example) -> None:
-        if example.results and example.weight:
+    def _take(self, example: Example, is_late: bool = False) -> None:
+        if is_late and (place := self._places.get(id(example.results))) is not None:
+            clicks = self.examples[place].clicks
+            added = {at: w + clicks.get(at, 0.0) for at, w in example.clicks.items()}
+            self.examples[place] = example.with_clicks(clicks | added)
+        elif example.results and example.weight:
+            self._places[id(example.results)] = len(self.examples)
             self.examples.append(example)
 
 

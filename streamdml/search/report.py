@@ -14,7 +14,7 @@ _COUNTERS = {
 }
 _GAUGES = {
     "items": "Items that can be named by id",
-    "waiting_impressions": "Impressions that may still get clicks",
+    "waiting_impressions": "Impressions that wait for clicks before they are learned",
     "waiting_clicks": "Clicks that came before their impression",
 }
 
@@ -38,10 +38,6 @@ class RankerReport(Report):
             name: sum(getattr(each, name) for each in reports) for name in _COUNTERS | _GAUGES
         }
         return cls(**counts, lead=weighted_mean([each.lead for each in reports], weights))
-
-    @property
-    def waiting_events(self) -> int:
-        return self.waiting_impressions
 
     @property
     def warning(self) -> str | None:

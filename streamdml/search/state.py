@@ -20,7 +20,7 @@ from streamdml.search.items import Items
 from streamdml.search.join import Join
 from streamdml.search.start import starting_map
 from streamdml.search.vectors import Vector, VectorTable, stacked
-from streamdml.storage import Format, State, stored_key, typed
+from streamdml.storage import State, stored_key, typed
 from streamdml.validation import options
 from streamdml.validation.values import Floats
 
@@ -28,7 +28,6 @@ _log = logging.getLogger("streamdml")
 
 _NEGATIVES, _AXES_SAMPLE = 128, 4096
 _WIDEST_IDENTITY = 3072  # Its file can still be published.
-FORMAT = Format(kind="ranker", version=2, title="saved ranker")
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -57,7 +56,7 @@ class RankerState:
         batch_size: int = 100,
         learning_rate: float = 0.25,
         join_window: float = 1800.0,
-        max_waiting: int = 10_000,
+        max_waiting: int = 100_000,
         seed: int | None = None,
     ) -> None:
         if distance not in (None, "euclidean", "cosine"):
@@ -83,7 +82,7 @@ class RankerState:
         self._lock = threading.RLock()
         self._seed = secrets.randbits(48) if seed is None else int(seed)
         self._features, self._items = Features(), Items()
-        self._join = Join(self.join_window, self.max_waiting)
+        self._join = Join(self.join_window, self.max_waiting, self.batch_size)
         self._pending: list[Example] = []
         self._cross_fit: CrossFit | None = None
         self._served: Floats | None = None  # None is the identity, which may be too wide to hold.
@@ -160,7 +159,8 @@ class RankerState:
     def _note_clicks(self, example: Example, positions: list[int]) -> None:
         """Act on clicks at once, while their impression may still wait for more."""
 
-    def _take(self, example: Example) -> None:
+    def _take(self, example: Example, is_late: bool = False) -> None:
+        """Learn an example. One that `is_late` was learned before, and has only its new clicks."""
         if example.weight and teaches_distance(example):
             self._queue(example)
 

@@ -74,8 +74,8 @@ def test_the_window_goes_by_event_time(time):
     assert pending(ranker) == []
     ranker.learn_impression(*SHOWN, id="c", time=time(61))
     assert pending(ranker) == [(1, 2)]
-    with refused(ranker, "'a' has expired"):
-        ranker.learn_click("a", 0, time=time(1))
+    ranker.learn_click("a", 0, time=time(1))  # It was in time, and only came late.
+    assert pending(ranker) == [(1, 2), (0,)]
     ranker.learn_impression(*SHOWN, [0], id="a", time=time(0))
     assert (ranker.counts["duplicates"], ranker.counts["waiting_impressions"]) == (1, 2)
 
@@ -107,8 +107,10 @@ def test_a_click_may_name_its_item_even_early_and_the_heavier_counts():
         ranker.learn_click("page", item="z")
     with refused(ranker, "a position or an item"):
         ranker.learn_click("page")
-    ranker._join.close_impressions()
-    assert ranker._join.closed[0].clicks == {0: 2, 2: 5} and ranker.counts["duplicates"] == 1
+    ranker.learn_impression(*SHOWN, id="later", time=9999)
+    ranker.learn_click("page", item="a", w=6)
+    assert [each.clicks for each in ranker._pending] == [{0: 2, 2: 5}, {0: 4}]
+    assert ranker.counts["duplicates"] == 1
 
 
 def test_a_window_that_max_waiting_cut_short_is_named(caplog):
@@ -128,7 +130,8 @@ def test_a_hybrid_learns_from_a_file_and_resumes(learn):
     ]
     flags = "--set join_window=60 --set guard=false"
     learn(events[:3000], f"{flags} --state state", "hybrid")
-    resumed, metric = learn(events, f"{flags} --state state", "hybrid")[0], Metric.load("metric")
+    resumed = learn(events, f"{flags} --state state --flush", "hybrid")[0]
+    metric = Metric.load("metric")
     assert learn(events, f"{flags} --save whole", "hybrid")[0]["users"] == 50
     assert HybridRanker.load("whole").lead == resumed["lead"]
     assert metric == Metric.load("metric") and PROBLEM.ndcg(metric) > PROBLEM.ndcg()
@@ -150,10 +153,14 @@ def test_without_times_an_impression_waits_only_if_it_has_no_click():
     ranker.learn_click("a", 2)
     with refused(ranker, "'z' is unknown"):
         ranker.learn_click("z", 0)
-    for id in range(1000):
+    for id in range(99):
         assert pending(ranker) == [(0,)]
         ranker.learn_impression(*SHOWN, id=id)
     assert pending(ranker) == [(0,), (2,)]
+    for id in range(99, 3000):
+        ranker.learn_impression(*SHOWN, id=id)
+    ranker.learn_click("a", 1)
+    assert pending(ranker) == [(0,), (2,), (1,)]
 
 
 def test_the_window_is_bounded_when_time_stands_still(monkeypatch, caplog):
@@ -165,20 +172,19 @@ def test_the_window_is_bounded_when_time_stands_still(monkeypatch, caplog):
         sizes.append(
             len(json.dumps(state_of(ranker).values)) + state_of(ranker).arrays["done"].size
         )
-    assert max(sizes[1000:]) < 1.1 * max(sizes[:300])
+    assert max(sizes[1000:]) < 1.1 * max(sizes[:600])
     assert caplog.text.count("is unknown") == 1990
 
 
 def test_a_file_teaches_what_the_methods_do_and_resumes(learn):
     expected = synthetic.teach(FeedbackRanker(join_window=60, seed=0), EVENTS)
     learn(EVENTS[:3000], "--set join_window=60 --state state")
-    for flags in ("", "--state state"):
+    for flags in ("--state state", "", "--flush"):
         summary, _ = learn(EVENTS, f"--set join_window=60 {flags}")
         assert Metric.load("metric") == expected.metric
         assert summary.items() >= (expected.counts | {"events": len(EVENTS), "rejected": 0}).items()
-    assert PROBLEM.ndcg(expected.metric) > PROBLEM.ndcg() + 0.05
-    expected.flush()
-    assert learn(EVENTS, "--set join_window=60 --flush")[0].items() >= expected.counts.items()
+        assert PROBLEM.ndcg(expected.metric) > PROBLEM.ndcg() + 0.05
+        expected.flush()  # Only a state can go on waiting.
 
 
 def test_each_bad_event_is_counted_with_its_line_and_a_reason(learn):

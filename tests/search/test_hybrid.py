@@ -142,13 +142,14 @@ def test_a_forgotten_user_leaves_no_taste_and_no_query():
     assert tastes == [False, False, True]
 
 
-def test_counts_fade_but_not_by_a_few_wrong_dates():
+@pytest.mark.parametrize("wrong", [5, 8, 100])
+def test_counts_fade_but_not_by_a_few_wrong_dates(wrong):
     def appeal():
         return ranker.explain(None, [7])["appeal"][0]
 
     ranker = browse(HybridRanker(seed=0, half_life=DAY), liking(7), time=0)
     before = appeal()
-    for time in [9e10] * 5 + [0] * 20:
+    for time in [9e10] * wrong + [0] * 20:
         ranker.learn_impression(None, ["other"], time=time)
     assert appeal() == pytest.approx(before) and before > 0
     for time in range(400):  # long enough for the counts to be rescaled
@@ -244,7 +245,6 @@ def test_format_2_opens():
     [
         ("finite", [1, np.nan]),
         ("finite", [1, np.inf]),
-        ("finite", [1, None]),
         ("3 scores for 2", [1, 2, 3]),
         ("list of numbers", ["1", "2"]),
         ("list of numbers", 1),
@@ -256,6 +256,12 @@ def test_bad_scores_are_refused(message, scores):
         ranker.learn_impression([0, 1], ["a", "b"], [0], scores=scores)
     with refused(ranker, message):
         ranker.rerank(None, ["a", "b"], scores=scores)
+
+
+def test_a_null_score_is_like_those_beside_it():
+    ranker = HybridRanker()
+    assert ranker.score(None, [1, 2, 3, 4], scores=[4, None, 2, None]).tolist() == [4, 3, 2, 2]
+    assert ranker.rerank(None, [1, 2], scores=[None, None]) == [0, 1]
 
 
 def test_a_group_is_refused_by_name():
