@@ -103,13 +103,16 @@ class Evidence:
     targets: Floats = field(default_factory=partial(np.empty, 0))
 
     def without(self, dropped: NDArray[np.bool_]) -> "Evidence":
-        """Return a copy without the `dropped` rows, which are in no pair, triplet or chunklet."""
+        """Return a copy without the `dropped` rows, and without the constraints that need them."""
         place = (np.cumsum(~dropped) - 1).astype(np.int32)
-        tuples = ("similar", "dissimilar", "measured", "triplets")
-        changed = {name: place[getattr(self, name)] for name in tuples}
+        tuples = {n: getattr(self, n) for n in ("similar", "dissimilar", "measured", "triplets")}
+        changed = {name: place[rows[~dropped[rows].any(axis=1)]] for name, rows in tuples.items()}
+        changed["distances"] = self.distances[~dropped[self.measured].any(axis=1)]
         changed |= {
             name: getattr(self, name)[~dropped] for name in ("points", "labels", "chunklets")
         }
+        is_left = np.isin(self.conflicts, changed["chunklets"]).all(axis=1)
+        changed["conflicts"] = self.conflicts[is_left]
         targets = self.targets[~dropped] if len(self.targets) else self.targets
         return replace(self, **changed, targets=targets)
 

@@ -1,4 +1,4 @@
-"""Pairs and triplets that follow from labels and from chunklets."""
+"""Samples of the evidence, and the pairs and triplets that follow from labels and chunklets."""
 
 from typing import Any
 
@@ -9,6 +9,10 @@ from streamdml.batch import search
 from streamdml.batch.evidence import NONE, Evidence, Partition, Rows, as_rows
 from streamdml.compiled.losses import squared_distances
 from streamdml.errors import InputError
+from streamdml.validation.values import Floats
+
+_PROPORTIONAL_SHARE = 0.9  # of the total weight
+_FEWEST_DRAWN = 20
 
 
 def local_triplets(evidence: Evidence, count: int, most: int, random: np.random.Generator) -> Rows:
@@ -119,6 +123,26 @@ def thinned(labels: Rows, size: int, random: np.random.Generator) -> Rows:
     rows = max(stratified_samples(labels, size, random), key=len)
     kept[rows] = labels[rows]
     return kept
+
+
+def drawn_by_weight(weights: Floats, labels: Rows, seed: int) -> NDArray[np.bool_]:
+    """Mark a sample of events, each with a chance in proportion to its weight, and none twice.
+
+    The heaviest are always drawn, so equal weights draw all. A few huge ones count as less, or they
+    would be the whole sample. The draw is systematic, so each class keeps its share of the weight.
+    """
+    ascending, random = np.sort(weights), np.random.default_rng(seed)
+    totals = np.cumsum(ascending)
+    full = min(
+        ascending[np.searchsorted(totals, _PROPORTIONAL_SHARE * totals[-1])],
+        ascending[-min(_FEWEST_DRAWN, len(weights) // 4 + 1)],
+    )
+    is_drawn = weights >= full
+    order = random.permutation(np.flatnonzero(~is_drawn))
+    order = order[np.argsort(labels[order], kind="stable")]
+    marks = np.floor(random.random() + np.cumsum(weights[order] / full))
+    is_drawn[order] = np.diff(marks, prepend=0) > 0
+    return is_drawn
 
 
 def _drawn(

@@ -44,7 +44,8 @@ def compare(
                 "mlkr is for regression, and cannot be compared with methods for classes"
             )
     gathered = gather(file, reading, "compare", takes, unlabeled=none)
-    results = cross_validate(solvers, evidence := gathered.evidence(), gathered.names, folds, seed)
+    evidence = gathered.weighted(gathered.evidence(), seed)
+    results = cross_validate(solvers, evidence, gathered.names, folds, seed)
 
     measure = measure_of(evidence)
     if as_json:

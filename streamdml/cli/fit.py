@@ -54,7 +54,8 @@ def fit(
         unlabeled=getattr(solved, "unlabeled", None),
         init=options.get("init"),
     )
-    evidence, names = gathered.evidence(), gathered.names
+    everything = gathered.evidence()
+    evidence, names = gathered.weighted(everything, seed), gathered.names
     totals, convergence = gathered.counts.totals(), {}
     if isinstance(model, Map):
         fit_evidence(model, evidence, names)
@@ -64,7 +65,7 @@ def fit(
         model.metric_.save(out)
     if mapped is not None:
         with console.text_output(mapped) as table:
-            write_mapped(table, map_points(model, evidence.points), gathered.lines)
+            write_mapped(table, map_points(model, everything.points), gathered.lines)
     solved = getattr(model, "solver_", None) or model
     if hasattr(solved, "converged_"):
         convergence = {"iterations": solved.n_iter_, "converged": solved.converged_}

@@ -9,6 +9,7 @@ import numpy as np
 from streamdml import limits
 from streamdml.batch.checks import means_none
 from streamdml.batch.evidence import NONE, Evidence, as_rows, filled
+from streamdml.batch.sampling import drawn_by_weight
 from streamdml.errors import InputError
 from streamdml.features import Features
 from streamdml.model.counts import Counts
@@ -51,7 +52,8 @@ class Gathering:
         self._conflicts: list[tuple[int, Hashable]] = []
         self._tuples: dict[str, list[int]] = {}
         self._distances: list[float] = []
-        self._is_weighted = False
+        self._weights: list[float] = []  # of each event
+        self._starts: list[int] = []  # each event's first point
 
     @property
     def names(self) -> list[Any] | None:
@@ -63,8 +65,6 @@ class Gathering:
     def evidence(self) -> Evidence:
         if not self._rows or not self._features.width:
             raise InputError("there is no event with a feature and a weight above 0 to learn from")
-        if self._is_weighted:
-            _log.warning("batch solvers take no weights: each above 0 counts as 1")
         if self._classes and "unlabeled points" in self.kinds.intersection(self._takes):
             labelled = sum(label != NONE for label in self._labels)
             _log.info("%s of the %s points have a label", f"{labelled:,}", f"{len(self._rows):,}")
@@ -85,6 +85,15 @@ class Gathering:
             conflicts=as_rows(sorted(set(known)), 2),
             targets=np.array(self._targets),
         )
+
+    def weighted(self, evidence: Evidence, seed: int) -> Evidence:
+        """Return a sample of its `evidence`, in which each event counts by its weight."""
+        is_drawn = drawn_by_weight(np.array(self._weights), evidence.labels[self._starts], seed)
+        if is_drawn.all():
+            return evidence
+        counts = f"{is_drawn.sum():,}", f"{len(is_drawn):,}"
+        _log.info("%s of the %s events were drawn, by their weights", *counts)
+        return evidence.without(np.repeat(~is_drawn, np.diff([*self._starts, len(self._rows)])))
 
     def _add(self, event: Event, line: int) -> int:
         """Check all of an event, then keep it, and count it as one."""
@@ -109,7 +118,9 @@ class Gathering:
         if self._blank or features is not known:
             empty = (features.columns[j] for j in np.flatnonzero(np.isnan(rows).all(axis=0)))
             self._blank = {n for n in empty if n in self._blank or n not in known.positions}
-        self._features, self._is_weighted = features, self._is_weighted or weight != 1
+        self._features = features
+        self._weights.append(weight)
+        self._starts.append(len(self._rows))
         label = chunklet = NONE
         if kind == "labels":
             label = self._classes.setdefault(detail, len(self._classes))

@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 from streamdml import InputError, Metric, batch
 from streamdml.batch.catalog import SUPERVISED
+from streamdml.batch.sampling import drawn_by_weight
 from streamdml.cli import app
 from streamdml.neighbors import MetricKNN
 from streamdml.neighbors.catalog import NAMES
@@ -96,19 +97,73 @@ def test_events_teach_what_the_same_arrays_do(streamdml, name):
 
 
 @pytest.mark.parametrize(("name", "refused"), [("itml", 0), ("kissme", 200)])
-def test_mixed_events_are_used_or_refused_by_name(streamdml, name, refused, caplog):
+def test_mixed_events_are_used_or_refused_by_name(streamdml, name, refused):
     events = list(map(json.loads, mixed_events(700)))
     events[0]["x"] = {"f4": None, "f5": 4.0, "late": 1.0}
     summary, notes = streamdml(f"fit events --solver {name} --out m --json", events)
     assert (summary["events"], summary["rejected"]) == (700 - refused, refused)
     assert ("line 2: KISSME cannot use triplets" in notes) == bool(refused)
     assert ("with --solver itml" in notes) == bool(refused)
-    assert ("take no weights" in caplog.text) != bool(refused)
     metric = Metric.load("m")
     assert metric.feature_names == ["f4", "f5", "late", "f0", "f1", "f2", "f3"]
     rows, labels = blobs(600, seed=5)
     Z = metric.transform(dicts(rows))
     assert MetricKNN().fit(Z[:300], labels[:300]).score(Z[300:], labels[300:]) > 0.9
+
+
+def weighted_events(kind, light, heavy=1.0):
+    """The heavy third of the events go by the first feature, and the light ones by the second."""
+    events = []
+    for row, (a, b) in enumerate(np.random.default_rng(0).normal(size=(600, 2, 2)).tolist()):
+        j = int(row >= 200)
+        fields = {
+            "classes": {"type": "labeled", "x": a, "y": int(a[j] > 0)},
+            "numbers": {"type": "labeled", "x": a, "y": a[j]},
+            "pairs": {"type": "pair", "a": a, "b": b, "similar": abs(a[j] - b[j]) < 0.7},
+            "chunklets": {
+                "type": "chunklet",
+                "points": [a, [a[0], b[1]] if not j else [b[0], a[1]]],
+            }
+            | {"group": row, "differs_from": [(row + 1) % 600]},
+        }[kind]
+        events.append(fields | {"weight": light if j else heavy})
+    return events
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [
+        *[("classes", name) for name in ("lda", "lmnn", "mmc")],
+        *[("numbers", "mlkr"), ("pairs", "kissme"), ("chunklets", "dca")],
+    ],
+)
+def test_fit_follows_the_heavy_events(streamdml, kind, name):
+    events = weighted_events(kind, 0.001)
+    summary, _ = streamdml(f"fit events --solver {name} --out m --mapped z --json", events)
+    weights = np.diag(Metric.load("m").matrix)
+    assert weights[0] > 0.8 * weights.sum() and summary.get("accuracy", 1) > 0.9
+    assert len(np.loadtxt("z", delimiter=",", skiprows=1)) in (600, 1200)
+
+
+def test_compare_follows_the_heavy_events(streamdml):
+    summary, _ = streamdml("compare events --solver lda --json", weighted_events("classes", 0.001))
+    assert summary["accuracy"] > 0.9
+
+
+def test_equal_weights_and_one_huge_weight_change_nothing(streamdml):
+    results = []
+    for weight, first in [(1, 1), (0.3, 0.3), (1, 1e9)]:
+        events = weighted_events("classes", weight, weight)
+        events[0]["weight"] = first
+        summary, _ = streamdml("fit events --solver lda --out m --json", events)
+        results.append((summary, Metric.load("m")))
+    assert results[0] == results[1] == results[2]
+
+
+def test_each_class_is_drawn_in_proportion_to_its_weight():
+    labels = np.repeat([0, 1, 2], [50, 300, 1000])
+    is_drawn = drawn_by_weight(np.array([10, 2, 0.5])[labels], labels, 0)
+    assert np.bincount(labels[is_drawn]).tolist() == [50, 60, 50]
 
 
 def test_fit_starts_from_a_metric_and_reports_a_spent_budget(streamdml):
