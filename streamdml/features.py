@@ -15,6 +15,7 @@ from streamdml.categories import Encoding, Indicator, plain
 from streamdml.errors import InputError, brief, in_row
 from streamdml.storage import key_from_json, key_to_json
 from streamdml.validation import frames
+from streamdml.validation.nesting import require_small_keys
 from streamdml.validation.values import (
     LARGEST_VALUE,
     Floats,
@@ -232,6 +233,7 @@ class Features:
         columns: list[Hashable] = []
         for names in groups:
             new = [name for name in names if not (name in known or name in added or name in raw)]
+            require_small_keys(new, "feature name")
             added.update(dict.fromkeys(new))
             columns += sorted(new, key=canonical)
         if not added:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from river import base
 
+from streamdml import limits
 from streamdml.compiled.layout import Floats
 from streamdml.errors import InputError
 from streamdml.features import Point
@@ -129,6 +130,7 @@ class OnlineLearner(DenseLearner, PairPredictor[Core], base.MiniBatchClassifier)
             rows = plan.features.rows(points)
             if not len(rows):
                 raise InputError("a chunklet needs at least one point")
+            limits.require_within(len(rows), limits.MOST_POINTS, "points in a chunklet")
             if w:
                 self._admit(plan, 1)
                 self._journal.apply(Core.take_chunklet, rows, w, group, others)

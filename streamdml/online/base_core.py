@@ -19,6 +19,7 @@ from streamdml.online.task import CLASSES, Task
 from streamdml.storage import State, typed
 from streamdml.validation import options
 from streamdml.validation.labels import FractionalLabels
+from streamdml.validation.nesting import require_small_keys
 
 PLAIN_NEIGHBORS = 5  # wherever a learner with the learned vote needs a number of them
 _MEMORY_WINDOWS = 4
@@ -126,6 +127,7 @@ class BaseCore(abc.ABC):
         """Refuse labels only if the window itself would have too many classes."""
         window = self.window
         new = window.new_classes(labels)
+        require_small_keys(new, "label")
         self._fractional_labels.add(new)
         if new and window.size >= limits.MOST_CLASSES:
             classes = set(labels)

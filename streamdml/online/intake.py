@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from streamdml import discovery
+from streamdml import discovery, limits
 from streamdml.categories import Indicator
 from streamdml.errors import InputError, in_row
 from streamdml.features import Features, Point, has_categories, is_mapping, is_sequence
@@ -14,6 +14,7 @@ from streamdml.online.admission import Admission, Names
 from streamdml.online.category_admission import CategoryAdmission
 from streamdml.online.core import Core
 from streamdml.validation import frames, size
+from streamdml.validation.nesting import require_small_keys
 from streamdml.validation.values import Floats, to_number
 
 
@@ -129,8 +130,11 @@ def _plan(core: Core, known: _Known, tables: Sequence[Any], events: int) -> Plan
     if changing := texts & features.positions.keys():
         planned = planned.without(changing)
     if features.width and features.named:
-        planned = known.admission.plan(planned, groups, known.now, events)
         names = {name: None for group in groups for name in group}
+        if new := {*names, *categories}.difference(planned.positions):  # Those that wait count too.
+            limits.require_within(planned.width + len(new), limits.MOST_FEATURES, "features")
+            require_small_keys(new, "feature name")
+        planned = known.admission.plan(planned, groups, known.now, events)
         _check_values(points, names.keys() - planned.positions.keys())
     elif texts:
         planned = planned.with_names(groups)

@@ -8,8 +8,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from streamdml import limits
 from streamdml.errors import InputError, brief, in_row
 from streamdml.validation import frames
+from streamdml.validation.nesting import require_small_keys
 from streamdml.validation.values import Floats, is_missing
 
 T = TypeVar("T")
@@ -21,7 +23,11 @@ _NEVER_UNWRAPPED = (np.generic, enum.Enum, type)
 
 def checked_key(key: Any, role: str) -> Hashable:
     """Return a label, an id or a group's name as a plain Python value."""
+    if type(key) is str or (type(key) is int and key.bit_length() <= 64):
+        return key
     key = unwrapped(key, role)
+    if isinstance(key, int):
+        require_small_keys([key], role)
     if is_missing(key):
         raise InputError(f"the {role} is missing")
     try:
@@ -41,6 +47,7 @@ def unwrapped(key: Any, role: str) -> Any:
     if type(key) in PLAIN_KEYS or isinstance(key, _NEVER_UNWRAPPED) or is_missing(key):
         return key
     if isinstance(key, tuple | frozenset):
+        require_small_keys([key], role)
         parts = [unwrapped(part, role) for part in key]
         if all(new is old for new, old in zip(parts, key, strict=True)):
             return key
@@ -114,6 +121,7 @@ def checked_groups(group: Any, differs_from: Any) -> tuple[Hashable | None, list
         raise InputError(f"differs_from must be a list of groups, not {brief(differs_from)}")
     name = None if group is None else checked_key(group, "group")
     others = [checked_key(other, "group") for other in differs_from]
+    limits.require_within(len(others), limits.MOST_POINTS, "groups in differs_from")
     if name in others:
         raise InputError(f"group {brief(name)} cannot differ from itself")
     return name, others

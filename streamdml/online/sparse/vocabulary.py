@@ -13,6 +13,7 @@ from streamdml.errors import InputError, brief
 from streamdml.features import canonical
 from streamdml.sparse_rows import SparseRow
 from streamdml.storage import key_from_json, keys_to_json, typed
+from streamdml.validation.nesting import require_small_keys
 
 
 class Vocabulary:
@@ -65,6 +66,8 @@ class Vocabulary:
             found = discovery.find(unknown, self.places, Encoding())
             row = sparse_rows.read(point, {*found.texts, *(point.keys() - unknown.keys())})
         limits.require_within(len(row.entries), limits.MOST_FEATURES // 4, "non-zeros in a row")
+        if row.width is None:
+            require_small_keys([n for n in row.entries if n not in self.places], "feature name")
         self._check_form(row)
         return row
 
