@@ -6,6 +6,7 @@ import io
 import os
 import sys
 import warnings
+from typing import Annotated
 
 import typer
 
@@ -37,6 +38,24 @@ for service in (preview, produce, consume, serve):
     app.command()(service)
 for action in (history, pin, unpin, rollback):
     app.command(rich_help_panel="Published revisions")(action)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"streamdml {version('streamdml')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

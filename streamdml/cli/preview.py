@@ -66,7 +66,7 @@ def _tried(decoder: "Decoder", value: bytes | None) -> dict[str, Any]:
     try:
         if value:
             result["record"] = value.decode(errors="replace")  # if it cannot be read
-            result["record"] = decoder.fields(value)
+            result["record"] = decoder.as_seen(decoder.fields(value))
         events: Any = several(decoder.decode(value))
         fields = (msgspec.json.decode(encode_event(event)) for event in events)
         result["events"] = [{n: v for n, v in each.items() if v is not None} for each in fields]
@@ -107,7 +107,7 @@ def _records(
     try:
         with contextlib.closing(cluster), contextlib.closing(reader):
             for record in itertools.chain.from_iterable(reader.to_the_end()):
-                decoder.prepare([record.value])
-                yield f"{topic}/{record.partition}/{record.offset}", record.value
+                decoder.prepare([value := decoder.value_of(record)])
+                yield f"{topic}/{record.partition}/{record.offset}", value
     except Unavailable as error:
         raise StreamError(str(error)) from error

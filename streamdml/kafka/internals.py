@@ -1,7 +1,7 @@
 """Every use of kafka-python's private parts. Check each of them before raising its version."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -13,6 +13,8 @@ from kafka.net import KafkaNetClient
 from kafka.net.sasl.oauth import AbstractTokenProvider
 from kafka.protocol.metadata import MetadataRequest
 from kafka.record.util import decode_varint
+
+from streamdml.stream.decoder import SCHEMA_HEADER
 
 # At debug level these log every byte that is sent, a password included.
 WIRE_LOGS = ("kafka.net.connection", "kafka.net.transport", "kafka.protocol.parser")
@@ -156,7 +158,7 @@ class _Records(Fetcher.PartitionRecords):  # type: ignore[misc]
 
 
 class BareRecord(NamedTuple):
-    """A Kafka record without its headers."""
+    """A Kafka record, which has its headers only if its batch has a schema id in one."""
 
     topic: str
     partition: int
@@ -165,6 +167,7 @@ class BareRecord(NamedTuple):
     value: bytes | None
     timestamp: int
     leader_epoch: int = -1
+    headers: Sequence[tuple[str, bytes | None]] = ()
 
 
 def skip_headers(consumer: Any) -> None:
@@ -203,7 +206,7 @@ class _BareRecords(_Records):
         """Yield its records, each a size, attributes, time, offset, key, value and headers."""
         batch._maybe_uncompress()  # The layout is that of Kafka's KIP-98.
         data, at, base, new = bytes(batch._buffer), batch._pos, batch.base_offset, tuple.__new__
-        epoch = batch.leader_epoch
+        epoch, has_ids = batch.leader_epoch, SCHEMA_HEADER.encode() in data
         is_appended = batch.timestamp_type == batch.LOG_APPEND_TIME  # The broker set one time.
         start = batch.max_timestamp if is_appended else batch.first_timestamp
         while at < len(data):
@@ -218,5 +221,17 @@ class _BareRecords(_Records):
             value = None if size < 0 else data[at : (at := at + size)]
             if not at < end <= len(data):
                 raise ValueError("a record overruns its size")
-            at, self.next_fetch_offset = end, base + delta + 1
-            yield new(BareRecord, (topic, partition, base + delta, key, value, time, epoch))
+            offset, headers = base + delta, list(_headers(data[at:end])) if has_ids else ()
+            at, self.next_fetch_offset = end, offset + 1
+            yield new(BareRecord, (topic, partition, offset, key, value, time, epoch, headers))
+
+
+def _headers(data: bytes) -> Iterator[tuple[str, bytes | None]]:
+    count, at = decode_varint(data, 0)
+    for _ in range(count):
+        size, at = decode_varint(data, at)
+        if size < 0:
+            raise ValueError("a header has no name")
+        name = data[at : (at := at + size)].decode(errors="replace")
+        size, at = decode_varint(data, at)
+        yield name, None if size < 0 else data[at : (at := at + size)]

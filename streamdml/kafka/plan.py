@@ -28,7 +28,7 @@ class Plan:
     dedupe: bool
 
     def prepare(self, records: Sequence[Any]) -> None:
-        self.decoder.prepare(record.value for record in records)
+        self.decoder.prepare(map(self.decoder.value_of, records))
 
     @property
     def item_topics(self) -> list[str]:

@@ -1,95 +1,109 @@
 """The events that a model learns from. docs/formats.md describes each."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
+if TYPE_CHECKING:
+    Point = Any
+    PointOrId = Any
+    Scalar = Any
+else:
+    # The usual forms, which msgspec reads in one pass. The codec also reads others, so an event
+    # may hold any value.
+    _Number = float | int | bool | None
+    Point = list[_Number] | dict[str, _Number | str | dict[str, list[str]]] | None
+    PointOrId = Point | str | int
+    Scalar = _Number | str | list[_Number | str]
 
-class _Event(msgspec.Struct, tag_field="type", tag=str.lower, kw_only=True):
-    """The fields of all events. The learner checks the untyped values, and names a bad feature."""
 
-    id: Any = None
-    weight: Any = 1.0
+class _Event(
+    msgspec.Struct, tag_field="type", tag=str.lower, kw_only=True, forbid_unknown_fields=True
+):
+    """The fields of all events. The learner checks the values, and names a bad feature."""
+
+    id: Scalar = None
+    weight: Scalar = 1.0
 
 
 class Labeled(_Event):
     """A point with its label."""
 
-    x: Any
-    y: Any
+    x: Point
+    y: Scalar
 
 
 class Unlabeled(_Event):
     """A point with no label."""
 
-    x: Any
+    x: Point
 
 
 class Pair(_Event):
     """Two points that are similar, dissimilar, or a given distance apart."""
 
-    a: Any
-    b: Any
-    similar: Any = None
-    distance: Any = None
+    a: Point
+    b: Point
+    similar: Scalar = None
+    distance: Scalar = None
 
 
 class Triplet(_Event):
     """An anchor that is closer to `near` than to `far`."""
 
-    anchor: Any
-    near: Any
-    far: Any
+    anchor: Point
+    near: Point
+    far: Point
 
 
 class Chunklet(_Event):
     """Points of one class. `differs_from` names groups of other classes."""
 
-    points: list[Any]
-    group: Any = None
-    differs_from: list[Any] | None = None
+    points: list[Point]
+    group: Scalar = None
+    differs_from: list[Scalar] | None = None
 
 
 class Forget(_Event):
     """A request to remove the labelled rows with this `id`, or all that is held of a `user`."""
 
-    user: Any = None
+    user: Scalar = None
 
 
 class Item(_Event):
     """An item to add, replace or delete, by its `id`."""
 
-    x: Any  # None deletes it.
+    x: Point  # None deletes it.
 
 
 class Impression(_Event):
     """A query, the results that were shown for it, and any positions that were clicked."""
 
-    results: list[Any]
-    query: Any = None
-    clicked: list[Any] | None = None
-    time: Any = None
-    scores: Any = None
-    user: Any = None
-    query_key: Any = None
+    results: list[PointOrId]
+    query: PointOrId = None
+    clicked: list[Scalar] | None = None
+    time: Scalar = None
+    scores: Point = None
+    user: Scalar = None
+    query_key: Scalar = None
 
 
 class Click(_Event):
     """A click on one position, or one item, of an impression."""
 
-    impression: Any
-    position: Any = None
-    time: Any = None
-    item: Any = None
+    impression: Scalar
+    position: Scalar = None
+    time: Scalar = None
+    item: Scalar = None
 
 
 class Rating(_Event):
     """A user's like or dislike of an item as a result for a query."""
 
-    query: Any
-    item: Any
-    liked: Any
-    query_key: Any = None
+    query: PointOrId
+    item: PointOrId
+    liked: Scalar
+    query_key: Scalar = None
 
 
 class Tombstone(_Event):

@@ -4,7 +4,7 @@ import base64
 import json
 import math
 from collections.abc import Mapping
-from typing import Any, get_args
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -27,12 +27,12 @@ from streamdml.model.events import (
     Unlabeled,
 )
 from streamdml.storage.keys import is_savable, key_from_json
+from streamdml.stream.lenient import CATEGORIES as CATEGORIES
+from streamdml.stream.lenient import read_leniently
 from streamdml.validation.nesting import require_shallow
 from streamdml.validation.values import is_missing
 
-CATEGORIES = "$categories"
-
-_KINDS = tuple(kind.__struct_config__.tag for kind in get_args(JsonEvent))
+_BRACE, _DIGITS = ord("{"), b"0123456789+-eE"
 _DECODER = msgspec.json.Decoder(JsonEvent)
 
 
@@ -42,11 +42,14 @@ def decode_event(data: bytes | None) -> Event:
         raise InputError("a tombstone holds no event" if data is None else "the record is empty")
     if len(data) > LARGEST_EVENT:
         raise InputError(f"{len(data):,} bytes are over the limit of {LARGEST_EVENT:,} an event")
-    require_shallow(data, DEEPEST_EVENT)
-    try:
-        event: Event = _DECODER.decode(data)
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        event = _decode_leniently(data)
+    # Without its digits, a fraction in quotes is ".". Only an object can hide one from the decoder.
+    has_fractions = data.find(_BRACE, 1) > 0 and data.translate(None, _DIGITS).find(b'"."') > 0
+    try:  # The decoder's types allow no deep nesting.
+        event: Event | None = None if has_fractions else _DECODER.decode(data)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        event = None
+    if event is None:
+        event = read_leniently(parsed_json(data), has_fractions)
     if event.weight is None:
         event.weight = 1.0
     match event:
@@ -140,6 +143,11 @@ def _holds_infinity(value: Any) -> bool:
 
 def parsed_json(data: bytes) -> Any:
     """Parse JSON with the NaN and Infinity that Python writes, or else say what is wrong."""
+    require_shallow(data, DEEPEST_EVENT)
+    try:
+        return msgspec.json.decode(data)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        pass
     try:
         return json.loads(data.decode())
     except UnicodeDecodeError:
@@ -148,19 +156,6 @@ def parsed_json(data: bytes) -> Any:
         raise InputError(f"not valid JSON: {error.msg} (character {error.pos + 1})") from None
     except ValueError:
         raise InputError("an integer has too many digits") from None
-
-
-def _decode_leniently(data: bytes) -> Event:
-    fields = parsed_json(data)
-    if not isinstance(fields, dict) or "type" not in fields:
-        raise InputError('an event is a JSON object with a "type", such as "labeled"')
-    if fields["type"] not in _KINDS:
-        raise InputError(f"event type {brief(fields['type'])} is not one of {', '.join(_KINDS)}")
-    try:
-        event: Event = msgspec.convert(fields, JsonEvent)
-    except (msgspec.ValidationError, UnicodeError) as error:
-        raise InputError(f"not a valid {fields['type']} event: {error}") from None
-    return event
 
 
 def _point(point: Any) -> Any:
@@ -184,7 +179,7 @@ def _point_or_id(point: Any) -> Any:
 
 def _key(value: Any) -> Any:
     """Return a label or a name, provided that it could be saved."""
-    if value is None or type(value) is str:
+    if value is None or type(value) is str or type(value) is int:
         return value
     key = key_from_json(value)
     if not is_savable(key):

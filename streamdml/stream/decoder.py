@@ -1,21 +1,26 @@
 """How a user's own records become events: their framing, their envelope, and a mapping."""
 
+import contextlib
 import json
+import uuid
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
-import msgspec
-
 from streamdml.errors import InputError, brief
-from streamdml.limits import DEEPEST_EVENT, LARGEST_EVENT, require_within
+from streamdml.limits import LARGEST_EVENT, require_within
 from streamdml.model.events import Event
 from streamdml.stream.codec import decode_event, encode_event, parsed_json
-from streamdml.validation.nesting import require_shallow
+from streamdml.stream.connect import with_decimals
+from streamdml.stream.lenient import is_event
+from streamdml.stream.plain import plain, unwrapped_for
 
 Map = str | Callable[[Any], Any]
 Decoded = Event | tuple[Event, ...]  # An empty tuple passes over the record.
 
-FRAME_BYTES = 5  # Schema Registry's zero byte and schema id
+SchemaId = int | uuid.UUID
+
+SCHEMA_HEADER = "__value_schema_id"
+_FRAME_BYTES = {0: 5, 1: 17}  # by Schema Registry's first byte, after which comes an id or a GUID
 _SHOWN = 400  # characters of what a mapping gave
 
 
@@ -37,8 +42,18 @@ class Decoder:
 
     def __init__(self, map: Map | None = None, schemas: Schemas | None = None) -> None:
         self._map = map if map is None or callable(map) else _compiled(map)
-        self._schemas = schemas
+        self._unwraps = unwrapped_for(map if isinstance(map, str) else "")
+        self._schemas, self._is_expression = schemas, isinstance(map, str)
         self.setting = _named(map) if callable(map) else map  # as a state keeps it
+
+    def value_of(self, record: Any) -> bytes | None:
+        """Return a Kafka record's value, behind the schema id that a header may hold for it."""
+        value: bytes | None = record.value
+        if self._schemas is not None and value is not None:
+            for name, frame in record.headers:
+                if name == SCHEMA_HEADER and frame:
+                    return bytes(frame) + value
+        return value
 
     def prepare(self, values: Iterable[bytes | None]) -> None:
         """Do all that could fail for another reason, before any position moves past the records."""
@@ -51,26 +66,41 @@ class Decoder:
         try:
             return decode_event(value)
         except InputError:
-            if not value or (value[0] and b'"payload"' not in value):
+            if not value or (schema_id(value) is None and b'"payload"' not in value):
                 raise
-        return decode_event(encode_event(self.fields(value)))
+        fields = self.fields(value)
+        return decode_event(encode_event(plain(fields, _never)))
 
     def fields(self, value: bytes) -> Any:
         """Return a record's values, without Schema Registry's frame or Connect's envelope."""
         require_within(len(value), LARGEST_EVENT, "bytes in a record")
-        if value[0] or len(value) < FRAME_BYTES:
-            return _opened(_json(value))
+        if (id := schema_id(value)) is None:
+            return _opened(value)
         if self._schemas is not None:
             return self._schemas.read(value)
         try:
             return framed_json(value)
         except InputError:
             raise InputError(
-                f"it is framed with schema id {schema_id(value)}, and is not JSON: for Avro or "
+                f"it is framed with schema id {id}, and is not JSON: for Avro or "
                 "Protobuf, give --schema-registry"
             ) from None
 
+    def as_seen(self, record: Any) -> Any:
+        """Return a record's values as an expression sees them."""
+        return plain(record, _never if is_event(record) else self._unwraps)
+
     def events_of(self, record: Any) -> Decoded:
+        if not self._is_expression:
+            return self._mapped(record)
+        try:
+            return self._mapped(self.as_seen(record))
+        except InputError:
+            with contextlib.suppress(InputError):  # {"int": 3} may be a point, and not a union.
+                return self._mapped(plain(record, _never))
+            raise
+
+    def _mapped(self, record: Any) -> Decoded:
         try:
             given = record if self._map is None else self._map(record)
         except Exception as error:  # It is the user's own function, or expression.
@@ -87,12 +117,20 @@ def several(decoded: Decoded) -> tuple[Event, ...]:
     return decoded if isinstance(decoded, tuple) else (decoded,)
 
 
-def schema_id(value: bytes) -> int:
-    return int.from_bytes(value[1:FRAME_BYTES])
+def schema_id(value: bytes) -> SchemaId | None:
+    """Return the id that a record is framed with, if it has one."""
+    size = _FRAME_BYTES.get(value[0])
+    if size is None or len(value) < size:
+        return None
+    return uuid.UUID(bytes=value[1:size]) if value[0] else int.from_bytes(value[1:size])
+
+
+def unframed(value: bytes) -> bytes:
+    return value[_FRAME_BYTES[value[0]] :]
 
 
 def framed_json(value: bytes) -> Any:
-    fields = _json(value[FRAME_BYTES:])
+    fields = parsed_json(unframed(value))
     if not isinstance(fields, dict | list):  # A short Avro record may spell a number.
         raise InputError("its JSON is not an object or an array")
     return fields
@@ -106,20 +144,19 @@ def shown(value: Any) -> str:
         return brief(value)
 
 
-def _json(data: bytes) -> Any:
-    require_shallow(data, DEEPEST_EVENT)
-    try:
-        return msgspec.json.decode(data)
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        return parsed_json(data)
+def _never(branch: str) -> bool:
+    return False
 
 
-def _opened(record: Any) -> Any:
+def _opened(data: bytes) -> Any:
     """Return what is in Kafka Connect's envelope. A source of plain lines puts text there."""
+    record = parsed_json(data)
     if not (isinstance(record, dict) and record.keys() == {"schema", "payload"}):
         return record
     payload = record["payload"]
-    return _json(payload.encode(errors="replace")) if isinstance(payload, str) else payload
+    if isinstance(payload, str):
+        return parsed_json(payload.encode(errors="replace"))
+    return with_decimals(payload, record["schema"]) if b"Decimal" in data else payload
 
 
 def _event(given: Any) -> Event:

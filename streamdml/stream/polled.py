@@ -11,7 +11,7 @@ class Polled:
     """Kafka's records as a source. Each stands for its own position."""
 
     def __init__(self, records: list[Any], decoder: Decoder = PLAIN) -> None:
-        self._records, self._decode = records, decoder.decode
+        self._records, self._decode, self._value_of = records, decoder.decode, decoder.value_of
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
         return zip(self._records, self._records, strict=True)
@@ -19,4 +19,4 @@ class Polled:
     def decode(self, record: Any) -> Decoded:
         if record.value is None and record.key is not None:
             return Tombstone(record.key)
-        return self._decode(record.value)
+        return self._decode(self._value_of(record))

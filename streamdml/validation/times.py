@@ -9,7 +9,7 @@ import numpy as np
 
 from streamdml.errors import InputError, brief
 
-_LATEST_SECONDS = 1e11  # The year 5138, so anything larger is in milliseconds.
+_LATEST_SECONDS = 1e11  # The year 5138, so anything larger is in a smaller unit.
 
 
 def checked_time(time: Any) -> float | None:
@@ -23,11 +23,13 @@ def checked_time(time: Any) -> float | None:
             moment = float(moment) if is_number else datetime.fromisoformat(moment)
         if isinstance(moment, datetime):
             return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-        seconds = math.ldexp(moment, 0)
-        if abs(seconds) < 1000 * _LATEST_SECONDS and not isinstance(moment, bool):
-            return seconds if abs(seconds) < _LATEST_SECONDS else seconds / 1000
+        count = math.ldexp(moment, 0)
+        for per_second in (1, 1e3, 1e6, 1e9):
+            if abs(count) < per_second * _LATEST_SECONDS and not isinstance(moment, bool):
+                return count / per_second
     except (TypeError, ValueError, OverflowError):
         pass
     raise InputError(
-        f"a time is seconds or milliseconds since 1970, or ISO 8601, not {brief(time)}"
+        "a time is seconds, milliseconds, microseconds or nanoseconds since 1970, or ISO 8601, "
+        f"not {brief(time)}"
     )

@@ -6,9 +6,15 @@ import threading
 import time
 import urllib.error
 import urllib.request
+import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from confluent_kafka.schema_registry import SchemaRegistryClient
+from confluent_kafka.schema_registry import (
+    SchemaRegistryClient,
+    header_schema_id_serializer,
+    prefix_schema_id_serializer,
+    topic_subject_name_strategy,
+)
 from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
@@ -19,7 +25,6 @@ from tests.kafka.runs import PASSWORD
 
 LOGIN = f"alice:{PASSWORD}"
 MAP = "{type: 'labeled', x: row.features, y: row.kind}"
-CONTEXT = SerializationContext("rows", MessageField.VALUE)
 
 
 def get(port, route):
@@ -53,9 +58,8 @@ class Service:
                     self.headers["Authorization"]
                     == f"Basic {base64.b64encode(LOGIN.encode()).decode()}"
                 ):
-                    status, fields = service.answer(
-                        self.path.partition("?")[0].split("/")[1:], body
-                    )
+                    path, _, query = self.path.partition("?")
+                    status, fields = service.answer(path.split("/")[1:], query, body)
                 self.send_response(status)
                 self.end_headers()
                 self.wfile.write(json.dumps(fields).encode())
@@ -75,36 +79,65 @@ class Service:
 
 
 class TokenEndpoint(Service):
-    def answer(self, path, body):
+    life, status = 600, 200
+
+    def answer(self, path, query, body):
         assert b"grant_type=client_credentials" in body
+        if self.status != 200:
+            return self.status, {}
         parts = {"alg": "none"}, {"sub": "alice", "iat": time.time() - 5, "exp": time.time() + 600}
         coded = (base64.urlsafe_b64encode(json.dumps(part).encode()).decode() for part in parts)
         self.token = "".join(f"{part.rstrip('=')}." for part in coded)
-        return 200, {"access_token": self.token, "expires_in": 600}
+        return 200, {"access_token": self.token, "expires_in": self.life}
 
 
 class Registry(Service):
-    """The routes that confluent-kafka's serializers and deserializers use."""
+    """The routes that confluent-kafka's clients use, with the faults of Confluent's older releases.
+
+    `format=serialized` fails for Avro and JSON Schema, and is ignored on a subject's versions.
+    """
 
     def __init__(self):
         super().__init__()
         self.schemas, self.with_login = [], self.url.replace("//", f"//{LOGIN}@")
+        self.has_guids, self.no_route = True, 404  # Apicurio's code is 0, and a proxy has none.
 
-    def answer(self, path, body):
+    def answer(self, path, query, body):
         if body:
             given = json.loads(body) | {"subject": urllib.parse.unquote(path[1])}
             self.schemas += [given] * (given not in self.schemas)
             id = self.schemas.index(given) + 1
+        elif path[1] == "guids" and self.has_guids:
+            id = uuid.UUID(path[-1]).int
+        elif path[1] == "guids" or int(path[-1]) >= 2**31:
+            return 404, {"error_code": self.no_route, "message": "HTTP 404 Not Found"}
         else:
             id = int(path[-1])  # A schema's version is its id too.
         if not 0 < id <= len(self.schemas):
             return 404, {"error_code": 40403, "message": "Schema not found"}
-        return 200, self.schemas[id - 1] | {"id": id, "version": id}
+        found = self.schemas[id - 1] | {"id": id, "version": id, "guid": str(uuid.UUID(int=id))}
+        is_serialized = path[0] == "schemas" and "format=serialized" in query
+        if found.get("schemaType") != "PROTOBUF":
+            return (500, {"error_code": 500, "message": "Error"}) if is_serialized else (200, found)
+        return 200, found if is_serialized else found | {"schema": 'syntax = "proto3";'}
 
     def client(self):
         return SchemaRegistryClient({"url": self.url, "basic.auth.user.info": LOGIN})
 
-    def avro(self, records, *more_fields):
+    def register(self, kind, text, *references):
+        """Add a schema, with references that are each a name and an id. Return its id."""
+        named = [
+            {"name": name, "subject": self.schemas[id - 1]["subject"], "version": id}
+            for name, id in references
+        ]
+        subject = f"subject-{len(self.schemas)}"
+        self.schemas += [
+            {"schemaType": kind, "schema": text, "references": named, "subject": subject}
+        ]
+        return len(self.schemas)
+
+    def avro(self, records, *more_fields, headers=None):
+        """With a list as `headers`, the schema's id goes there and not before each value."""
         features = {"name": "features", "type": {"type": "array", "items": "double"}}
         row = {
             "type": "record",
@@ -113,10 +146,10 @@ class Registry(Service):
         }
         fields = [*more_fields, {"name": "row", "type": row}]
         schema = json.dumps({"type": "record", "name": "Record", "fields": fields})
-        serialize = AvroSerializer(self.client(), schema)
-        return [serialize(record, CONTEXT) for record in records]
+        serialize = AvroSerializer(self.client(), schema, conf=_options(headers))
+        return _serialized(serialize, records, headers)
 
-    def protobuf(self, records):
+    def protobuf(self, records, headers=None):
         """The row's type is in a file of its own, and the record's is not its file's first."""
         pool = descriptor_pool.DescriptorPool()
         for text in (
@@ -129,8 +162,21 @@ class Registry(Service):
         ):
             pool.Add(text_format.Parse(text, descriptor_pb2.FileDescriptorProto()))
         kind = message_factory.GetMessageClass(pool.FindMessageTypeByName("Record"))
-        serialize = ProtobufSerializer(kind, self.client())
-        return [serialize(kind(**record), CONTEXT) for record in records]
+        serialize = ProtobufSerializer(kind, self.client(), _options(headers))
+        return _serialized(serialize, [kind(**record) for record in records], headers)
+
+
+def _options(headers):
+    place = prefix_schema_id_serializer if headers is None else header_schema_id_serializer
+    return {"schema.id.serializer": place, "subject.name.strategy": topic_subject_name_strategy}
+
+
+def _serialized(serialize, records, headers):
+    context = SerializationContext("rows", MessageField.VALUE, written := {})
+    values = [serialize(record, context) for record in records]
+    if headers is not None:
+        headers += written.items()
+    return values
 
 
 def nested(X, y):

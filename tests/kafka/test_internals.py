@@ -9,10 +9,13 @@ from kafka.errors import CorruptRecordError
 from kafka.record import MemoryRecords, MemoryRecordsBuilder
 
 from streamdml.kafka.internals import BareRecord, _BareRecords
+from streamdml.stream.decoder import SCHEMA_HEADER
 
 BYTES = st.none() | st.binary(max_size=200) | st.just(b"x" * 20_000)
 HEADERS = st.lists(st.tuples(st.text(max_size=3), st.none() | st.binary()), max_size=2)
 BATCH = st.lists(st.tuples(st.integers(0, 2**41), BYTES, BYTES, HEADERS), min_size=1, max_size=5)
+
+FIELDS = [name for name in BareRecord._fields if name != "headers"]
 
 
 def fetch(batches, codec=0):
@@ -29,7 +32,7 @@ def fetch(batches, codec=0):
 def unpacked(kind, data, start=0):
     records, taken = kind(start, TopicPartition("t", 3), MemoryRecords(data)), []
     while records:
-        some = [[getattr(r, name) for name in BareRecord._fields] for r in records.take(4)]
+        some = [[getattr(r, name) for name in FIELDS] for r in records.take(4)]
         taken.append((some, records.next_fetch_offset))
     return taken
 
@@ -38,6 +41,13 @@ def unpacked(kind, data, start=0):
 def test_the_same_records_and_positions_come_out(batches, codec, start, cut):
     data = fetch(batches, codec)[: -cut or None]
     assert unpacked(_BareRecords, data, start) == unpacked(Fetcher.PartitionRecords, data, start)
+
+
+@given(BATCH, st.integers(0, 4), st.none() | st.binary(max_size=20))
+def test_headers_come_out_of_a_batch_that_has_a_schema_id_in_one(batch, codec, frame):
+    batch = [*batch, (0, None, b"value", [("trace", None), (SCHEMA_HEADER, frame)])]
+    records = _BareRecords(0, TopicPartition("t", 3), MemoryRecords(fetch([batch], codec)))
+    assert [record.headers for record in records.take(9)] == [record[3] for record in batch]
 
 
 def test_a_wrong_checksum_is_refused():

@@ -10,6 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from streamdml import InputError, OnlineITML, StreamError
 from streamdml.cli.preview import preview
 from streamdml.kafka import letters
+from streamdml.search import FeedbackRanker
 from streamdml.stream.engine import Engine
 from tests.helpers import blobs, taught
 from tests.kafka.broker import eventually, free_port
@@ -44,6 +45,28 @@ def test_the_same_rows_in_each_form_give_the_same_metric(job, registry, form, ca
     assert json.loads(capsys.readouterr().out)["records"][0]["record"] == RECORDS[0]
     assert job.run(**options)["rejected"] == 0
     assert job.model.metric == taught(EVENTS) and PASSWORD not in caplog.text
+
+
+@pytest.mark.parametrize(("kind", "form"), [("job", "avro"), ("team", "protobuf")])
+def test_a_schema_id_in_a_header(broker, registry, kind, form, request, capsys):
+    job, write, headers = request.getfixturevalue(kind), getattr(registry, form), []
+    options = {"map": MAP, "schema_registry": registry.with_login}
+    job.create()
+    job.send(write(RECORDS[:100], headers=headers), headers=[("trace", b"1"), *headers])
+    job.send(write(RECORDS[100:]))
+    preview(brokers=broker.address, topic=job.topic, count=1, as_json=True, **options)
+    assert json.loads(capsys.readouterr().out)["records"][0]["record"] == RECORDS[0]
+    assert job.run(**options)["rejected"] == 0
+    assert difference(job.model.metric, taught(EVENTS)) < 1e-10
+
+
+def test_a_schema_id_in_a_header_of_an_item(job, registry):
+    items, headers = job.broker.topic(configs={"cleanup.policy": "compact"}), []
+    job.broker.send(items, registry.avro(RECORDS[:1], headers=headers), headers=headers)
+    job.create()
+    map = "{type: 'item', id: row.kind, x: row.features}"
+    summary = job.run(FeedbackRanker(), items=items, map=map, schema_registry=registry.with_login)
+    assert (summary["items"], summary["rejected"]) == (1, 0)
 
 
 def test_an_unknown_schema_is_a_dead_letter_but_wrong_credentials_stop_the_run(job, registry):

@@ -22,7 +22,9 @@ from tests.kafka.teams import labeled
 
 X, Y = blobs(120)
 EVENTS, RECORDS = labeled(X, Y), nested(X, Y)
-Record = namedtuple("Record", "value key topic partition offset", defaults=(None, "t", 0, 0))
+Record = namedtuple(
+    "Record", "value key topic partition offset timestamp", defaults=(None, "t", 0, 0, 0)
+)
 
 
 def run(*batches, map=None, learner=None, ids=None):
