@@ -10,6 +10,7 @@ from kafka import errors
 
 from streamdml.errors import StreamError
 from streamdml.kafka.internals import WIRE_LOGS, new_client, try_broker
+from streamdml.kafka.login import require_token
 from streamdml.kafka.trouble import Unavailable, attempting, describe
 
 _DEFAULTS = {
@@ -28,6 +29,8 @@ def connect(kind: Any, brokers: Sequence[str], options: Mapping[str, Any]) -> An
     if "SASL" in config.get("security_protocol", ""):
         for name in WIRE_LOGS:
             logging.getLogger(name).addFilter(_is_above_debug)
+    with attempting("log in to Kafka"):
+        require_token(config)
     _probe(config)
     known = {name: value for name, value in config.items() if name in kind.DEFAULT_CONFIG}
     try:

@@ -1,19 +1,27 @@
 """The logins that kafka-python cannot make from options alone: OAUTHBEARER, and MSK's IAM."""
 
 import base64
+import contextlib
 import json
+import ssl
 import threading
 import time
 import urllib.request
+from collections.abc import Mapping
+from http.client import HTTPException
 from typing import Any
 from urllib.error import HTTPError
 from urllib.parse import quote_plus, urlencode, urlsplit
+
+from kafka import errors
 
 from streamdml.errors import InputError, StreamError
 from streamdml.kafka.internals import TokenProvider
 
 _TIMEOUT_SECONDS = 10
 _RENEWED_AT = 0.8  # of a token's life
+_REFUSALS = 400, 401, 403
+_PROVIDER = "sasl_oauth_token_provider"
 _NEEDED = "sasl_oauth_token_url", "sasl_oauth_client_id", "sasl_oauth_client_secret"
 OAUTH_OPTIONS = *_NEEDED, "sasl_oauth_scope", "sasl_oauth_extensions"
 
@@ -23,16 +31,40 @@ def with_login(options: dict[str, Any]) -> dict[str, Any]:
     mechanism = options.get("sasl_mechanism")
     if mechanism == "AWS_MSK_IAM":
         _require_aws(options)
-    if mechanism != "OAUTHBEARER" or "sasl_oauth_token_provider" in options:
+    if mechanism != "OAUTHBEARER":
         return options
+    if _PROVIDER in options:
+        return options | {_PROVIDER: _Retried(options[_PROVIDER])}
     if missing := [name for name in _NEEDED if name not in options]:
         raise InputError(f"OAUTHBEARER needs {', '.join(missing)}")
     provider = ClientCredentials(options)
-    try:
+    with contextlib.suppress(OSError):  # An outage is waited out on connecting.
         provider.token()
-    except OSError as error:
-        raise StreamError(str(error)) from None
-    return options | {"sasl_oauth_token_provider": provider}
+    return options | {_PROVIDER: _Retried(provider)}
+
+
+def require_token(options: Mapping[str, Any]) -> None:
+    """Get any token now, as a client would only report that no broker answers."""
+    if _PROVIDER in options:
+        options[_PROVIDER].token()
+
+
+class _Retried(TokenProvider):
+    """A provider whose `OSError` is a lost connection, which kafka-python and our loops retry."""
+
+    def __init__(self, provider: Any) -> None:
+        if not callable(getattr(provider, "token", None)):
+            raise InputError(f"{_PROVIDER} must be one of kafka-python's token providers")
+        self._provider = provider
+
+    def token(self) -> Any:
+        try:
+            return self._provider.token()
+        except OSError as error:
+            raise errors.KafkaConnectionError(str(error)) from None
+
+    def extensions(self) -> Any:
+        return self._provider.extensions()
 
 
 class ClientCredentials(TokenProvider):
@@ -64,18 +96,25 @@ class ClientCredentials(TokenProvider):
 
     def _fetched(self) -> tuple[str, float]:
         where = f"the token endpoint {self._request.full_url}"
+        # Once it has given a token, the address is right, and a strange answer is a proxy's.
+        strange = OSError if self._token else StreamError
         try:
             with urllib.request.urlopen(self._request, timeout=_TIMEOUT_SECONDS) as answer:
                 fields = json.load(answer)
             return str(fields["access_token"]), float(fields.get("expires_in", 60))
         except HTTPError as error:
             error.close()
-            kind = OSError if error.code >= 500 or error.code == 429 else StreamError
-            raise kind(f"{where} gives no token for these credentials: HTTP {error.code}") from None
-        except OSError as error:
-            raise OSError(f"cannot reach {where}: {error}") from None
+            if error.code in _REFUSALS:
+                raise StreamError(
+                    f"{where} gives no token for these credentials: HTTP {error.code}"
+                ) from None
+            kind = OSError if error.code >= 500 or error.code in (408, 429) else strange
+            raise kind(f"{where} answers HTTP {error.code}") from None
+        except (OSError, HTTPException) as error:
+            is_untrusted = isinstance(getattr(error, "reason", None), ssl.SSLCertVerificationError)
+            raise (strange if is_untrusted else OSError)(f"cannot reach {where}: {error}") from None
         except (KeyError, TypeError, ValueError):
-            raise StreamError(f"{where} answers with no access_token") from None
+            raise strange(f"{where} answers with no access_token") from None
 
 
 def _require_aws(options: dict[str, Any]) -> None:

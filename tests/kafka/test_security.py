@@ -2,16 +2,21 @@
 
 import json
 import os
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from kafka import admin as kafka_admin
+from kafka.errors import KafkaConnectionError
 
 from streamdml import InputError, StreamError
 from streamdml.kafka import MetricSubscriber, produce
+from streamdml.kafka.login import require_token, with_login
 from tests.helpers import mixed_events, taught
-from tests.kafka.broker import eventually
-from tests.kafka.runs import PASSWORD, finished
+from tests.kafka.broker import eventually, free_port
+from tests.kafka.runs import PASSWORD, Job, finished
 from tests.kafka.services import TokenEndpoint
+from tests.kafka.teams import Team
 
 EVENTS = mixed_events(70)
 
@@ -141,8 +146,76 @@ def test_oauthbearer_by_client_credentials(job, broker, caplog):
         job.create(EVENTS)
         assert job.run(**secured)["events"] == 70
     assert PASSWORD not in caplog.text and endpoint.token not in caplog.text
-    with pytest.raises(StreamError, match="cannot reach the token endpoint"):
-        job.run(**secured)
+
+
+def oauth(endpoint):
+    options = {"security_protocol": "SASL_PLAINTEXT", "sasl_mechanism": "OAUTHBEARER"}
+    options |= {"sasl_oauth_token_url": endpoint.url, "sasl_oauth_client_id": "alice"}
+    return options | {"sasl_oauth_client_secret": PASSWORD}
+
+
+@pytest.mark.parametrize("kind", ["job", "team"])
+def test_a_token_endpoint_that_is_away_at_the_start_is_waited_for(broker, kind, request, caplog):
+    job, endpoint = request.getfixturevalue(kind), TokenEndpoint()
+    job.create(EVENTS)
+    secured = {"brokers": broker.listeners["SASL_PLAINTEXT"], "kafka_options": oauth(endpoint)}
+    with job.running(until_idle=0, **secured) as result:
+        eventually(lambda: "cannot reach the token endpoint" in caplog.text)
+        with endpoint:
+            assert result.result(60)["events"] == 70
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [Job, Team])
+def test_an_outage_at_a_later_login_is_waited_out(own_broker, broker, kind, tmp_path, caplog):
+    secured = f"127.0.0.1:{free_port()}"
+    own_broker.settings = {n: v for n, v in broker.settings.items() if "sasl_plaintext" in n} | {
+        "listeners": f"PLAINTEXT://{own_broker.address},SASL_PLAINTEXT://{secured}",
+        "listener.security.protocol.map": broker.settings["listener.security.protocol.map"],
+        "sasl.enabled.mechanisms": "OAUTHBEARER",
+        "connections.max.reauth.ms": 2000,
+    }
+    own_broker.start()
+    job = kind(own_broker, tmp_path)
+    job.create(EVENTS[:30])
+    own_broker.topic(1, job.published, {"cleanup.policy": "compact"})
+    with TokenEndpoint() as endpoint:
+        endpoint.life = 1
+        options = {"brokers": secured, "kafka_options": oauth(endpoint), "publish": job.published}
+        with job.running(**options) as result:
+            eventually(lambda: own_broker.read(job.published))
+            endpoint.status = 503
+            eventually(lambda: result.done() or "HTTP 503; retrying" in caplog.text, 180)
+            job.send(EVENTS[30:])
+            endpoint.status = 200
+            eventually(lambda: result.done() or own_broker.committed(job.group) == 70, 180)
+    assert result.result()["events"] == 70
+
+
+@pytest.mark.parametrize(
+    ("status", "at_first", "later"),
+    [
+        (401, StreamError, StreamError),
+        (404, StreamError, KafkaConnectionError),
+        (429, KafkaConnectionError, KafkaConnectionError),
+        (503, KafkaConnectionError, KafkaConnectionError),
+    ],
+)
+def test_which_answers_of_a_token_endpoint_are_retried(status, at_first, later):
+    with TokenEndpoint() as endpoint:
+        endpoint.life = 0
+        options, endpoint.status = with_login(oauth(endpoint)), status
+        with pytest.raises(later, match=str(status)):
+            require_token(options)
+        with pytest.raises(at_first, match=str(status)):
+            require_token(with_login(oauth(endpoint)))
+
+
+def test_the_outage_of_a_users_own_token_provider_is_retried():
+    provider = SimpleNamespace(token=Mock(side_effect=ConnectionError("it is away")))
+    options = {"sasl_mechanism": "OAUTHBEARER", "sasl_oauth_token_provider": provider}
+    with pytest.raises(KafkaConnectionError, match="it is away"):
+        require_token(with_login(options))
 
 
 def test_msk_iam_fails_at_once_with_the_cause(job, client, monkeypatch, tmp_path):
