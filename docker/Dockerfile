@@ -4,7 +4,7 @@ WORKDIR /source
 COPY pyproject.toml README.md LICENSE scripts/constraints.txt ./
 COPY streamdml streamdml
 RUN python -m venv --without-pip /opt/streamdml \
- && pip --python /opt/streamdml/bin/python install --no-cache-dir -c constraints.txt ".[codecs,registry,serve]"
+ && pip --python /opt/streamdml/bin/python install --no-cache-dir -c constraints.txt ".[codecs,msk,registry,serve]"
 
 FROM python:3.11-slim
 RUN useradd --uid 10001 --no-create-home streamdml && install -d -o streamdml /data

@@ -78,7 +78,9 @@ def listing() -> str:
         for member, value in members(thing).items():
             lines.append(f"    {member}{_call(value) if callable(value) else _fields(value)}")
         lines += [f"    {attribute}" for attribute in attributes(thing)]
-    for name, command in sorted(typer.main.get_command(app).commands.items()):
+    program = typer.main.get_command(app)
+    lines += ["", "$ streamdml", *(f"    {_flag(each)}" for each in program.params)]
+    for name, command in sorted(program.commands.items()):
         arguments = [each for each in command.params if each.param_type_name == "argument"]
         lines += ["", " ".join(["$ streamdml", name, *(a.metavar or a.name for a in arguments)])]
         lines += sorted(f"    {_flag(each)}" for each in command.params if each not in arguments)
