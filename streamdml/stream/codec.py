@@ -53,10 +53,10 @@ def decode_event(data: bytes | None) -> Event:
     if event.weight is None:
         event.weight = 1.0
     match event:
-        case Pair():
-            event.a, event.b = _point(event.a), _point(event.b)
         case Labeled():
             event.x, event.y, event.id = _point(event.x), _key(event.y), _key(event.id)
+        case Pair():
+            event.a, event.b = _point(event.a), _point(event.b)
         case Unlabeled():
             event.x = _point(event.x)
         case Triplet():
@@ -159,9 +159,9 @@ def parsed_json(data: bytes) -> Any:
 
 
 def _point(point: Any) -> Any:
-    if isinstance(point, list):
+    if type(point) is list:
         return point
-    if not isinstance(point, dict):
+    if type(point) is not dict:
         raise InputError(f"a point is an object or an array of numbers, not {brief(point)}")
     if CATEGORIES in point:
         return Encoding.from_json(point.pop(CATEGORIES)).applied(point)
