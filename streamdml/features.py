@@ -256,6 +256,9 @@ class Features:
         kept, columns = ([n for n in each if n not in names] for each in (self.names, self.columns))
         return Features(kept, columns=columns, named=self.named, normalize=self.normalize)
 
+    def without_categories(self) -> "Features":
+        return self.without(set(self.encoding.names)) if self.encoding.columns else self
+
     def aligned(self, array: Floats, source: "Features", blank: float) -> Floats:
         """Return an array with these features along its last axis, from one with `source`."""
         if source.columns == self.columns:

@@ -39,7 +39,7 @@ STEPWISE = CandidateId.ITML, CandidateId.LMNN, CandidateId.NCA
 # Plain integers for the per-row path, where an enum lookup is slow.
 _CLOCK, _MOST_CANDIDATES = int(Scalar.CLOCK), len(CandidateId)
 _NO_SUMS = np.empty(0), np.empty(0), np.empty((0, 0, 0)), np.empty(0)
-_SHARED = {"raw", "init", "features", "admission", "categories", "judged", "window"}
+_SHARED = {"raw", "init", "features", "admission", "categories", "judged", "window", "witnesses"}
 
 
 class Candidates(dict[CandidateId, Core]):

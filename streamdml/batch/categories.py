@@ -56,11 +56,9 @@ class EncodedFrame(NamedTuple):
 
 
 def _categories(column: str, counts: Counter[Indicator], known: list[Indicator]) -> list[Indicator]:
-    """Return a column's categories. Where they are many, only the commonest that recur count."""
+    """Return a column's categories. Only the commonest that recur count."""
     found = [name for name, _ in counts.most_common() if name.column == column]
-    chosen = list(filter(discovery.is_usable, found))
-    if len(found) > discovery.FIRST_CATEGORIES:
-        chosen = [name for name in chosen if counts[name] > 1]
+    chosen = [name for name in found if discovery.is_usable(name) and counts[name] > 1]
     chosen = chosen[: max(limits.MOST_CATEGORIES - len(known), 0)]
     if 2 * len(chosen) < len(found) or len(found) > limits.MOST_CATEGORIES:
         warnings.warn(discovery.many_values_warning(column), stacklevel=1)

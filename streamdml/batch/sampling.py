@@ -137,7 +137,7 @@ def drawn_by_weight(weights: Floats, labels: Rows, seed: int) -> NDArray[np.bool
         ascending[np.searchsorted(totals, _PROPORTIONAL_SHARE * totals[-1])],
         ascending[-min(_FEWEST_DRAWN, len(weights) // 4 + 1)],
     )
-    is_drawn = weights >= full
+    is_drawn: NDArray[np.bool_] = weights >= full
     order = random.permutation(np.flatnonzero(~is_drawn))
     order = order[np.argsort(labels[order], kind="stable")]
     marks = np.floor(random.random() + np.cumsum(weights[order] / full))

@@ -30,10 +30,10 @@ def gather(
     from streamdml.stream.rows import Labels
     from streamdml.tables.source import open_input
 
-    gathering = Gathering(user, takes, unlabeled)
+    known = None if init is None else features_of(init)
+    gathering = Gathering(user, takes, unlabeled, () if known is None else known.positions)
     with open_input(file, reading.encoding) as text:
         labels: Labels = "needed" if "unlabeled points" not in takes else "partial"
-        known = None if init is None else features_of(init)
         labels = "numbers" if "targets" in takes else labels if needs_labels else "optional"
         source = event_source(text, reading, labels, known)
         with console.progress(text, lambda: str(gathering.counts)):

@@ -1,13 +1,13 @@
 """Which new features join a learner, and which leave it again because they did not recur."""
 
 from collections import OrderedDict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from streamdml.features import Features
+from streamdml.online.witnesses import ESTABLISHED_AFTER
 from streamdml.storage import key_from_json, key_to_json, typed
 
-ESTABLISHED_AFTER = 16  # events that name a feature
 MOST_WAITING = 4096
 _LEAST_PATIENCE = 200
 _FEW = 8  # So many may always join at once, as may a quarter of the width.
@@ -23,6 +23,13 @@ class _Record(NamedTuple):
     idle: int
 
 
+class _Sighting(NamedTuple):
+    """When a name that waits came, and the digest of its row's id, or 0 if that is unknown."""
+
+    time: int
+    witness: int
+
+
 class Admission:
     """The provisional features, and the names that wait to be seen a second time.
 
@@ -36,7 +43,7 @@ class Admission:
         self._patience = max(window_size, _LEAST_PATIENCE)
         self._provisional: dict[Hashable, _Record] = {}
         self._recorded_until = 0
-        self._waiting: OrderedDict[Hashable, int] = OrderedDict()  # each with its time
+        self._waiting: OrderedDict[Hashable, _Sighting] = OrderedDict()
 
     def __copy__(self) -> Self:
         other = type(self)(self._patience)
@@ -64,18 +71,23 @@ class Admission:
             leaving |= stale
 
         new, oldest = names - features.positions.keys(), now - self._patience
-        is_quiet = next(reversed(self._waiting.values()), oldest) <= oldest
+        is_quiet = next(reversed(self._waiting.values()), (oldest,))[0] <= oldest
         has_room = len(new) + len(absent) <= max(_FEW, features.width // 4)
         if events == 1 and not (is_quiet and has_room):
-            new = {name for name in new if self._waiting.get(name, oldest) > oldest}
+            new = {name for name in new if self._waiting.get(name, (oldest,))[0] > oldest}
         if leaving and len(leaving & features.positions.keys()) < features.width:
             features = features.without(leaving)
         if not new:
             return features
         return features.with_names([name for name in group if name in new] for group in groups)
 
-    def record(self, old: Features, new: Features, names: Names, now: int, events: int) -> None:
-        """Count `events` with these names, which have taken the learner from `old` to `new`."""
+    def record(
+        self, old: Features, new: Features, names: Names, now: int, events: int, witness: int = 0
+    ) -> dict[Hashable, int]:
+        """Count `events` with these names, which have taken the learner from `old` to `new`.
+
+        Return the names that have waited and now join, each with its first witness.
+        """
         records = self.provisional(now)
         if new is not old:
             records = {name: at for name, at in records.items() if name in new.positions}
@@ -88,29 +100,38 @@ class Admission:
             name: at for name, at in counted.items() if at.hits < ESTABLISHED_AFTER
         }
         self._recorded_until, waiting = now + events, self._waiting
-        for name in new.names if new is not old else ():
-            waiting.pop(name, None)
+        joined = [name for name in new.names if name in waiting] if new is not old else []
+        first = {name: waiting.pop(name) for name in joined}
         for name in [name for name in names if name not in new.positions]:
-            waiting[name] = now
+            waiting[name] = _Sighting(now, witness)
             waiting.move_to_end(name)
         while waiting and (
-            len(waiting) > MOST_WAITING or next(iter(waiting.values())) <= now - self._patience
+            len(waiting) > MOST_WAITING or next(iter(waiting.values())).time <= now - self._patience
         ):
             waiting.popitem(last=False)
+        return {name: at.witness for name, at in first.items() if at.time > now - self._patience}
+
+    def forget(self, digests: Collection[int], gone: Collection[Hashable]) -> None:
+        """Drop the features that are `gone`, and the names that these rows may have brought."""
+        self._provisional = {name: at for name, at in self._provisional.items() if name not in gone}
+        for name in [
+            n for n, at in self._waiting.items() if not at.witness or at.witness in digests
+        ]:
+            del self._waiting[name]
 
     def to_json(self, now: int) -> dict[str, Any]:
-        waiting = [pair for pair in self._waiting.items() if pair[1] > now - self._patience]
+        waiting = [pair for pair in self._waiting.items() if pair[1].time > now - self._patience]
         return {
             "provisional": [[key_to_json(name), *at] for name, at in self.provisional(now).items()],
-            "waiting": [[key_to_json(name), time] for name, time in waiting],
+            "waiting": [[key_to_json(name), *at] for name, at in waiting],
         }
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any], window_size: int, now: int) -> Self:
         admission = cls(window_size)
         admission._recorded_until = now
-        for name, *record in saved.get("provisional", ()):
+        for name, *record in saved["provisional"]:
             admission._provisional[key_from_json(name)] = typed(record, _Record)
-        for name, time in saved.get("waiting", ()):
-            admission._waiting[key_from_json(name)] = typed(time, int)
+        for name, *sighting in saved["waiting"]:
+            admission._waiting[key_from_json(name)] = typed(sighting, _Sighting)
         return admission

@@ -70,7 +70,7 @@ class BaseCore(abc.ABC):
 
     @abc.abstractmethod
     def forget(self, digests: Collection[int]) -> None:
-        """Remove the rows whose ids have these digests."""
+        """Remove the rows whose ids have these digests, and the names that only they had."""
 
     @abc.abstractmethod
     def reset(self, metric: Metric) -> None:
@@ -143,10 +143,12 @@ class BaseCore(abc.ABC):
         if label not in window.codes and len(window.labels) >= limits.MOST_CLASSES:
             self._keep_classes(self._rows_by_class() > 0)
 
-    def drop_emptied_classes(self, before: NDArray[np.int64], after: NDArray[np.int64]) -> None:
-        """Drop the classes whose last rows were forgotten, given each one's counts of rows."""
-        if (after != before).any():
-            self._keep_classes((after > 0) | ((before == 0) & after.any()))
+    def drop_emptied_classes(
+        self, digests: Collection[int], before: NDArray[np.int64], after: NDArray[np.int64]
+    ) -> None:
+        """Drop the classes whose last rows were forgotten, given each one's counts of held rows."""
+        is_witnessed = self.window.witnessed_classes(digests)
+        self._keep_classes((after > 0) | (is_witnessed & (before == 0) & after.any()))
 
     @abc.abstractmethod
     def _rows_by_class(self) -> NDArray[np.int64]:

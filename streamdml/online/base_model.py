@@ -22,10 +22,11 @@ from streamdml.model.protocol import Model
 from streamdml.online.base_core import AnyCore
 from streamdml.online.forgetting import Stamp
 from streamdml.online.journal import Journal
+from streamdml.online.migrations import with_witnesses
 from streamdml.storage import Format, State, compacted, expanded, id_digest
 from streamdml.validation import evidence
 
-FORMAT = Format(kind="learner", version=2, title="saved learner")
+FORMAT = Format(kind="learner", version=3, title="saved learner", migrations={2: with_witnesses})
 
 
 class LearnerModel(Model, Generic[AnyCore]):
@@ -37,6 +38,7 @@ class LearnerModel(Model, Generic[AnyCore]):
     def __init__(self, learner: Any) -> None:
         self._learner = learner
         self._journal: Journal[AnyCore] = learner._journal
+        self._is_in_group = False
 
     @property
     def learner(self) -> Any:
@@ -67,9 +69,11 @@ class LearnerModel(Model, Generic[AnyCore]):
             case Forget(id=None) if event.user is not None:
                 raise InputError("forgetting a user is for --learner hybrid: give a row's id")
             case Forget():
-                digest = id_digest(evidence.checked_key(event.id, "id to forget"))
-                stamp = Stamp.of(position)
-                self._forget({digest}, {} if stamp is None else {digest: stamp})
+                id, stamp = evidence.checked_key(event.id, "id to forget"), Stamp.of(position)
+                digest = id_digest(id)
+                # Each partition numbers its own rows, so in a group a request names a given id.
+                meant = {digest} if self._is_in_group else self.core.window.digests_meant([id])
+                self._forget(meant, {} if stamp is None else {digest: stamp})
             case Pair() | Triplet() | Chunklet() if type(event) not in self.takes:
                 self.core.refuse(f"{kind_of(event)}s")
             case Pair():

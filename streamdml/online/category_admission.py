@@ -1,6 +1,6 @@
 """Which new categories join a learner. A column of ids must not give it a feature for each row."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from streamdml import discovery, limits
@@ -18,16 +18,16 @@ class CategoryAdmission(NamedTuple):
     A column's first categories join at once, and the later ones when they recur, up to the limit.
     """
 
-    waiting: dict[str, dict[str, None]]  # oldest first
+    waiting: dict[str, dict[str, int]]  # oldest first, each with its witness, or 0 if unknown
     suspects: set[str]
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> Self:
-        waiting = typed(saved, dict[str, list[str]])
-        return cls({column: dict.fromkeys(texts) for column, texts in waiting.items()}, set())
+        waiting = typed(saved, dict[str, list[tuple[str, int]]])
+        return cls({column: dict(texts) for column, texts in waiting.items()}, set())
 
-    def to_json(self) -> dict[str, list[str]]:
-        return {column: list(texts) for column, texts in self.waiting.items()}
+    def to_json(self) -> dict[str, list[tuple[str, int]]]:
+        return {column: list(texts.items()) for column, texts in self.waiting.items()}
 
     def __copy__(self) -> Self:
         return self.from_json(self.to_json())
@@ -47,7 +47,23 @@ class CategoryAdmission(NamedTuple):
                 joining.append(name)
         return joining
 
-    def record(self, encoding: Encoding, found: Sequence[Indicator]) -> list[str]:
+    def first_witnesses(
+        self, encoding: Encoding, found: Sequence[Indicator]
+    ) -> dict[Hashable, int]:
+        """Return the witness of each category that has waited, and is now in `encoding`."""
+        joined = [name for name in found if name.category in encoding.columns.get(name.column, ())]
+        return {name: self.waiting.get(name.column, {}).get(name.category, 0) for name in joined}
+
+    def forget(self, digests: Collection[int]) -> None:
+        """Drop the categories that these rows may have brought."""
+        for column, texts in list(self.waiting.items()):
+            self.waiting[column] = {
+                text: id for text, id in texts.items() if id and id not in digests
+            }
+            if not self.waiting[column]:
+                del self.waiting[column]
+
+    def record(self, encoding: Encoding, found: Sequence[Indicator], witness: int = 0) -> list[str]:
         """Count an event's new categories, given the encoding after it. Return new suspects."""
         suspects = []
         for column in self.waiting.keys() - encoding.columns.keys():
@@ -60,7 +76,7 @@ class CategoryAdmission(NamedTuple):
             is_suspect = not discovery.is_usable(name) or len(known) >= limits.MOST_CATEGORIES
             if not is_suspect:
                 waiting = self.waiting.setdefault(name.column, {})
-                waiting[name.category] = None
+                waiting[name.category] = witness
                 if len(waiting) > _MOST_WAITING:
                     del waiting[next(iter(waiting))]
                 is_suspect = len(waiting) >= _SUSPECT_WAITING

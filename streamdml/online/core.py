@@ -36,7 +36,8 @@ from streamdml.online.neighbors import nearest_rows
 from streamdml.online.sparsity import SparsityCheck
 from streamdml.online.voting import Voting
 from streamdml.online.window import Neighbors
-from streamdml.storage import State, id_digest
+from streamdml.online.witnesses import LASTING, MOST, FeatureWitnesses
+from streamdml.storage import State, id_digest, matching
 from streamdml.utils.linalg import lengths
 from streamdml.validation import size
 
@@ -75,6 +76,7 @@ class Core(BaseCore):
         self.features = Features()
         self.admission = Admission(self.window_size)
         self.category_admission = CategoryAdmission({}, set())
+        self.witnesses = FeatureWitnesses(self.features)
         self._sparsity = SparsityCheck()
         self.arrays = space.allocate()
         self.arrays.scalars[[Scalar.SEED, Scalar.FORM]] = self.drawn_seed(), self.form
@@ -100,15 +102,28 @@ class Core(BaseCore):
         scales = np.where(space.varied(arrays), np.sqrt(arrays.columns[Column.MOVE_VARIANCE]), 0)
         if self.init is not None and self.init.feature_scales is not None and not self.events:
             scales = self.init.feature_scales
+        center = features.published_center(arrays.columns[Column.CENTER, features.order])
+        private = set(self.private_features())
+        is_shown = np.array([name not in private for name in features.names], np.bool_)
         return Metric(
-            self.components[:, features.order],
-            features.published_center(arrays.columns[Column.CENTER, features.order]),
-            features.names if features.named else None,
-            feature_scales=scales[features.order],
+            self.components[:, features.order[is_shown]],
+            center[is_shown],
+            compress(features.names, is_shown) if features.named else None,
+            feature_scales=scales[features.order[is_shown]],
             normalize=features.normalize,
             learner=self.name,
             events=self.events,
         )
+
+    def private_features(self) -> list[Hashable]:
+        """Return the features that may be one row's own, which its metric leaves out."""
+        return self.witnesses.private(self.baseline_arrays.columns[Column.COUNT], self.events)
+
+    def as_published(self, rows: Floats) -> Floats:
+        """Take from some rows the values of the features that its metric leaves out."""
+        if self.witnesses.have_room:
+            rows[..., [self.features.positions[name] for name in self.private_features()]] = np.nan
+        return rows
 
     @property
     def components(self) -> Floats:
@@ -154,14 +169,21 @@ class Core(BaseCore):
             with in_parallel([f"labels:{self.name}", f"vote:{self.name}"]):
                 self.voting.learn(self, number, row, label, weight)
         self.events += 1
+        if self.witnesses.have_room:
+            self.witnesses.add_rows(np.frombuffer(row), window.digest(number, id))
         if self.learn_labeled(row, window.add(number, label, id), weight):
             self.refresh()
+
+    def next_digest(self, id: Hashable | None) -> int:
+        """Return the digest of the next labelled row's id."""
+        return self.window.digest(int(self.arrays.scalars.item(_ROWS)), id)
 
     def take_pairs(
         self, pairs: Floats, verdicts: Floats, are_distances: bool, weights: Floats
     ) -> None:
         """Learn from pairs, and count them as events. The next two do the same for their kinds."""
         self.learn_pairs(pairs, verdicts, are_distances, weights)
+        self.witnesses.add_rows(pairs, LASTING)
         self.events += len(pairs)
         if not are_distances:
             self.count_judged(len(pairs), int(np.count_nonzero(verdicts)))
@@ -169,6 +191,7 @@ class Core(BaseCore):
 
     def take_triplet(self, points: Floats, weight: float) -> None:
         self.learn_triplet(points, weight)
+        self.witnesses.add_rows(points, LASTING)
         self.events += 1
         self.map_changed()
 
@@ -176,6 +199,7 @@ class Core(BaseCore):
         self, rows: Floats, weight: float, group: Hashable | None, others: list[Hashable]
     ) -> None:
         self.learn_chunklet(rows, weight, group, others)
+        self.witnesses.add_rows(rows, LASTING)
         self.events += 1
         self.map_changed()
 
@@ -188,6 +212,7 @@ class Core(BaseCore):
             self.voting.rows_changed()
 
     def features_changed(self) -> None:
+        self.witnesses = self.witnesses.following(self.features)
         if self.voting is not None:
             self.voting.follow_features(self)
 
@@ -295,6 +320,7 @@ class Core(BaseCore):
         center, order = self.arrays.columns[Column.CENTER], self.features.order
         offsets = np.zeros(len(center))
         offsets[order] = center[order] - self.features.published_center(center[order])
+        offsets[[self.features.positions[name] for name in self.private_features()]] = 0
         return self.apply_map(offsets) if offsets.any() else None
 
     def project(self, row: Floats) -> Floats:
@@ -322,7 +348,7 @@ class Core(BaseCore):
         names = features_of(metric).names
         is_known = np.array([name in features.positions for name in names], np.bool_)
         has_narrowed = features.named and is_known.any() and not is_known.all()
-        if not has_narrowed and (not is_known.all() or len(metric.components) > len(own)):
+        if not has_narrowed and (not is_known.all() or min(metric.components.shape) > len(own)):
             raise InputError("its features or components are not this learner's")
         components = np.zeros((max(len(metric.components), len(own)), features.width))
         places = [features.positions[name] for name in compress(names, is_known)]
@@ -363,7 +389,14 @@ class Core(BaseCore):
             self._scaled = None
             if self.voting is not None:
                 self.voting.keep_window_slots(self, slots[stays])
-        self.drop_emptied_classes(before, self._all_rows_by_class())
+        self.drop_emptied_classes(digests, before, self._all_rows_by_class())
+        held = [memory.held(self.arrays)[:2] for memory in self.memories]
+        counts, events = self.baseline_arrays.columns[Column.COUNT], self.events
+        provisional = self.admission.provisional(events)
+        lost = set(self.witnesses.forget(digests, counts, events, provisional, held))
+        self._drop_features(lost)
+        self.admission.forget(digests, lost)
+        self.category_admission.forget(digests)
 
     def keep_rows(self, slots: NDArray[np.int64], rows: Floats, gone: Floats) -> None:
         """Do its own map's part of `forget`."""
@@ -404,6 +437,8 @@ class Core(BaseCore):
             named=names is not None,
             normalize=init.normalize,
         )
+        self.witnesses = FeatureWitnesses(self.features)
+        self.witnesses.add(self.features.names, LASTING, MOST)
         self.arrays = space.enlarged(self.arrays, rank, width, 0)
         self.arrays.components[: len(components)] = components
         self.arrays.columns[Column.CENTER] = init.center
@@ -416,7 +451,12 @@ class Core(BaseCore):
         return blank.difference(features_of(self.init).names) if blank and self.init else blank
 
     def admit(
-        self, changed: Features | None, names: Names, categories: Sequence[Indicator], events: int
+        self,
+        changed: Features | None,
+        names: Names,
+        categories: Sequence[Indicator],
+        events: int,
+        witness: int,
     ) -> list[str]:
         """Count `events` with these names, and take on the features that they leave, if changed.
 
@@ -424,17 +464,23 @@ class Core(BaseCore):
         """
         old = self.features
         features = old if changed is None else changed
-        self.admission.record(old, features, names, self.events, events)
+        first = self.admission.record(old, features, names, self.events, events, witness)
         if features is not old:
-            is_kept = np.array([name in features.positions for name in old.columns], np.bool_)
-            if not is_kept.all():
-                self.narrow(old.without(set(compress(old.columns, ~is_kept))), is_kept)
-                self.features_changed()
+            self._drop_features(old.positions.keys() - features.positions.keys())
             self.adopt_features(features)
             self._zero_new_categories(old)
-        suspects = self.category_admission.record(features.encoding, categories)
+            first |= self.category_admission.first_witnesses(features.encoding, categories)
+            for name, digest in first.items():
+                self.witnesses.add([name], digest)
+        suspects = self.category_admission.record(features.encoding, categories, witness)
         remarks = list(map(discovery.many_values_warning, suspects))
         return remarks + self._sparsity.remarks(features, names, self.baseline_arrays.columns)
+
+    def _drop_features(self, names: Collection[Hashable]) -> None:
+        if names:
+            is_kept = np.array([name not in names for name in self.features.columns], np.bool_)
+            self.narrow(self.features.without(names), is_kept)
+            self.features_changed()
 
     def _zero_new_categories(self, old: Features) -> None:
         """Give a new category the value 0 wherever its column had another one."""
@@ -496,7 +542,7 @@ class Core(BaseCore):
                 "categories": self.category_admission.to_json(),
             }
         )
-        state.arrays.update(space.stored(self.arrays))
+        state.arrays.update(space.stored(self.arrays), witnesses=self.witnesses.table)
         if self.voting is not None:
             self.voting.add_to(state, len(self.window.labels))
         return state
@@ -505,9 +551,10 @@ class Core(BaseCore):
         super().restore(state)
         (values, saved), window = state, self.window
         self.features = Features.from_json(values["features"])
-        admission = values.get("admission", {})
-        self.admission = Admission.from_json(admission, self.window_size, self.events)
-        self.category_admission = CategoryAdmission.from_json(values.get("categories", {}))
+        table = matching(saved, "witnesses", FeatureWitnesses(self.features).table)
+        self.witnesses = FeatureWitnesses(self.features, table.copy())
+        self.admission = Admission.from_json(values["admission"], self.window_size, self.events)
+        self.category_admission = CategoryAdmission.from_json(values["categories"])
         width, capacity = self.features.width, len(saved["raw"])
         arrays = self.arrays = space.restored(saved, self.rank_for(width), width, self.form)
         rows = arrays.scalars[Scalar.ROWS]

@@ -79,7 +79,7 @@ class OnlineDANN(base.Classifier):
             padding = [(0, more), (0, features.width - width)]
             self._raw = np.pad(self._raw, padding, constant_values=np.nan)
             self._codes, self._rescale_at = np.pad(self._codes, (0, more)), 0
-        self._raw[slot], self._codes[slot] = row, self._window.add(self._seen, y, None)
+        self._raw[slot], self._codes[slot] = row, self._window.code(y)
         self._features, self._seen = features, self._seen + 1
         if self._seen >= self._rescale_at:
             self._rescale()

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Hashable, Sequence
+from itertools import compress
 from operator import length_hint
 from typing import Any
 
@@ -16,6 +17,7 @@ from streamdml.online.explanation import explained
 from streamdml.online.learner import JournaledLearner
 from streamdml.online.model import OnlineModel
 from streamdml.online.window import Neighbors
+from streamdml.online.witnesses import LASTING
 from streamdml.validation import evidence, frames, options
 
 
@@ -42,7 +44,7 @@ class DenseLearner(JournaledLearner[Core], model=OnlineModel):
             core = journal.intact or journal.core
             if task.has_classes and y not in core.window.codes:
                 core.require_room([y])
-            row = core.features.complete_bytes(x) or self._admit_points([x], w).tobytes()
+            row = core.features.complete_bytes(x) or self._admit_row(x, w, id)
             if w:
                 journal.learn_row(row, y, w, id)
         finally:
@@ -61,13 +63,12 @@ class DenseLearner(JournaledLearner[Core], model=OnlineModel):
             if plan is None:
                 intake.check_in_turn(core, [rows], weights)
                 for x, label, weight, id in zip(rows, labels, weights, names, strict=True):
-                    row = (
-                        core.features.complete_bytes(x) or self._admit_points([x], weight).tobytes()
-                    )
+                    row = core.features.complete_bytes(x) or self._admit_row(x, weight, id)
                     if weight:
                         self._journal.learn_row(row, label, weight, id)
             elif any(weights):
-                self._admit(plan, sum(map(bool, weights)))
+                first_id = next(compress(names, weights))
+                self._admit(plan, sum(map(bool, weights)), core.next_digest(first_id))
                 for row, label, weight, id in zip(rows, labels, weights, names, strict=True):
                     if weight:
                         self._journal.learn_row(row.tobytes(), label, weight, id)
@@ -120,7 +121,7 @@ class DenseLearner(JournaledLearner[Core], model=OnlineModel):
     def transform_one(self, x: Point) -> dict[Any, float]:
         """Return `L(x - center)`, keyed 0, 1, ... Before any learning it is all zeros."""
         with self._journal.lock:
-            mapped = self._core.project(self._query(x))
+            mapped = self._core.project(self._core.as_published(self._query(x)))
             if (shift := self._core.center_shift()) is not None:
                 mapped += shift
             return dict(enumerate(mapped.tolist())) or dict.fromkeys(
@@ -131,7 +132,8 @@ class DenseLearner(JournaledLearner[Core], model=OnlineModel):
         """Map each row as `transform_one` does: to a frame for a frame, and else an array."""
         with self._journal.lock:
             core = self._core
-            mapped = core.apply_map(space.centered(core.arrays, self._queries(X)).T).T
+            rows = core.as_published(self._queries(X))
+            mapped = core.apply_map(space.centered(core.arrays, rows).T).T
             if (shift := core.center_shift()) is not None:
                 mapped += shift
             if not core.features.width:
@@ -140,17 +142,23 @@ class DenseLearner(JournaledLearner[Core], model=OnlineModel):
 
     # Reading points
 
-    def _admit(self, plan: intake.Plan, events: int) -> None:
+    def _admit(self, plan: intake.Plan, events: int, witness: int = LASTING) -> None:
         changed = None if plan.features is self._core.features else plan.features
-        for remark in self._journal.apply(Core.admit, changed, plan.names, plan.categories, events):
+        details = plan.names, plan.categories, events, witness
+        for remark in self._journal.apply(Core.admit, changed, *details):
             warnings.warn(remark, stacklevel=1)
 
-    def _admit_points(self, points: Sequence[Point], weight: float) -> Floats:
+    def _admit_points(
+        self, points: Sequence[Point], weight: float, witness: int = LASTING
+    ) -> Floats:
         """Read one event's points, as its last check, and make room for their new features."""
         rows, plan = intake.read_event(self._core, points)
         if weight and plan is not None:
-            self._admit(plan, 1)
+            self._admit(plan, 1, witness)
         return rows
+
+    def _admit_row(self, x: Point, weight: float, id: Hashable | None) -> bytes:
+        return self._admit_points([x], weight, self._core.next_digest(id)).tobytes()
 
     def _read_batch(self, tables: list[Any], *, copy: bool) -> tuple[intake.Plan | None, list[Any]]:
         """Return a plan and each table's rows, or None and the tables if they must go in turn."""

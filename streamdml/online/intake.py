@@ -1,6 +1,7 @@
 """Reading a learner's evidence: its rows, and the features that it adds or lets go."""
 
 import copy
+from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -127,6 +128,7 @@ def _plan(core: Core, known: _Known, tables: Sequence[Any], events: int) -> Plan
     # Of an event's points, one may have text where another has nothing.
     groups = [[name for name in each.names if name not in texts] for each in found]
     categories = [name for each in found for name in each.categories]
+    declared, passed_over, surplus = _declared(core, known, points)
     if changing := texts & features.positions.keys():
         planned = planned.without(changing)
     if features.width and features.named:
@@ -134,20 +136,44 @@ def _plan(core: Core, known: _Known, tables: Sequence[Any], events: int) -> Plan
         if new := {*names, *categories}.difference(planned.positions):  # Those that wait count too.
             limits.require_within(planned.width + len(new), limits.MOST_FEATURES, "features")
             require_small_keys(new, "feature name")
+        if declared or passed_over:
+            planned = planned.with_names([declared])
+            names = {name: None for name in names if name not in passed_over}
+            groups = [[name for name in group if name in names] for group in groups]
         planned = known.admission.plan(planned, groups, known.now, events)
         _check_values(points, names.keys() - planned.positions.keys())
-    elif texts:
-        planned = planned.with_names(groups)
-        names = dict.fromkeys(planned.names)
     else:
-        for table in tables:
+        if texts:
+            planned = planned.with_names(groups)
+        for table in () if texts else tables:
             planned = planned.including_numbers(table)
+        planned = planned.without(passed_over) if passed_over else planned
         names = dict.fromkeys(planned.names)
     if joining := known.categories.joining(planned.encoding, categories):
         planned, names = planned.with_names([joining]), names | dict.fromkeys(joining)
     if planned is not features:
         size.require_size(core.rank_for(planned.width), planned.width)
-    return Plan(planned, names, categories)
+    return Plan(planned, names, categories + surplus)
+
+
+def _declared(
+    core: Core, known: _Known, points: Sequence[Any]
+) -> tuple[list[Indicator], set[Indicator], list[Indicator]]:
+    """Sort the new categories of encoded points: joining, passed over, and given but too many.
+
+    Only a new learner takes those that no point has, as they may be a forgotten row's.
+    """
+    features, takes_all = known.features, not (known.now or core.forget_requests.stamps)
+    is_wanted: dict[Indicator, bool] = {}
+    for name, value in (pair for point in points for pair in point.items()):
+        if type(name) is Indicator and name not in features.positions:
+            is_wanted[name] = abs(to_number(value, name)) > 0 or is_wanted.get(name, takes_all)
+    counts = Counter({column: len(each) for column, each in features.encoding.columns.items()})
+    joining, surplus = list[Indicator](), list[Indicator]()
+    for name in filter(is_wanted.get, is_wanted):
+        counts[name.column] += 1
+        (joining if counts[name.column] <= limits.MOST_CATEGORIES else surplus).append(name)
+    return joining, is_wanted.keys() - joining, surplus
 
 
 def _found_in(known: _Known, table: Any) -> list[discovery.Found]:

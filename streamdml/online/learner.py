@@ -18,7 +18,7 @@ from streamdml.online import calibration
 from streamdml.online.base_core import AnyCore, BaseCore, checked_option
 from streamdml.online.base_model import FORMAT, LearnerModel
 from streamdml.online.journal import Journal
-from streamdml.storage import expanded, id_digest
+from streamdml.storage import expanded
 from streamdml.storage.disk import FilePath
 from streamdml.validation import evidence
 
@@ -95,12 +95,15 @@ class JournaledLearner(base.Estimator, Generic[AnyCore]):
     def forget(self, ids: Iterable[Hashable]) -> None:
         """Remove the labelled rows with these ids from all that the learner holds and saves.
 
-        Their effect on the metric stays. An id that no row has is passed over.
+        So go the names, categories and classes that only they had. Their effect on the rest of the
+        metric stays. An id that no row has is passed over. Once a learner has been given a number
+        as an id, a row that has none is forgotten only by the id that `kneighbors` returns for it.
         """
         if isinstance(ids, str | bytes) or not np.iterable(ids):
             raise InputError(f"ids must be a list, not {brief(ids)}")
-        digests = {id_digest(evidence.checked_key(id, "id")) for id in ids}
+        checked = [evidence.checked_key(id, "id") for id in ids]
         with self._journal.lock:
+            digests = self._core.window.digests_meant(checked)
             self._journal.apply(type(self._core).forget, digests)
             self._journal.drop_snapshot()
 

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdml.compiled.layout import Arrays, Floats
-from streamdml.storage import State, key_from_json, keys_to_json, matching, typed
+from streamdml.storage import State, matching, typed
+from streamdml.storage.keys import ids_from_json, ids_to_json
 
 
 class Held(NamedTuple):
@@ -87,12 +88,12 @@ class LongTermMemory:
         self._table = np.c_[self._table[: len(rows), :2], rows]
 
     def add_to(self, state: State) -> None:
-        state.values["memory"] = [keys_to_json(self.ids), self._oldest]
+        state.values["memory"] = [ids_to_json(self.ids), self._oldest]
         state.arrays["memory"] = self._table[: len(self.ids)]
 
     def restore(self, state: State) -> None:
         ids, oldest = state.values["memory"]
-        self.ids, self._oldest = list(map(key_from_json, ids)), typed(oldest, int)
+        self.ids, self._oldest = ids_from_json(ids), typed(oldest, int)
         self._table = matching(state.arrays, "memory", np.empty((len(ids), self._table.shape[1])))
         if not 0 <= self._oldest <= len(ids) <= self.size:
             raise ValueError("the memory's parts do not match")

@@ -4,6 +4,8 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from streamdml.categories import Indicator
+from streamdml.compiled.layout import Column
 from streamdml.errors import InputError
 from streamdml.features import Features
 from streamdml.model.counts import Counts
@@ -16,9 +18,11 @@ from streamdml.online import averaging, peers
 from streamdml.online.base_model import LearnerModel
 from streamdml.online.core import Core
 from streamdml.online.forgetting import ForgetRequests, Stamp
+from streamdml.online.migrations import witnesses_in
 from streamdml.online.pairs import PairQueue
 from streamdml.online.voting import EUCLIDEAN
-from streamdml.storage import keys_to_json
+from streamdml.online.witnesses import FeatureWitnesses
+from streamdml.storage import State, keys_to_json
 from streamdml.validation.values import Floats
 
 if TYPE_CHECKING:
@@ -97,15 +101,20 @@ class OnlineModel(LearnerModel[Core]):
     # Groups
 
     def adopt_features(self, features: Features) -> None:
+        """Take on the group's features. An older release's have the first rows' categories."""
         with self._journal.unlogged() as core:
-            core.adopt_features(features)
+            if (numbers := features.without_categories()).width:
+                core.adopt_features(numbers)
 
     def summarize(self) -> ModelSummary:
         core = self.core
-        provisional = list(core.admission.provisional(core.events))
+        provisional = [
+            n for n in core.admission.provisional(core.events) if type(n) is not Indicator
+        ]
+        provisional += core.private_features()
         values = {"events": core.events, "provisional": keys_to_json(provisional)}
-        columns = core.baseline_arrays.columns.copy()
-        summary = ModelSummary(core.features, values, {"columns": columns})
+        arrays = {"columns": core.baseline_arrays.columns, "witnesses": core.witnesses.table}
+        summary = ModelSummary(core.features, *State(values, arrays).copy())
         core.forget_requests.add_to(summary.arrays)
         peers.add_sample(core, summary)
         self.summarize_map(summary)
@@ -113,10 +122,12 @@ class OnlineModel(LearnerModel[Core]):
 
     def merge(self, summaries: Sequence[ModelSummary]) -> None:
         with self._journal.unlogged() as core:
-            if learned := _having_learned(summaries):
+            self._adopt_requests(summaries)
+            if learned := self._usable(summaries):
                 self.merge_maps(learned)
+                self._adopt_witnesses(learned)
                 core.map_changed()
-            core.events = sum(summary.values["events"] for summary in learned)
+            core.events = sum(summary.values["events"] for summary in summaries)
 
     def prepare_to_predict(self, summaries: Sequence[ModelSummary]) -> None:
         """Fill the window with the summaries' rows. The metric stays as it is."""
@@ -129,7 +140,7 @@ class OnlineModel(LearnerModel[Core]):
     def adopt(self, round: Round, counts: Counts) -> bool:
         with self._journal.unlogged() as core:
             has_forgotten = self._adopt_requests(round.others)
-            changed, everyone, others = map(_having_learned, round[:3])
+            changed, everyone, others = map(self._usable, round[:3])
             if changed:
                 self.adopt_maps(Round(changed, everyone, others, round.cache))
                 core.map_changed()
@@ -140,10 +151,12 @@ class OnlineModel(LearnerModel[Core]):
                 self.note_peer_rows(chosen)
                 peers.add_groups(core, others)
                 self._peers = chosen if counts.labeled else None
+            self._adopt_witnesses([*changed, *others])
         return has_forgotten
 
     def start_batch(self, counts: Counts) -> int | None:
         """Insert the peer rows, and again whenever its own rows begin to push them out."""
+        self._is_in_group = True
         if self._peers is None or not self._peers.labels:
             return None
         if counts.labeled >= self._insert_peers_at:
@@ -161,6 +174,27 @@ class OnlineModel(LearnerModel[Core]):
         if news := own.news_in(theirs):
             self._forget(news.keys(), news)
         return bool(news)
+
+    def _usable(self, summaries: Sequence[ModelSummary]) -> list[ModelSummary]:
+        """Return the summaries that have learned something, less what has been forgotten since."""
+        current = [self._current(summary) for summary in summaries if summary.values["events"]]
+        return [summary for summary in current if len(summary.erased) < summary.features.width]
+
+    def _current(self, summary: ModelSummary) -> ModelSummary:
+        if not summary.features.named:
+            return summary
+        news = ForgetRequests.from_arrays(summary.arrays).news_in(self.core.forget_requests)
+        witnesses = FeatureWitnesses(summary.features, witnesses_in(summary))
+        counts, events = summary.arrays["columns"][Column.COUNT], summary.values["events"]
+        erased = set(witnesses.forget(news, counts, events, ())) if news else ()
+        arrays = summary.arrays | {"witnesses": witnesses.table}
+        return summary._replace(arrays=arrays, erased=erased)
+
+    def _adopt_witnesses(self, summaries: Sequence[ModelSummary]) -> None:
+        for summary in summaries:
+            if summary.features.named:
+                theirs = FeatureWitnesses(summary.features, summary.arrays["witnesses"])
+                self.core.witnesses.adopt(theirs)
 
     def summarize_map(self, summary: ModelSummary) -> None:
         """Add to a summary what `merge_maps` and `adopt_maps` need."""
@@ -184,8 +218,3 @@ def _predictions(core: Core, row: bytes) -> tuple[Any, ...]:
     if core.voting is None:
         return predict(core, row), baseline
     return predict(core, row), baseline, predict(core, row, EUCLIDEAN)
-
-
-def _having_learned(summaries: Sequence[ModelSummary]) -> list[ModelSummary]:
-    """Leave out the partitions that have had nothing but requests to forget."""
-    return [summary for summary in summaries if summary.values["events"]]

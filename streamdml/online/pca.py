@@ -1,5 +1,7 @@
 """Principal components of a stream."""
 
+from collections.abc import Hashable, Mapping
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -43,6 +45,9 @@ class OnlinePCA(UnsupervisedMap):
 
     """
 
+    # The categories that one row at most has had, which the map leaves out. A pickle may lack it.
+    _rare: Mapping[Hashable, int] = MappingProxyType({})
+
     def __init__(
         self, n_components: int = 2, *, half_life: float | None = None, prefix: str | None = None
     ) -> None:
@@ -62,16 +67,23 @@ class OnlinePCA(UnsupervisedMap):
     @property
     def metric(self) -> Metric:
         """The map so far, as a snapshot."""
-        features = self._features
+        features = self._features.without(self._rare)
+        places = [self._features.positions[name] for name in features.names]
         return Metric(
-            self._components[:, features.order],
-            np.nan_to_num(self._mean[features.order]),
+            self._components[:, places],
+            np.nan_to_num(self._mean[places]),
             features.names if features.named else None,
             learner=type(self).__name__,
             events=self._rows,
         )
 
     def _learn(self, features: Features, rows: Floats) -> None:
+        if features.encoding.columns:
+            new = [name for name in features.encoding.names if name not in self._features.positions]
+            counts: dict[Hashable, int] = dict(self._rare) | dict.fromkeys(new, 0)
+            for name in counts:
+                counts[name] += int((rows[:, features.positions[name]] > 0).sum())
+            self._rare = {name: count for name, count in counts.items() if count < 2}
         if added := features.width - len(self._mean):
             self._mean = np.pad(self._mean, (0, added), constant_values=np.nan)
             self._root = np.pad(self._root, [(0, 0), (0, added)])
@@ -118,4 +130,6 @@ class OnlinePCA(UnsupervisedMap):
     def _map(self, features: Features, rows: Floats) -> Any:
         offsets = rows[:, : len(self._mean)] - self._mean
         offsets[np.isnan(offsets)] = 0
+        if self._rare:
+            offsets[:, [features.positions[name] for name in self._rare]] = 0
         return offsets @ self._components.T

@@ -1,6 +1,6 @@
 """The labels and ids of a learner's window. Its numbers live in the compiled arrays."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from itertools import compress
 from typing import Any, NamedTuple, Self
 
@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from streamdml.compiled.layout import Arrays, Floats, Vote, stored_rows
 from streamdml.online.memory import Held
-from streamdml.storage import key_from_json, keys_to_json, typed
+from streamdml.storage import id_digest, key_from_json, keys_to_json, typed
+from streamdml.storage.keys import RowNumber, ids_from_json, ids_to_json
 
 ALWAYS_KEPT = 64  # With no more classes than this, none is dropped.
 _CREDIT_PER_ROW = 4  # the windows for which a row keeps its class known after it has left
@@ -41,16 +42,36 @@ class Window:
         self.number_offset = 0  # a row's number less its place in the ring, which forgetting resets
         self.review_at = 0  # the number of the row before which the classes are next reviewed
         self._credits: list[int] = []  # by code: the reviews that a class may still miss
+        self._first_ids: dict[Hashable, int] = {}  # by label: the digest of its first row's id
+        self._has_numeric_ids = False  # whether it has ever been given one
 
     def add(self, number: int, label: Hashable, id: Hashable | None) -> float:
         """Record row `number`, and return its label's code. A row with no id gets its number."""
-        name = number + self.number_offset if id is None else id
+        if id is None:
+            id = RowNumber(number + self.number_offset)
+        elif not self._has_numeric_ids and type(id) is not RowNumber:
+            self._has_numeric_ids = isinstance(id, int | float)
         try:
-            self.ids[number % self.size] = name
+            self.ids[number % self.size] = id
         except IndexError:
-            self.ids.append(name)
+            self.ids.append(id)
         code = self.codes.get(label)
-        return self.code(label) if code is None else code
+        return self.code(label, id) if code is None else code
+
+    def digest(self, number: int, id: Hashable | None) -> int:
+        """Return the digest of the id that row `number` has, or will have."""
+        return id_digest(RowNumber(number + self.number_offset) if id is None else id)
+
+    def digests_meant(self, ids: Collection[Hashable]) -> set[int]:
+        """Return the digests for a request. Unless numbers were given as ids, they number rows."""
+        numbers = [] if self._has_numeric_ids else [i for i in ids if isinstance(i, int | float)]
+        rows = [RowNumber(n) for n in numbers if 0 <= n < 2**48 and n % 1 == 0]
+        return set(map(id_digest, [*ids, *rows]))
+
+    def witnessed_classes(self, forgotten: Collection[int]) -> NDArray[np.bool_]:
+        """Mark the classes whose first rows have not been forgotten, now or earlier."""
+        self._first_ids = {y: id for y, id in self._first_ids.items() if id not in forgotten}
+        return np.array([label in self._first_ids for label in self.labels], np.bool_)
 
     def held(self, arrays: Arrays) -> Held:
         count = stored_rows(arrays)
@@ -64,10 +85,12 @@ class Window:
             self.ids[slot] = None
         return list(map(self.code, labels))
 
-    def code(self, label: Hashable) -> float:
+    def code(self, label: Hashable, id: Hashable | None = None) -> float:
         if label not in self.codes:
             self.codes[label] = len(self.labels)
             self.labels.append(label)
+            if id is not None:
+                self._first_ids[label] = id_digest(id)
         return self.codes[label]
 
     def next_code(self, label: Hashable) -> float:
@@ -101,11 +124,14 @@ class Window:
         self.labels = list(compress(self.labels, is_kept))
         self._credits = list(compress(self._credits, is_kept))
         self.codes = {label: code for code, label in enumerate(self.labels)}
+        self._first_ids = {y: id for y, id in self._first_ids.items() if y in self.codes}
         return np.where(is_kept, np.cumsum(is_kept) - 1, -1)
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "ids": keys_to_json(self.ids),
+            "ids": ids_to_json(self.ids),
+            "has_numeric_ids": self._has_numeric_ids,
+            "first_ids": [self._first_ids.get(label, 0) for label in self.labels],
             "labels": keys_to_json(self.labels),
             "credits": list(self._credits),
             "number_offset": self.number_offset,
@@ -115,9 +141,12 @@ class Window:
     @classmethod
     def from_json(cls, saved: Mapping[str, Any], size: int) -> Self:
         window = cls(size)
-        window.ids = [key_from_json(id) for id in saved["ids"]]
+        window.ids = ids_from_json(saved["ids"])
+        window._has_numeric_ids = typed(saved["has_numeric_ids"], bool)
         window.labels = [key_from_json(label) for label in saved["labels"]]
         window.codes = {label: code for code, label in enumerate(window.labels)}
+        first_ids = zip(window.labels, typed(saved["first_ids"], list[int]), strict=False)
+        window._first_ids = {label: id for label, id in first_ids if id}
         window._credits = typed(saved.get("credits", []), list[int])[: len(window.labels)]
         window.number_offset = typed(saved.get("number_offset", 0), int)
         window.review_at = typed(saved.get("review_at", 0), int)
@@ -127,7 +156,7 @@ class Window:
 class NumberWindow(Window):
     """A window whose targets are numbers. Each is its own code, and there are no classes."""
 
-    def code(self, label: Any) -> float:
+    def code(self, label: Any, id: Hashable | None = None) -> float:
         return float(label)
 
     next_code = code

@@ -47,6 +47,12 @@ class Unsavable:
     reason: str
 
 
+class RowNumber(int):
+    """The id of a row that was given none. `forget` tells it from a given id that equals it."""
+
+    __slots__ = ()
+
+
 def is_savable(key: Any) -> bool:
     """Tell whether JSON can hold a feature name, label or id, and give it back as an equal."""
     if isinstance(key, np.generic):
@@ -64,7 +70,12 @@ def key_digest(key: Hashable) -> int:
 
 
 def id_digest(id: Hashable) -> int:
-    """Return the number that stands for an id. Ids that are equal numbers share one."""
+    """Return the number that stands for an id. Ids that are equal numbers share one.
+
+    A row number has its own, which is negative.
+    """
+    if type(id) is RowNumber:
+        return -1 - id
     return key_digest(int(id) if isinstance(id, float | bool) and id % 1 == 0 else id)
 
 
@@ -91,3 +102,15 @@ def key_from_json(value: Any) -> Hashable:
         return tuple(map(key_from_json, value))
     key: Hashable = value.value if isinstance(value, Unsavable) else value
     return key
+
+
+def ids_to_json(ids: Sequence[Hashable]) -> list[Any]:
+    """As `keys_to_json` for rows' ids, of which some may be row numbers."""
+    return [
+        {"row": int(id)} if type(id) is RowNumber else id if type(id) is str else key_to_json(id)
+        for id in ids
+    ]
+
+
+def ids_from_json(saved: Sequence[Any]) -> list[Hashable]:
+    return [RowNumber(id["row"]) if type(id) is dict else key_from_json(id) for id in saved]

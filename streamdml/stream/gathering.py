@@ -10,6 +10,7 @@ from streamdml import limits
 from streamdml.batch.checks import means_none
 from streamdml.batch.evidence import NONE, Evidence, as_rows, filled
 from streamdml.batch.sampling import drawn_by_weight
+from streamdml.categories import Encoding, Indicator
 from streamdml.errors import InputError
 from streamdml.features import Features
 from streamdml.model.counts import Counts
@@ -35,7 +36,16 @@ _log = logging.getLogger("streamdml")
 class Gathering:
     """The evidence in a file, for the method called `user`. Kinds not in `takes` are refused."""
 
-    def __init__(self, user: str, takes: Collection[str], unlabeled: Hashable = None) -> None:
+    def __init__(
+        self,
+        user: str,
+        takes: Collection[str],
+        unlabeled: Hashable = None,
+        given: Collection[Hashable] = (),
+    ) -> None:
+        """Start with no evidence. The `given` features are those of a metric to start from."""
+        self.names: list[Any] | None = None  # of the features of `evidence`
+        self._given = given
         self.counts = Counts()
         self.kinds: set[str] = set()  # of all events, used or not
         self.lines: list[int] = []  # that each point came from
@@ -54,10 +64,6 @@ class Gathering:
         self._distances: list[float] = []
         self._weights: list[float] = []  # of each event
         self._starts: list[int] = []  # each event's first point
-
-    @property
-    def names(self) -> list[Any] | None:
-        return list(self._features.names) if self._features.named else None
 
     def read(self, source: FileSource, on_reject: OnReject) -> None:
         process(source, source.decode, self._add, self.counts, on_reject)
@@ -148,19 +154,33 @@ class Gathering:
         return {name for name in self._blank for x in dicts if isinstance(x.get(name), str)}
 
     def _points(self) -> Floats:
+        """Return the points, without the categories and the names that came in one row only."""
         points = np.full((len(self._rows), self._features.width), np.nan)
         for point, row in zip(points, self._rows, strict=True):
             point[: len(row)] = row
-        places = dict(zip(self._features.names, self._features.order, strict=True))
+        places, names = self._features.positions, self._features.names
         for known in self._features.encoding.columns.values():
             # A row is not of a category that first came after it.
             columns = [places[name] for name in known.values()]
             block = points[:, columns]
-            block[
-                np.isnan(block) & (~np.isnan(block).all(axis=1, keepdims=True) | (len(known) == 1))
-            ] = 0
+            block[np.isnan(block) & ~np.isnan(block).all(axis=1, keepdims=True)] = 0
             points[:, columns] = block
-        return np.ascontiguousarray(filled(points)[:, self._features.order])
+        if self._features.named:
+            values, ones = (~np.isnan(points)).sum(axis=0), (np.abs(points) > 0).sum(axis=0)
+            self.names = [
+                name
+                for name in names
+                if name in self._given
+                or (
+                    ones[places[name]] > 1 if type(name) is Indicator else values[places[name]] != 1
+                )
+            ]
+            if not self.names:
+                raise InputError("no feature or category comes in more than one row")
+            for name in Encoding(self.names).lone_names:
+                np.nan_to_num(points[:, places[name]], copy=False)
+            names = tuple(self.names)
+        return np.ascontiguousarray(filled(points)[:, [places[name] for name in names]])
 
 
 def _checked(event: Event, takes_targets: bool) -> tuple[str, list[Any], Any]:

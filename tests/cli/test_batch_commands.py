@@ -99,7 +99,8 @@ def test_events_teach_what_the_same_arrays_do(streamdml, name):
 @pytest.mark.parametrize(("name", "refused"), [("itml", 0), ("kissme", 200)])
 def test_mixed_events_are_used_or_refused_by_name(streamdml, name, refused):
     events = list(map(json.loads, mixed_events(700)))
-    events[0]["x"] = {"f4": None, "f5": 4.0, "late": 1.0}
+    events[0]["x"] = {"f4": None, "f5": 4.0, "late": 1.0, "lone": 1.0}
+    events[7]["x"]["late"] = 1.0
     summary, notes = streamdml(f"fit events --solver {name} --out m --json", events)
     assert (summary["events"], summary["rejected"]) == (700 - refused, refused)
     assert ("line 2: KISSME cannot use triplets" in notes) == bool(refused)
@@ -109,6 +110,17 @@ def test_mixed_events_are_used_or_refused_by_name(streamdml, name, refused):
     rows, labels = blobs(600, seed=5)
     Z = metric.transform(dicts(rows))
     assert MetricKNN().fit(Z[:300], labels[:300]).score(Z[300:], labels[300:]) > 0.9
+
+
+@pytest.mark.parametrize("command", ["fit --solver nca", "learn", "learn --learner sparse"])
+def test_a_tables_lone_category_is_not_in_the_metric(streamdml, command):
+    colours = [["red", "blue"][label % 2] for label in Y]
+    colours[7] = "secret"
+    pd.DataFrame({"size": X[:, -1], "colour": colours, "label": Y}).to_csv("a.csv", index=False)
+    streamdml(f"{command} a.csv --out start")
+    streamdml(f"{command} a.csv --init start --out m")
+    for name in ("start", "m"):
+        assert sorted(Metric.load(name).categories["colour"]) == ["blue", "red"]
 
 
 def weighted_events(kind, light, heavy=1.0):

@@ -39,10 +39,10 @@ def test_an_id_as_a_key_leaves_no_feature_and_a_real_one_still_joins(learner, op
     model = learner(seed=0, window_size=100, **options)
     for row, (x, y) in enumerate(zip(POINTS, LABELS, strict=True)):
         model.learn_one(x | junk(1, row) | ({"real": row % 3} if row >= 500 else {}), y)
-        assert len(names(model)) <= 6 + 9
+        assert model_of(model).features.width <= 6 + 9
         if row == 501:
-            assert names(model) == (*NAMES, "real")
-    assert names(model) == (*NAMES, "real")
+            assert model_of(model).features.names == (*NAMES, "real")
+    assert names(model) == model_of(model).features.names == (*NAMES, "real")
     assert np.mean(model.predict_many(POINTS[:200]) == LABELS[:200]) > 0.8
 
 
@@ -51,13 +51,13 @@ def test_junk_in_the_first_event_is_soon_dropped(learner):
     model = learner(seed=0)
     model.learn_one(junk(100) | POINTS[0], 0)
     model.learn_many(POINTS[:6], LABELS[:6])
-    assert names(model) == NAMES
+    assert model_of(model).features.names == NAMES
 
 
 def test_a_few_new_features_join_at_once_and_many_when_they_recur():
     model = trained(OnlineITML)
     model.learn_one(POINTS[0] | junk(2), 0)
-    assert len(names(model)) == 8
+    assert (model_of(model).features.width, names(model)) == (8, NAMES)
     model.learn_one(POINTS[0] | junk(50), 0)
     assert len(names(model)) == 8
     model.learn_pair(POINTS[0] | junk(50), POINTS[1], True)

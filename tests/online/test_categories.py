@@ -94,9 +94,10 @@ def test_text_among_numbers_and_numbers_as_text_are_refused(x):
 
 def test_digits_that_are_declared_or_stand_beside_words_are_categories():
     model = OnlineNCA(seed=0)
-    model.learn_one({"children": "3", "form": "complete"}, 0)
-    model.learn_one({"children": "more", "form": "foster"}, 1)
-    model.learn_many(pd.DataFrame({"zip": pd.Categorical(["10115", "20095"])}), [0, 1])
+    for _ in range(2):
+        model.learn_one({"children": "3", "form": "complete"}, 0)
+        model.learn_one({"children": "more", "form": "foster"}, 1)
+        model.learn_many(pd.DataFrame({"zip": pd.Categorical(["10115", "20095"])}), [0, 1])
     assert model.metric.categories["children"] == ["3", "more"]
     assert model.metric.categories["zip"] == ["10115", "20095"]
 
@@ -128,7 +129,9 @@ def test_a_column_of_ids_is_bounded_and_gets_one_warning(repeats):
         for row, (x, y) in enumerate(zip(points, labels, strict=True)):
             model.learn_one(x | {"order": f"o{row // repeats}"}, y)
     assert len(caught) == 1
-    assert len(model.metric.categories["order"]) == (32, limits.MOST_CATEGORIES)[repeats - 1]
+    known = model_of(model).features.encoding.columns["order"]
+    counts = len(known), len(model.metric.categories.get("order", ()))
+    assert counts == ((32, 0), (limits.MOST_CATEGORIES,) * 2)[repeats - 1]
 
 
 @pytest.mark.parametrize("solver", [LMNN, RCA])

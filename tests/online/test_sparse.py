@@ -3,6 +3,7 @@
 import copy
 import itertools
 import json
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from typer.testing import CliRunner
 from streamdml import InputError, Metric, MetricTransformer, OnlineNCA, SparseMetric, limits
 from streamdml.batch import LMNN, NCA
 from streamdml.cli import app
+from streamdml.model.protocol import model_of
 from tests.helpers import accuracy, interrupted, predictions, refused, saved, topics
 
 FORMATS = Path(__file__).parents[1] / "formats"
@@ -159,7 +161,7 @@ def test_at_the_limit_the_rarest_names_make_room(monkeypatch):
     model = SparseMetric(seed=0)
     points = [x | {f"rare{row}": 0.1} for row, x in enumerate(POINTS)]
     assert accuracy(model, points, LABELS) > accuracy(SparseMetric(seed=0), POINTS, LABELS) - 0.03
-    names = set(model.metric.feature_names)
+    names = set(model_of(model).features.names)
     assert len(names) <= 400 and {"w0", "rare1199"} <= names and "rare0" not in names
 
 
@@ -187,7 +189,14 @@ def test_a_libsvm_file_is_learned_and_mapped_as_in_python(tmp_path):
 def test_its_formats_open():
     """They were made by `trained(60, window_size=40, n_components=8)`."""
     model = SparseMetric.load(FORMATS / "SparseMetric-2.safetensors")
-    assert model.metric == Metric.load(FORMATS / "metric-2.safetensors")
+    metric, uses = (
+        Metric.load(FORMATS / "metric-2.safetensors"),
+        Counter(itertools.chain(*POINTS[:60])),
+    )
+    assert list(model_of(model).features.names) == metric.feature_names
+    places = [place for place, name in enumerate(metric.feature_names) if uses[name] > 1]
+    assert model.metric.feature_names == [metric.feature_names[place] for place in places]
+    assert np.array_equal(model.metric.components, metric.components[:, places])
     assert (model.metric.sparse, model.metric.events) == (True, 60)
     assert model.kneighbors(POINTS[5], 1, memory=True)[:2] == ([5], [LABELS[5]])
     assert accuracy(model, POINTS[60:], LABELS[60:]) > 0.6

@@ -39,7 +39,8 @@ def test_the_model_in_a_checkpoint_is_migrated_by_its_own_format(monkeypatch):
 
     kept = (ROOT / "tests" / "formats" / "checkpoint-1.safetensors").read_bytes()
     with monkeypatch.context() as patch:
-        newer = OnlineModel.format._replace(version=99, migrations={1: with_more_events})
+        migrations = {**OnlineModel.format.migrations, 1: with_more_events}
+        newer = OnlineModel.format._replace(version=99, migrations=migrations)
         patch.setattr(OnlineModel, "format", newer)
         checkpoint = Checkpoint.from_bytes(kept, "")
         assert checkpoint.model.metric.events == 1060

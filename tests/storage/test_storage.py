@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamdml import FormatError, InputError, Metric, OnlineITML, OnlineNCA
+from streamdml.online.base_model import FORMAT
 from streamdml.storage import Format, Rows, State
 from tests.helpers import (
     LEARNERS,
@@ -71,7 +72,7 @@ def test_arrays_of_the_wrong_shape_never_reach_compiled_code(learner, tmp_path):
     for name, array in state.arrays.items():
         wrong = State(state.values, state.arrays | {name: np.zeros((*array.shape[:-1], 999))})
         if wrong.arrays[name].size:
-            (tmp_path / "wrong").write_bytes(Format("learner", 1, "").pack(wrong))
+            (tmp_path / "wrong").write_bytes(FORMAT.pack(wrong))
             with pytest.raises(FormatError):
                 learner.load(tmp_path / "wrong")
 

@@ -31,7 +31,7 @@ class Outcome:
         learning = {
             part: entry
             for part, entry in sorted(entries.items())
-            if entry.model_summary.features.width and entry.counts.events and part.topic != items
+            if not entry.model_summary.is_empty and entry.counts.events and part.topic != items
         }
         # The weight of an idle partition decays, so that it does not keep the metric stale.
         half_life = max(_LEAST_HALF_LIFE, _ROUNDS_PER_HALF_LIFE * round_seconds)

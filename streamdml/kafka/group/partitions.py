@@ -15,6 +15,7 @@ from streamdml.kafka.letters import DeadLetters
 from streamdml.kafka.plan import Plan
 from streamdml.kafka.reader import UNREAD, TopicReader, made_anew
 from streamdml.kafka.trouble import Unavailable
+from streamdml.metric import features_of
 from streamdml.model.protocol import Model, blank_like, offer_features
 from streamdml.stream.checkpoint import Checkpoint, Rollback
 from streamdml.stream.history import Request
@@ -68,8 +69,11 @@ class AssignedPartitions:
         self._reader = self._new_reader({})
 
     def usual_features(self) -> tuple[Features, int] | None:
-        """Return the features that most events here have had, and how many events that is."""
-        votes, found = Counter[int](), dict[int, Features]()
+        """Return the features that most events here have had, and how many events that is.
+
+        Names that a metric leaves out may be one row's own, and are left out here too.
+        """
+        votes, found = Counter[int](), dict[int, Model]()
         for engine in [
             *self.catalogue.engines,
             *(p.shard.engine for p in self.partitions.values()),
@@ -77,8 +81,8 @@ class AssignedPartitions:
             if (features := engine.model.features).width:
                 form = 0 if features.named else features.width
                 votes[form] += engine.counts.events
-                found.setdefault(form, features)
-        return next(((found[form], count) for form, count in votes.most_common(1)), None)
+                found.setdefault(form, engine.model)
+        return next(((_published(found[form]), n) for form, n in votes.most_common(1)), None)
 
     def roll_back(self, request: Request | None) -> bool:
         """Have each partition follow a rollback, once. Tell whether any has just done so."""
@@ -102,13 +106,14 @@ class AssignedPartitions:
         self.catalogue.prepare(self._template, state.features)
         kept = {part: self.partitions.pop(part) for part in parts if part in self.partitions}
         self.drop()
+        is_settled = state.features is not None and state.features.width > 0
         for part in parts:
             serial = state.entries[part].serial if part in state.entries else 0
             is_current = part in kept and kept[part].serial == serial
             self.partitions[part] = kept[part] if is_current else self._restored(part)
             self.partitions[part].shard.backlog.clear()
             offer_features(self.partitions[part].shard.model, state.features)
-            self.partitions[part].shard.engine.majority.is_closed = state.features is not None
+            self.partitions[part].shard.engine.majority.is_closed = is_settled
         for shard in self.learning().values():
             self.catalogue.lend_to(shard.model)
         self._reader = self._new_reader(layouts)
@@ -201,3 +206,10 @@ class AssignedPartitions:
         if part.topic != self._plan.items:
             self._plan.face_gap(what)
             self.partitions[part].shard.checkpoint.counts.lost += offsets
+
+
+def _published(model: Model) -> Features:
+    features = model.features
+    if not features.named or not (metric := model.metric).events:
+        return features
+    return features.without(features.positions.keys() - features_of(metric).positions.keys())

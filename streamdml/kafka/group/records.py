@@ -62,6 +62,7 @@ class GroupConfig(NamedTuple):
 
 def require_features(group: Features, own: Features, where: str) -> None:
     """Refuse a worker whose `init` has other features than the group."""
+    group, own = group.without_categories(), own.without_categories()
     if own.width and (own.names, own.named) != (group.names, group.named):
         raise InputError(
             f"{where} was made with {_described(group)}, not {_described(own)}: a worker must "

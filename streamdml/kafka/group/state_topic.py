@@ -150,14 +150,15 @@ class StateTopic:
             )
 
     def claim_features(self, features: Features) -> None:
+        """Propose the group's features. A claim stays for good, so it has no row's categories."""
         self.catch_up()
         if self.features is None:
-            self._claim("features", features.to_json())
+            self._claim("features", features.without_categories().to_json())
 
     def write_claims(self, through: Deliver, config: GroupConfig, features: Features) -> None:
         self._propose(through, _CONFIG, config._asdict())
         if features.width:
-            self._propose(through, "features", features.to_json())
+            self._propose(through, "features", features.without_categories().to_json())
 
     def _propose(self, through: Deliver, kind: str, values: dict[str, Any]) -> None:
         self.put(through, f"{kind}/{secrets.token_hex(8)}", packed(values))

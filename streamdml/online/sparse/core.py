@@ -15,7 +15,7 @@ from streamdml.compiled.vote import LABEL, RESULT, WEIGHT, Count
 from streamdml.errors import InputError
 from streamdml.metric import Metric, features_of, require_metric
 from streamdml.model.weights import UsualWeight
-from streamdml.online import explanation
+from streamdml.online import explanation, witnesses
 from streamdml.online.base_core import PLAIN_NEIGHBORS, BaseCore, checked_option
 from streamdml.online.memory import LongTermMemory
 from streamdml.online.sparse.matching import PairSample
@@ -79,8 +79,9 @@ class SparseCore(BaseCore):
 
     @property
     def metric(self) -> Metric:
-        names, width = list(self.vocabulary.places), self.vocabulary.width
-        components = self.store.arrays.columns[: len(names)].T
+        is_shown = witnesses.have_recurred(self.vocabulary.witnessed())
+        names, width = list(compress(self.vocabulary.places, is_shown)), self.vocabulary.width
+        components = self.store.arrays.columns[: len(is_shown)][is_shown].T
         is_numbered = width is not None and width <= limits.MOST_FEATURES
         if width is not None and is_numbered:
             components, known = np.zeros((len(components), width), np.float32), components
@@ -97,8 +98,12 @@ class SparseCore(BaseCore):
         if not metric.sparse or len(metric.components) != self.store.rank:
             raise InputError(f"its components are not this learner's: it has {self.store.rank}")
         features, used = features_of(metric), np.count_nonzero(metric.components, axis=0) > 0
+        if self.events:  # A name that it has lost since may be a forgotten row's.
+            used &= np.array([name in self.vocabulary.places for name in features.names], np.bool_)
         row = SparseRow(dict.fromkeys(compress(features.names, used), 1.0), 1.0, None)
         self._admit([row if features.named else row._replace(width=features.width)])
+        if not self.events:
+            self._witness([row], witnesses.LASTING, witnesses.MOST)
         columns, places = self.store.arrays.columns, self.vocabulary.places
         columns[: len(places)] = self._random_columns(len(places))
         columns[[places[name] for name in row.entries]] = metric.components.T[used]
@@ -119,6 +124,12 @@ class SparseCore(BaseCore):
                 self.vocabulary.add(names)
                 self._last_known = None, []
 
+    def _witness(self, rows: Sequence[SparseRow], digest: int, times: int = 1) -> None:
+        table = self.vocabulary.witnesses
+        for row in rows:
+            if places := [place for place, _ in self._known(row) if not table.item(-1, place)]:
+                witnesses.add(table, places, digest, times)
+
     def _random_columns(self, count: int) -> NDArray[Any]:
         rank = self.store.rank
         bits = np.unpackbits(self._random.random_raw(count * (rank // 64 + 1)).view(np.uint8))
@@ -133,8 +144,13 @@ class SparseCore(BaseCore):
         kept = min(limits.MOST_FEATURES * 3 // 4, limits.MOST_FEATURES - len(names) + len(known))
         is_kept = np.ones(len(places), np.bool_)
         is_kept[np.argsort(uses, kind="stable")[: max(len(places) - max(kept, len(known)), 0)]] = 0
+        self._keep_names(is_kept)
+        self.store.arrays.names[:, USES] /= 2
+
+    def _keep_names(self, is_kept: NDArray[np.bool_]) -> None:
         self.store.keep_columns(is_kept)
         self.vocabulary = self.vocabulary.keeping(is_kept)
+        self._measured, self._last_known = None, (None, [])
 
     def _place(self, rows: Sequence[SparseRow]) -> int:
         return self.store.place(list(map(self._known, rows)))
@@ -163,6 +179,7 @@ class SparseCore(BaseCore):
         if self.events < _ALL_SAMPLED or not self.events % _SAMPLE_EVERY:
             self._sample_pairs(code)
         self._admit([row])
+        self._witness([row], window.digest(number, id))
         end, slot = self._place([row]), number % window.size
         share = loops.learn_labeled(
             *(store.arrays, store.vote, store.used, end, self._plain, code, weight),
@@ -195,6 +212,7 @@ class SparseCore(BaseCore):
         similarities = self._similarities(a, b)
         self._judged_pairs.add(*similarities, similar)
         self._admit([a, b])
+        self._witness([a, b], witnesses.LASTING)
         self._place([a, b])
         amounts = self._usual_weight.relative(weight), self.learning_rate
         loops.learn_pair(self.store.arrays, self.store.vote, similarities[EXACT], similar, *amounts)
@@ -207,6 +225,7 @@ class SparseCore(BaseCore):
             exact, learned, _ = self._similarities(anchor, other)
             self._implied_pairs.add(exact, learned, 0.0, other is near)
         self._admit(rows)
+        self._witness(rows, witnesses.LASTING)
         self._place(rows)
         self.store.arrays.step_terms[0, 1:3] = anchor.cosine(near), anchor.cosine(far)
         rate = self.learning_rate * self._usual_weight.relative(weight)
@@ -260,9 +279,12 @@ class SparseCore(BaseCore):
         exact: Floats = similarities[:, EXACT]
         return 4 * (exact - 0.5) * bool(self.events)
 
-    def project(self, row: SparseRow) -> Floats:
-        """Return `Lx / ‖Lx‖`, in double precision."""
+    def project(self, row: SparseRow, as_published: bool = False) -> Floats:
+        """Return `Lx / ‖Lx‖` in double precision, over all names or those that `metric` has."""
         known = self._known(row)
+        if as_published:
+            is_shown = witnesses.have_recurred(self.vocabulary.witnesses[:, [p for p, _ in known]])
+            known = list(compress(known, is_shown))
         columns = self.store.arrays.columns[[place for place, _ in known]]
         return _unit(np.array([value for _, value in known]) @ columns.astype(np.float64))
 
@@ -306,12 +328,19 @@ class SparseCore(BaseCore):
 
     def forget(self, digests: Collection[int]) -> None:
         stays = np.array([id_digest(id) not in digests for id in self.ids], np.bool_)
+        store, classes = self.store, len(self.window.labels)
+        before, count = np.bincount(store.codes(), minlength=classes), store.window_rows
         if not stays.all():
-            store, classes = self.store, len(self.window.labels)
-            before, count = np.bincount(store.codes(), minlength=classes), store.window_rows
             slots = np.arange(store.rows - count, store.rows) % self.window_size
             self._keep_rows(None if stays[:count].all() else slots[stays[slots]], stays[count:])
-            self.drop_emptied_classes(before, np.bincount(store.codes(), minlength=classes))
+        self.drop_emptied_classes(digests, before, np.bincount(store.codes(), minlength=classes))
+        table = self.vocabulary.witnessed()
+        if len(places := witnesses.remove(table, digests)):
+            held, ids = store.entries()[:, places].tocsc(), self.ids
+            for place, rows in zip(places, np.split(held.indices, held.indptr[1:-1]), strict=True):
+                witnesses.refill(table, place, ids, rows)
+        if not table[0].all():
+            self._keep_names(table[0] != 0)
 
     def _keep_rows(self, slots: Slots | None, stays: NDArray[np.bool_]) -> None:
         """Keep these `slots` of the window, or else all, and the marked rows of the memory."""
@@ -349,6 +378,7 @@ class SparseCore(BaseCore):
             usual_weight=self._usual_weight.to_json(),
         )
         state.arrays["is_hard"] = np.frombuffer(bytes(self._is_hard), np.uint8)
+        state.arrays["witnesses"] = self.vocabulary.witnessed()
         memory.add_to(state)
         state.arrays["memory"] = np.zeros_like(state.arrays["memory"])
         self.store.add_to(state, len(self.vocabulary), len(self.window.labels))
@@ -362,6 +392,8 @@ class SparseCore(BaseCore):
         if min(typed(values["rows"], int), self.window_size) != count:
             raise ValueError("the window's parts do not match")
         self.vocabulary = Vocabulary.from_json(values["vocabulary"])
+        table = self.vocabulary.witnessed()
+        table[:] = matching(state.arrays, "witnesses", table)
         numbers = dict(zip(("state", "inc"), map(int, values["random"]), strict=True))
         self._random.state = self._random.state | {"state": numbers}  # type: ignore[assignment]
         self._usual_weight = UsualWeight.from_json(values["usual_weight"])

@@ -118,7 +118,7 @@ class SparseMetric(
     def kneighbors(
         self, x: Any, n_neighbors: int | None = None, *, memory: bool = False
     ) -> Neighbors:
-        """Return the `ids`, `labels` and `distances` of the window's nearest rows under `metric`.
+        """Return the `ids`, `labels` and `distances` of the window's nearest rows by its map.
 
         With `memory`, the long-term memory is searched too. For a table of points, which a sparse
         matrix always is, each of the three has a list for each point.
@@ -142,12 +142,13 @@ class SparseMetric(
     def transform_one(self, x: Any) -> dict[Any, float]:
         """Return `Lx / ‖Lx‖`, keyed 0, 1, ... With no known feature it is all zeros."""
         with self._journal.lock:
-            return dict(enumerate(self._core.project(self._row(x)).tolist()))
+            return dict(enumerate(self._core.project(self._row(x), as_published=True).tolist()))
 
     def transform_many(self, X: Any) -> Any:
         """Map each row as `transform_one` does: to a frame for a frame, and else an array."""
         with self._journal.lock:
-            mapped, rank = list(map(self._core.project, self._rows(X))), self._core.store.rank
+            mapped = [self._core.project(row, as_published=True) for row in self._rows(X)]
+            rank = self._core.store.rank
             return frames.table_like(X, np.reshape(mapped, (len(mapped), rank)), range(rank))
 
     # Other evidence

@@ -152,11 +152,10 @@ class Store:
         self.arrays.columns[start:end] = columns
 
     def keep_columns(self, is_kept: NDArray[np.bool_]) -> None:
-        """Drop the other names, from the stored rows too. The uses of those that stay halve."""
+        """Drop the other names, from the stored rows too."""
         places = np.flatnonzero(is_kept)
         entries, names = self.entries()[:, places], self.arrays.names[places]
         entries.sort_indices()
-        names[:, loops.USES] /= 2
         self._set_columns(self.arrays.columns[places], names, len(is_kept))
         self._pack(entries, 0)
 

@@ -11,14 +11,17 @@ from streamdml import discovery, limits, sparse_rows
 from streamdml.categories import Encoding, Indicator
 from streamdml.errors import InputError, brief
 from streamdml.features import canonical
+from streamdml.online import witnesses
 from streamdml.sparse_rows import SparseRow
 from streamdml.storage import key_from_json, keys_to_json, typed
 from streamdml.validation.nesting import require_small_keys
+from streamdml.validation.values import Floats
 
 
 class Vocabulary:
     """The names, and the raw columns of those that are categories.
 
+    `witnesses` has a column for each name, and then some spare ones.
     One that starts with vectors has their `width`, and its names are column numbers.
     """
 
@@ -27,6 +30,7 @@ class Vocabulary:
         self.columns: set[Hashable] = set()
         self.width = width
         self._last: tuple[dict[Any, Any], SparseRow | None] = {}, None
+        self.witnesses = witnesses.blank(0)
         self.add(names)
 
     def __len__(self) -> int:
@@ -38,13 +42,21 @@ class Vocabulary:
             self._last = {}, None
             if type(name) is Indicator:
                 self.columns.add(name.column)
+        if len(self.places) > self.witnesses.shape[1]:
+            self.witnesses = np.hstack([self.witnesses, witnesses.blank(len(self.places))])
+
+    def witnessed(self) -> Floats:
+        """Return the witnesses without the spare columns, as a view."""
+        return self.witnesses[:, : len(self.places)]
 
     def new_names(self, row: SparseRow) -> list[Hashable]:
         """Return the names that it lacks, in an order that a dict's own does not change."""
         return sorted(filterfalse(self.places.__contains__, row.entries), key=canonical)
 
     def keeping(self, is_kept: NDArray[np.bool_]) -> Self:
-        return type(self)(compress(self.places, is_kept), self.width)
+        kept = type(self)(compress(self.places, is_kept), self.width)
+        kept.witnessed()[:] = self.witnessed()[:, is_kept]
+        return kept
 
     def read(self, point: Any) -> SparseRow:
         """Check a mapping. Text is a category, unless its feature is numeric.
