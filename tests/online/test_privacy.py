@@ -297,6 +297,29 @@ def test_in_a_group_a_request_never_names_a_row_number():
     assert [3 in ids for ids in found] == [True, True, False]
 
 
+@pytest.mark.parametrize("column", ["age", "colour"])
+def test_a_state_topic_claims_no_category_and_loses_a_forgotten_one(team, column):
+    events = [labeled(row, id=row) for row in range(80)]
+    for row, event in enumerate(events):
+        event["x"] = {column: event["x"][column], "cut": "secret" if row < 3 else "ab"[row % 4 > 1]}
+    team.create(partitions=3)
+    team.send([json.dumps(each).encode() for each in events], partitions=[0, 1] * 40)
+
+    def holders():
+        team.run()
+        with team.watching() as state:
+            assert not state.features.encoding.columns
+            parts = [state.load(part).to_bytes() for part in state.entries]
+            parts += [entry.to_bytes() for entry in state.entries.values()]
+        return [b"secret" in data for data in (b"".join(parts), team.revisions()[-1][1].to_bytes())]
+
+    assert holders() == [True, True]
+    requests = [json.dumps({"type": "forget", "id": row}).encode() for row in range(3)]
+    team.send(requests, partitions=[2] * 3)
+    assert holders() == [False, False]
+    assert sorted(team.revisions()[-1][1].categories["cut"]) == ["a", "b"]
+
+
 # Formats
 
 

@@ -72,7 +72,7 @@ def test_a_column_with_no_category_yet_is_no_feature_for_a_consumer():
 
 def test_a_metric_to_start_from_brings_its_categories(learn):
     METRIC.save("start")
-    metric = learn("c,a,y\n1,2,p\n1,3,q\n2,3,q\n", "--init start").metric
+    metric = learn("c,a,y\n1,2,p\n1,3,q\n2,3,q\n2,4,q\n3,4,p\n", "--init start").metric
     assert metric.categories == {"c": ["1", "x", "2"]}
     model = copy.deepcopy(OnlineITML(init=METRIC))
     model.learn_one({"a": 1, "c": "x"}, "p")
@@ -102,7 +102,7 @@ def test_a_table_of_categories_alone_needs_no_header(learn):
 
 
 def test_arff_says_which_numbers_are_categories(learn):
-    content = "@relation r\n@attribute c {1,2}\n@attribute y {p}\n@data\n2,p\n1,p\n"
+    content = "@relation r\n@attribute c {1,2}\n@attribute y {p}\n@data\n" + "2,p\n1,p\n" * 2
     assert learn(content).metric.categories == {"c": ["1", "2"]}
 
 

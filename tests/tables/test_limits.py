@@ -134,8 +134,8 @@ def test_too_many_categories(learn, monkeypatch, caplog):
     monkeypatch.setattr(limits, "MOST_CATEGORIES", 2)
     with pytest.raises(InputError, match="3 categories of 'c' are over the limit of 2"):
         learn("c,y\na,p\nb,p\nd,p\n", "--category c")
-    summary, metric = learn("c,y\n" + "a,p\n" * 1000 + "b,p\nd,p\ne,p\n")
-    assert (summary["events"], metric.categories) == (1003, {"c": ["a", "b"]})
+    summary, metric = learn("c,y\n" + "a,p\n" * 1000 + "b,p\nd,p\ne,p\n" * 2)
+    assert (summary["events"], metric.categories) == (1006, {"c": ["a", "b"]})
     assert caplog.text.count("the later ones count as unknown") == 1
 
 
