@@ -200,3 +200,12 @@ def interrupted(call, lines):
     finally:
         sys.settrace(before)
     return False
+
+
+def holders(folder, text):
+    """The names of the files under `folder` that hold `text`."""
+    found = []
+    for path in folder.rglob("*"):
+        with contextlib.suppress(FileNotFoundError, IsADirectoryError):
+            found += [path.name] * (text.encode() in path.read_bytes())
+    return found

@@ -29,7 +29,7 @@ def consume(
         str, Option(metavar="WHEN", help="Where a new state starts: earliest, latest or a time.")
     ] = "earliest",
     dedupe: Annotated[
-        bool, Option("--dedupe", help="Drop an event whose id is among the last 100,000.")
+        bool, Option("--dedupe", help="Drop an event with a recent id, even if it differs.")
     ] = False,
     learner: flags.Learner = "auto",
     solver: flags.PeriodicSolver = None,

@@ -30,7 +30,7 @@ def learn(
     ] = None,
     checkpoint_every: flags.CheckpointEvery = 5,
     flush: Annotated[
-        bool, Option("--flush", help="At the end, learn the impressions that wait for clicks.")
+        bool, Option("--flush", help="At the end, wait for no more clicks, even with --state.")
     ] = False,
     out: flags.Out = None,
     save: Annotated[
@@ -47,7 +47,6 @@ def learn(
     from streamdml.storage.disk import require_writable
     from streamdml.stream.checkpoint import Checkpoint, checked_seconds, resume
     from streamdml.stream.decoder import Decoder
-    from streamdml.stream.engine import Engine
     from streamdml.stream.files import Shuffled, event_source, sparse_event_source
     from streamdml.stream.folder import StateFolder
     from streamdml.stream.resumable import ResumableFile
@@ -59,6 +58,11 @@ def learn(
     model = flags.chosen_model(
         learner, settings, init, seed, solver=solver, solve_every=solve_every
     )
+    if out is not None and not (model.is_its_metric or save or state):
+        raise InputError(
+            f"a {model.name} is more than the distance that --out saves: give --save FILE for all "
+            "of it"
+        )
     with (
         open_input(file, reading.encoding) as text,
         StateFolder(state) if state else contextlib.nullcontext() as folder,
@@ -70,7 +74,7 @@ def learn(
         run = resume(folder, model) if folder else Checkpoint(model)
         run.require_map("files", map, folder)
         draw = None if plot is None else model.start_plot(plot)
-        engine, counts = Engine(model, console.Refusals(), run.counts), run.counts
+        engine, counts = run.engine(console.Refusals()), run.counts
         if model.takes_sparse_rows and map is None:
             source = sparse_event_source(text, reading)
         else:

@@ -18,6 +18,7 @@ from streamdml.kafka.trouble import CODECS_HINT, attempting, describe
 
 _log = logging.getLogger("streamdml")
 
+COMPACTED = {"cleanup.policy": "compact"}
 # Under the 100 MB that brokers and clients take by default in one request.
 LARGEST_RECORD = 90 << 20
 _NO_COORDINATOR_YET = (
@@ -99,9 +100,16 @@ class Cluster:
 
     def ends(self, topic: str, layout: Layout) -> list[int]:
         """Return the next offset of each partition."""
+        return self._offsets(topic, layout, OffsetSpec.LATEST)
+
+    def starts(self, topic: str, layout: Layout) -> list[int]:
+        """Return the first offset that each partition still has."""
+        return self._offsets(topic, layout, OffsetSpec.EARLIEST)
+
+    def _offsets(self, topic: str, layout: Layout, which: Any) -> list[int]:
         parts = [TopicPartition(topic, number) for number in range(layout.partitions)]
         with attempting(f"use topic {topic}"):
-            found = self._admin.list_partition_offsets(dict.fromkeys(parts, OffsetSpec.LATEST))
+            found = self._admin.list_partition_offsets(dict.fromkeys(parts, which))
         return [found[part].offset for part in parts]
 
     def ensure_topic(
@@ -165,6 +173,13 @@ class Cluster:
                     return dict(self._admin.list_group_offsets(group)[group])
                 time.sleep(0.25)
             raise errors.CoordinatorNotAvailableError
+
+    def has_members(self, group: str) -> bool:
+        """Tell whether a group is in use, as far as these credentials may see."""
+        hidden = errors.AuthorizationError, errors.GroupIdNotFoundError
+        with attempting(f"describe group {group}"), contextlib.suppress(*hidden):
+            return bool(self._admin.describe_groups([group])[group]["members"])
+        return False
 
     def remove_member(self, group: str, instance: str) -> None:
         with attempting(f"leave group {group}"):

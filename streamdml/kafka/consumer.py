@@ -26,6 +26,7 @@ from streamdml.stream.checkpoint import Checkpoint, checked_seconds, resume
 from streamdml.stream.decoder import Map
 from streamdml.stream.folder import StateFolder
 from streamdml.stream.history import PIN
+from streamdml.stream.letters import DEFAULT_FILE
 from streamdml.stream.revisions import RevisionSelector
 from streamdml.stream.store import FolderStore
 from streamdml.utils.signals import stop_on_signals
@@ -106,7 +107,7 @@ def consume(
     start
         Where a new state starts to read: "earliest", "latest", or a time.
     dedupe
-        Drop an event whose `id` is among the last 100,000.
+        Drop an event whose `id` is among the last 100,000, even if it differs from the earlier one.
     from_state
         A state folder that a new `state_topic` carries on from.
 
@@ -140,14 +141,14 @@ def consume(
         raise InputError("dead letters go to a topic or to a file, not to both")
     address = None if monitor is None else monitoring.checked_address(monitor)
     cluster = Cluster(brokers, kafka_options)
-    publisher = None if publish is None else Publisher(cluster, publish, name)
+    publisher = None if publish is None else Publisher(cluster, publish, name, plan.group)
 
     with contextlib.ExitStack() as stack:
         stop = stop or stack.enter_context(stop_on_signals())
         folder = None if state is None else stack.enter_context(StateFolder(state))
         letters: str | Path | None = dead_letter_topic
         if letters is None:
-            letters = Path(dead_letter_file or Path(state or "") / "dead-letters.jsonl")
+            letters = Path(dead_letter_file or Path(state or "") / DEFAULT_FILE)
             require_writable(letters)
         new_letters = partial(DeadLetters, cluster, letters)
         loop: ConsumerLoop | Worker

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import time
-from typing import Any
+from typing import Any, Protocol
 
 from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.plan import Plan
@@ -18,7 +18,22 @@ _log = logging.getLogger("streamdml")
 _USUAL_RETENTION_MS = 86_400_000
 
 
-class ItemTopic:
+class ItemKeeper(Protocol):
+    """What keeps a consumer's items in step with a topic."""
+
+    def prepare(self) -> bool:
+        """Get ready to read events, on each new connection. Tell whether the state has changed."""
+
+    def catch_up(self) -> bool:
+        """Read the topic's news, before some events are learned. Tell whether it had any."""
+
+    def flush(self) -> None:
+        """Write to the topic what those events have changed."""
+
+    def close(self) -> None: ...
+
+
+class ItemTopic(ItemKeeper):
     """A reader of the topic of items, if the plan has one, into an engine's model.
 
     Compaction makes gaps in it, and loses nothing by that. But it also removes tombstones in time,
@@ -31,6 +46,14 @@ class ItemTopic:
         self._plan, self._cluster, self._engine, self._positions = plan, cluster, engine, positions
         self._reader = self._new_reader(positions)
         self._retention: float | None = None
+
+    def prepare(self) -> bool:
+        """Wait for the topic. Without it, every event that names an item would be refused."""
+        self._plan.require(self._cluster, self._plan.item_topics)
+        return False
+
+    def flush(self) -> None:
+        pass
 
     def catch_up(self) -> bool:
         """Read it to its end, as any other record may name an item. Tell whether it had news."""

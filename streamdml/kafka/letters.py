@@ -1,24 +1,19 @@
 """Dead letters: records that could not be used, each with its position and the reason."""
 
-import base64
-import json
 import logging
-import os
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.delivery import Deliver, Outgoing, deliver
-from streamdml.storage.disk import sync_folder
+from streamdml.stream.erasure import Erasures
+from streamdml.stream.letters import append, new_letter, redact_files, redacted
 
 _log = logging.getLogger("streamdml")
 
-# With every byte escaped, a letter still fits a broker's default limit of 1 MB.
-_KEPT = {"key": 4 << 10, "value": 128 << 10}
 _MOST_WAITING_BYTES = 8 << 20
 _LOGGED_AT_A_TIME = 5
-LARGEST_FILE = 64 << 20
 
 
 class DeadLetters:
@@ -28,7 +23,7 @@ class DeadLetters:
         """Start empty. `destination` is a topic's name or a file's path."""
         self._cluster = cluster
         self._destination = destination
-        self._waiting: list[Outgoing] = []
+        self._waiting: list[tuple[bytes, bytes, float]] = []  # with its key and timestamp
         self._size = 0
 
     def __str__(self) -> str:
@@ -45,71 +40,24 @@ class DeadLetters:
         position = f"{record.topic}/{record.partition}/{record.offset}"
         if len(self._waiting) < _LOGGED_AT_A_TIME:
             _log.warning("rejected %s: %s", position, reason)
-        letter = _letter(record, reason)
-        self._waiting.append(Outgoing(letter, position.encode()))
+        letter = new_letter(record, reason)
+        self._waiting.append((letter, position.encode(), record.timestamp))
         self._size += len(letter)
 
     def prepare(self) -> None:
         if isinstance(self._destination, str):
             self._cluster.ensure_topic(self._destination)
 
-    def deliver(self, through: Deliver | None = None) -> None:
-        if not self._waiting:
-            return
-        if isinstance(self._destination, str):
-            (through or partial(deliver, self._cluster))(self._destination, self._waiting)
-        else:
-            _append(self._destination, b"".join(b"%s\n" % each.value for each in self._waiting))
+    def deliver(self, erasures: Erasures, through: Deliver | None = None) -> None:
+        """Send the letters that wait. Then no file of them has one of someone forgotten."""
+        to = self._destination
+        letters = [Outgoing(redacted(each, erasures, at), key) for each, key, at in self._waiting]
+        if isinstance(to, Path) and erasures.pending:
+            redact_files(to, erasures)
+        if letters and isinstance(to, Path):
+            append(to, b"".join(b"%s\n" % each.value for each in letters))
+        elif letters:
+            (through or partial(deliver, self._cluster))(str(to), letters)
         if len(self._waiting) > _LOGGED_AT_A_TIME:
             _log.warning("%s more were rejected", f"{len(self._waiting) - _LOGGED_AT_A_TIME:,}")
         self._waiting, self._size = [], 0
-
-
-def _letter(record: Any, reason: str) -> bytes:
-    letter = {"topic": record.topic, "partition": record.partition, "offset": record.offset}
-    letter |= {"reason": reason[:1000], "size": len(record.value or b"")}
-    for name, kept in _KEPT.items():
-        data = getattr(record, name)
-        try:
-            letter[name] = None if data is None else data[:kept].decode()
-        except UnicodeDecodeError:
-            letter[f"{name}_base64"] = base64.b64encode(data[:kept]).decode()
-    return json.dumps(letter).encode()
-
-
-def _append(path: Path, lines: bytes) -> None:
-    """Append to a file. It is opened each time, so it can be moved while the consumer runs."""
-    try:
-        if path.exists() and not path.is_file():  # A pipe or a device, such as /dev/stdout.
-            path.write_bytes(lines)
-            return
-        if path.exists() and path.stat().st_size + len(lines) > LARGEST_FILE:
-            full = path.resolve()
-            _log.warning("%s is full, and becomes %s.1 in place of any before", full, full.name)
-            full.replace(f"{full}.1")
-        with path.open("a+b") as file:
-            _drop_torn_letter(file)
-            file.write(lines)
-            file.flush()
-            os.fsync(file.fileno())
-        sync_folder(path.resolve().parent)
-    except OSError as error:
-        error.filename = error.filename or str(path)
-        raise
-
-
-def _drop_torn_letter(file: Any) -> None:
-    """Remove an incomplete letter from the end of the file.
-
-    A crash or a full disk can cut a letter off. No checkpoint covers it, so it comes again.
-    """
-    size = file.seek(0, os.SEEK_END)
-    file.seek(max(size - 1, 0))
-    if file.read() in (b"", b"\n"):
-        return
-    file.seek(max(size - (1 << 20), 0))
-    torn = file.read().rpartition(b"\n")[2]
-    if b'{"topic": '.startswith(torn[:10]):
-        file.truncate(size - len(torn))
-    else:  # Someone else's text.
-        file.write(b"\n")

@@ -10,7 +10,7 @@ from typing import Any
 
 from streamdml.errors import StreamError
 from streamdml.kafka.cluster import Cluster
-from streamdml.kafka.items import ItemTopic
+from streamdml.kafka.items import ItemKeeper, ItemTopic
 from streamdml.kafka.letters import DeadLetters
 from streamdml.kafka.membership import Membership, NoMembership
 from streamdml.kafka.plan import Plan
@@ -22,7 +22,6 @@ from streamdml.kafka.status import Status
 from streamdml.kafka.trouble import Unavailable, absent
 from streamdml.model.report import RunSummary
 from streamdml.stream.checkpoint import Checkpoint, StateStore
-from streamdml.stream.engine import Engine
 from streamdml.stream.polled import Polled
 from streamdml.stream.revisions import RevisionSelector
 
@@ -52,22 +51,23 @@ class ConsumerLoop(RetryLoop):
         letters: DeadLetters,
         publisher: Publisher | None,
         revisions: RevisionSelector,
+        items: ItemKeeper | None = None,
     ) -> None:
         super().__init__(Status(checkpoint.model.report()))
         self.status.note_saved(checkpoint.counts, self.status.report)
         self._plan, self._cluster, self._store, self._checkpoint = plan, cluster, store, checkpoint
         self._letters, self._publisher, self._revisions = letters, publisher, revisions
-        ids = checkpoint.ids if plan.dedupe else None
-        self._engine = Engine(checkpoint.model, letters.add, checkpoint.counts, ids)
+        self._engine = checkpoint.engine(letters.add, plan.dedupe)
         self._reader = TopicReader(
             cluster, plan.topics, checkpoint.topics, self._on_gap, headers=False
         )
-        self._items = ItemTopic(plan, cluster, self._engine, checkpoint.topics)
+        self._items = items or ItemTopic(plan, cluster, self._engine, checkpoint.topics)
         self._group: Membership | NoMembership = NoMembership()
         if plan.group:
             self._group = Membership(cluster, plan.group, plan.topics, checkpoint.owner)
         self._has_reached_kafka = self._is_prepared = self._is_unsaved = False
         self._saved_offsets: dict[Any, int] = {}
+        self._ends: tuple[float, dict[Any, int] | None] = 0.0, None  # the topics', at that time
         self._save_at = self._report_at = time.monotonic()
 
     def run(self, stop: Event) -> RunSummary:
@@ -116,6 +116,7 @@ class ConsumerLoop(RetryLoop):
         if records:
             self._is_unsaved = True
             self._engine.run(Polled(records, self._plan.decoder))
+            self._items.flush()
             self.status.report = self._checkpoint.model.report()
             self._quiet_since = time.monotonic()
         self._note_status()
@@ -147,8 +148,7 @@ class ConsumerLoop(RetryLoop):
         if not self._group.is_held():
             return False
         if not self._is_prepared:
-            # Without them, every event that names an item would be refused.
-            self._plan.require(self._cluster, self._plan.item_topics)
+            self._is_unsaved |= self._items.prepare()
             self._letters.prepare()
             if self._publisher is not None:
                 self._publisher.prepare()
@@ -165,6 +165,7 @@ class ConsumerLoop(RetryLoop):
             self._is_unsaved = True
         with _writing():
             self._is_unsaved |= self._revisions.follow_requests()
+        self._settle_erasures()
         self._save()  # 1 and 2
         if self._publisher is not None:
             self._publisher.send()  # 3. Publish a metric that is known to be saved.
@@ -176,12 +177,20 @@ class ConsumerLoop(RetryLoop):
         self._group.commit(self._saved_offsets)  # 4. Tell lag monitors.
         self._save_at = time.monotonic() + self._plan.checkpoint_every
 
+    def _settle_erasures(self) -> None:
+        """Drop the requests to forget that no unread record can precede."""
+        erasures, (at, ends) = self._checkpoint.erasures, self._ends
+        if erasures.requests and (ends is None or self._reader.has_reached(ends)):
+            erasures.settle(0 if ends is None else at)
+            self._ends = time.time(), self._reader.ends()
+
     def _save(self) -> None:
         checkpoint, offsets = self._checkpoint, self._reader.offsets
         if not self._is_unsaved and offsets == self._saved_offsets:
             return
-        with _writing():
-            self._letters.deliver()  # 1. Rejects are safe before a checkpoint passes them.
+        with _writing():  # 1. Rejects and items are safe before a checkpoint passes them.
+            self._letters.deliver(checkpoint.erasures)
+        self._items.flush()
         is_junk = self._is_junk(checkpoint.counts) and not self._revisions.pinned
         if self._publisher is not None and not is_junk:
             metric = self._revisions.metric()
@@ -216,7 +225,7 @@ class ConsumerLoop(RetryLoop):
 
     def _disconnect(self) -> None:
         """Drop the clients. New ones start from the given addresses, and find moved brokers."""
-        self._is_prepared = False
+        self._is_prepared, self._ends = False, (0.0, None)
         self._reader.close()
         self._items.close()
         self._cluster.close()
@@ -244,7 +253,9 @@ class ConsumerLoop(RetryLoop):
             self._outage.report(absent(missing))
         elif self._reader.has_polled:  # Or each new connection would end a registry's outage.
             self._outage.end()
-        self.status.problem = self._outage.problem or self.status.problem
+        self.status.problem = (
+            self._outage.problem or self.status.problem or self._checkpoint.gap or None
+        )
 
     def _report_progress(self) -> None:
         if time.monotonic() >= self._report_at and self._checkpoint.counts.events:

@@ -28,7 +28,7 @@ class Plan:
     dedupe: bool
 
     def prepare(self, records: Sequence[Any]) -> None:
-        self.decoder.prepare(map(self.decoder.value_of, records))
+        self.decoder.prepare(self.decoder.value_of(each) or each.key for each in records)
 
     @property
     def item_topics(self) -> list[str]:

@@ -1,6 +1,7 @@
 """Writing events to a topic."""
 
 import contextlib
+import logging
 import threading
 import time
 from collections import deque
@@ -10,12 +11,16 @@ from typing import Any, Self
 from kafka import errors
 
 from streamdml.errors import InputError, StreamError, brief
-from streamdml.kafka.cluster import Cluster
+from streamdml.kafka.cluster import COMPACTED, Cluster
 from streamdml.kafka.delivery import Outgoing, send
 from streamdml.kafka.settings import Brokers, Options, checked_topic
 from streamdml.kafka.trouble import Outage, Unavailable, attempting
+from streamdml.model.events import Item
 from streamdml.stream.codec import decode_event, encode_event, partition_key
 
+_log = logging.getLogger("streamdml")
+
+_CHANGE_SECONDS = 1  # for a topic's new settings to reach its brokers
 _PATIENCE_SECONDS = 60
 _NOTICE_SECONDS = 5
 _MOST_UNSENT_BYTES = 8 << 20
@@ -30,7 +35,9 @@ def produce(
     compression: str | None = None,
     kafka_options: Options | None = None,
 ) -> int:
-    """Write events to a topic, which is made if need be. Return how many, once all have arrived.
+    """Write events to a topic, and return how many, once all have arrived.
+
+    A missing topic is made. It is compacted for as long as it gets only items.
 
     An event is a dict such as `{"type": "pair", "a": a, "b": b, "similar": True}`. Points may be
     NumPy arrays, and those of float32 travel as such. An event that is malformed raises
@@ -50,6 +57,18 @@ def produce(
     return writer.delivered
 
 
+def end_compaction(cluster: Cluster, topic: str, is_new: bool = False) -> None:
+    """Make a topic that has had only items fit for events. Unless it `is_new`, it keeps them all.
+
+    Compaction would replace an impression by its click, as they have the same key.
+    """
+    if "compact" in cluster.topic_settings(topic).get("cleanup.policy", ""):
+        settings = {"cleanup.policy": "delete"} | ({} if is_new else {"retention.ms": "-1"})
+        cluster.change_topic(topic, settings)
+        _log.warning("topic %s has more than items, so it now has %s", topic, settings)
+        time.sleep(_CHANGE_SECONDS)
+
+
 class EventWriter:
     """A writer that sends events in the background, and blocks when too many are unsent."""
 
@@ -61,6 +80,7 @@ class EventWriter:
         chosen = {} if compression is None else {"compression_type": compression}
         self._cluster = Cluster(brokers, {**(options or {}), **chosen})
         self._room: int | None = None
+        self._has_only_items = self._is_own = False
         self._unsent: deque[tuple[Any, int]] = deque()
         self._unsent_bytes = 0
         self._outage, self._settle_at = Outage(), 0.0
@@ -76,7 +96,9 @@ class EventWriter:
     def write(self, data: bytes) -> None:
         """Send one event's JSON, unless it is malformed or larger than the topic takes."""
         event, size = decode_event(data), len(data) + _FRAMING_BYTES
-        self._room = self._room or self._connect()
+        is_item = type(event) is Item
+        if self._room is None or (self._has_only_items and not is_item):
+            self._room, self._has_only_items = self._connect(is_item), is_item
         if size > self._room:
             raise InputError(
                 f"{len(data):,} bytes are more than topic {self._topic} takes "
@@ -95,11 +117,14 @@ class EventWriter:
         elif self._unsent_bytes > _MOST_UNSENT_BYTES:
             self._settle(_MOST_UNSENT_BYTES // 2)
 
-    def _connect(self) -> int:
+    def _connect(self, is_item: bool) -> int:
         """Connect, and return the size of the largest record that the topic takes."""
         while True:
             try:
-                self._cluster.ensure_topic(self._topic)
+                self._is_own |= not self._cluster.layouts([self._topic])
+                self._cluster.ensure_topic(self._topic, -1, [COMPACTED if is_item else {}, {}])
+                if not is_item:
+                    end_compaction(self._cluster, self._topic, self._is_own)
                 settings = self._cluster.topic_settings(self._topic)
                 with attempting(f"write to topic {self._topic}"):
                     self._cluster.producer.partitions_for(self._topic)

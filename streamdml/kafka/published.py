@@ -5,18 +5,19 @@ from typing import Any, NamedTuple
 
 from streamdml.kafka.delivery import Outgoing
 
-_HEADER, _ORIGIN = "revision", "origin"
+_HEADER, _ORIGIN, _GROUP = "revision", "origin", "group"
 
 
 class Revision(NamedTuple):
-    """A published metric's number, the bytes of its file, and any group that it came from."""
+    """A published metric's number, its file's bytes, and its state topic and group, if known."""
 
     number: int
     data: bytes
     origin: str | None = None
+    group: str | None = None
 
     def as_record(self, name: str, origin: str | None = None) -> Outgoing:
-        headers = {_HEADER: str(self.number), _ORIGIN: origin}
+        headers = {_HEADER: str(self.number), _ORIGIN: origin, _GROUP: self.group}
         return Outgoing(
             self.data, name.encode(), [(n, v.encode()) for n, v in headers.items() if v]
         )
@@ -30,9 +31,10 @@ def revisions_in(records: Iterable[Any], name: str) -> list[Revision]:
     """Return the revisions of the model called `name`, highest first."""
     key, found = name.encode(), []
     for record in records:
-        number, origin = (dict(record.headers).get(each) or b"" for each in (_HEADER, _ORIGIN))
+        headers = dict(record.headers)
+        number, *names = (headers.get(each) or b"" for each in (_HEADER, _ORIGIN, _GROUP))
         if record.key == key and record.value and number.isdigit() and len(number) < 19:
-            found.append(
-                Revision(int(number), record.value, origin.decode(errors="replace") or None)
-            )
+            origin, group = (each.decode(errors="replace") or None for each in names)
+            group = group or (origin and origin.split(" ", 2)[-1])
+            found.append(Revision(int(number), record.value, origin, group))
     return sorted(found, key=lambda revision: -revision.number)

@@ -2,11 +2,12 @@
 
 import contextlib
 import logging
+import time
 from functools import partial
 from operator import itemgetter
 
 from streamdml.errors import StreamError
-from streamdml.kafka.cluster import LARGEST_RECORD, Cluster
+from streamdml.kafka.cluster import COMPACTED, LARGEST_RECORD, Cluster
 from streamdml.kafka.delivery import Deliver, deliver
 from streamdml.kafka.published import Revision, is_revision, revisions_in
 from streamdml.kafka.reader import TopicReader
@@ -17,7 +18,7 @@ from streamdml.stream.positions import TopicPosition
 _log = logging.getLogger("streamdml")
 
 _FRAMING_BYTES = 1024
-_NEEDED = {"cleanup.policy": "compact"}
+_CRASHED_SECONDS = 12  # A member that has crashed keeps its place in its group for less.
 # A full metric outgrows Kafka's default of 1 MB at about 360 features. Managed services allow this.
 _ROOM = {"max.message.bytes": str(8 << 20)}
 # Only closed segments are compacted, and a new subscriber reads all that is left.
@@ -34,14 +35,14 @@ class Publisher:
     A metric is staged, which numbers it, then checkpointed, and only then sent.
     """
 
-    def __init__(self, cluster: Cluster, topic: str, name: str) -> None:
-        self._cluster, self.topic, self.name = cluster, topic, name
+    def __init__(self, cluster: Cluster, topic: str, name: str, group: str) -> None:
+        self._cluster, self.topic, self.name, self._group = cluster, topic, name, group
         self._published = Revision(0, b"")
         self._staged: Revision | None = None
         self._offered = b""
         self._room = LARGEST_RECORD
         self._read: dict[str, TopicPosition] = {}
-        self._warned = False
+        self._warned = self._has_met_another = False
 
     @property
     def revision(self) -> int:
@@ -66,10 +67,15 @@ class Publisher:
     def prepare(self) -> None:
         """Find the topic's highest revision, which may be above a new or outdated checkpoint's."""
         self._cluster.ensure_topic(
-            self.topic, 1, [_NEEDED | _ROOM | _TUNING, _NEEDED | _ROOM, _NEEDED]
+            self.topic, 1, [COMPACTED | _ROOM | _TUNING, COMPACTED | _ROOM, COMPACTED]
         )
         self._published, self._staged, self._read = Revision(0, b""), None, {}
         self._read_on()
+        patient_until = time.monotonic() + _CRASHED_SECONDS
+        while self._is_taken():
+            if time.monotonic() > patient_until:
+                raise self._taken()
+            time.sleep(1)
         settings = self._cluster.topic_settings(self.topic, may_be_new=True)
         self._room = int(settings.get("max.message.bytes", LARGEST_RECORD))
         if settings.get("cleanup.policy", "compact") != "compact" and not self._warned:
@@ -93,11 +99,12 @@ class Publisher:
             self._read_on()
         if self._published is own:
             return False
-        _log.warning(
-            "another consumer published revision %d of %r to topic %s, so subscribers get the two "
-            "metrics in turn: give each its own --name",
-            *(self._published.number, self.name, self.topic),
-        )
+        if self._published.group != self._group:
+            # Once may be a run that has ended. Twice, it is at work, even if we cannot see it.
+            if self._has_met_another or self._is_taken():
+                raise self._taken()
+            self._has_met_another = True
+            _log.warning("another consumer published revision %d of %r", self.revision, self.name)
         dropped, self._staged = self._staged, None
         return dropped is not None
 
@@ -108,7 +115,9 @@ class Publisher:
         if data == self._published.data:
             self._staged = None
         elif self._staged is None or data != self._staged.data:
-            self._staged = Revision(max(last_revision, self._published.number) + 1, data)
+            self._staged = Revision(
+                max(last_revision, self._published.number) + 1, data, None, self._group
+            )
         return max(last_revision, (self._staged or self._published).number)
 
     def send(self, transaction: Deliver | None = None, origin: str | None = None) -> None:
@@ -123,6 +132,17 @@ class Publisher:
             # No need to read it back, nor the marker that ends a transaction.
             offsets[place.partition] += 1 if transaction is None else 2
         self._published, self._staged = self._staged, None
+
+    def _is_taken(self) -> bool:
+        other = self._published.group
+        return other is not None and other != self._group and self._cluster.has_members(other)
+
+    def _taken(self) -> StreamError:
+        other = f"group {self._published.group}" if self._published.group else "another consumer"
+        return StreamError(
+            f"{other} publishes {self.name!r} to topic {self.topic} too, and subscribers would get "
+            "the two metrics in turn: stop one, or give each its own --name"
+        )
 
     def _make_room(self, size: int) -> None:
         if size > LARGEST_RECORD:

@@ -46,6 +46,7 @@ class TopicReader:
         self._action = f"read {', '.join(topics)}"
         self._consumer: Any = None
         self._layouts: dict[str, Layout] = {}
+        self._first_ends: dict[Any, int] = {}  # for the partitions that no fetch has come from
         self.has_polled = False  # since it last connected
 
     @property
@@ -123,8 +124,10 @@ class TopicReader:
         """Return how many offsets are unread, as of the last fetch."""
         if self._consumer is None:
             return 0
-        ends = ((self._consumer.highwater(part), offset) for part, offset in self.offsets.items())
-        return sum(max((end or 0) - offset, 0) for end, offset in ends)
+        return sum(
+            max((self._consumer.highwater(part) or self._first_ends.get(part, 0)) - offset, 0)
+            for part, offset in self.offsets.items()
+        )
 
     def close(self) -> None:
         consumer, self._consumer, self.has_polled = self._consumer, None, False
@@ -145,7 +148,7 @@ class TopicReader:
         partitions = self._partitions(layouts)
         consumer.assign(partitions)
         starts = consumer.beginning_offsets(partitions, _ASK_MS)
-        ends = consumer.end_offsets(partitions, _ASK_MS)
+        ends = self._first_ends = consumer.end_offsets(partitions, _ASK_MS)
         for topic, layout in layouts.items():
             self._reconcile(topic, layout)
             for part in self._partitions({topic: layout}):

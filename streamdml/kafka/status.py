@@ -15,7 +15,7 @@ _COUNTERS = {
     "events": "Events learned, across restarts",
     "rejected": "Records that became dead letters",
     "lost": "Records that were deleted before they were read",
-    "skipped": "Records that the mapping passed over",
+    "skipped": "Records that were passed over, by the mapping or as tombstones",
     "repeated": "Events that were dropped, as their ids had come before",
     "labeled": "Labelled events, each predicted before it was learned",
     "correct": "Labelled events that the metric predicted correctly",
@@ -77,7 +77,7 @@ class Status:
     def _measures(self) -> Iterator[Measure]:
         for name, error in (self.counts or Counts()).errors().items():
             yield Measure(name, _ERRORS[name], error)
-        yield Measure("healthy", "1 while /health answers 200", self.current_problem() is None)
+        yield Measure("healthy", "1 while /health names no problem", self.current_problem() is None)
         yield Measure("lag_records", "Records not yet read, as of the last fetch", self.lag)
         yield Measure("partitions", "Partitions that this process reads", self.partitions)
         yield Measure("revision", "The last revision published", self.revision)

@@ -183,7 +183,7 @@ class MetricSubscriber:
                 self._show()
 
     def _take(self, records: list[Any]) -> None:
-        for number, data, _ in revisions_in(records, self._name):
+        for number, data, *_ in revisions_in(records, self._name):
             if self._found is not None and number <= self._found[1]:
                 return
             try:

@@ -66,6 +66,7 @@ class Counts:
     euclidean_vote_squared_error: float = 0.0
     skipped: int = 0
     repeated: int = 0
+    forgotten: int = 0  # the requests to forget, which count among the events too
 
     def __str__(self) -> str:
         return str(self.totals())

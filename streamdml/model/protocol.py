@@ -2,7 +2,7 @@
 
 import inspect
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol, Self
 
@@ -32,6 +32,14 @@ class ItemStore(Protocol):
 
     def __len__(self) -> int: ...
 
+    def __iter__(self) -> Iterator[Hashable]: ...
+
+    def get(self, id: Hashable) -> Any:
+        """Return an item's row of numbers, or None."""
+
+    def track_changes(self) -> set[Hashable]:
+        """Return a set that gets the id of each item that is added, replaced or deleted."""
+
     def borrow(self, other: Self) -> None:
         """Use the items of `other` from now on, and neither change nor save them."""
 
@@ -60,6 +68,7 @@ class Model(Learner, Protocol):
     takes: Collection[type[Event]]
     takes_sparse_rows: bool = False  # An absent feature is 0, so files give only the others.
     takes_numbers: bool = False  # as its targets, so files give those as numbers and not as text
+    is_its_metric: bool = True  # Its metric is of use without the rest of it.
 
     def __streamdml_model__(self) -> "Model":
         return self

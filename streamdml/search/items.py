@@ -1,7 +1,7 @@
 """The items that can be named by id, and the sampling of random negatives."""
 
 import contextlib
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -75,6 +75,10 @@ class Items:
     def __init__(self) -> None:
         self.catalogue, self._is_borrowed = Catalogue(), False
         self._shown: list[Vector] = []  # They stand in for a catalogue where there is none.
+        self._tracked: set[Hashable] | None = None
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self.catalogue.vectors)
 
     def __len__(self) -> int:
         return len(self.catalogue.vectors)
@@ -101,9 +105,15 @@ class Items:
 
     def put(self, id: Hashable, vector: Vector) -> None:
         self._own().put(id, vector)
+        self._note_change(id)
 
     def remove(self, id: Hashable) -> None:
         self._own().remove(id)
+        self._note_change(id)
+
+    def track_changes(self) -> set[Hashable]:
+        self._tracked = set()
+        return self._tracked
 
     def note_shown(self, results: Sequence[Vector]) -> None:
         self._shown = [*self._shown, *(result.copy() for result in results)][-_MOST_SHOWN:]
@@ -124,6 +134,10 @@ class Items:
         for id, vector in zip(saved["ids"], table.get(saved["vectors"]), strict=True):
             self.put(key_from_json(id), vector)
         self._shown = table.get(saved["shown"])
+
+    def _note_change(self, id: Hashable) -> None:
+        if self._tracked is not None:
+            self._tracked.add(id)
 
     def _own(self) -> Catalogue:
         if self._is_borrowed:

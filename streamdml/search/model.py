@@ -211,6 +211,8 @@ class RankerModel(Model):
 class HybridModel(RankerModel):
     """The model of a `HybridRanker`, whose counts and tastes cannot be averaged as a map can."""
 
+    is_its_metric = False
+
     def report(self) -> HybridReport:
         return HybridReport(**self._ranker.counts, lead=self._ranker.lead)
 

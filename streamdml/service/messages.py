@@ -1,11 +1,11 @@
 """The bodies of the service's requests and answers, and the OpenAPI document of its routes."""
 
+from importlib import resources
 from typing import Annotated, Any
 
 import msgspec
 
 from streamdml import limits
-from streamdml.model.events import Click, Forget, Impression, Item, Rating
 
 Point = list[Any] | dict[str, Any]
 Name = str | int
@@ -17,7 +17,7 @@ class Rerank(msgspec.Struct, forbid_unknown_fields=True):
 
     candidates: Annotated[list[Name | Point], Listed]
     query: Name | Point | None = None
-    scores: Annotated[list[float], Listed] | None = None
+    scores: Annotated[list[float | None], Listed] | None = None
     user: Name | None = None
     query_key: Name | None = None
     explain: bool = False
@@ -60,7 +60,8 @@ class Health(msgspec.Struct):
     problem: str | None
 
 
-_SearchEvent = Item | Impression | Click | Rating | Forget
+_SEARCH_EVENTS = "item", "impression", "click", "rating", "forget"
+_SCHEMAS = "#/components/schemas/"
 _FAILURES = {
     400: "The body is not JSON",
     401: "The token is missing or wrong",
@@ -72,11 +73,11 @@ _FAILURES = {
 
 
 def openapi(*, has_token: bool, is_mapped: bool) -> dict[str, Any]:
-    kinds = Rerank, Ranking, _SearchEvent, Receipt, Failure, Health
-    template = "#/components/schemas/{name}"
-    schemas, components = msgspec.json.schema_components(kinds, ref_template=template)
-    rerank, ranking, event, receipt, failure, health = schemas
-    event = {"description": "A record for --map"} if is_mapped else event
+    kinds = Rerank, Ranking, Receipt, Failure, Health
+    schemas, components = msgspec.json.schema_components(kinds, ref_template=_SCHEMAS + "{name}")
+    rerank, ranking, receipt, failure, health = schemas
+    components |= _event_schemas()
+    event = {"description": "A record for --map"} if is_mapped else {"$ref": _SCHEMAS + "Event"}
     events = {"anyOf": [event, {"type": "array", "items": event, "maxItems": limits.MOST_RECORDS}]}
 
     def body(description: str, schema: Any) -> dict[str, Any]:
@@ -88,6 +89,8 @@ def openapi(*, has_token: bool, is_mapped: bool) -> dict[str, Any]:
         answers = {"200": body("Done", answer)} | failures
         return {"post": {"summary": summary, "requestBody": request, "responses": answers}}
 
+    learn = post("Learn from events", events, receipt, {503: "Send them again later"})
+    learn["post"]["requestBody"]["content"]["application/x-ndjson"] = {"schema": event}
     checks = {"200": body("It ranks", health), "503": body("It is catching up", health)}
     measures = {"200": {"description": "Prometheus text"}, "401": body(_FAILURES[401], failure)}
     return {
@@ -96,7 +99,7 @@ def openapi(*, has_token: bool, is_mapped: bool) -> dict[str, Any]:
         "security": [{"token": []}] * has_token,
         "paths": {
             "/rerank": post("Put candidates in order", rerank, ranking, {}),
-            "/events": post("Learn from events", events, receipt, {503: "Send them again later"}),
+            "/events": learn,
             "/health": {"get": {"security": [], "responses": checks}},
             "/metrics": {"get": {"responses": measures}},
         },
@@ -105,3 +108,15 @@ def openapi(*, has_token: bool, is_mapped: bool) -> dict[str, Any]:
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
         },
     }
+
+
+def _event_schemas() -> dict[str, Any]:
+    """Return the events' JSON Schema as components, with only the types that a ranker takes."""
+    text = resources.files("streamdml.stream").joinpath("event.schema.json").read_text("utf-8")
+    schema = msgspec.json.decode(text.replace("#/$defs/", _SCHEMAS))
+    parts: dict[str, Any] = schema.pop("$defs")
+    del schema["$schema"]
+    schema["oneOf"] = [
+        each for each in schema["oneOf"] if each["properties"]["type"]["const"] in _SEARCH_EVENTS
+    ]
+    return parts | {"Event": schema}

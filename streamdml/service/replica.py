@@ -8,6 +8,7 @@ from streamdml.errors import InputError, StreamError
 from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.delivery import Outgoing, arrivals, send
 from streamdml.kafka.loop import ConsumerLoop
+from streamdml.kafka.producer import end_compaction
 from streamdml.kafka.trouble import Unavailable, attempting
 from streamdml.model.events import Event, kind_of
 from streamdml.service.intake import Intake, Refusals
@@ -76,6 +77,7 @@ class TopicIntake(Intake):
         try:
             if not self._room:
                 cluster.ensure_topic(topic)
+                end_compaction(cluster, topic)
                 self._room = int(cluster.topic_settings(topic).get("max.message.bytes", 1 << 20))
             with attempting(f"write to topic {topic}"):
                 yield

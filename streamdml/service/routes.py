@@ -1,6 +1,7 @@
 """The service's routes."""
 
 import asyncio
+import codecs
 import hmac
 import time
 from collections.abc import Awaitable, Callable
@@ -138,16 +139,18 @@ async def _read(request: Request, parse: Callable[[bytes], Any]) -> Any:
                     raise too_large
     except (TimeoutError, ClientDisconnect):
         raise HTTPException(408, f"the body did not come within {_BODY_SECONDS} seconds") from None
-    if len(body) > _LARGE_BODY:
-        return await asyncio.to_thread(parse, bytes(body))
-    return parse(bytes(body))
+    text = bytes(body.removeprefix(codecs.BOM_UTF8))
+    return await asyncio.to_thread(parse, text) if len(text) > _LARGE_BODY else parse(text)
 
 
 def _records(body: bytes) -> list[bytes]:
-    """Return each record's JSON as it came, from one record or an array of them."""
-    if not body.lstrip().startswith(b"["):
-        return [bytes(_decoded(_RECORD, body))]
-    records = _decoded(_RECORDS, body)
+    """Return each record's JSON as it came: one record, an array of them, or one on each line."""
+    try:
+        is_array = body.lstrip().startswith(b"[")
+        records = _decoded(_RECORDS, body) if is_array else [_decoded(_RECORD, body)]
+    except HTTPException:
+        records = [line for line in body.split(b"\n") if line.strip()] or [body]
+        _decoded(_RECORD, records[0])  # A later line that is not JSON is refused by itself.
     if len(records) > limits.MOST_RECORDS:
         raise HTTPException(413, f"a request may have {limits.MOST_RECORDS:,} events")
     return list(map(bytes, records))

@@ -1,6 +1,5 @@
 """Starting the service: its address, its token, its state, and the HTTP server."""
 
-import contextlib
 import gc
 import ipaddress
 import logging
@@ -12,8 +11,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import uvicorn
-
 from streamdml.errors import InputError, brief
 from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.letters import DeadLetters
@@ -21,6 +18,8 @@ from streamdml.kafka.loop import ConsumerLoop
 from streamdml.kafka.plan import Plan
 from streamdml.kafka.settings import Options, checked_topic
 from streamdml.model.report import RunSummary
+from streamdml.service.catalogue import CatalogueTopic
+from streamdml.service.http import Server
 from streamdml.service.intake import Intake
 from streamdml.service.local import LocalIntake
 from streamdml.service.messages import openapi
@@ -30,6 +29,7 @@ from streamdml.stream.catalog import make_model
 from streamdml.stream.checkpoint import Checkpoint, checked_seconds, resume
 from streamdml.stream.decoder import Decoder
 from streamdml.stream.folder import StateFolder
+from streamdml.stream.letters import DEFAULT_FILE
 from streamdml.stream.revisions import RevisionSelector
 from streamdml.stream.store import FolderStore
 
@@ -38,7 +38,6 @@ _log = logging.getLogger("streamdml")
 TOKEN_VARIABLE = "STREAMDML_TOKEN"
 # A rerank gives up the GIL in each NumPy call, and by default would wait 5 ms to get it back.
 _SWITCH_SECONDS = 0.0002
-_GRACE_SECONDS = 10
 _WRITER = {"linger_ms": 0, "max_block_ms": 5_000}
 
 
@@ -101,7 +100,7 @@ def serve(
         with intake.running(stop.set):
             host, port = listener.getsockname()[:2]
             _log.info("serving on http://%s:%d", f"[{host}]" if ":" in host else host, port)
-            _Server(app, stop).run([listener])
+            Server(app, stop).run([listener])
     return checkpoint.summary()
 
 
@@ -116,33 +115,12 @@ def _resumed(folder: StateFolder, options: Mapping[str, Any]) -> Checkpoint:
 def _replica(
     folder: StateFolder, checkpoint: Checkpoint, decoder: Decoder, topic: Topic, every: float
 ) -> TopicIntake:
-    if checkpoint.logged or any(folder.path.glob("events-*.log")):
-        raise InputError(
-            f"{folder} has events that no topic has: give a replica a new state, or one from learn"
-        )
     name = checked_topic(topic.name)
     plan = Plan([name], "", every, None, topic.skip_lost, None, decoder, "earliest", False)
     cluster = Cluster(topic.brokers, topic.options)
-    letters = DeadLetters(cluster, folder.path / "dead-letters.jsonl")
+    letters = DeadLetters(cluster, folder.path / DEFAULT_FILE)
     revisions = RevisionSelector(FolderStore(folder.path), checkpoint)
-    follower = ConsumerLoop(plan, cluster, folder, checkpoint, letters, None, revisions)
+    catalogue = CatalogueTopic(cluster, name, checkpoint, topic.skip_lost)
+    follower = ConsumerLoop(plan, cluster, folder, checkpoint, letters, None, revisions, catalogue)
     writer = Cluster(topic.brokers, _WRITER | dict(topic.options))
     return TopicIntake(writer, name, decoder, checkpoint.model.takes, follower)
-
-
-class _Server(uvicorn.Server):
-    """uvicorn's server, which leaves the signals to the caller's `stop`."""
-
-    def __init__(self, app: Any, stop: threading.Event) -> None:
-        quiet: dict[str, Any] = {"log_config": None, "access_log": False, "server_header": False}
-        timeouts: dict[str, Any] = {"timeout_graceful_shutdown": _GRACE_SECONDS}
-        # Longer than a load balancer's minute, or it would reuse a connection that is closing.
-        timeouts["timeout_keep_alive"] = 75
-        super().__init__(uvicorn.Config(app, lifespan="off", ws="none", **quiet, **timeouts))
-        self._stop = stop
-
-    def capture_signals(self) -> Any:
-        return contextlib.nullcontext()
-
-    async def on_tick(self, counter: int) -> bool:
-        return await super().on_tick(counter) or self._stop.is_set()

@@ -63,5 +63,4 @@ def require_listed(model: Model) -> None:
 def restore_model(state: State, source: str) -> Model:
     """Return the model that a checkpoint holds. Its state has a format version of its own."""
     kind = {kind.__name__: kind for kind in LEARNERS.values()}[state.values["learner"]]
-    state = State({"format_version": 1} | state.values, state.arrays)  # Version 1 had no mark.
     return model_of(restored(kind, model_of(kind()).format.migrated(state, source)))

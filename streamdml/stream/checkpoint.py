@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, Self
 
+import numpy as np
+
 from streamdml.errors import InputError, brief
 from streamdml.model.counts import Counts
 from streamdml.model.protocol import Model, blank_like, may_change
@@ -15,14 +17,29 @@ from streamdml.model.saving import whole_state
 from streamdml.storage import Format, State, Unsavable, typed
 from streamdml.storage.disk import FilePath
 from streamdml.stream.catalog import require_listed, restore_model
+from streamdml.stream.engine import Engine
+from streamdml.stream.erasure import Erasures
+from streamdml.stream.loop import OnReject
 from streamdml.stream.positions import FilePosition, TopicPosition
 from streamdml.stream.recent import RecentIds
 from streamdml.validation import options
 
 _log = logging.getLogger("streamdml")
 
-_FORMAT = Format(kind="checkpoint", version=1, title="checkpoint")
 _IDS = "checkpoint.ids"
+
+
+def _from_version_1(state: State) -> State:
+    """Version 1 gained some fields as it went, and kept ids without their events' digests."""
+    values: dict[str, Any] = {"rollback": [], "maps": {}, "logged": 0} | state.values
+    values |= {"model": {"format_version": 1} | values["model"], "erasures": [[], []], "gap": ""}
+    arrays = dict(state.arrays)
+    if _IDS in arrays:
+        arrays[_IDS] = np.pad(arrays[_IDS].reshape(-1, 1), [(0, 0), (0, 1)])
+    return State(values, arrays)
+
+
+_FORMAT = Format(kind="checkpoint", version=2, title="checkpoint", migrations={1: _from_version_1})
 
 
 class Rollback(NamedTuple):
@@ -46,6 +63,11 @@ class Checkpoint:
     maps: dict[str, str | None] = field(default_factory=dict)  # by the kind of source
     ids: RecentIds = field(default_factory=RecentIds)
     logged: int = 0  # the records of a service's log that it covers
+    erasures: Erasures = field(default_factory=Erasures)
+    gap: str = ""  # what a replica could not read of its topic's history
+
+    def engine(self, on_reject: OnReject, dedupe: bool = False) -> Engine:
+        return Engine(self.model, on_reject, self.counts, self.ids, self.erasures, dedupe)
 
     def summary(self) -> RunSummary:
         totals = self.counts.totals(is_mapped=any(self.maps.values()))
@@ -86,6 +108,8 @@ class Checkpoint:
             "rollback": list(self.rollback),
             "maps": self.maps,
             "logged": self.logged,
+            "erasures": [sorted(self.erasures.pending), list(self.erasures.requests.items())],
+            "gap": self.gap,
         }
         ids = self.ids.to_array()
         return State(values, model.arrays | ({_IDS: ids} if len(ids) else {}))
@@ -93,7 +117,10 @@ class Checkpoint:
     @classmethod
     def from_bytes(cls, data: bytes, source: str) -> Self:
         with _FORMAT.unpack(data, source) as (values, arrays):
-            ids = RecentIds(arrays.pop(_IDS).ravel().tolist() if _IDS in arrays else ())
+            ids = RecentIds(arrays.pop(_IDS).tolist() if _IDS in arrays else ())
+            pending, requests = typed(
+                values["erasures"], tuple[set[int], list[tuple[int, tuple[int, str]]]]
+            )
             return cls(
                 restore_model(State(values["model"], arrays), source),
                 typed(values["counts"], Counts),
@@ -101,10 +128,12 @@ class Checkpoint:
                 typed(values["files"], list[FilePosition]),
                 typed(values["revision"], int),
                 typed(values["owner"], str),
-                typed(values.get("rollback", ()), Rollback),
-                typed(values.get("maps", {}), dict[str, str | None]),
+                typed(values["rollback"], Rollback),
+                typed(values["maps"], dict[str, str | None]),
                 ids,
-                typed(values.get("logged", 0), int),
+                typed(values["logged"], int),
+                Erasures(pending, dict(requests)),
+                typed(values["gap"], str),
             )
 
 
@@ -150,6 +179,8 @@ def resume(store: StateStore, model: Model, loaded: Checkpoint | None = None) ->
     model.replace_with(checkpoint.model)
     checkpoint.model = model
     _log.info("resuming %s: %s", store, checkpoint.counts)
+    if checkpoint.erasures.pending:  # A crash cut an erasure short.
+        store.save(checkpoint)
     return checkpoint
 
 

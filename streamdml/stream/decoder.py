@@ -55,6 +55,14 @@ class Decoder:
                     return bytes(frame) + value
         return value
 
+    def key_of(self, record: Any) -> bytes:
+        """Return a tombstone's key, as JSON if it was written with a schema."""
+        key: bytes = record.key
+        if key and schema_id(key) is not None:
+            with contextlib.suppress(InputError):
+                return json.dumps(self.as_seen(self.fields(key))).encode()
+        return key
+
     def prepare(self, values: Iterable[bytes | None]) -> None:
         """Do all that could fail for another reason, before any position moves past the records."""
         if self._schemas is not None:

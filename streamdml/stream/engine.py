@@ -1,19 +1,21 @@
 """The engine, which takes records to a model, wherever they come from."""
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 from streamdml.errors import InputError
 from streamdml.model.counts import Counts
-from streamdml.model.events import Event
+from streamdml.model.events import Event, Forget, Impression, Tombstone
 from streamdml.model.protocol import Model
 from streamdml.stream.blocks import BlockReader
 from streamdml.stream.codec import encode_event
 from streamdml.stream.decoder import Decoded, several
+from streamdml.stream.erasure import Erasures
 from streamdml.stream.loop import OnReject, process
 from streamdml.stream.majority import LOOKAHEAD, Majority
-from streamdml.stream.recent import RecentIds, RecentRejections
+from streamdml.stream.recent import RecentIds, RecentRejections, digests_of
 
 
 class Source(Protocol):
@@ -36,6 +38,7 @@ class _RebuiltRecord(NamedTuple):
     offset: int
     key: bytes | None
     value: bytes
+    timestamp: float = math.inf
 
 
 class Engine:
@@ -43,7 +46,8 @@ class Engine:
 
     A record that is refused changes nothing. It is counted, and goes to `on_reject` with its
     position and the reason. How records are split between calls of `run` changes no result, once
-    the width is settled. With `ids`, an event whose id is among those is dropped.
+    the width is settled. An event is dropped if it repeats the last one with its id, or with
+    `dedupe`, if any had its id.
     """
 
     def __init__(
@@ -52,12 +56,15 @@ class Engine:
         on_reject: OnReject,
         counts: Counts | None = None,
         ids: RecentIds | None = None,
+        erasures: Erasures | None = None,
+        dedupe: bool = False,
     ) -> None:
         self.model = model
         self.counts = counts or Counts()
         self.rejections = RecentRejections(self.counts)
         self.majority = Majority(model, self.counts)
-        self._on_reject, self._ids = on_reject, ids
+        self._on_reject, self._dedupe = on_reject, dedupe
+        self._ids, self._erasures = ids or RecentIds(), erasures or Erasures()
 
     def run(self, source: Source) -> None:
         """Apply all of a source's records. The model is then ready to be read or saved."""
@@ -73,7 +80,7 @@ class Engine:
                 self._apply_each(block, source)
 
     def end_file(self, flush: bool) -> None:
-        """Tell the model that no more lines will come. Only `flush` can change its metric."""
+        """Tell the model that no more lines will come, now or with `flush`, ever."""
         self.model.end_stream(flush)
         self._reject_earlier(reads_lines=True)
 
@@ -105,12 +112,24 @@ class Engine:
     def _apply(self, event: Decoded, position: Any) -> int:
         if isinstance(event, tuple):
             return self._apply_several(event, position)
-        if self._ids is not None and event in self._ids:
+        if type(event) is Tombstone and Tombstone not in self.model.takes:
+            self.counts.skipped += 1
+            return 0
+        if self._erasures.requests and self._erasures.covers(event, position):
+            if type(event) is not Impression:
+                return 1
+            event.user = None  # What all users share stays, as it would have in the right order.
+        digests = None if event.id is None else digests_of(event)
+        if digests and self._ids.has(digests, self._dedupe):
             self.counts.repeated += 1
             return 0
         applied = self.model.apply(event, position, self.counts)
-        if self._ids is not None:
-            self._ids.add(event)
+        if digests:
+            self._ids.add(digests)
+        elif type(event) is Forget:
+            self._ids.forget(event.id)
+            self._erasures.add(event, position)
+            self.counts.forgotten += 1
         self._reject_earlier(reads_lines=type(position) is int)
         return applied
 

@@ -1,6 +1,7 @@
-"""Checkpoints in a folder."""
+"""A state folder: its checkpoints, a service's log, and the erasure of what was forgotten."""
 
 import contextlib
+import dataclasses
 import logging
 from pathlib import Path
 from typing import Self
@@ -10,18 +11,28 @@ import filelock
 from streamdml.errors import DamageError, FormatError, InputError, StreamError
 from streamdml.storage.disk import FilePath, numbered_files, sync_folder
 from streamdml.stream.checkpoint import Checkpoint
+from streamdml.stream.decoder import Decoder
+from streamdml.stream.erasure import Erasures
+from streamdml.stream.history import erase_features
+from streamdml.stream.letters import DEFAULT_FILE, redact_files
+from streamdml.stream.log import EventLog
+from streamdml.stream.polled import Polled
+from streamdml.stream.store import FolderStore
 
 _log = logging.getLogger("streamdml")
 
-_KEPT = 2
-
 
 class StateFolder:
-    """A folder with the two newest checkpoints, and a lock that is freed if its process dies."""
+    """A folder with the two newest checkpoints, and a lock that is freed if its process dies.
+
+    Its state is the newest checkpoint, and after that whatever a service has put in the `log`.
+    """
 
     def __init__(self, path: FilePath) -> None:
         self.path = Path(path)
         self._lock = filelock.FileLock(self.path / "lock", timeout=0)
+        self.log = EventLog(self.path, 0)
+        self.logged = 0  # the log's records that the newest checkpoint covers
 
     def __str__(self) -> str:
         return f"the state in {self.path}"
@@ -37,15 +48,51 @@ class StateFolder:
             self._lock.acquire()
         except filelock.Timeout:
             raise StreamError(f"{self} is locked: another streamdml is using it") from None
-        for temporary in self.path.glob(".checkpoint-*.tmp"):
+        for temporary in self.path.glob(".*.????????.tmp"):
             with contextlib.suppress(OSError):
                 temporary.unlink()
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.log.close()
         self._lock.release()
 
     def load(self) -> Checkpoint | None:
+        checkpoint = self._newest()
+        self.logged = 0 if checkpoint is None else checkpoint.logged
+        self.log = EventLog(self.path, self.logged)
+        for records in self.log.replay():
+            if checkpoint is None:
+                raise FormatError(f"{self.path} has a log, but no checkpoint: restore one")
+            engine = checkpoint.engine(lambda *_: None)  # Those who sent them had the reasons.
+            engine.majority.is_closed = True
+            engine.run(Polled(records, Decoder(checkpoint.maps.get("requests"))))
+            checkpoint.logged = self.log.end
+        if replayed := self.log.end - self.logged:
+            _log.info("learned %s records again from the log", f"{replayed:,}")
+        return checkpoint
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        """Write a checkpoint, and then erase from all files what was forgotten since the last.
+
+        That checkpoint says what is to be erased, so a crash only puts it off to the next save.
+        """
+        self._write(checkpoint)
+        if not (erasures := checkpoint.erasures).pending:
+            return
+        redact_files(self.path / DEFAULT_FILE, erasures)
+        if (history := FolderStore(self.path)).revisions():
+            erase_features(history, checkpoint.model.metric)
+        for path in [
+            *self.path.glob("checkpoint-*.damaged"),
+            *dict(self._numbered()[:-1]).values(),
+        ]:
+            path.unlink()
+        self.log.start_file(checkpoint.logged)
+        self._write(dataclasses.replace(checkpoint, erasures=Erasures(set(), erasures.requests)))
+        erasures.pending.clear()
+
+    def _newest(self) -> Checkpoint | None:
         damaged: dict[Path, DamageError] = {}
         for _, path in reversed(self._numbered()):
             try:
@@ -65,12 +112,14 @@ class StateFolder:
             )
         return None
 
-    def save(self, checkpoint: Checkpoint) -> None:
+    def _write(self, checkpoint: Checkpoint) -> None:
         before = self._numbered()
         number = before[-1][0] + 1 if before else 1
         checkpoint.save(self.path / f"checkpoint-{number:09}.safetensors")
-        for _, old in before[: 1 - _KEPT]:
+        for _, old in before[:-1]:
             old.unlink(missing_ok=True)
+        older, self.logged = self.logged, checkpoint.logged
+        self.log.start_file(older)  # The older checkpoint stands in if this one is damaged.
 
     def _numbered(self) -> list[tuple[int, Path]]:
         return numbered_files(self.path, "checkpoint")

@@ -3,6 +3,7 @@
 import logging
 import secrets
 import warnings
+from collections.abc import Hashable
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamdml.errors import DamageError, FormatError, InputError, StreamError, brief
-from streamdml.metric import Metric
+from streamdml.metric import Metric, features_of
 from streamdml.storage import Format, State
 from streamdml.stream.store import Store, revision_name
 from streamdml.validation.options import require_whole
@@ -115,6 +116,40 @@ def keep_revision(
         age = revision - older
         if age >= _ALL_KEPT and older % 2 ** (age.bit_length() - 3):
             store.delete(revision_name(older))
+
+
+def erase_features(store: Store, metric: Metric) -> None:
+    """Take from each kept metric the features that `metric` lacks, as a forgotten row's own."""
+    known = set(metric.feature_names or ())
+    for name in [*map(revision_name, store.revisions()), PIN, ROLLBACK]:
+        if (data := store.read(name)) is None:
+            continue
+        try:
+            with _FORMAT.unpack(data, name) as (values, arrays):
+                kept = Metric.from_bytes(arrays["metric"].tobytes())
+        except DamageError:
+            if name != PIN:  # A damaged pin stops the consumer until its user replaces it.
+                store.delete(name)
+            continue
+        if not known.issuperset(kept.feature_names or ()):
+            arrays["metric"] = np.frombuffer(_restricted(kept, known).to_bytes(), np.uint8)
+            store.write(name, _FORMAT.pack(State(values, arrays)))
+
+
+def _restricted(metric: Metric, known: set[Hashable]) -> Metric:
+    names = features_of(metric).names
+    places = [place for place, name in enumerate(names) if name in known]
+    kept, scales = [names[place] for place in places], metric.feature_scales
+    return Metric(
+        metric.components[:, places],
+        metric.center[places],
+        kept,
+        feature_scales=None if scales is None else scales[places],
+        normalize=metric.normalize,
+        sparse=metric.sparse,
+        learner=metric.learner,
+        events=metric.events,
+    )
 
 
 def read_requests(store: Store) -> tuple[Request | None, Request | None]:

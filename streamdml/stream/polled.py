@@ -11,12 +11,12 @@ class Polled:
     """Kafka's records as a source. Each stands for its own position."""
 
     def __init__(self, records: list[Any], decoder: Decoder = PLAIN) -> None:
-        self._records, self._decode, self._value_of = records, decoder.decode, decoder.value_of
+        self._records, self._decoder = records, decoder
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
         return zip(self._records, self._records, strict=True)
 
     def decode(self, record: Any) -> Decoded:
         if record.value is None and record.key is not None:
-            return Tombstone(record.key)
-        return self._decode(self._value_of(record))
+            return Tombstone(self._decoder.key_of(record))
+        return self._decoder.decode(self._decoder.value_of(record))

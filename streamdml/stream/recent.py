@@ -5,6 +5,7 @@ import re
 from collections import Counter, OrderedDict, deque
 from collections.abc import Iterable
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,38 +14,61 @@ from streamdml.model.events import Event, Forget, Impression, Item, Labeled
 
 ID_HORIZON = 100_000
 RECENT_RECORDS = 200
-_DETAILS = re.compile(r"'.*?'|\d+|; the map gave .*")
+_DETAILS = re.compile(r"""'.*?'|".*?"|\d+|; the map gave .*""")
+_PACKER = msgspec.msgpack.Encoder(
+    enc_hook=lambda value: value.tobytes() if isinstance(value, np.ndarray) else str(value)
+)
 
 
 class RecentIds:
-    """Digests of the ids of the latest events that were learned."""
+    """For each of the latest ids, a digest of the last event that was learned under it."""
 
-    def __init__(self, digests: Iterable[int] = ()) -> None:
-        self._digests = OrderedDict.fromkeys(digests)
+    def __init__(self, digests: Iterable[tuple[int, int]] = ()) -> None:
+        self._digests = OrderedDict(digests)
 
-    def __contains__(self, event: Event) -> bool:
-        return _is_named(event) and _digest(type(event), event.id) in self._digests
+    def has(self, digests: tuple[int, int], by_id_alone: bool) -> bool:
+        known = self._digests.get(digests[0])
+        return known is not None and (by_id_alone or known == digests[1])
 
-    def add(self, event: Event) -> None:
-        if type(event) is Forget:  # A row may then come again, as with a corrected label.
-            self._digests.pop(_digest(Labeled, event.id), None)
-        elif _is_named(event):
-            self._digests[_digest(type(event), event.id)] = None
-            if len(self._digests) > ID_HORIZON:
-                self._digests.popitem(last=False)
+    def add(self, digests: tuple[int, int]) -> None:
+        self._digests.pop(digests[0], None)
+        self._digests[digests[0]] = digests[1]
+        if len(self._digests) > ID_HORIZON:
+            self._digests.popitem(last=False)
+
+    def forget(self, id: object) -> None:
+        """Let a labelled row come again."""
+        self._digests.pop(_id_digest(Labeled, id), None)
 
     def to_array(self) -> NDArray[np.int64]:
-        return np.fromiter(self._digests, np.int64, len(self._digests))
+        return np.array(list(self._digests.items()), np.int64)
 
 
-def _is_named(event: Event) -> bool:
-    """Tell whether an id names this event. A ranker has its own rule for a repeated impression."""
-    return event.id is not None and not isinstance(event, Item | Forget | Impression)
+def digests_of(event: Event) -> tuple[int, int] | None:
+    """Return digests of an event's id and of all of it, if an id names it.
+
+    A ranker has its own rule for a repeated impression.
+    """
+    if event.id is None or isinstance(event, Item | Forget | Impression):
+        return None
+    try:
+        content = _PACKER.encode(event)
+    except (OverflowError, UnicodeError):  # a huge integer, or half of a surrogate pair
+        content = ascii(event).encode()
+    return _id_digest(type(event), event.id), _digest(content)
 
 
-def _digest(kind: type, id: object) -> int:
-    text = f"{kind.__name__}{id!a}".encode()
-    return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), signed=True)
+def _id_digest(kind: type, id: object) -> int:
+    return _digest(f"{kind.__name__}{id!a}".encode())
+
+
+def _digest(data: bytes) -> int:
+    return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest(), signed=True)
+
+
+def without_details(reason: str) -> str:
+    """Return a reason without the values that it quotes."""
+    return _DETAILS.sub("…", reason)
 
 
 class RecentRejections:
@@ -81,6 +105,6 @@ def failure(sources: Iterable[RecentRejections]) -> str | None:
     records, reasons = sum(count for count, _ in latest), [r for _, some in latest for r in some]
     if 2 * len(reasons) <= records:
         return None
-    kinds = [_DETAILS.sub("", reason) for reason in reasons]
+    kinds = list(map(without_details, reasons))
     example = reasons[kinds.index(Counter(kinds).most_common(1)[0][0])]
     return f"{len(reasons):,} of the last {records:,} records were rejected: {example}"

@@ -29,7 +29,7 @@ class RevisionSelector:
         The checkpoint records a rollback, so that it is done once.
         """
         pin, rollback = read_requests(self._store)
-        has_changed = (pin and pin.token) != (self._pin and self._pin.token)
+        has_changed = pin != self._pin
         if has_changed:
             _log.info(f"revision {pin.revision} is pinned" if pin else "the pin has ended")
         self._pin, self._rollback = pin, rollback

@@ -6,7 +6,6 @@ from typing import Any
 from streamdml.model.summary import ModelSummary, Round
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.decoder import PLAIN, Decoder
-from streamdml.stream.engine import Engine
 from streamdml.stream.loop import OnReject
 from streamdml.stream.polled import Polled
 
@@ -29,8 +28,7 @@ class Shard:
         self.checkpoint, self.model = checkpoint, checkpoint.model
         self.backlog: list[Any] = []
         self.must_be_saved = False
-        ids = checkpoint.ids if dedupe else None
-        self.engine, self._decoder = Engine(self.model, on_reject, checkpoint.counts, ids), decoder
+        self.engine, self._decoder = checkpoint.engine(on_reject, dedupe), decoder
         self._round_ends_at = 0
         self.start_round()
 

@@ -20,7 +20,6 @@ from tests.kafka.services import get
 EVENTS = mixed_events(350)
 BAD = {
     b"": "empty",
-    None: "tombstone",
     b"\xff\xfe{}": "UTF-8",
     EVENTS[0][:-9]: "not valid JSON",
     b"[" * 100_000: "nested too deeply",
@@ -224,7 +223,7 @@ def test_kcat_writes_events_and_reads_the_metric(job, kcat, codec):
     revision = job.run(publish=job.published, name="shoes")["revision"]
     reading = [*client, "-C", "-t", job.published, "-o", "-1", "-e", "-q", "-f", "%k %h %s"]
     key, header, value = subprocess.check_output(reading).split(b" ", 2)
-    assert (key, header) == (b"shoes", b"revision=%d" % revision)
+    assert (key, header) == (b"shoes", f"revision={revision},group={job.group}".encode())
     assert Metric.from_bytes(value) == taught(EVENTS)
 
 

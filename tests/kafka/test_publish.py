@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from kafka.admin import ConfigResource
 
-from streamdml import Metric, StreamError
-from streamdml.kafka import MetricSubscriber, produce
+from streamdml import Metric, OnlineITML, StreamError
+from streamdml.kafka import MetricSubscriber, produce, publisher
 from tests.helpers import mixed_events, taught
-from tests.kafka.broker import eventually
+from tests.kafka.broker import eventually, unique
 
 EVENTS = mixed_events(300)
 
@@ -87,6 +87,32 @@ def test_a_running_consumer_notices_another_publisher_and_a_deleted_topic(job, c
             admin.delete_topics([job.published])
         assert subscriber.wait(60, revision=last + 1) == taught(EVENTS)
     assert caplog.text.count("another consumer") == 1
+
+
+def test_a_second_publisher_of_a_name_is_refused_while_the_first_runs(job, monkeypatch):
+    monkeypatch.setattr(publisher, "_CRASHED_SECONDS", 0)
+    job.create(EVENTS[:100])
+    second = {"group": unique(), "state": job.folder / "second", "publish": job.published}
+    with job.running(publish=job.published), following(job) as subscriber:
+        subscriber.wait(60)
+        with pytest.raises(StreamError, match=f"group {job.group} publishes 'default'"):
+            job.run(OnlineITML(window_size=9), **second)
+        assert job.run(OnlineITML(window_size=9), **second, name="other")["revision"] == 1
+        groups = {
+            (r.key, dict(r.headers)["group"].decode()) for r in job.broker.read(job.published)
+        }
+        assert groups == {(b"default", job.group), (b"other", second["group"])}
+    assert job.run(OnlineITML(window_size=9), **second)["revision"] > 1
+
+
+def test_a_publisher_that_is_overwritten_again_and_again_stops(job, caplog):
+    job.create(EVENTS[:100])
+    with pytest.raises(StreamError, match="own --name"), job.running(publish=job.published) as run:
+        job.await_saved(100)
+        put(job, 50, scaled(1).to_bytes())
+        eventually(lambda: "another consumer published" in caplog.text)
+        put(job, 90, scaled(2).to_bytes())
+        run.exception(60)
 
 
 def test_a_topic_of_other_records_is_not_published_to(job):

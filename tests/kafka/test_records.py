@@ -9,8 +9,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from streamdml import InputError, OnlineITML, StreamError
 from streamdml.cli.preview import preview
-from streamdml.kafka import letters
 from streamdml.search import FeedbackRanker
+from streamdml.stream import letters
 from streamdml.stream.engine import Engine
 from tests.helpers import blobs, taught
 from tests.kafka.broker import eventually, free_port
@@ -139,15 +139,15 @@ def test_a_stray_first_record_does_not_fix_a_groups_width(team):
     assert (result.result()["events"], result.result()["rejected"]) == (200, 1)
 
 
-def test_the_file_of_dead_letters_has_a_cap(job, monkeypatch):
+def test_a_full_file_of_dead_letters_is_kept_under_a_number(job, monkeypatch):
     monkeypatch.setattr(letters, "LARGEST_FILE", 3000)
     job.create()
     with job.running():
         for count in (1, 2, 3):
             job.send([b"x" * 2000])
             job.await_saved(count)
-    older = json.loads((job.state / "dead-letters.jsonl.1").read_text())
-    assert (older["offset"], [letter["offset"] for letter in job.letters()]) == (1, [2])
+    older = [json.loads((job.state / f"dead-letters.jsonl.{n}").read_text()) for n in (1, 2)]
+    assert [letter["offset"] for letter in older + job.letters()] == [0, 1, 2]
 
 
 @pytest.mark.parametrize("kind", ["job", "team"])

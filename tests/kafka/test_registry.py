@@ -209,3 +209,12 @@ def test_no_any_and_no_wild_time_refuses_a_record(registry, kind, payload, expec
 def test_a_registry_that_gives_no_descriptor_stops_the_run(registry):
     with pytest.raises(StreamError, match="Protobuf schema in the registry cannot be used"):
         prepared(registry, framed(registry.register("PROTOBUF", "message A {}"), b"\0"))
+
+
+def test_a_tombstones_key_is_read_by_its_schema(registry):
+    schema, key = record_of("Key", id="long"), io.BytesIO()
+    fastavro.schemaless_writer(key, schema, {"id": 17})
+    record = SimpleNamespace(
+        key=framed(registry.register("AVRO", json.dumps(schema)), key.getvalue())
+    )
+    assert prepared(registry, record.key).key_of(record) == b'{"id": 17}'

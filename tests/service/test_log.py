@@ -1,5 +1,6 @@
 """The log of acknowledged events, and the lock that lets a rerank pass a step."""
 
+import contextlib
 import shutil
 import threading
 from pathlib import Path
@@ -10,7 +11,7 @@ from streamdml import FormatError
 from streamdml.model.protocol import model_of
 from streamdml.search import HybridRanker
 from streamdml.search.click_model import ClickModel
-from streamdml.service.log import EventLog
+from streamdml.stream.log import EventLog
 
 
 def written(folder, *batches):
@@ -22,7 +23,7 @@ def written(folder, *batches):
 
 
 def replayed(folder, covered=0):
-    return [record for batch in EventLog(folder, covered).replay() for record in batch]
+    return [record.value for batch in EventLog(folder, covered).replay() for record in batch]
 
 
 def test_a_crash_at_any_byte_leaves_whole_entries_and_the_log_carries_on(tmp_path):
@@ -33,7 +34,7 @@ def test_a_crash_at_any_byte_leaves_whole_entries_and_the_log_carries_on(tmp_pat
             other.unlink()
         path.write_bytes(data[:length])
         log = EventLog(tmp_path, 0)
-        before = [record for batch in log.replay() for record in batch]
+        before = [record.value for batch in log.replay() for record in batch]
         log.append([b"next"])
         log.close()
         assert replayed(tmp_path) == [*before, b"next"]
@@ -50,6 +51,29 @@ def test_only_what_a_checkpoint_lacks_is_replayed_and_a_gap_is_noticed(tmp_path)
         replayed(tmp_path)
 
 
+def test_no_flipped_bit_drops_an_event_in_silence(tmp_path):
+    records = [b'{"first": 1}', b"x" * 300, b'{"last": 1}']
+    (path,) = written(tmp_path, *([each] for each in records))
+    data, mended = path.read_bytes(), 0
+    for bit in range(8 * len(data)):
+        path.write_bytes((int.from_bytes(data) ^ 1 << bit).to_bytes(len(data)))
+        with contextlib.suppress(FormatError):
+            assert replayed(tmp_path) == records
+            mended += 1
+    assert mended == 3 * 32  # each bit of each length
+
+
+@pytest.mark.parametrize("junk", [b"\0" * 8, b"\xff" * 4, b"\xff" * 12])
+def test_a_ruined_length_is_not_taken_for_a_crash(tmp_path, junk):
+    (path,) = written(tmp_path, [b"first"], [b"second"])
+    data = path.read_bytes()
+    path.write_bytes(data[:22] + junk + data[22 + len(junk) :])
+    with pytest.raises(FormatError, match="damaged from byte 22"):
+        replayed(tmp_path)
+    path.write_bytes(data[:-3] + bytes(4096))  # as after a power cut
+    assert replayed(tmp_path) == [b"first"]
+
+
 def test_damage_before_the_end_is_not_taken_for_a_crash(tmp_path):
     (path,) = written(tmp_path, [b"first"], [b"second"])
     path.write_bytes(path.read_bytes().replace(b"first", b"frost"))
@@ -57,8 +81,9 @@ def test_damage_before_the_end_is_not_taken_for_a_crash(tmp_path):
         replayed(tmp_path)
 
 
-def test_log_format_1_opens(tmp_path):
-    kept = Path(__file__).parents[1] / "formats" / "events-1.log"
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_log_format_opens(tmp_path, version):
+    kept = Path(__file__).parents[1] / "formats" / f"events-{version}.log"
     shutil.copy(kept, tmp_path / "events-0.log")
     assert replayed(tmp_path) == [b'{"type": "item", "id": 1, "x": [2]}', b"{}"]
 

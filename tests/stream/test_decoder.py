@@ -30,7 +30,7 @@ Record = namedtuple(
 def run(*batches, map=None, learner=None, ids=None):
     reasons = []
     model = model_of(learner or OnlineITML(seed=0))
-    engine = Engine(model, lambda _, reason: reasons.append(reason), ids=ids)
+    engine = Engine(model, lambda _, reason: reasons.append(reason), ids=ids, dedupe=True)
     for batch in batches:
         values = (each if isinstance(each, bytes) else json.dumps(each).encode() for each in batch)
         engine.run(Polled([Record(value) for value in values], Decoder(map)))

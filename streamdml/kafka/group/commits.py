@@ -28,6 +28,7 @@ def commit(
     batch: dict[Any, tuple[AssignedPartition, bytes]] = {}
     for part, each in waiting:
         each.shard.checkpoint.revision = each.serial + 1  # This ties it to its entry.
+        each.shard.checkpoint.erasures.requests.clear()  # The learners tell one another of them.
         batch[part] = each, each.shard.checkpoint.to_bytes()
         is_large = sum(len(data) for _, data in batch.values()) > _TRANSACTION_BYTES
         if is_large or each is waiting[-1][1]:
@@ -54,11 +55,12 @@ def _commit_together(
             entries[part] = write_partition(state, transactions, part, each, data, summaries[part])
         marks = {part: state.mark(entry) for part, entry in entries.items()}
         transactions.fence(marks, generation)  # 2. The offsets
-        for each, _ in batch.values():
-            each.letters.deliver(transactions.deliver)  # 3. The dead letters
+        for each, _ in batch.values():  # 3. The dead letters
+            each.letters.deliver(each.shard.checkpoint.erasures, transactions.deliver)
     state.entries.update(entries)
     for each, _ in batch.values():
         each.serial, each.saved = each.serial + 1, (each.topic_id, each.offset)
+        each.shard.checkpoint.erasures.pending.clear()
         each.shard.start_round()
 
 

@@ -1,7 +1,7 @@
 """Publishing for the whole group, by the worker that is assigned the first partition."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from kafka import TopicPartition
@@ -17,7 +17,7 @@ from streamdml.kafka.group.transaction import Transactions
 from streamdml.kafka.plan import Plan
 from streamdml.kafka.publisher import Publisher
 from streamdml.metric import Metric
-from streamdml.stream.history import Request, keep_revision
+from streamdml.stream.history import Request, erase_features, keep_revision
 
 _log = logging.getLogger("streamdml")
 
@@ -40,6 +40,7 @@ class GroupPublisher:
         self._prepared_for: Assignment | None = None
         self._seen: PublishMarker | None = None
         self._has_warned = False
+        self._features: set[Hashable] | None = None  # those that kept revisions may have
 
     def forget(self) -> None:
         """Read the topic again next time: after a failure, it may lack the last revision."""
@@ -92,10 +93,20 @@ class GroupPublisher:
                 publisher.prepare()
                 self._prepared_for = assignment
             is_due = publisher.check_topic() or is_new or marker != state.marker
+            if is_due and metric and outcome.counts.forgotten and outcome.is_whole:
+                self._erase(metric())
             if is_due and (chosen := request.metric if request else metric and metric()):
                 marker = marker._replace(revision=publisher.stage(chosen, marker.revision))
         if marker != state.marker and marker.covered >= state.marker.covered:
             self._commit(marker, assignment, scores, request and request.revision)
+
+    def _erase(self, metric: Metric) -> None:
+        """Take from the kept revisions each feature that has left the group's metric."""
+        features = set(metric.feature_names or ())
+        if self._features is None or self._features - features:
+            with self._transactions.one():
+                erase_features(TopicStore(self._state, self._transactions.deliver), metric)
+        self._features = features
 
     def _next_marker(self, outcome: Outcome) -> tuple[PublishMarker, Request | None]:
         """Also return the request in force. A rollback is so until the group learns on from it."""

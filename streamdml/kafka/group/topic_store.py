@@ -26,9 +26,11 @@ class TopicStore(Store):
         return self._revisions.get(name) if name.startswith(REVISIONS) else self._state.value(name)
 
     def write(self, name: str, data: bytes) -> None:
-        pieces = self._state.put(self._through, name, data)
         if name.startswith(REVISIONS):
-            self.kept[int(name.removeprefix(REVISIONS))] = pieces
+            number = int(name.removeprefix(REVISIONS))
+            self.kept[number] = self._state.put(self._through, name, data, self.kept.get(number))
+        else:
+            self._state.put(self._through, name, data)
 
     def delete(self, name: str) -> None:
         is_revision = name.startswith(REVISIONS)

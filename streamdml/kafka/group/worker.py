@@ -176,7 +176,7 @@ class Worker(RetryLoop):
         if (usual := self._assigned.usual_features()) is not None:
             features, events = usual
             is_sure = events >= (SETTLED_AFTER if self.status.lag else _FEWEST_TO_CLAIM)
-            if is_sure or features.named or self._blank.features.width or self._is_quiet(now):
+            if is_sure or self._blank.features.width or self._is_quiet(now):
                 self._state.claim_features(features)
             else:
                 self._state.catch_up()
