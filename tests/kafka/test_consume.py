@@ -91,8 +91,8 @@ def test_bad_records_become_dead_letters_and_change_nothing(job, to_topic):
         assert (letter["topic"], letter["partition"], letter["offset"]) == (job.topic, 0, offset)
         assert reason in letter["reason"]
         assert (letter["key"], letter["size"]) == ("key", len(value or b""))
-    assert base64.b64decode(letters[2]["value_base64"]) == b"\xff\xfe{}"
-    assert [letters[place]["value"] for place in (0, 1, 3)] == ["", None, EVENTS[0][:-9].decode()]
+    assert base64.b64decode(letters[1]["value_base64"]) == b"\xff\xfe{}"
+    assert [letters[place]["value"] for place in (0, 2)] == ["", EVENTS[0][:-9].decode()]
 
 
 def test_a_run_that_rejects_most_records_says_so(job, caplog):
