@@ -10,7 +10,7 @@ from benchmarks import data
 from benchmarks.measures import Table
 from benchmarks.online import SMALL, STREAMS, euclideans, fixed_knn
 from streamdml import AutoMetric, Metric, OnlineITML, batch
-from streamdml.auto.fixed import Frozen
+from streamdml.online.auto.fixed import Frozen
 from streamdml.online.base import OnlineLearner
 
 

@@ -16,9 +16,10 @@ import pandas as pd
 
 from benchmarks import data
 from benchmarks.measures import Table
-from streamdml import AutoMetric, OnlineITML, OnlineRCA, limits
-from streamdml.model.events import Labeled
-from streamdml.model.protocol import model_of
+from streamdml import AutoMetric, OnlineITML, OnlineRCA
+from streamdml.base import limits
+from streamdml.base.model.events import Labeled
+from streamdml.base.model.protocol import model_of
 from streamdml.stream.engine import Engine
 from streamdml.stream.files import event_source
 from streamdml.stream.timing import predict_then_learn

@@ -14,8 +14,8 @@ from benchmarks import data
 from benchmarks.measures import Table, processor_seconds, seconds
 from benchmarks.streaming import pair_events, running_broker
 from streamdml import AutoMetric, OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA
+from streamdml.base.model.protocol import model_of
 from streamdml.kafka import produce
-from streamdml.model.protocol import model_of
 from streamdml.stream.checkpoint import Checkpoint
 from tests.kafka.broker import Broker, unique
 from tests.kafka.runs import finished

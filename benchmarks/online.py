@@ -10,12 +10,10 @@ import numpy as np
 from benchmarks import data
 from benchmarks.measures import Table, in_new_process, resident_megabytes
 from streamdml import AutoMetric, Metric, OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA
-from streamdml.auto.fixed import Euclidean, Frozen, Standardized
-from streamdml.model.counts import Counts
-from streamdml.model.events import Labeled
-from streamdml.model.protocol import model_of
+from streamdml.base.model.protocol import model_of
+from streamdml.online.auto.fixed import Euclidean, Frozen, Standardized
 from streamdml.online.base import OnlineLearner
-from streamdml.stream.timing import predict_then_learn, river_knn
+from streamdml.stream.timing import predict_then_learn, river_knn, scored
 
 LEARNERS = [OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA]
 STREAMS = ["letter", "segment", "optdigits", "satimage", "elec2", "weather"]
@@ -172,7 +170,8 @@ def _endure(
 
 
 def _baseline(rows: data.Rows) -> float:
-    model, counts = model_of(OnlineNCA(n_components=1, learning_rate=0)), Counts()
-    for number, (x, y) in enumerate(rows):
-        model.apply(Labeled(x, y), number, counts)
-    return counts.totals().baseline_accuracy
+    return (
+        scored(model_of(OnlineNCA(n_components=1, learning_rate=0)), rows)
+        .totals()
+        .baseline_accuracy
+    )

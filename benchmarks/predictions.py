@@ -13,9 +13,9 @@ from benchmarks import data
 from benchmarks.measures import Table
 from benchmarks.online import SMALL
 from streamdml import AutoMetric
-from streamdml.model.counts import Counts
-from streamdml.model.events import Labeled
-from streamdml.model.protocol import model_of
+from streamdml.base.model.counts import Counts
+from streamdml.base.model.events import Labeled
+from streamdml.base.model.protocol import model_of
 from streamdml.stream.timing import Rows, river_knn
 
 LONGEST, UNSCORED = 10_000, 100
@@ -79,7 +79,7 @@ def predictions(folder: Path) -> Table:
         model = model_of(learner)
         for x, y in rows:
             found.append(learner.predict_proba_one(x))
-            model.apply(Labeled(x, y), 0, counts)
+            counts.add_label(*model.apply(Labeled(x, y), 0))
         labels, totals = np.array([y for _, y in rows]), counts.totals()
         repeat = (labels[1:] == labels[:-1]).sum() / len(labels)
         figures = totals.accuracy, river.accuracy.max(), totals.euclidean_vote_accuracy, repeat

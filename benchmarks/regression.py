@@ -13,11 +13,9 @@ from benchmarks import data, peer_runs
 from benchmarks.measures import Table, seconds
 from benchmarks.predictions import LONGEST, UNSCORED
 from streamdml import Metric, MetricRegressor
+from streamdml.base.model.protocol import model_of
 from streamdml.batch import MLKR
-from streamdml.model.counts import Counts
-from streamdml.model.events import Labeled
-from streamdml.model.protocol import model_of
-from streamdml.stream.timing import Rows
+from streamdml.stream.timing import Rows, scored
 
 
 def _river_best(folder: Path) -> pd.Series:
@@ -27,10 +25,8 @@ def _river_best(folder: Path) -> pd.Series:
 
 def _errors(learner: MetricRegressor, rows: Rows) -> dict[str, float]:
     """What `streamdml learn` would report, but for the first rows."""
-    model, unscored, counts = model_of(learner), Counts(), Counts()
-    for number, (x, y) in enumerate(rows):
-        model.apply(Labeled(x, y), 0, unscored if number < UNSCORED else counts)
-    return counts.errors()
+    scored(model := model_of(learner), rows[:UNSCORED])
+    return scored(model, rows[UNSCORED:]).errors()
 
 
 def regression(folder: Path) -> Table:

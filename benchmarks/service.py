@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measures import Table, resident_megabytes, seconds
-from streamdml.model.protocol import model_of
+from streamdml.base.model.protocol import model_of
 from streamdml.search import HybridRanker
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.codec import encode_event

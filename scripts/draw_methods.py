@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from sklearn.datasets import make_s_curve
 
 from streamdml import AutoMetric, Metric, batch, neighbors
+from streamdml.base.model.protocol import model_of
 from streamdml.batch import LFDA, Kernelized
-from streamdml.model.protocol import model_of
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 CLASSES = ListedColormap(["#0072b2", "#e69f00"])

@@ -10,6 +10,7 @@ import functools
 import importlib
 import inspect
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, get_args
@@ -18,7 +19,8 @@ import typer
 
 from streamdml.cli import app
 
-LISTING = Path(__file__).resolve().parent.parent / "docs" / "reference" / "surface.txt"
+ROOT = Path(__file__).resolve().parent.parent
+LISTING = ROOT / "docs" / "reference" / "surface.txt"
 _SUBPACKAGES = "batch", "neighbors", "search", "evaluation", "kafka"
 PACKAGES = ["streamdml", *(f"streamdml.{name}" for name in _SUBPACKAGES)]
 # scikit-learn's own conventions, as are the methods that an estimator inherits from it.
@@ -88,10 +90,21 @@ def listing() -> str:
 
 
 @functools.cache
+def _class_sources() -> dict[str, list[ast.ClassDef]]:
+    """`inspect` cannot find the source of a class that has its public path as its module."""
+    found = defaultdict(list)
+    for path in (ROOT / "streamdml").rglob("*.py"):
+        for node in ast.parse(path.read_text("utf-8")).body:
+            if isinstance(node, ast.ClassDef):
+                found[node.name].append(node)
+    return found
+
+
 def _assigned(kind: type) -> set[str]:
     return {
         node.attr
-        for node in ast.walk(ast.parse(inspect.getsource(kind)))
+        for source in _class_sources()[kind.__name__]
+        for node in ast.walk(source)
         if isinstance(node, ast.Attribute)
         and isinstance(node.ctx, ast.Store)
         and ast.unparse(node.value) == "self"

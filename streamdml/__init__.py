@@ -6,11 +6,12 @@ The names exported here are public, and the modules that they come from are not.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from streamdml.base import moved as _moved
 from streamdml.errors import FormatError, InputError, StreamError
 
 if TYPE_CHECKING:
-    from streamdml.auto.learner import AutoMetric
-    from streamdml.metric import Metric
+    from streamdml.base.metric import Metric
+    from streamdml.online.auto.learner import AutoMetric
     from streamdml.online.dann import OnlineDANN
     from streamdml.online.fourier import RandomFourierFeatures
     from streamdml.online.itml import OnlineITML
@@ -18,9 +19,9 @@ if TYPE_CHECKING:
     from streamdml.online.nca import OnlineNCA
     from streamdml.online.pca import OnlinePCA
     from streamdml.online.rca import OnlineRCA
+    from streamdml.online.regression.learner import MetricRegressor
     from streamdml.online.sparse.learner import SparseMetric
     from streamdml.online.transformer import MetricTransformer
-    from streamdml.regression.learner import MetricRegressor
 
 __all__ = [
     "AutoMetric",
@@ -40,11 +41,13 @@ __all__ = [
     "StreamError",
 ]
 
+_moved.install()
+
 # Imported on first use: a service that only applies a Metric never pays for River and numba.
 _MODULES = {
-    "AutoMetric": "auto.learner",
-    "Metric": "metric",
-    "MetricRegressor": "regression.learner",
+    "AutoMetric": "online.auto.learner",
+    "Metric": "base.metric",
+    "MetricRegressor": "online.regression.learner",
     "MetricTransformer": "online.transformer",
     "OnlineDANN": "online.dann",
     "OnlineITML": "online.itml",

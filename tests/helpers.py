@@ -13,10 +13,10 @@ import pytest
 
 import streamdml
 from streamdml import InputError, OnlineITML
-from streamdml.model.counts import Counts
-from streamdml.model.protocol import model_of
-from streamdml.model.saving import whole_state
-from streamdml.model.summary import Round
+from streamdml.base.model.counts import Counts
+from streamdml.base.model.protocol import model_of
+from streamdml.base.model.saving import whole_state
+from streamdml.base.model.summary import Round
 from streamdml.online.base import OnlineLearner
 from streamdml.online.learner import core_of
 

@@ -16,7 +16,7 @@ SOURCES = {
     path.relative_to(ROOT / "streamdml").as_posix(): path.read_text("utf-8")
     for path in (ROOT / "streamdml").rglob("*.py")
 }
-LEARNER_PACKAGES = {"online", "auto", "regression", "search"}
+LEARNER_PACKAGES = {"online", "search"}
 ABOVE_THE_LEARNERS = {"stream", "kafka", "service", "cli"}
 # The catalogue names the learners, and the demo shows three.
 MAY_IMPORT_LEARNERS = {"stream/catalog.py", "cli/demo_runs.py"}
@@ -147,12 +147,16 @@ def test_one_module_has_the_private_parts_of_kafka_python():
     [
         (foreign_private_names, "stream/shard.py", "learner._core"),
         (foreign_private_names, "stream/gathering.py", "ranker._features"),
-        (foreign_private_names, "auto/learner.py", "self._query(x)"),
+        (foreign_private_names, "stream/engine.py", "self._query(x)"),
         (foreign_private_names, "cli/fit.py", "getattr(solver, '_takes')"),
         (foreign_private_names, "kafka/member.py", "consumer._coordinator"),
         (foreign_private_names, "neighbors/knn.py", "from sklearn.utils import _safe_indexing"),
         (learner_classes_known_above, "kafka/loop.py", "from streamdml import OnlineRCA"),
-        (learner_classes_known_above, "cli/learn.py", "from streamdml.auto.model import AutoModel"),
+        (
+            learner_classes_known_above,
+            "cli/learn.py",
+            "from streamdml.online import lmnn",
+        ),
         (learner_classes_known_above, "stream/catalog.py", "isinstance(x, FeedbackRanker)"),
         (learner_classes_known_above, "stream/engine.py", "model.name == 'AutoMetric'"),
     ],

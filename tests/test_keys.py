@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 from streamdml import InputError, MetricTransformer, OnlineDANN, OnlineITML, OnlineRCA
+from streamdml.base.validation.evidence import checked_label
 from streamdml.batch import DCA, LDA, SELF, Kernelized
 from streamdml.neighbors import DANN, MetricKMeans, MetricKNN
-from streamdml.validation.evidence import checked_label
 from tests.helpers import blobs, refused, saved
 
 X, Y = blobs(60)

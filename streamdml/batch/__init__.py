@@ -3,6 +3,7 @@
 The names exported here are public, and the modules that they come from are not.
 """
 
+from streamdml.base import moved as _moved
 from streamdml.batch.dca import DCA
 from streamdml.batch.itml import ITML
 from streamdml.batch.kernel import Kernelized, KernelPCA
@@ -53,3 +54,5 @@ __all__ = [
     "RelativeMetric",
     "SubDANN",
 ]
+
+_moved.pickle_as_exported(globals())

@@ -8,15 +8,15 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from streamdml.base.features import Features
+from streamdml.base.metric import Metric
+from streamdml.base.validation.values import Floats, is_sparse
 from streamdml.batch import checks
 from streamdml.batch.categories import EncodedFrame
 from streamdml.batch.evidence import Evidence
 from streamdml.batch.sampling import without_repeats
 from streamdml.batch.space import Space, SparseSpace
 from streamdml.errors import InputError
-from streamdml.features import Features
-from streamdml.metric import Metric
-from streamdml.validation.values import Floats, is_sparse
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

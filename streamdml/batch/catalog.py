@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from streamdml import batch
+from streamdml.base.validation.options import chosen, made
 from streamdml.batch.base import Solver, takes_targets
-from streamdml.validation.options import chosen, made
 
 
 def plain_name(name: str) -> str:

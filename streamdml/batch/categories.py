@@ -7,13 +7,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from streamdml import discovery, limits
+from streamdml.base import discovery, limits
+from streamdml.base.categories import Encoding, Indicator
+from streamdml.base.features import Features
+from streamdml.base.validation import frames
+from streamdml.base.validation.values import Floats
 from streamdml.batch.evidence import filled
-from streamdml.categories import Encoding, Indicator
 from streamdml.errors import InputError, in_row
-from streamdml.features import Features
-from streamdml.validation import frames
-from streamdml.validation.values import Floats
 
 
 class EncodedFrame(NamedTuple):

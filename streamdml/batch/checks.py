@@ -12,17 +12,17 @@ from scipy import sparse
 from sklearn.utils import get_tags
 from sklearn.utils.validation import validate_data
 
-from streamdml import limits
+from streamdml.base import limits
+from streamdml.base.categories import Encoding
+from streamdml.base.metric import Metric, features_of
+from streamdml.base.sparse_rows import checked_matrix
+from streamdml.base.validation import evidence as evidence_checks
+from streamdml.base.validation import frames
+from streamdml.base.validation.options import require_between, require_whole
+from streamdml.base.validation.values import LARGEST_VALUE, Floats, is_missing, is_sparse
 from streamdml.batch.categories import EncodedFrame
 from streamdml.batch.evidence import NONE, Evidence, Partition, Rows, as_rows, numbered
-from streamdml.categories import Encoding
 from streamdml.errors import InputError, brief
-from streamdml.metric import Metric, features_of
-from streamdml.sparse_rows import checked_matrix
-from streamdml.validation import evidence as evidence_checks
-from streamdml.validation import frames
-from streamdml.validation.options import require_between, require_whole
-from streamdml.validation.values import LARGEST_VALUE, Floats, is_missing, is_sparse
 
 # An option means the same wherever it appears.
 _LEAST = {"n_components": 1, "n_neighbors": 1, "n_candidates": 1, "max_iter": 1, "max_pairs": 1}

@@ -6,12 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from streamdml.base.validation.values import Floats
 from streamdml.batch import checks, scatter
 from streamdml.batch.base import Solver
 from streamdml.batch.evidence import Evidence, Partition
 from streamdml.batch.space import Space
 from streamdml.errors import InputError
-from streamdml.validation.values import Floats
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
+from streamdml.base.validation.values import Floats
 from streamdml.batch import threads
 from streamdml.batch.scatter import inverse_root
-from streamdml.validation.values import Floats
 
 # A loss returns its value, and its gradient with respect to the argument.
 Loss = Callable[[Floats], tuple[float, Floats]]

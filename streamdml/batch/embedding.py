@@ -6,12 +6,12 @@ from typing import Any, Self
 import numpy as np
 import sklearn
 
+from streamdml.base.validation.values import Floats
 from streamdml.batch import checks
 from streamdml.batch.base import Map, Unsupervised
 from streamdml.batch.evidence import Evidence
 from streamdml.batch.space import Space
 from streamdml.errors import InputError
-from streamdml.validation.values import Floats
 
 # With this many rows, one matrix of all pairs takes 0.8 GB.
 MOST_ROWS = 10_000

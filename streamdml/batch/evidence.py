@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdml.validation.values import Floats
+from streamdml.base.validation.values import Floats
 
 Rows = NDArray[np.int32]
 

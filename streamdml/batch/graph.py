@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 from sklearn.neighbors import NearestNeighbors
 
-from streamdml.validation.values import Floats
+from streamdml.base.validation.values import Floats
 
 
 def distinct(points: Floats) -> Floats:

@@ -8,6 +8,9 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from streamdml.base import linalg
+from streamdml.base.metric import Metric
+from streamdml.base.validation.values import Floats
 from streamdml.batch import checks, threads
 from streamdml.batch.base import Solver
 from streamdml.batch.descent import Descent
@@ -16,9 +19,6 @@ from streamdml.batch.scatter import leading_directions
 from streamdml.batch.space import Space, components_for
 from streamdml.compiled.losses import squared_distances
 from streamdml.errors import InputError
-from streamdml.metric import Metric
-from streamdml.utils import linalg
-from streamdml.validation.values import Floats
 
 
 class Run(NamedTuple):

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from streamdml.base.metric import Metric
+from streamdml.base.validation.values import Floats
 from streamdml.batch import checks, sampling, scatter
 from streamdml.batch.base import FromTriplets
 from streamdml.batch.descent import MapObjective
@@ -13,8 +15,6 @@ from streamdml.batch.iterative import IterativeSolver, Run, first_map, principal
 from streamdml.batch.space import Space
 from streamdml.compiled.losses import pair_gradient, squared_distances
 from streamdml.errors import InputError, brief
-from streamdml.metric import Metric
-from streamdml.validation.values import Floats
 
 _SIMILAR_PERCENTILE, _DISSIMILAR_PERCENTILE = 20, 40
 # Pairs picked from a row's neighbourhood take stricter constraints than given ones, which may be

@@ -13,13 +13,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils.metaestimators import available_if
 
+from streamdml.base.validation.values import Floats
 from streamdml.batch import checks
 from streamdml.batch.base import Solver, fit_evidence, is_supervised, map_points
 from streamdml.batch.embedding import Embedding, NonlinearMap
 from streamdml.batch.evidence import Evidence
 from streamdml.batch.graph import distinct
 from streamdml.errors import InputError, brief
-from streamdml.validation.values import Floats
 
 MOST_LANDMARKS = 5_000
 _MOST_SKEW = 3

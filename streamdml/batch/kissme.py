@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from streamdml.base.validation.values import Floats
 from streamdml.batch import checks, sampling, scatter
 from streamdml.batch.base import FromPairs
 from streamdml.batch.evidence import Evidence, Rows
 from streamdml.batch.space import Space
-from streamdml.validation.values import Floats
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from streamdml.base.validation.values import Floats
 from streamdml.batch import scatter
 from streamdml.batch.base import Solver
 from streamdml.batch.evidence import Evidence, Partition
 from streamdml.batch.space import Space
 from streamdml.errors import InputError
-from streamdml.validation.values import Floats
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

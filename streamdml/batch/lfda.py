@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from streamdml.base.validation.values import Floats
 from streamdml.batch import scatter, search
 from streamdml.batch.base import Solver
 from streamdml.batch.evidence import NONE, Evidence, Partition, Rows, as_rows, paired
 from streamdml.batch.space import Space
-from streamdml.validation.values import Floats
 
 _BLOCK = 256
 

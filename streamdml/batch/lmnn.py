@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdml.base.validation.values import Floats
 from streamdml.batch import sampling, search, threads
 from streamdml.batch.base import FromTriplets
 from streamdml.batch.descent import MapObjective
@@ -18,7 +19,6 @@ from streamdml.batch.iterative import (
 from streamdml.batch.scatter import pair_scatter
 from streamdml.compiled.losses import margin_loss, squared_distances
 from streamdml.errors import InputError
-from streamdml.validation.values import Floats
 
 # The most that one search may add, shared equally among rows. It bounds memory on noisy labels.
 _MOST_IMPOSTORS = 4_000_000

@@ -8,11 +8,11 @@ import numpy as np
 from scipy.special import expit
 from sklearn.utils.validation import check_is_fitted
 
+from streamdml.base.validation.values import Floats
 from streamdml.batch import checks, sampling, scatter
 from streamdml.batch.base import FromPairs
 from streamdml.batch.evidence import Evidence
 from streamdml.batch.iterative import IterativeSolver, Run
-from streamdml.validation.values import Floats
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

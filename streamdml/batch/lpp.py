@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from streamdml.base import linalg
+from streamdml.base.validation.values import Floats
 from streamdml.batch.base import Solver, Unsupervised
 from streamdml.batch.evidence import Evidence
 from streamdml.batch.graph import Graph, distinct
 from streamdml.batch.space import Space
-from streamdml.utils import linalg
-from streamdml.validation.values import Floats
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -8,10 +8,10 @@ import numpy as np
 from scipy.sparse import SparseEfficiencyWarning
 from sklearn import manifold
 
+from streamdml.base.validation.values import Floats
 from streamdml.batch.embedding import Embedding
 from streamdml.batch.graph import Graph, distinct
 from streamdml.errors import InputError
-from streamdml.validation.values import Floats
 
 # scikit-learn links every two connected components, one pair at a time.
 _MOST_PARTS = 100

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from streamdml.base.validation.values import Floats
 from streamdml.batch import sampling, scatter
 from streamdml.batch.descent import MapObjective
 from streamdml.batch.evidence import Evidence, Partition, Rows
@@ -14,7 +15,6 @@ from streamdml.batch.iterative import (
     principal_axes,
     sized_start,
 )
-from streamdml.validation.values import Floats
 
 _BLOCK = 128
 

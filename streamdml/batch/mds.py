@@ -6,10 +6,10 @@ from typing import Any, Self
 import numpy as np
 from sklearn import decomposition
 
+from streamdml.base.validation.values import Floats
 from streamdml.batch.embedding import Embedding
 from streamdml.batch.evidence import Evidence
 from streamdml.errors import InputError, brief
-from streamdml.validation.values import Floats
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -7,6 +7,7 @@ from typing import cast
 
 import numpy as np
 
+from streamdml.base.validation.values import Floats
 from streamdml.batch import search, threads
 from streamdml.batch.descent import Loss, MapObjective
 from streamdml.batch.evidence import Evidence, Partition, Rows, paired
@@ -14,7 +15,6 @@ from streamdml.batch.iterative import IterativeSolver, Run, principal_axes, size
 from streamdml.batch.scatter import pair_scatter
 from streamdml.compiled.losses import kernel_regression_loss
 from streamdml.compiled.targets import JUDGED_FROM, REACH
-from streamdml.validation.values import Floats
 
 _LEAST_ERROR = 1e-4  # as a share of the targets' variance
 _CURVATURE_DIVISOR = 30

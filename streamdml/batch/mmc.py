@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from streamdml.base.validation.values import Floats
 from streamdml.batch import sampling, scatter
 from streamdml.batch.base import FromPairs
 from streamdml.batch.descent import MapObjective
@@ -16,7 +17,6 @@ from streamdml.batch.iterative import (
     typical_length,
 )
 from streamdml.compiled.losses import pair_gradient, squared_distances
-from streamdml.validation.values import Floats
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

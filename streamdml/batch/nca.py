@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from streamdml.base.validation.values import Floats
 from streamdml.batch import search, threads
 from streamdml.batch.descent import Loss, MapObjective
 from streamdml.batch.evidence import Evidence, Partition, paired
@@ -16,7 +17,6 @@ from streamdml.batch.iterative import (
 )
 from streamdml.batch.scatter import pair_scatter
 from streamdml.compiled.losses import softmax_loss
-from streamdml.validation.values import Floats
 
 # The floor caps a row's loss, so that a few wrong labels cannot dominate the metric.
 _FLOOR = 0.05

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn import decomposition
 
+from streamdml.base.validation.values import Floats
 from streamdml.batch.base import Solver, Unsupervised
 from streamdml.batch.evidence import Evidence
 from streamdml.batch.space import Space
-from streamdml.validation.values import Floats
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from streamdml.base.validation.values import Floats
 from streamdml.batch.evidence import Evidence, Partition
 from streamdml.batch.iterative import IterativeSolver, Run
 from streamdml.batch.lda import between_root, require_few_components
 from streamdml.errors import InputError
-from streamdml.validation.values import Floats
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

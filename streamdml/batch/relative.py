@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
+from streamdml.base.validation.values import Floats
 from streamdml.batch import sampling, scatter
 from streamdml.batch.base import FromTriplets
 from streamdml.batch.evidence import Evidence
 from streamdml.batch.iterative import IterativeSolver, Run
 from streamdml.errors import InputError
-from streamdml.validation.values import Floats
 
 # L-BFGS stalls at the hinge's corner, so the hinge is smoothed over less and less of the margin.
 _SMOOTHINGS = (1.0, 0.1, 0.01, 0.001)

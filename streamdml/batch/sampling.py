@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdml.base.validation.values import Floats
 from streamdml.batch import search
 from streamdml.batch.evidence import NONE, Evidence, Partition, Rows, as_rows
 from streamdml.compiled.losses import squared_distances
 from streamdml.errors import InputError
-from streamdml.validation.values import Floats
 
 _PROPORTIONAL_SHARE = 0.9  # of the total weight
 _FEWEST_DRAWN = 20

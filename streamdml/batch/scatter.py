@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from streamdml.base.validation.values import Floats
 from streamdml.batch.evidence import Rows
-from streamdml.validation.values import Floats
 
 _BLOCK = 4096
 _LEAST_SHRINKAGE = 1e-10

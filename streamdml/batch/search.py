@@ -8,12 +8,12 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdml.base.validation.values import Floats
 from streamdml.batch import threads
 from streamdml.batch.evidence import NONE, Partition, Rows
 from streamdml.batch.threads import Result
 from streamdml.compiled.layout import TILE, aligned_zeros, whole_tiles
 from streamdml.compiled.search import SHIFTED_TOGETHER, sift
-from streamdml.validation.values import Floats
 
 _BLOCK_ROWS = 240
 _LARGE_CLASS = 1024

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from streamdml.base.validation.values import Floats
 from streamdml.batch import checks, sampling, scatter
 from streamdml.batch.evidence import NONE, Evidence, Partition, Rows
 from streamdml.batch.lfda import LFDA
 from streamdml.batch.space import Space
-from streamdml.validation.values import Floats
 
 _BETAS = (1.0, 0.9, 0.7, 0.5, 0.3, 0.1, 0.03)
 _USUAL_BETA = 0.3

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
+from streamdml.base import linalg
+from streamdml.base.metric import Metric, central_point
+from streamdml.base.validation.values import Floats
 from streamdml.errors import InputError, brief
-from streamdml.metric import Metric, central_point
-from streamdml.utils import linalg
-from streamdml.validation.values import Floats
 
 _SPARSE_DIRECTIONS = 400
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from streamdml.base.validation.values import Floats
 from streamdml.batch import checks, scatter
 from streamdml.batch.base import Solver
 from streamdml.batch.evidence import Evidence, Partition
 from streamdml.batch.space import Space
 from streamdml.compiled import dann
-from streamdml.validation.values import Floats
 
 # In many dimensions, the neighbours of fully sphered rows are a matter of chance.
 _LEAST_SHRINKAGE = 0.7

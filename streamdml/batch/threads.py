@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-from streamdml.validation.values import Floats
+from streamdml.base.validation.values import Floats
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -12,9 +12,9 @@ def compile() -> None:
     from rich.console import Console
     from rich.progress import track
 
-    from streamdml.compilation.ahead import compiling
-    from streamdml.compilation.exercises import EXERCISES
     from streamdml.compiled.jit import cache_folder
+    from streamdml.stream.warm_up.ahead import compiling
+    from streamdml.stream.warm_up.runs import WARM_UPS
 
     if (folder := cache_folder()) is None:
         raise StreamError(
@@ -23,8 +23,8 @@ def compile() -> None:
     logging.getLogger("streamdml").setLevel(logging.ERROR)  # Its notice recommends this command.
     console.note("Compiling what is not cached yet, which can take a few minutes.")
     started, bar = time.monotonic(), Console(stderr=True)
-    steps = compiling(list(EXERCISES))
-    for _ in track(steps, "Compiling", len(EXERCISES), console=bar, disable=not bar.is_terminal):
+    steps = compiling(list(WARM_UPS))
+    for _ in track(steps, "Compiling", len(WARM_UPS), console=bar, disable=not bar.is_terminal):
         pass
     console.note(
         f"Everything is compiled, in {time.monotonic() - started:.0f} s, and kept in {folder}"

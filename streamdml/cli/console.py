@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 from streamdml.errors import InputError, printable
 
 if TYPE_CHECKING:
-    from streamdml.model.report import RunSummary
+    from streamdml.base.model.report import RunSummary
     from streamdml.stream.files import FileSource
     from streamdml.tables.source import InputFile
 
@@ -104,7 +104,7 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 @contextlib.contextmanager
 def text_output(path: Path | None) -> Iterator[TextIO]:
     """Yield standard output, or a file that is replaced whole or not at all."""
-    from streamdml.storage.disk import replacing
+    from streamdml.base.storage.disk import replacing
 
     if path is None:
         if isinstance(sys.stdout, io.TextIOWrapper):

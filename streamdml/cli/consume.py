@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Option
 
+from streamdml.base.signals import stop_on_signals
 from streamdml.cli import console, flags
 from streamdml.errors import StreamError
-from streamdml.utils.signals import stop_on_signals
 
 
 def consume(
@@ -69,9 +69,9 @@ def consume(
     # Before the slow imports, so that even an early SIGTERM is a clean exit.
     with stop_on_signals() as stop:
         from streamdml import kafka
+        from streamdml.base.model.report import RunSummary
+        from streamdml.base.storage.disk import require_writable
         from streamdml.kafka.settings import read_options
-        from streamdml.model.report import RunSummary
-        from streamdml.storage.disk import require_writable
 
         console.log_as_a_service(verbose)
         if out is not None and out.parent != state:

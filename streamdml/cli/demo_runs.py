@@ -5,14 +5,13 @@ from typing import Any
 import numpy as np
 from river import datasets, evaluate, forest, metrics, neighbors, preprocessing
 
-from streamdml.auto.learner import AutoMetric
-from streamdml.inspection.importance import importances
-from streamdml.model.counts import Counts, Totals
-from streamdml.model.events import Labeled
-from streamdml.model.protocol import model_of
-from streamdml.regression.learner import MetricRegressor
+from streamdml.base.inspection.importance import importances
+from streamdml.base.model.counts import Totals
+from streamdml.base.model.protocol import model_of
+from streamdml.online.auto.learner import AutoMetric
+from streamdml.online.regression.learner import MetricRegressor
 from streamdml.search import HybridRanker
-from streamdml.stream.timing import Timing, predict_then_learn, river_knn
+from streamdml.stream.timing import Timing, predict_then_learn, river_knn, scored
 
 _ITEMS, _FEATURES, _SEARCHES, _SHOWN = 300, 16, 2000, 10
 
@@ -21,9 +20,8 @@ def classes() -> tuple[Totals, list[str], dict[str, Timing]]:
     """Return `AutoMetric`'s totals and leading features, and each classifier's timing."""
     rows = list(datasets.ImageSegments())  # type: ignore[no-untyped-call]
     # This pass scores the baselines, and warms up the one that is timed.
-    model, counts = model_of(AutoMetric(seed=0)), Counts()
-    for number, (x, y) in enumerate(rows):
-        counts.events += model.apply(Labeled(x, y), number, counts)
+    model = model_of(AutoMetric(seed=0))
+    counts = scored(model, rows)
     classifiers = {
         "AutoMetric": AutoMetric(seed=0),
         "River's scaler and k-NN": river_knn(scaled=True),

@@ -22,9 +22,9 @@ def evaluate(
     as_json: flags.Json = False,
 ) -> None:
     """Estimate from a log of searches how many more clicks a hybrid ranker would get."""
+    from streamdml.base.inspection.plots import new_figure
+    from streamdml.base.storage.disk import require_writable
     from streamdml.evaluation.log import evaluate_file
-    from streamdml.inspection.plots import new_figure
-    from streamdml.storage.disk import require_writable
     from streamdml.stream.decoder import Decoder
     from streamdml.tables.source import open_input
 

@@ -36,10 +36,10 @@ def fit(
     as_json: flags.Json = False,
 ) -> None:
     """Learn a metric, or another map, from a whole file at once."""
+    from streamdml.base.metric import Metric
+    from streamdml.base.storage.disk import require_writable
     from streamdml.batch.base import Map, evidence_kinds, fit_evidence, is_supervised, map_points
-    from streamdml.metric import Metric
     from streamdml.neighbors.catalog import make_method, title
-    from streamdml.storage.disk import require_writable
     from streamdml.stream.mapping import write_mapped
 
     options = {} if init is None else {"init": Metric.load(init)}

@@ -9,7 +9,7 @@ from typer import Argument, Option
 from streamdml.errors import InputError, brief
 
 if TYPE_CHECKING:
-    from streamdml.model.protocol import Model
+    from streamdml.base.model.protocol import Model
 
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 MetricFile = Annotated[Path, Argument(metavar="METRIC", help="A metric file.")]
@@ -73,7 +73,7 @@ Verbose = Annotated[bool, Option("--verbose", help="Show kafka-python's own log 
 def chosen_model(
     name: str, settings: list[str] | None, init: Path | None, seed: int, **solves: Any
 ) -> "Model":
-    from streamdml.metric import Metric
+    from streamdml.base.metric import Metric
     from streamdml.stream.catalog import default_options, make_model
 
     options = {"seed": seed, "init": None if init is None else Metric.load(init)}

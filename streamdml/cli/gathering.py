@@ -8,7 +8,7 @@ from streamdml.cli import console
 from streamdml.tables.reading import Reading
 
 if TYPE_CHECKING:
-    from streamdml.metric import Metric
+    from streamdml.base.metric import Metric
     from streamdml.stream.gathering import Gathering
 
 
@@ -22,9 +22,9 @@ def gather(
     unlabeled: Hashable = None,
     init: "Metric | None" = None,
 ) -> "Gathering":
+    from streamdml.base.metric import features_of
     from streamdml.batch.base import evidence_kinds, is_supervised
     from streamdml.batch.catalog import LINEAR
-    from streamdml.metric import features_of
     from streamdml.stream.files import event_source
     from streamdml.stream.gathering import Gathering
     from streamdml.stream.rows import Labels

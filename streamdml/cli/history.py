@@ -127,7 +127,7 @@ def _as_json(entry: "Entry") -> dict[str, Any]:
 
 
 def _as_row(entry: "Entry", pinned: int | None) -> list[str]:
-    from streamdml.storage import typed
+    from streamdml.base.storage import typed
 
     summary = typed(entry.scores, _Listed)
     serving = summary.leader or summary.learner

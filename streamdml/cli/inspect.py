@@ -19,10 +19,10 @@ def inspect(
     as_json: flags.Json = False,
 ) -> None:
     """Show which features a metric relies on."""
-    from streamdml.inspection.importance import importances
-    from streamdml.inspection.plots import plot_metric
-    from streamdml.metric import Metric
-    from streamdml.storage.disk import require_writable
+    from streamdml.base.inspection.importance import importances
+    from streamdml.base.inspection.plots import plot_metric
+    from streamdml.base.metric import Metric
+    from streamdml.base.storage.disk import require_writable
 
     loaded = Metric.load(metric)
     ranked = importances(loaded)

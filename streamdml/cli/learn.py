@@ -42,9 +42,9 @@ def learn(
     as_json: flags.Json = False,
 ) -> None:
     """Learn a metric from a file, one record at a time."""
-    from streamdml.model import saving
-    from streamdml.model.events import Impression, Labeled
-    from streamdml.storage.disk import require_writable
+    from streamdml.base.model import saving
+    from streamdml.base.model.events import Impression, Labeled
+    from streamdml.base.storage.disk import require_writable
     from streamdml.stream.checkpoint import Checkpoint, checked_seconds, resume
     from streamdml.stream.decoder import Decoder
     from streamdml.stream.files import Shuffled, event_source, sparse_event_source

@@ -32,9 +32,9 @@ def produce(
     as_json: flags.Json = False,
 ) -> None:
     """Write a file's rows or events to a Kafka topic."""
+    from streamdml.base.model.counts import Counts
     from streamdml.kafka.producer import EventWriter
     from streamdml.kafka.settings import read_options
-    from streamdml.model.counts import Counts
     from streamdml.stream.files import Shuffled, event_source, sparse_event_source
     from streamdml.stream.loop import process
     from streamdml.tables.source import open_input

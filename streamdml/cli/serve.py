@@ -6,9 +6,9 @@ from typing import Annotated
 
 from typer import Option
 
+from streamdml.base.signals import stop_on_signals
 from streamdml.cli import console, flags
 from streamdml.errors import InputError
-from streamdml.utils.signals import stop_on_signals
 
 
 def serve(

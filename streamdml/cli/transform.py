@@ -21,8 +21,8 @@ def transform(
     out: Annotated[Path | None, Option(metavar="FILE", help="Instead of standard output.")] = None,
 ) -> None:
     """Map a file's points, so that Euclidean distance between them is the metric's. Writes CSV."""
-    from streamdml.metric import Metric
-    from streamdml.storage.disk import require_writable
+    from streamdml.base.metric import Metric
+    from streamdml.base.storage.disk import require_writable
     from streamdml.stream.mapping import map_file
     from streamdml.tables.source import open_input
 

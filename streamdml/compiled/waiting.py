@@ -42,9 +42,9 @@ class Announcer(event.Listener):  # type: ignore[misc]
         if self._is_ours(dispatcher := started.data["dispatcher"]):
             self.announce()
             self._last_ended = math.inf
-            if (exercises := _expected.get(None)) and dispatcher.stats.cache_path:
-                _start_processes(exercises)
-                exercises.clear()
+            if (warm_ups := _expected.get(None)) and dispatcher.stats.cache_path:
+                _start_processes(warm_ups)
+                warm_ups.clear()
 
     def on_end(self, ended: Any) -> None:
         if self._is_ours(ended.data["dispatcher"]):
@@ -88,26 +88,26 @@ def claimed_if_free(folder: str | None, name: str, seconds: float = 0) -> Iterat
 
 
 @contextlib.contextmanager
-def in_parallel(exercises: Sequence[str]) -> Iterator[None]:
-    """Have other processes run these exercises, if this block turns out to compile anything.
+def in_parallel(warm_ups: Sequence[str]) -> Iterator[None]:
+    """Have other processes run these warm-ups, if this block turns out to compile anything.
 
-    `compilation.exercises` has their names. They fill the cache, and no result depends on them.
+    `stream.warm_up.runs` has their names. They fill the cache, and no result depends on them.
     """
-    token = _expected.set(_expected.get(list(exercises)))  # An outer block has the say.
+    token = _expected.set(_expected.get(list(warm_ups)))  # An outer block has the say.
     try:
         yield
     finally:
         _expected.reset(token)
 
 
-def _start_processes(exercises: Sequence[str]) -> None:
+def _start_processes(warm_ups: Sequence[str]) -> None:
     from joblib import cpu_count  # It knows a container's limit.
 
-    command = [sys.executable, "-P", "-m", "streamdml.compilation", *exercises]
+    command = [sys.executable, "-P", "-m", "streamdml.stream.warm_up", *warm_ups]
     path = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     if cpu_count() == 1 or not sys.executable or getattr(sys, "frozen", False):
         return
-    for _ in range(min(len(exercises), cpu_count())):
+    for _ in range(min(len(warm_ups), cpu_count())):
         with contextlib.suppress(OSError):
             quiet = subprocess.DEVNULL
             process = subprocess.Popen(

@@ -8,10 +8,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from streamdml.base.validation.values import Floats
 from streamdml.evaluation.result import QUERIES, Lift
 from streamdml.search.click_model import BINS, position_bins
 from streamdml.search.replay import Replayed
-from streamdml.validation.values import Floats
 
 FEWEST_CLICKS, _FEWEST_BLOCKS = 200, 20
 _BLOCKS, _RESAMPLES = 499, 1000

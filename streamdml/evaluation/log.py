@@ -6,20 +6,20 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from streamdml.base.model.protocol import model_of
+from streamdml.base.storage.disk import FilePath
+from streamdml.base.validation.options import made
 from streamdml.errors import InputError
 from streamdml.evaluation.estimate import lifts
 from streamdml.evaluation.result import Evaluation
-from streamdml.model.protocol import model_of
 from streamdml.search import HybridRanker
 from streamdml.search.replay import JoinedLog
-from streamdml.storage.disk import FilePath
 from streamdml.stream.codec import encode_event
 from streamdml.stream.decoder import Decoded, Decoder, Map
 from streamdml.stream.engine import Engine, Source
 from streamdml.stream.files import EventLines
 from streamdml.stream.loop import OnReject
 from streamdml.tables.source import InputFile, open_input
-from streamdml.validation.options import made
 
 _log = logging.getLogger("streamdml")
 

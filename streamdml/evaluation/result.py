@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from streamdml.inspection.plots import new_figure, save_figure
-from streamdml.storage.disk import FilePath
+from streamdml.base.inspection.plots import new_figure, save_figure
+from streamdml.base.storage.disk import FilePath
 
 ASSUMPTIONS = (
     "The estimate assumes that a result's chance of being seen depends on its position alone, and "

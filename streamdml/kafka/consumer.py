@@ -8,7 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from streamdml.compilation.ahead import compiling, exercises_of
+from streamdml.base.model.protocol import Learner, Model, blank_like, model_of
+from streamdml.base.signals import stop_on_signals
+from streamdml.base.storage.disk import FilePath, require_writable
 from streamdml.errors import InputError
 from streamdml.kafka import monitor as monitoring
 from streamdml.kafka.cluster import Cluster
@@ -20,8 +22,6 @@ from streamdml.kafka.publisher import Publisher
 from streamdml.kafka.registry import new_decoder
 from streamdml.kafka.settings import Brokers, Options, checked_name, checked_topic
 from streamdml.kafka.start import Start, checked_start
-from streamdml.model.protocol import Learner, Model, blank_like, model_of
-from streamdml.storage.disk import FilePath, require_writable
 from streamdml.stream.checkpoint import Checkpoint, checked_seconds, resume
 from streamdml.stream.decoder import Map
 from streamdml.stream.folder import StateFolder
@@ -29,7 +29,7 @@ from streamdml.stream.history import PIN
 from streamdml.stream.letters import DEFAULT_FILE
 from streamdml.stream.revisions import RevisionSelector
 from streamdml.stream.store import FolderStore
-from streamdml.utils.signals import stop_on_signals
+from streamdml.stream.warm_up.ahead import compiling, warm_ups_of
 
 _log = logging.getLogger("streamdml")
 
@@ -166,7 +166,7 @@ def consume(
         if address is not None:
             stack.enter_context(monitoring.serving(loop.status, *address))
         # Compiling in the loop would hold up the group, and could cost this member its place.
-        for _ in compiling(exercises_of(model)):
+        for _ in compiling(warm_ups_of(model)):
             if stop.is_set():
                 break
         summary = loop.run(stop)

@@ -3,9 +3,9 @@
 import contextlib
 from contextlib import AbstractContextManager
 
+from streamdml.base.storage.disk import FilePath
 from streamdml.errors import InputError
 from streamdml.kafka.settings import Brokers, Options, checked_topic
-from streamdml.storage.disk import FilePath
 from streamdml.stream.history import Revisions
 from streamdml.stream.store import FolderStore, Store
 

@@ -5,10 +5,10 @@ import logging
 import time
 from typing import Any, Protocol
 
+from streamdml.base.model.protocol import ItemStore, Model, blank_like
 from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.plan import Plan
 from streamdml.kafka.reader import TopicReader
-from streamdml.model.protocol import ItemStore, Model, blank_like
 from streamdml.stream.engine import Engine
 from streamdml.stream.polled import Polled
 from streamdml.stream.positions import TopicPosition

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from threading import Event
 from typing import Any
 
+from streamdml.base.model.report import RunSummary
 from streamdml.errors import StreamError
 from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.items import ItemKeeper, ItemTopic
@@ -20,7 +21,6 @@ from streamdml.kafka.retrying import PROGRESS_SECONDS, RetryLoop
 from streamdml.kafka.start import start_positions
 from streamdml.kafka.status import Status
 from streamdml.kafka.trouble import Unavailable, absent
-from streamdml.model.report import RunSummary
 from streamdml.stream.checkpoint import Checkpoint, StateStore
 from streamdml.stream.polled import Polled
 from streamdml.stream.revisions import RevisionSelector

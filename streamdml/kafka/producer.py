@@ -10,12 +10,12 @@ from typing import Any, Self
 
 from kafka import errors
 
+from streamdml.base.model.events import Item
 from streamdml.errors import InputError, StreamError, brief
 from streamdml.kafka.cluster import COMPACTED, Cluster
 from streamdml.kafka.delivery import Outgoing, send
 from streamdml.kafka.settings import Brokers, Options, checked_topic
 from streamdml.kafka.trouble import Outage, Unavailable, attempting
-from streamdml.model.events import Item
 from streamdml.stream.codec import decode_event, encode_event, partition_key
 
 _log = logging.getLogger("streamdml")

@@ -7,9 +7,9 @@ import time
 from collections.abc import Collection
 from threading import Event
 
+from streamdml.base.model.counts import Counts
 from streamdml.kafka.status import Status
 from streamdml.kafka.trouble import Outage, Unavailable
-from streamdml.model.counts import Counts
 from streamdml.stream.recent import RecentRejections, failure
 
 _log = logging.getLogger("streamdml")

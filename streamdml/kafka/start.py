@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
+from streamdml.base.validation.times import checked_time
 from streamdml.errors import InputError, brief
 from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.reader import every_partition
 from streamdml.kafka.trouble import attempting
 from streamdml.stream.positions import TopicPosition
-from streamdml.validation.times import checked_time
 
 Start = str | float | datetime
 _ASK_MS = 10_000

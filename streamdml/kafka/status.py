@@ -7,8 +7,8 @@ from typing import Any
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from streamdml.model.counts import Counts
-from streamdml.model.report import Measure, Report
+from streamdml.base.model.counts import Counts
+from streamdml.base.model.report import Measure, Report
 
 _STUCK_SECONDS = 300
 _COUNTERS = {

@@ -11,13 +11,13 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Self
 
+from streamdml.base.metric import Metric
 from streamdml.errors import FormatError, StreamError
 from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.published import revisions_in
 from streamdml.kafka.reader import TopicReader
 from streamdml.kafka.settings import Brokers, Options, checked_name, checked_topic
 from streamdml.kafka.trouble import Outage, Unavailable
-from streamdml.metric import Metric
 from streamdml.stream.positions import TopicPosition
 
 _log = logging.getLogger("streamdml")

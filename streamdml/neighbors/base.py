@@ -10,11 +10,11 @@ from sklearn.utils import assert_all_finite
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
+from streamdml.base.metric import Metric, central_point, features_of
+from streamdml.base.validation import frames
+from streamdml.base.validation.values import Floats
 from streamdml.batch import checks
 from streamdml.errors import InputError, brief
-from streamdml.metric import Metric, central_point, features_of
-from streamdml.validation import frames
-from streamdml.validation.values import Floats
 
 
 class UnderMetric(BaseEstimator):  # type: ignore[misc]

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from streamdml import batch
+from streamdml.base.validation.options import made
 from streamdml.batch.base import Map
 from streamdml.batch.catalog import LINEAR, make_solver, plain_name
 from streamdml.batch.kernel import Kernelized
@@ -15,7 +16,6 @@ from streamdml.neighbors.local import LocalKNN
 from streamdml.neighbors.multimetric import MultiMetricLMNN
 from streamdml.neighbors.scoring import VOTERS
 from streamdml.neighbors.svm import SVMWeightedKNN
-from streamdml.validation.options import made
 
 Method = Map | LocalKNN
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from streamdml.base.validation.values import Floats
 from streamdml.batch.evidence import Rows
 from streamdml.batch.subdann import SubDANN
 from streamdml.compiled import dann
 from streamdml.neighbors.local import LocalKNN, Places
-from streamdml.validation.values import Floats
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from streamdml.base.validation.values import Floats
 from streamdml.batch.evidence import Rows
 from streamdml.compiled import dann, flexible
 from streamdml.neighbors.local import LocalKNN, Places
-from streamdml.validation.values import Floats
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -11,10 +11,10 @@ from sklearn.cluster import KMeans
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.utils.validation import check_consistent_length
 
+from streamdml.base.validation import frames
+from streamdml.base.validation.values import Floats
 from streamdml.batch import checks
 from streamdml.neighbors.base import UnderMetric, checked_classes, labelled_rows, means
-from streamdml.validation import frames
-from streamdml.validation.values import Floats
 
 
 @dataclass(eq=False, repr=False)

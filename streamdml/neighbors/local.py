@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from streamdml.base.validation.values import Floats
 from streamdml.batch import checks
 from streamdml.batch.evidence import Evidence, Rows
 from streamdml.batch.space import Space
 from streamdml.compiled.layout import FARTHEST
 from streamdml.neighbors.base import checked_classes
-from streamdml.validation.values import Floats
 
 Places = NDArray[np.int64]
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.cluster import KMeans
 
+from streamdml.base.validation.values import Floats
 from streamdml.batch import checks, sampling, search
 from streamdml.batch.descent import Descent, log_det_divergence
 from streamdml.batch.evidence import NONE, Evidence, Partition, Rows, as_rows, paired
@@ -16,7 +17,6 @@ from streamdml.batch.lmnn import LMNN
 from streamdml.batch.space import Space
 from streamdml.compiled.losses import pair_gradient, squared_distances
 from streamdml.neighbors.local import LocalKNN, Places, least
-from streamdml.validation.values import Floats
 
 _MOST_COMPONENTS = 64
 _NEGATIVES, _FIRST_STEPS, _BLOCK = 15, 8, 256

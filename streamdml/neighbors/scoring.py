@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from sklearn.base import clone
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 
+from streamdml.base.metric import central_point
+from streamdml.base.validation.values import Floats
 from streamdml.batch.base import Map, fit_evidence, map_points
 from streamdml.batch.evidence import NONE, Evidence, Partition
-from streamdml.metric import central_point
 from streamdml.neighbors.local import LocalKNN
-from streamdml.validation.values import Floats
 
 Mask = NDArray[np.bool_]
 

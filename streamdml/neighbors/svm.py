@@ -7,9 +7,9 @@ from scipy.special import softmax
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC
 
+from streamdml.base.validation.values import Floats
 from streamdml.batch.evidence import Rows
 from streamdml.neighbors.local import LocalKNN, Places, least
-from streamdml.validation.values import Floats
 
 _STEPS = 6
 

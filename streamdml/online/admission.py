@@ -4,9 +4,9 @@ from collections import OrderedDict
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
-from streamdml.features import Features
+from streamdml.base.features import Features
+from streamdml.base.storage import key_from_json, key_to_json, typed
 from streamdml.online.witnesses import ESTABLISHED_AFTER
-from streamdml.storage import key_from_json, key_to_json, typed
 
 MOST_WAITING = 4096
 _LEAST_PATIENCE = 200

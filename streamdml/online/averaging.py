@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from streamdml.base.features import Features
+from streamdml.base.model.average import mean_map
+from streamdml.base.model.summary import ModelSummary, Round, all_features
+from streamdml.base.validation.values import Floats
 from streamdml.compiled import scaling
 from streamdml.compiled.layout import FIRST_MOVES, Column
-from streamdml.features import Features
-from streamdml.model.average import mean_map
-from streamdml.model.summary import ModelSummary, Round, all_features
 from streamdml.online import space, wide
 from streamdml.online.core import Core
-from streamdml.validation.values import Floats
 
 _LARGEST_RATE_SCALE = 2.5
 _NEVER_POOLED = [Column.RUN, Column.STEP, Column.USUAL_STEP, Column.TAIL_SQUARES, Column.TAIL_AT]

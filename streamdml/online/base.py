@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from river import base
 
-from streamdml import limits
+from streamdml.base import limits
+from streamdml.base.features import Point
+from streamdml.base.validation import evidence, frames
 from streamdml.compiled.layout import Floats
 from streamdml.errors import InputError
-from streamdml.features import Point
 from streamdml.online import calibration, intake
 from streamdml.online.core import Core
 from streamdml.online.dense import DenseLearner
 from streamdml.online.learner import PairPredictor
-from streamdml.validation import evidence, frames
 
 _NUMBERS_AT_ONCE = 1 << 17  # of a large batch, so that its copies stay in the cache
 

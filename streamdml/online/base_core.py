@@ -11,15 +11,15 @@ from typing import Any, ClassVar, NoReturn, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdml import limits
+from streamdml.base import limits
+from streamdml.base.metric import Metric
+from streamdml.base.storage import State, typed
+from streamdml.base.validation import options
+from streamdml.base.validation.labels import FractionalLabels
+from streamdml.base.validation.nesting import require_small_keys
 from streamdml.errors import InputError, brief
-from streamdml.metric import Metric
 from streamdml.online.forgetting import ForgetRequests
 from streamdml.online.task import CLASSES, Task
-from streamdml.storage import State, typed
-from streamdml.validation import options
-from streamdml.validation.labels import FractionalLabels
-from streamdml.validation.nesting import require_small_keys
 
 PLAIN_NEIGHBORS = 5  # wherever a learner with the learned vote needs a number of them
 _MEMORY_WINDOWS = 4

@@ -1,13 +1,11 @@
 """What the models of all online learners share: applying events, and their state."""
 
 import abc
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Generic, Self
 
-from streamdml.errors import InputError
-from streamdml.metric import Metric
-from streamdml.model.counts import Counts
-from streamdml.model.events import (
+from streamdml.base.metric import Metric
+from streamdml.base.model.events import (
     Chunklet,
     Event,
     Forget,
@@ -18,13 +16,15 @@ from streamdml.model.events import (
     Unlabeled,
     kind_of,
 )
-from streamdml.model.protocol import Model
+from streamdml.base.model.outputs import Baselines, Output, Scored
+from streamdml.base.model.protocol import Model
+from streamdml.base.storage import Format, State, compacted, expanded, id_digest
+from streamdml.base.validation import evidence
+from streamdml.errors import InputError
 from streamdml.online.base_core import AnyCore
 from streamdml.online.forgetting import Stamp
 from streamdml.online.journal import Journal
 from streamdml.online.migrations import with_witnesses
-from streamdml.storage import Format, State, compacted, expanded, id_digest
-from streamdml.validation import evidence
 
 FORMAT = Format(kind="learner", version=3, title="saved learner", migrations={2: with_witnesses})
 
@@ -55,17 +55,17 @@ class LearnerModel(Model, Generic[AnyCore]):
 
     # Events
 
-    def apply(self, event: Event, position: Any, counts: Counts) -> int:
+    def apply(self, event: Event, position: Any) -> Sequence[Output]:
         learner, w = self._learner, event.weight
         match event:
             case Labeled():
                 with self._journal.lock:
                     predictions = self.predictions(event.x)
                     learner.learn_one(event.x, event.y, w, event.id)
-                self.core.task.count(counts, [event.y], *zip(predictions))
                 requests = self.core.forget_requests
                 if requests.stamps and requests.covers(event.id, position):
                     self._forget({id_digest(event.id)}, {})
+                return [Scored(event.y, predictions[0], Baselines(1, *predictions[1:]))]
             case Forget(id=None) if event.user is not None:
                 raise InputError("forgetting a user is for --learner hybrid: give a row's id")
             case Forget():
@@ -89,7 +89,7 @@ class LearnerModel(Model, Generic[AnyCore]):
                 raise InputError("a tombstone holds no event")
             case _:
                 raise InputError(f"{kind_of(event)} events are for --learner feedback or hybrid")
-        return 1
+        return ()
 
     @abc.abstractmethod
     def predictions(self, x: Any) -> tuple[Any, ...]:

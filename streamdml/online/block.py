@@ -3,10 +3,10 @@
 import numpy as np
 from scipy.linalg.blas import dgemm
 
+from streamdml.base.storage import State, matching
 from streamdml.compiled import itml
 from streamdml.compiled.itml import PAIR_BLOCK
 from streamdml.compiled.layout import Arrays, Floats, Scalar, aligned_zeros
-from streamdml.storage import State, matching
 
 _FEWEST_CELLS = 64 * 64  # A smaller L stays in the cache, where single steps are as quick.
 

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
-from streamdml import discovery, limits
-from streamdml.categories import Encoding, Indicator
-from streamdml.storage import typed
+from streamdml.base import discovery, limits
+from streamdml.base.categories import Encoding, Indicator
+from streamdml.base.storage import typed
 
 _MOST_WAITING = 1024  # in a column
 _SUSPECT_WAITING = 128  # A column of 256 equally common categories gets to about 80.

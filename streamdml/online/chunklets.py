@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdml.base.limits import MOST_OPEN_CHUNKLETS as MOST_OPEN
+from streamdml.base.storage import State, key_from_json, key_to_json
 from streamdml.compiled.layout import Floats
-from streamdml.limits import MOST_OPEN_CHUNKLETS as MOST_OPEN
-from streamdml.storage import State, key_from_json, key_to_json
 
 
 class OpenChunklets:

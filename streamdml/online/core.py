@@ -8,8 +8,13 @@ from typing import Any, ClassVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdml import discovery
-from streamdml.categories import Indicator
+from streamdml.base import discovery
+from streamdml.base.categories import Indicator
+from streamdml.base.features import Features
+from streamdml.base.linalg import lengths
+from streamdml.base.metric import Metric, features_of, require_metric
+from streamdml.base.storage import State, id_digest, matching
+from streamdml.base.validation import size
 from streamdml.compiled import baseline, mapping
 from streamdml.compiled import window as search
 from streamdml.compiled.layout import (
@@ -24,8 +29,6 @@ from streamdml.compiled.layout import (
 )
 from streamdml.compiled.waiting import in_parallel
 from streamdml.errors import InputError
-from streamdml.features import Features
-from streamdml.metric import Metric, features_of, require_metric
 from streamdml.online import space
 from streamdml.online.admission import Admission, Names
 from streamdml.online.base_core import PLAIN_NEIGHBORS, BaseCore
@@ -37,9 +40,6 @@ from streamdml.online.sparsity import SparsityCheck
 from streamdml.online.voting import Voting
 from streamdml.online.window import Neighbors
 from streamdml.online.witnesses import LASTING, MOST, FeatureWitnesses
-from streamdml.storage import State, id_digest, matching
-from streamdml.utils.linalg import lengths
-from streamdml.validation import size
 
 _ROWS = int(Scalar.ROWS)
 # The window is in single precision, and RCA's lags a little, so more rows are measured exactly.

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from river import base
 
+from streamdml.base.features import Features, Point
+from streamdml.base.linalg import lengths
+from streamdml.base.validation import evidence, options
+from streamdml.base.validation.values import Floats
 from streamdml.compiled import dann
 from streamdml.compiled.layout import Singles
 from streamdml.errors import InputError
-from streamdml.features import Features, Point
 from streamdml.online.window import Window
-from streamdml.utils.linalg import lengths
-from streamdml.validation import evidence, options
-from streamdml.validation.values import Floats
 
 MOST_FEATURES = 512
 
@@ -38,6 +38,8 @@ class OnlineDANN(base.Classifier):
     True
 
     """
+
+    __module__ = "streamdml"
 
     def __init__(
         self,

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from streamdml.base.features import Point, is_one_point
+from streamdml.base.validation import evidence, frames, options
 from streamdml.compiled.layout import Floats
 from streamdml.errors import InputError
-from streamdml.features import Point, is_one_point
 from streamdml.online import intake, space
 from streamdml.online.core import Core
 from streamdml.online.explanation import explained
@@ -18,7 +19,6 @@ from streamdml.online.learner import JournaledLearner
 from streamdml.online.model import OnlineModel
 from streamdml.online.window import Neighbors
 from streamdml.online.witnesses import LASTING
-from streamdml.validation import evidence, frames, options
 
 
 class DenseLearner(JournaledLearner[Core], model=OnlineModel):

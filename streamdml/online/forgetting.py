@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdml.storage import id_digest, key_digest, matching
+from streamdml.base.storage import id_digest, key_digest, matching
 
 MOST_REQUESTS = 10_000
 

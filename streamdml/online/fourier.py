@@ -7,10 +7,10 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from streamdml.features import Features
+from streamdml.base.features import Features
+from streamdml.base.validation import options
+from streamdml.base.validation.values import Floats
 from streamdml.online.unsupervised import UnsupervisedMap
-from streamdml.validation import options
-from streamdml.validation.values import Floats
 
 
 class RandomFourierFeatures(UnsupervisedMap):
@@ -39,6 +39,8 @@ class RandomFourierFeatures(UnsupervisedMap):
     0.4
 
     """
+
+    __module__ = "streamdml"
 
     def __init__(
         self,

@@ -7,16 +7,16 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from streamdml import discovery, limits
-from streamdml.categories import Indicator
+from streamdml.base import discovery, limits
+from streamdml.base.categories import Indicator
+from streamdml.base.features import Features, Point, has_categories, is_mapping, is_sequence
+from streamdml.base.validation import frames, size
+from streamdml.base.validation.nesting import require_small_keys
+from streamdml.base.validation.values import Floats, to_number
 from streamdml.errors import InputError, in_row
-from streamdml.features import Features, Point, has_categories, is_mapping, is_sequence
 from streamdml.online.admission import Admission, Names
 from streamdml.online.category_admission import CategoryAdmission
 from streamdml.online.core import Core
-from streamdml.validation import frames, size
-from streamdml.validation.nesting import require_small_keys
-from streamdml.validation.values import Floats, to_number
 
 
 class Plan(NamedTuple):

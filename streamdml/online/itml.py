@@ -6,14 +6,14 @@ from collections.abc import Hashable
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdml.base.features import Features
+from streamdml.base.metric import Metric
+from streamdml.base.storage import State
 from streamdml.compiled import itml
 from streamdml.compiled.layout import DistanceStat, Floats
-from streamdml.features import Features
-from streamdml.metric import Metric
 from streamdml.online import block
 from streamdml.online.chunklets import OpenChunklets
 from streamdml.online.stepwise import RAREST_SHRINK, StepwiseCore, StepwiseLearner
-from streamdml.storage import State
 
 _SHRINK_EVERY_PER_COMPONENT = 32
 _PAIR_STATS = [
@@ -201,3 +201,5 @@ class OnlineITML(StepwiseLearner, core=ITMLCore):
     Jain, Kulis, Dhillon and Grauman (2008). Online metric learning and fast similarity search.
 
     """
+
+    __module__ = "streamdml"

@@ -7,8 +7,8 @@ from collections.abc import Callable, Hashable, Iterator
 from time import perf_counter
 from typing import Any, Generic, NamedTuple, Self, cast
 
+from streamdml.base.storage import State
 from streamdml.online.base_core import AnyCore, BaseCore
-from streamdml.storage import State
 
 # Learning goes on for this many times as long as a snapshot took, before the next is taken.
 _WORK_PER_SNAPSHOT = 100

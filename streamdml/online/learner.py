@@ -8,19 +8,19 @@ from typing import Any, ClassVar, Generic, Literal, Self
 import numpy as np
 from river import base
 
+from streamdml.base.features import Point
+from streamdml.base.metric import Metric
+from streamdml.base.model import saving
+from streamdml.base.model.protocol import Model
+from streamdml.base.storage import expanded
+from streamdml.base.storage.disk import FilePath
+from streamdml.base.validation import evidence
 from streamdml.compiled.layout import Floats
 from streamdml.errors import InputError, brief
-from streamdml.features import Point
-from streamdml.metric import Metric
-from streamdml.model import saving
-from streamdml.model.protocol import Model
 from streamdml.online import calibration
 from streamdml.online.base_core import AnyCore, BaseCore, checked_option
 from streamdml.online.base_model import FORMAT, LearnerModel
 from streamdml.online.journal import Journal
-from streamdml.storage import expanded
-from streamdml.storage.disk import FilePath
-from streamdml.validation import evidence
 
 Prior = float | Literal["observed"]
 

@@ -37,3 +37,5 @@ class OnlineLMNN(StepwiseLearner, core=LMNNCore):
     classification.
 
     """
+
+    __module__ = "streamdml"

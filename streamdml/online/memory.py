@@ -6,9 +6,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdml.base.storage import State, matching, typed
+from streamdml.base.storage.keys import ids_from_json, ids_to_json
 from streamdml.compiled.layout import Arrays, Floats
-from streamdml.storage import State, matching, typed
-from streamdml.storage.keys import ids_from_json, ids_to_json
 
 
 class Held(NamedTuple):

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csc_array, csr_array
 
+from streamdml.base.features import Features
+from streamdml.base.metric import Metric, features_of
+from streamdml.base.model.summary import ModelSummary
+from streamdml.base.storage import State, expanded, key_from_json, stored_key
+from streamdml.base.validation.values import Floats
 from streamdml.compiled.layout import Column, Scalar
 from streamdml.compiled.sparse import USES
-from streamdml.features import Features
-from streamdml.metric import Metric, features_of
-from streamdml.model.summary import ModelSummary
 from streamdml.online import witnesses
-from streamdml.storage import State, expanded, key_from_json, stored_key
-from streamdml.validation.values import Floats
 
 
 def with_witnesses(state: State) -> State:

@@ -4,16 +4,19 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from streamdml.categories import Indicator
-from streamdml.compiled.layout import Column
-from streamdml.errors import InputError
-from streamdml.features import Features
-from streamdml.model.counts import Counts
-from streamdml.model.events import (
+from streamdml.base.categories import Indicator
+from streamdml.base.features import Features
+from streamdml.base.model.counts import Counts
+from streamdml.base.model.events import (
     Event,
     Pair,
 )
-from streamdml.model.summary import ModelSummary, Round, all_features
+from streamdml.base.model.outputs import Baselines, Output, Scored
+from streamdml.base.model.summary import ModelSummary, Round, all_features
+from streamdml.base.storage import State, keys_to_json
+from streamdml.base.validation.values import Floats
+from streamdml.compiled.layout import Column
+from streamdml.errors import InputError
 from streamdml.online import averaging, peers
 from streamdml.online.base_model import LearnerModel
 from streamdml.online.core import Core
@@ -22,8 +25,6 @@ from streamdml.online.migrations import witnesses_in
 from streamdml.online.pairs import PairQueue
 from streamdml.online.voting import EUCLIDEAN
 from streamdml.online.witnesses import FeatureWitnesses
-from streamdml.storage import State, keys_to_json
-from streamdml.validation.values import Floats
 
 if TYPE_CHECKING:
     from streamdml.online.base import OnlineLearner
@@ -49,31 +50,32 @@ class OnlineModel(LearnerModel[Core]):
 
     # Events
 
-    def apply(self, event: Event, position: Any, counts: Counts) -> int:
+    def apply(self, event: Event, position: Any) -> Sequence[Output]:
         if type(event) is Pair and self._pairs.add(
             event.a, event.b, event.similar, event.distance, event.weight
         ):
-            return 1
+            return ()
         self._pairs.flush()
-        return super().apply(event, position, counts)
+        return super().apply(event, position)
 
     def predictions(self, x: Any) -> tuple[Any, ...]:
         return _predictions(self._comparing_core(), self._learner._query_bytes(x))
 
-    def apply_rows(self, rows: Floats, labels: Sequence[Hashable], counts: Counts) -> bool:
+    def apply_rows(self, rows: Floats, labels: Sequence[Hashable]) -> Sequence[Scored] | None:
         """Predict each row and then learn it, which is progressive validation."""
         core, predictions = self._comparing_core(), []
         try:
             core.require_room(labels)
         except InputError:
-            return False
+            return None
         learn_row = self._journal.learn_row
         with self._journal.lock:
             for row, label in zip(map(bytes, rows), labels, strict=True):
                 predictions.append(_predictions(core, row))
                 learn_row(row, label, 1.0, None)
-        core.task.count(counts, labels, *zip(*predictions, strict=True))
-        return True
+        return [
+            Scored(y, p[0], Baselines(1, *p[1:])) for y, p in zip(labels, predictions, strict=True)
+        ]
 
     def _comparing_core(self) -> Core:
         """Return the core, whose vote from now on also learns under Euclidean distance."""

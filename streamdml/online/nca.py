@@ -37,3 +37,5 @@ class OnlineNCA(StepwiseLearner, core=NCACore):
     Goldberger, Roweis, Hinton and Salakhutdinov (2004). Neighbourhood components analysis.
 
     """
+
+    __module__ = "streamdml"

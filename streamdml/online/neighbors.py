@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdml.base.linalg import lengths
 from streamdml.compiled.layout import Floats
-from streamdml.utils.linalg import lengths
 
 _SPARE = 8
 _DISTANCES_AT_ONCE = 1 << 20

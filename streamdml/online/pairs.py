@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from streamdml.base.validation.evidence import LARGEST_AMOUNT
 from streamdml.errors import InputError
 from streamdml.online.core import Core
 from streamdml.online.journal import Journal
-from streamdml.validation.evidence import LARGEST_AMOUNT
 
 _MOST_NUMBERS = 1 << 17
 _PLAIN_NUMBERS = (float, int)

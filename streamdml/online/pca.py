@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from streamdml import limits
-from streamdml.features import Features
-from streamdml.metric import Metric
+from streamdml.base import limits
+from streamdml.base.features import Features
+from streamdml.base.linalg import svd
+from streamdml.base.metric import Metric
+from streamdml.base.validation import options
+from streamdml.base.validation.values import Floats
 from streamdml.online.unsupervised import UnsupervisedMap
-from streamdml.utils.linalg import svd
-from streamdml.validation import options
-from streamdml.validation.values import Floats
 
 # Directions kept beyond those asked for, so that one which matters only later is not lost.
 _SPARE = 64
@@ -44,6 +44,8 @@ class OnlinePCA(UnsupervisedMap):
     array([[0.6, 0.8]])
 
     """
+
+    __module__ = "streamdml"
 
     # The categories that one row at most has had, which the map leaves out. A pickle may lack it.
     _rare: Mapping[Hashable, int] = MappingProxyType({})

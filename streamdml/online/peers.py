@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamdml.base.features import Features
+from streamdml.base.model.summary import ModelSummary
+from streamdml.base.storage import id_digest, key_from_json, key_to_json
+from streamdml.base.validation.values import Floats
 from streamdml.compiled.layout import Scalar, Vote
-from streamdml.features import Features
-from streamdml.model.summary import ModelSummary
 from streamdml.online import space
 from streamdml.online.chunklets import OpenChunklets
 from streamdml.online.core import Core
-from streamdml.storage import id_digest, key_from_json, key_to_json
-from streamdml.validation.values import Floats
 
 SAMPLE_SIZE = 256
 

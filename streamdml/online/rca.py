@@ -1,6 +1,6 @@
 """Relevant component analysis, online."""
 
-from streamdml.metric import Metric
+from streamdml.base.metric import Metric
 from streamdml.online.base import OnlineLearner
 from streamdml.online.rca_core import RCACore
 from streamdml.online.rca_model import RCAModel
@@ -40,6 +40,8 @@ class OnlineRCA(OnlineLearner, core=RCACore, model=RCAModel):
     relations.
 
     """
+
+    __module__ = "streamdml"
 
     forgetting: float
     ridge: float

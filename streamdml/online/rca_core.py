@@ -6,21 +6,21 @@ from collections.abc import Hashable
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdml import limits
+from streamdml.base import limits
+from streamdml.base.features import Features
+from streamdml.base.linalg import lengths, rotation
+from streamdml.base.metric import Metric
+from streamdml.base.storage import State, grown, matching
+from streamdml.base.validation import options
 from streamdml.compiled import rca, scaling
 from streamdml.compiled import ridge as series
 from streamdml.compiled.layout import Column, Floats, Form, Scalar, Vote, stored_rows
 from streamdml.compiled.moments import OUTLIER
 from streamdml.compiled.rca import HEADER, Pool
-from streamdml.features import Features
-from streamdml.metric import Metric
 from streamdml.online import scatter, space
 from streamdml.online.chunklets import OpenChunklets
 from streamdml.online.core import Core
 from streamdml.online.ridge import CachedMap, UpdatedMap
-from streamdml.storage import State, grown, matching
-from streamdml.utils.linalg import lengths, rotation
-from streamdml.validation import options
 
 _REFRESH_EVERY = 512
 _PRIOR_PER_FEATURE = 1.0  # points' worth of belief that the features are uncorrelated

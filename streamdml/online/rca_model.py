@@ -5,15 +5,15 @@ from typing import cast
 
 import numpy as np
 
+from streamdml.base.model.summary import ModelSummary, Round
+from streamdml.base.model.weights import bounded_weights
+from streamdml.base.storage import key_from_json, key_to_json
+from streamdml.base.validation.values import Floats
 from streamdml.compiled.layout import Column, Scalar
 from streamdml.compiled.rca import HEADER, RESTARTED, TOUCHED, WEIGHT, Pool
-from streamdml.model.summary import ModelSummary, Round
-from streamdml.model.weights import bounded_weights
 from streamdml.online import averaging
 from streamdml.online.model import OnlineModel
 from streamdml.online.rca_core import RCACore
-from streamdml.storage import key_from_json, key_to_json
-from streamdml.validation.values import Floats
 
 _Part = tuple[float, Floats, float]  # of a chunklet: its weight, its mean, and one point's weight
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from streamdml.base.validation.values import Floats
 from streamdml.compiled.ridge import LARGEST_CHANGE, PRECISION
-from streamdml.validation.values import Floats
 
 _LEAST_RATIO = 1e-4
 _FEWEST_POINTS = 32

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from streamdml.base.linalg import lengths
 from streamdml.compiled.layout import Floats
-from streamdml.utils.linalg import lengths
 
 _SKETCH_ROWS = 256
 

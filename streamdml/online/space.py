@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdml.base.linalg import lengths, rotation, svd
+from streamdml.base.storage import grown, matching, stored_key
 from streamdml.compiled import mapping, scaling
 from streamdml.compiled.layout import (
     FIRST_MOVES,
@@ -26,8 +28,6 @@ from streamdml.compiled.layout import (
     whole_tiles,
 )
 from streamdml.online import wide
-from streamdml.storage import grown, matching, stored_key
-from streamdml.utils.linalg import lengths, rotation, svd
 
 COLUMN_ROWS = max(Column) + 1
 _PERSISTENT = [name for name in Arrays._fields if name not in ("gathered", "wide", "work")]

@@ -1,7 +1,7 @@
 """Noticing that a dense learner is given sparse rows, whose absent features it misreads."""
 
+from streamdml.base.features import Features
 from streamdml.compiled.layout import Column, Floats
-from streamdml.features import Features
 from streamdml.online.admission import Names
 
 _SUSPECT_EVENTS = 20

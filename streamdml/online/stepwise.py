@@ -5,14 +5,14 @@ from types import ModuleType
 
 import numpy as np
 
+from streamdml.base.linalg import svd
+from streamdml.base.metric import Metric
+from streamdml.base.validation import options
 from streamdml.compiled import scaling
 from streamdml.compiled.layout import Arrays, Column, DistanceStat, Floats, Scalar, is_single
-from streamdml.metric import Metric
 from streamdml.online import space, subspace, wide
 from streamdml.online.base import OnlineLearner
 from streamdml.online.core import Core
-from streamdml.utils.linalg import svd
-from streamdml.validation import options
 
 _REFRESH_EVERY = 512
 RAREST_SHRINK = 12_000  # updates

@@ -11,9 +11,9 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdml.base.linalg import rotation, svd
 from streamdml.compiled.layout import Arrays, Column, Floats, Scalar, Vote, stored_rows
 from streamdml.online import space
-from streamdml.utils.linalg import rotation, svd
 
 STEP_EVERY = 32
 _REINITIALIZE_EVERY = 1024

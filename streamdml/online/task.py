@@ -1,19 +1,17 @@
 """What a learner's targets are, classes or numbers: how they are checked, voted on and scored."""
 
-import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
+from streamdml.base.validation import evidence
 from streamdml.compiled import baseline, estimate, targets, vote
 from streamdml.compiled import window as search
 from streamdml.compiled.layout import Floats, Vote
-from streamdml.model.counts import Counts
 from streamdml.online import vote as votes
 from streamdml.online.voting import SERVED
 from streamdml.online.window import NumberWindow, Window
-from streamdml.validation import evidence
 
 if TYPE_CHECKING:
     from streamdml.online.core import Core
@@ -47,9 +45,6 @@ class Task(Protocol):
 
     def in_words(self, core: "Core", row: bytes) -> str:
         """Describe a prediction."""
-
-    def count(self, counts: Counts, actual: Sequence[Any], *predicted: Sequence[Any]) -> None:
-        """Score the learner's predictions, the baseline's, and any of its Euclidean vote."""
 
     def as_classes(self, codes: Floats) -> Floats:
         """Return a class for each of some rows, such that rows of one class should be near."""
@@ -100,9 +95,6 @@ class Classes(Task):
 
     def in_words(self, core: "Core", row: bytes) -> str:
         return likeliest(core.window.labels, core.vote_shares(row))
-
-    def count(self, counts: Counts, actual: Sequence[Any], *predicted: Sequence[Any]) -> None:
-        counts.add_predictions(len(actual), *(sum(map(operator.eq, p, actual)) for p in predicted))
 
     def as_classes(self, codes: Floats) -> Floats:
         return codes
@@ -155,11 +147,6 @@ class Numbers(Task):
 
     def in_words(self, core: "Core", row: bytes) -> str:
         return f"{self.predict(core, row):.8g}"
-
-    def count(self, counts: Counts, actual: Sequence[Any], *predicted: Sequence[Any]) -> None:
-        for target, *estimates in zip(actual, *predicted, strict=True):
-            if None not in estimates:
-                counts.add_errors(*(each - float(target) for each in estimates))
 
     def as_classes(self, codes: Floats) -> Floats:
         bounds = np.quantile(codes, np.arange(1, _TARGET_BINS) / _TARGET_BINS)

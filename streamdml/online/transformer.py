@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from river import base
 
+from streamdml.base.features import Point
+from streamdml.base.metric import Metric
+from streamdml.base.validation import evidence, frames
+from streamdml.base.validation.values import is_missing
 from streamdml.errors import InputError, brief
-from streamdml.features import Point
-from streamdml.metric import Metric
 from streamdml.online.dense import DenseLearner
 from streamdml.online.sparse.learner import SparseMetric
 from streamdml.online.unsupervised import checked_prefix, keyed, output_names
-from streamdml.validation import evidence, frames
-from streamdml.validation.values import is_missing
 
 
 # With fewer bases or another order, River's Pipeline trains the next step on unmapped features.
@@ -43,6 +43,8 @@ class MetricTransformer(
     True
 
     """
+
+    __module__ = "streamdml"
 
     prefix: str | None = None  # A pickle may lack it.
 

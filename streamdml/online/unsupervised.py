@@ -6,10 +6,10 @@ from typing import Any
 
 from river import base
 
+from streamdml.base.features import Features, Point
+from streamdml.base.validation import frames
+from streamdml.base.validation.values import Floats
 from streamdml.errors import InputError, brief
-from streamdml.features import Features, Point
-from streamdml.validation import frames
-from streamdml.validation.values import Floats
 
 
 class UnsupervisedMap(base.MiniBatchTransformer):

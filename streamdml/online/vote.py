@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdml.base.storage import State, grown, matching
 from streamdml.compiled import estimate, vote
 from streamdml.compiled.layout import TILE, Floats, aligned_zeros, whole_tiles
 from streamdml.compiled.vote import CLASS_HEADER, VOTERS, VoteArrays, Voter
 from streamdml.online import wide
 from streamdml.online.memory import Held
-from streamdml.storage import State, grown, matching
 
 SURE = 0.9  # A row is hard if its class had less of its nearest rows' votes.
 _WIDE_LAG = 0.12  # Most of a wide map's movement is noise, spread over many directions.

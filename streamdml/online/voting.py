@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdml.base.storage import State, id_digest, matching, typed
 from streamdml.compiled import vote
 from streamdml.compiled.layout import Column, Floats, Scalar
 from streamdml.compiled.tracking import HEAVIEST
@@ -14,7 +15,6 @@ from streamdml.compiled.vote import VoteArrays
 from streamdml.online import wide
 from streamdml.online.memory import LongTermMemory
 from streamdml.online.vote import Layout, Map
-from streamdml.storage import State, id_digest, matching, typed
 
 if TYPE_CHECKING:
     from streamdml.online.core import Core

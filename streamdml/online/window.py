@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdml.base.storage import id_digest, key_from_json, keys_to_json, typed
+from streamdml.base.storage.keys import RowNumber, ids_from_json, ids_to_json
 from streamdml.compiled.layout import Arrays, Floats, Vote, stored_rows
 from streamdml.online.memory import Held
-from streamdml.storage import id_digest, key_from_json, keys_to_json, typed
-from streamdml.storage.keys import RowNumber, ids_from_json, ids_to_json
 
 ALWAYS_KEPT = 64  # With no more classes than this, none is dropped.
 _CREDIT_PER_ROW = 4  # the windows for which a row keeps its class known after it has left

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdml.categories import Indicator
-from streamdml.features import Features
-from streamdml.storage import id_digest
-from streamdml.validation.values import Floats
+from streamdml.base.categories import Indicator
+from streamdml.base.features import Features
+from streamdml.base.storage import id_digest
+from streamdml.base.validation.values import Floats
 
 MOST = 8  # for each name
 LASTING = 2**49  # No id has this digest. It stands for evidence that cannot be forgotten.

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdml.base.storage import State, key_from_json, keys_to_json
+from streamdml.base.validation.values import Floats
 from streamdml.search.fading import Fading
-from streamdml.storage import State, key_from_json, keys_to_json
-from streamdml.validation.values import Floats
 
 # Counts are complex numbers, which add and scale at once: clicks + expected clicks · 1j.
 Tally = dict[Hashable, complex]

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdml.limits import MOST_RESULTS
+from streamdml.base.limits import MOST_RESULTS
+from streamdml.base.storage import State, matching
+from streamdml.base.validation.values import Floats
 from streamdml.search.parts import Part
 from streamdml.search.regression import SoftmaxRegression
-from streamdml.storage import State, matching
-from streamdml.validation.values import Floats
 
 PARTS = len(Part)
 # Positions share a bias from each of these up to the next.

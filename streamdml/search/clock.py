@@ -5,7 +5,7 @@ import math
 from collections import deque
 from typing import Any
 
-from streamdml.storage import typed
+from streamdml.base.storage import typed
 
 _STEPS = 1000  # in a window. Times that are nearer than one step expire together.
 

@@ -7,8 +7,8 @@ from typing import Any, Self, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdml.storage import matching
-from streamdml.validation.values import Floats
+from streamdml.base.storage import matching
+from streamdml.base.validation.values import Floats
 
 Integers = NDArray[np.int64]
 

@@ -4,13 +4,13 @@ import copy
 
 import numpy as np
 
+from streamdml.base.storage import State, matching, stored_key, typed
+from streamdml.base.validation.values import Floats
 from streamdml.search.clusters import QueryClusters
 from streamdml.search.examples import Batch, mapped
 from streamdml.search.guard import Guard
 from streamdml.search.step import stepped
 from streamdml.search.vectors import Vector
-from streamdml.storage import State, matching, stored_key, typed
-from streamdml.validation.values import Floats
 
 # In standard errors. The user's own distance takes a larger lead to replace than a learned one.
 _FIRST_THRESHOLD, _THRESHOLD = 2.5, 1.25

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from streamdml.base.validation.values import Floats
 from streamdml.search.cache import Gathered, ItemCache
 from streamdml.search.vectors import Vector, stacked
-from streamdml.validation.values import Floats
 
 _ROUNDING = 16  # A bound on the expanded form's error, in units of its precision.
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdml.model.weights import bounded_weights
+from streamdml.base.model.weights import bounded_weights
+from streamdml.base.validation.values import Floats
 from streamdml.search.vectors import Vector, VectorTable, stacked
-from streamdml.validation.values import Floats
 
 Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]

@@ -5,8 +5,8 @@ from collections import defaultdict
 
 import numpy as np
 
+from streamdml.base.storage import Format, State, key_from_json
 from streamdml.search.join import UNTIMED, Timeline, packed
-from streamdml.storage import Format, State, key_from_json
 
 
 def _with_timelines(state: State) -> State:

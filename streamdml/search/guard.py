@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from streamdml.base.validation.values import Floats
 from streamdml.search.clusters import BUCKETS
 from streamdml.search.examples import Batch, Mapped
-from streamdml.validation.values import Floats
 
 _POSITIONS = 100  # Any later position counts as the last of these.
 _CURVE_KEPT, _EVIDENCE_KEPT = 0.99999, 0.9999  # for each example

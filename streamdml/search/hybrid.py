@@ -3,8 +3,9 @@
 from collections.abc import Hashable, Iterable
 from typing import Any
 
-from streamdml.model import events
-from streamdml.model.protocol import Model
+from streamdml.base.model import events
+from streamdml.base.model.protocol import Model
+from streamdml.base.validation.values import Floats
 from streamdml.search.hybrid_state import HybridState
 from streamdml.search.join import Arrival
 from streamdml.search.model import HybridModel
@@ -12,7 +13,6 @@ from streamdml.search.parts import Part
 from streamdml.search.ranker import FeedbackRanker
 from streamdml.search.reading import checked_digest, checked_scores, listed
 from streamdml.search.state import locked
-from streamdml.validation.values import Floats
 
 
 class HybridRanker(HybridState, FeedbackRanker):

@@ -8,8 +8,11 @@ from itertools import compress
 
 import numpy as np
 
+from streamdml.base.metric import Metric
+from streamdml.base.storage import State, matching
+from streamdml.base.validation import options
+from streamdml.base.validation.values import Floats
 from streamdml.compiled.tracking import HEAVIEST
-from streamdml.metric import Metric
 from streamdml.search.click_counts import PAIR_PRIOR, ClickCounts, Estimates
 from streamdml.search.click_model import PARTS, ClickModel, Judged
 from streamdml.search.cross_fitting import CrossFit
@@ -22,9 +25,6 @@ from streamdml.search.state import RankerState, locked
 from streamdml.search.units import SMALLEST, Unit, Units
 from streamdml.search.users import Users
 from streamdml.search.vectors import VectorTable
-from streamdml.storage import State, matching
-from streamdml.validation import options
-from streamdml.validation.values import Floats
 
 _log = logging.getLogger("streamdml")
 

@@ -7,10 +7,10 @@ from typing import Any, cast
 import numpy as np
 from sortedcontainers import SortedList
 
+from streamdml.base.storage import key_from_json
 from streamdml.errors import InputError, brief
 from streamdml.search.cache import Gathered, ItemCache
 from streamdml.search.vectors import Vector, VectorTable
-from streamdml.storage import key_from_json
 
 _MOST_SHOWN = 1024
 

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamdml.base.storage import State, key_from_json, key_to_json, keys_to_json, typed
 from streamdml.errors import InputError, brief
 from streamdml.search.clock import Window
 from streamdml.search.examples import Example
 from streamdml.search.vectors import VectorTable
-from streamdml.storage import State, key_from_json, key_to_json, keys_to_json, typed
 
 _log = logging.getLogger("streamdml")
 

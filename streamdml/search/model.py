@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
-from streamdml.errors import InputError, brief
-from streamdml.features import Features
-from streamdml.metric import Metric
-from streamdml.model.average import mean_map
-from streamdml.model.counts import Counts
-from streamdml.model.events import (
+from streamdml.base.features import Features
+from streamdml.base.linalg import rotation
+from streamdml.base.metric import Metric
+from streamdml.base.model.average import mean_map
+from streamdml.base.model.counts import Counts
+from streamdml.base.model.events import (
     Click,
     Event,
     Forget,
@@ -20,22 +20,22 @@ from streamdml.model.events import (
     Item,
     Origin,
     Rating,
-    Rejection,
     Tombstone,
     kind_of,
     origin_of,
 )
-from streamdml.model.protocol import Model, Scorer
-from streamdml.model.summary import ModelSummary, Round
+from streamdml.base.model.outputs import Applied, Output, Rejection
+from streamdml.base.model.protocol import Model, Scorer
+from streamdml.base.model.summary import ModelSummary, Round
+from streamdml.base.storage import State, stored_key
+from streamdml.base.validation.values import Floats
+from streamdml.errors import InputError, brief
 from streamdml.search.format import FORMAT
 from streamdml.search.items import Items
 from streamdml.search.join import Arrival
 from streamdml.search.locking import YieldingLock
 from streamdml.search.report import HybridReport, RankerReport
 from streamdml.search.state import locked
-from streamdml.storage import State, stored_key
-from streamdml.utils.linalg import rotation
-from streamdml.validation.values import Floats
 
 if TYPE_CHECKING:
     from streamdml.search.ranker import FeedbackRanker
@@ -73,7 +73,10 @@ class RankerModel(Model):
     # Events
 
     @locked
-    def apply(self, event: Event, position: Any, counts: Counts) -> int:
+    def apply(self, event: Event, position: Any) -> list[Output]:
+        return [Applied(self._apply(event, position)), *self._rejections()]
+
+    def _apply(self, event: Event, position: Any) -> int:
         ranker, origin = self._ranker, origin_of(position)
         stamp = getattr(position, "timestamp", -1)  # Kafka's, or the service's, in milliseconds
         source = origin.topic and f"{origin.topic}/{origin.partition}"
@@ -103,7 +106,7 @@ class RankerModel(Model):
                 )
         return 1
 
-    def take_rejections(self) -> list[Rejection]:
+    def _rejections(self) -> list[Rejection]:
         rejections = []
         for click, reason in self._ranker._refusals():
             fields = {"type": "click"} | click._asdict()
@@ -115,8 +118,9 @@ class RankerModel(Model):
         return rejections
 
     @locked
-    def end_stream(self, flush: bool) -> None:
+    def end_stream(self, flush: bool) -> list[Rejection]:
         self._ranker._flush(keep_open=not flush)
+        return self._rejections()
 
     def report(self) -> RankerReport:
         return RankerReport(**self._ranker.counts, lead=self._ranker.lead)

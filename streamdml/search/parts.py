@@ -8,12 +8,12 @@ from typing import cast
 
 import numpy as np
 
+from streamdml.base.validation.values import Floats
 from streamdml.search.clusters import fingerprint
 from streamdml.search.distances import Distances
 from streamdml.search.reading import Candidates
 from streamdml.search.units import SMALLEST
 from streamdml.search.vectors import Vector, stacked, vector_key
-from streamdml.validation.values import Floats
 
 _ROCCHIO_PRIOR = 20.0  # expected clicks
 _FARTHEST = 20.0

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from streamdml.base.features import Features, is_one_point
+from streamdml.base.metric import Metric, central_point, features_of
+from streamdml.base.validation.values import Floats
 from streamdml.errors import InputError, brief
-from streamdml.features import Features, is_one_point
-from streamdml.metric import Metric, central_point, features_of
 from streamdml.search.vectors import checked
-from streamdml.validation.values import Floats
 
 
 class QueryTransform:

@@ -6,10 +6,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from streamdml.base.limits import MOST_RESULTS
+from streamdml.base.model import events, saving
+from streamdml.base.model.protocol import Model
+from streamdml.base.storage.disk import FilePath
+from streamdml.base.validation import evidence
+from streamdml.base.validation.times import checked_time
 from streamdml.errors import InputError, brief
-from streamdml.limits import MOST_RESULTS
-from streamdml.model import events, saving
-from streamdml.model.protocol import Model
 from streamdml.search.examples import Example
 from streamdml.search.format import FORMAT
 from streamdml.search.join import Arrival, Click, checked_position
@@ -24,9 +27,6 @@ from streamdml.search.reading import (
     listed,
 )
 from streamdml.search.state import RankerState, locked
-from streamdml.storage.disk import FilePath
-from streamdml.validation import evidence
-from streamdml.validation.times import checked_time
 
 _log = logging.getLogger("streamdml")
 

@@ -6,18 +6,18 @@ from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 
+from streamdml.base.features import Features, is_sequence
+from streamdml.base.storage import id_digest
+from streamdml.base.validation import evidence, frames
+from streamdml.base.validation.size import require_size
+from streamdml.base.validation.values import LARGEST_VALUE, Floats
 from streamdml.errors import InputError, brief
-from streamdml.features import Features, is_sequence
 from streamdml.search import vectors as held
 from streamdml.search.cache import Gathered
 from streamdml.search.distances import Distances
 from streamdml.search.items import Items
 from streamdml.search.join import checked_position
 from streamdml.search.vectors import Vector
-from streamdml.storage import id_digest
-from streamdml.validation import evidence, frames
-from streamdml.validation.size import require_size
-from streamdml.validation.values import LARGEST_VALUE, Floats
 
 _PLAIN_IDS = frozenset({str, int})
 _ROWS_AT_ONCE = 10_000

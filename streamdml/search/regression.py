@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdml.validation.values import Floats
+from streamdml.base.validation.values import Floats
 
 _KEPT = 0.9999  # of the evidence, for each list
 

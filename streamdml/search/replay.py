@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdml.model.protocol import Model
+from streamdml.base.model.protocol import Model
+from streamdml.base.validation.values import Floats
 from streamdml.search.examples import Example
 from streamdml.search.hybrid import HybridRanker
 from streamdml.search.model import HybridModel
 from streamdml.search.parts import Part
 from streamdml.search.reading import Candidates
 from streamdml.search.units import Unit
-from streamdml.validation.values import Floats
 
 _COUNTING_PRIOR = 3.0
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from streamdml.model.report import Measure, Report, weighted_mean
+from streamdml.base.model.report import Measure, Report, weighted_mean
 from streamdml.search.join import MANY_MISSES, MISSING_IMPRESSIONS
 
 _COUNTERS = {

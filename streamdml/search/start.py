@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamdml.validation.values import Floats
+from streamdml.base.validation.values import Floats
 
 _UNEQUAL = 2.5  # Features whose spreads are nearer than this to the median keep their scale.
 _IDLE = 1e-4  # of the median spread. Below it, a feature holds only rounding error.

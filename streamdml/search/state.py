@@ -10,9 +10,12 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from streamdml.base.features import Features
+from streamdml.base.metric import Metric, features_of, require_metric
+from streamdml.base.storage import State, stored_key, typed
+from streamdml.base.validation import options
+from streamdml.base.validation.values import Floats
 from streamdml.errors import InputError, brief
-from streamdml.features import Features
-from streamdml.metric import Metric, features_of, require_metric
 from streamdml.search.cross_fitting import CrossFit
 from streamdml.search.distances import Distances
 from streamdml.search.examples import Batch, Example, in_folds, teaches_distance
@@ -20,9 +23,6 @@ from streamdml.search.items import Items
 from streamdml.search.join import Join
 from streamdml.search.start import starting_map
 from streamdml.search.vectors import Vector, VectorTable, stacked
-from streamdml.storage import State, stored_key, typed
-from streamdml.validation import options
-from streamdml.validation.values import Floats
 
 _log = logging.getLogger("streamdml")
 

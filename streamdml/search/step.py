@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from streamdml.base.validation.values import Floats
 from streamdml.search.examples import Batch, Mapped, mapped
 from streamdml.search.vectors import Vector
-from streamdml.validation.values import Floats
 
 _TEMPERATURE = 0.7  # of the mean squared distance of what was shown
 _NEGATIVES = 20  # as many as the random items count for, together

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdml.base.storage import State, typed
+from streamdml.base.validation.values import Floats
 from streamdml.search.vectors import Vector, VectorTable
-from streamdml.storage import State, typed
-from streamdml.validation.values import Floats
 
 _TASTE_RATE, _TASTE_PRIOR, _TASTE_MEMORY = 1.5, 4, 200
 _MOST_CLICKED, _MOST_SKIPPED = 64, 128

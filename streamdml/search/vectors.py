@@ -8,9 +8,9 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdml.base.storage import Rows
+from streamdml.base.validation.values import Floats
 from streamdml.errors import InputError, in_row
-from streamdml.storage import Rows
-from streamdml.validation.values import Floats
 
 Vector = NDArray[np.floating[Any]]
 

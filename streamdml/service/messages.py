@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from streamdml import limits
+from streamdml.base import limits
 
 Point = list[Any] | dict[str, Any]
 Name = str | int

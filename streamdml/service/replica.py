@@ -4,13 +4,13 @@ import contextlib
 import time
 from collections.abc import Callable, Collection, Iterator
 
+from streamdml.base.model.events import Event, kind_of
 from streamdml.errors import InputError, StreamError
 from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.delivery import Outgoing, arrivals, send
 from streamdml.kafka.loop import ConsumerLoop
 from streamdml.kafka.producer import end_compaction
 from streamdml.kafka.trouble import Unavailable, attempting
-from streamdml.model.events import Event, kind_of
 from streamdml.service.intake import Intake, Refusals
 from streamdml.stream.codec import partition_key
 from streamdml.stream.decoder import Decoder, several

@@ -15,15 +15,15 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from streamdml import limits
+from streamdml.base import limits
+from streamdml.base.model.protocol import Scorer
+from streamdml.base.validation.nesting import require_shallow
 from streamdml.errors import InputError
 from streamdml.kafka.monitor import PROMETHEUS_TEXT
 from streamdml.kafka.trouble import Unavailable
-from streamdml.model.protocol import Scorer
 from streamdml.service.intake import Intake
 from streamdml.service.messages import Failure, Health, Ranking, Receipt, Rejected, Rerank
 from streamdml.stream.codec import decoded_query
-from streamdml.validation.nesting import require_shallow
 
 Handler = Callable[[Request], Awaitable[Response]]
 

@@ -11,13 +11,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from streamdml.base.model.report import RunSummary
 from streamdml.errors import InputError, brief
 from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.letters import DeadLetters
 from streamdml.kafka.loop import ConsumerLoop
 from streamdml.kafka.plan import Plan
 from streamdml.kafka.settings import Options, checked_topic
-from streamdml.model.report import RunSummary
 from streamdml.service.catalogue import CatalogueTopic
 from streamdml.service.http import Server
 from streamdml.service.intake import Intake

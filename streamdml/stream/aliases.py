@@ -4,9 +4,9 @@ import contextlib
 import functools
 from typing import Any
 
+from streamdml.base.validation.times import checked_time
 from streamdml.errors import InputError, brief
 from streamdml.stream.unions import unwrapped
-from streamdml.validation.times import checked_time
 
 # Each field's usual other names, the likeliest first. docs/formats.md lists them.
 ALIASES = {

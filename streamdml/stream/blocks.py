@@ -7,19 +7,19 @@ time, and that is where every refusal comes from.
 import functools
 import operator
 import struct
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from streamdml.base.model.outputs import Scored
+from streamdml.base.model.protocol import Model
+from streamdml.base.validation.values import LARGEST_VALUE, Floats
 from streamdml.errors import InputError
-from streamdml.model.counts import Counts
-from streamdml.model.protocol import Model
 from streamdml.stream.order import ClassOrder
 from streamdml.tables.cells import Notation
 from streamdml.tables.points import LabelReader, TargetReader, picker
 from streamdml.tables.source import InputFile
-from streamdml.validation.values import LARGEST_VALUE, Floats
 
 Block = list[tuple[int, Any]]
 
@@ -58,26 +58,25 @@ class BlockReader:
             raise
         yield block
 
-    def apply(self, block: Block, model: Model, counts: Counts) -> bool:
-        """Apply the whole block at once, if the model takes it that way. Tell whether it did."""
+    def apply(self, block: Block, model: Model) -> Sequence[Scored] | None:
+        """Apply the whole block at once, if the model takes it that way, and else return None."""
         features, records = model.features, [record for _, record in block]
         if features.normalize or set(map(type, records)) != {list}:
-            return False
+            return None
         if self._places.keys() != set(features.columns):
-            return False
+            return None
         rows = self._numbers(records)
         if rows is None:
-            return False
+            return None
         try:
             labels = list(map(self._labels.read, map(self._pick_label, records)))
         except InputError:
-            return False
+            return None
         rows = rows.take([self._places[name] for name in features.columns], axis=1)
-        if None in labels or not model.apply_rows(rows, labels, counts):
-            return False
+        if None in labels or (scores := model.apply_rows(rows, labels)) is None:
+            return None
         self._order.extend(labels)
-        counts.events += len(labels)
-        return True
+        return scores
 
     def _numbers(self, records: list[list[Any]]) -> Floats | None:
         cells: list[Any] = functools.reduce(operator.iadd, map(self._pick_numbers, records), [])

@@ -4,19 +4,19 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from streamdml.auto.learner import AutoMetric
+from streamdml.base.model.protocol import Learner, Model, model_of
+from streamdml.base.model.saving import restored
+from streamdml.base.storage import State
+from streamdml.base.validation.options import chosen, made
 from streamdml.errors import InputError
-from streamdml.model.protocol import Learner, Model, model_of
-from streamdml.model.saving import restored
+from streamdml.online.auto.learner import AutoMetric
 from streamdml.online.itml import OnlineITML
 from streamdml.online.lmnn import OnlineLMNN
 from streamdml.online.nca import OnlineNCA
 from streamdml.online.rca import OnlineRCA
+from streamdml.online.regression.learner import MetricRegressor
 from streamdml.online.sparse.learner import SparseMetric
-from streamdml.regression.learner import MetricRegressor
 from streamdml.search import FeedbackRanker, HybridRanker
-from streamdml.storage import State
-from streamdml.validation.options import chosen, made
 
 LEARNERS: dict[str, type[Learner]] = {
     "auto": AutoMetric,

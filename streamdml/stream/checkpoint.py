@@ -9,20 +9,20 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
+from streamdml.base.model.counts import Counts
+from streamdml.base.model.protocol import Model, blank_like, may_change
+from streamdml.base.model.report import RunSummary
+from streamdml.base.model.saving import whole_state
+from streamdml.base.storage import Format, State, Unsavable, typed
+from streamdml.base.storage.disk import FilePath
+from streamdml.base.validation import options
 from streamdml.errors import InputError, brief
-from streamdml.model.counts import Counts
-from streamdml.model.protocol import Model, blank_like, may_change
-from streamdml.model.report import RunSummary
-from streamdml.model.saving import whole_state
-from streamdml.storage import Format, State, Unsavable, typed
-from streamdml.storage.disk import FilePath
 from streamdml.stream.catalog import require_listed, restore_model
 from streamdml.stream.engine import Engine
 from streamdml.stream.erasure import Erasures
 from streamdml.stream.loop import OnReject
 from streamdml.stream.positions import FilePosition, TopicPosition
 from streamdml.stream.recent import RecentIds
-from streamdml.validation import options
 
 _log = logging.getLogger("streamdml")
 

@@ -9,10 +9,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamdml.categories import Encoding
-from streamdml.errors import InputError, brief
-from streamdml.limits import DEEPEST_EVENT, LARGEST_EVENT, MOST_POINTS, require_within
-from streamdml.model.events import (
+from streamdml.base.categories import Encoding
+from streamdml.base.limits import DEEPEST_EVENT, LARGEST_EVENT, MOST_POINTS, require_within
+from streamdml.base.model.events import (
     Chunklet,
     Click,
     Event,
@@ -26,11 +25,12 @@ from streamdml.model.events import (
     Triplet,
     Unlabeled,
 )
-from streamdml.storage.keys import is_savable, key_from_json
+from streamdml.base.storage.keys import is_savable, key_from_json
+from streamdml.base.validation.nesting import require_shallow
+from streamdml.base.validation.values import is_missing
+from streamdml.errors import InputError, brief
 from streamdml.stream.lenient import CATEGORIES as CATEGORIES
 from streamdml.stream.lenient import read_leniently
-from streamdml.validation.nesting import require_shallow
-from streamdml.validation.values import is_missing
 
 _BRACE, _DIGITS = ord("{"), b"0123456789+-eE"
 _DECODER = msgspec.json.Decoder(JsonEvent)

@@ -6,9 +6,9 @@ import uuid
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
+from streamdml.base.limits import LARGEST_EVENT, require_within
+from streamdml.base.model.events import Event
 from streamdml.errors import InputError, brief
-from streamdml.limits import LARGEST_EVENT, require_within
-from streamdml.model.events import Event
 from streamdml.stream.codec import decode_event, encode_event, parsed_json
 from streamdml.stream.connect import with_decimals
 from streamdml.stream.lenient import is_event

@@ -5,10 +5,11 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
 
+from streamdml.base.model.counts import Counts
+from streamdml.base.model.events import Event, Forget, Impression, Tombstone
+from streamdml.base.model.outputs import Applied, Output, Rejection, Scored
+from streamdml.base.model.protocol import Model
 from streamdml.errors import InputError
-from streamdml.model.counts import Counts
-from streamdml.model.events import Event, Forget, Impression, Tombstone
-from streamdml.model.protocol import Model
 from streamdml.stream.blocks import BlockReader
 from streamdml.stream.codec import encode_event
 from streamdml.stream.decoder import Decoded, several
@@ -63,6 +64,7 @@ class Engine:
         self.counts = counts or Counts()
         self.rejections = RecentRejections(self.counts)
         self.majority = Majority(model, self.counts)
+        self._count_score = self.counts.add_number if model.takes_numbers else self.counts.add_label
         self._on_reject, self._dedupe = on_reject, dedupe
         self._ids, self._erasures = ids or RecentIds(), erasures or Erasures()
 
@@ -76,13 +78,15 @@ class Engine:
             self._apply_each(records, source)
             return
         for block in blocks.split(source):
-            if not blocks.apply(block, self.model, self.counts):
+            if (scores := blocks.apply(block, self.model)) is not None:
+                self.counts.events += len(scores)
+                self._take(scores, reads_lines=True)
+            else:
                 self._apply_each(block, source)
 
     def end_file(self, flush: bool) -> None:
         """Tell the model that no more lines will come, now or with `flush`, ever."""
-        self.model.end_stream(flush)
-        self._reject_earlier(reads_lines=True)
+        self._take(self.model.end_stream(flush), reads_lines=True)
 
     def _apply_first(self, records: Iterable[tuple[Any, Any]], source: Source) -> None:
         """Decode some records, let them vote on the width, and only then apply them."""
@@ -123,15 +127,14 @@ class Engine:
         if digests and self._ids.has(digests, self._dedupe):
             self.counts.repeated += 1
             return 0
-        applied = self.model.apply(event, position, self.counts)
+        outputs = self.model.apply(event, position)
         if digests:
             self._ids.add(digests)
         elif type(event) is Forget:
             self._ids.forget(event.id)
             self._erasures.add(event, position)
             self.counts.forgotten += 1
-        self._reject_earlier(reads_lines=type(position) is int)
-        return applied
+        return self._take(outputs, type(position) is int) if outputs else 1
 
     def _apply_several(self, events: tuple[Event, ...], position: Any) -> int:
         """Apply the events of one record. Each that is refused counts as a rejection."""
@@ -150,8 +153,16 @@ class Engine:
         self.rejections.add(reason)
         self._on_reject(position, reason)
 
-    def _reject_earlier(self, reads_lines: bool) -> None:
-        for origin, fields, reason in self.model.take_rejections():
-            record = _RebuiltRecord(*origin, None, encode_event(fields))
-            self.counts.rejected += 1
-            self._reject(origin.offset if reads_lines else record, reason)
+    def _take(self, outputs: Iterable[Output], reads_lines: bool) -> int:
+        """Count or reject a model's outputs, and return how many events it has applied."""
+        applied = 1
+        for output in outputs:
+            if type(output) is Scored:
+                self._count_score(output)
+            elif type(output) is Applied:
+                applied = output.events
+            elif type(output) is Rejection:
+                record = _RebuiltRecord(*output.origin, None, encode_event(output.fields))
+                self.counts.rejected += 1
+                self._reject(record.offset if reads_lines else record, output.reason)
+        return applied

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from streamdml.model.events import Event, Forget, Impression, Labeled
+from streamdml.base.model.events import Event, Forget, Impression, Labeled
 
 _MOST_REQUESTS = 500_000
 _IN_TRANSIT_MS = 3_600_000  # A producer that retries writes a record some time after its stamp.

@@ -6,9 +6,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from streamdml.base.features import Features
+from streamdml.base.model.events import Event, Labeled
 from streamdml.errors import InputError
-from streamdml.features import Features
-from streamdml.model.events import Event, Labeled
 from streamdml.stream.blocks import BlockReader
 from streamdml.stream.codec import decode_event
 from streamdml.stream.decoder import Decoder

@@ -8,8 +8,8 @@ from typing import Self
 
 import filelock
 
+from streamdml.base.storage.disk import FilePath, numbered_files, sync_folder
 from streamdml.errors import DamageError, FormatError, InputError, StreamError
-from streamdml.storage.disk import FilePath, numbered_files, sync_folder
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.decoder import Decoder
 from streamdml.stream.erasure import Erasures

@@ -6,15 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from streamdml import limits
-from streamdml.batch.checks import means_none
-from streamdml.batch.evidence import NONE, Evidence, as_rows, filled
-from streamdml.batch.sampling import drawn_by_weight
-from streamdml.categories import Encoding, Indicator
-from streamdml.errors import InputError
-from streamdml.features import Features
-from streamdml.model.counts import Counts
-from streamdml.model.events import (
+from streamdml.base import limits
+from streamdml.base.categories import Encoding, Indicator
+from streamdml.base.features import Features
+from streamdml.base.model.counts import Counts
+from streamdml.base.model.events import (
     Chunklet,
     Event,
     Forget,
@@ -24,11 +20,15 @@ from streamdml.model.events import (
     Unlabeled,
     kind_of,
 )
+from streamdml.base.validation import evidence as evidence_checks
+from streamdml.base.validation.labels import FractionalLabels
+from streamdml.base.validation.values import Floats
+from streamdml.batch.checks import means_none
+from streamdml.batch.evidence import NONE, Evidence, as_rows, filled
+from streamdml.batch.sampling import drawn_by_weight
+from streamdml.errors import InputError
 from streamdml.stream.files import FileSource
 from streamdml.stream.loop import OnReject, process
-from streamdml.validation import evidence as evidence_checks
-from streamdml.validation.labels import FractionalLabels
-from streamdml.validation.values import Floats
 
 _log = logging.getLogger("streamdml")
 

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamdml.base.metric import Metric, features_of
+from streamdml.base.storage import Format, State
+from streamdml.base.validation.options import require_whole
 from streamdml.errors import DamageError, FormatError, InputError, StreamError, brief
-from streamdml.metric import Metric, features_of
-from streamdml.storage import Format, State
 from streamdml.stream.store import Store, revision_name
-from streamdml.validation.options import require_whole
 
 _log = logging.getLogger("streamdml")
 

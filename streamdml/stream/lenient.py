@@ -6,8 +6,8 @@ from typing import Any, cast, get_args
 
 import msgspec
 
+from streamdml.base.model.events import Event, JsonEvent
 from streamdml.errors import InputError, brief
-from streamdml.model.events import Event, JsonEvent
 from streamdml.stream.aliases import known_fields
 from streamdml.stream.unions import branch_of, unwrapped
 

@@ -10,7 +10,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from streamdml.storage.disk import sync_folder, write_file
+from streamdml.base.storage.disk import sync_folder, write_file
 from streamdml.stream.erasure import Erasures
 from streamdml.stream.recent import without_details
 

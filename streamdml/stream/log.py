@@ -18,8 +18,8 @@ from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
 
+from streamdml.base.storage.disk import sync_folder
 from streamdml.errors import FormatError
-from streamdml.storage.disk import sync_folder
 
 _FIRST_LINE = b"streamdml event log 2\n"
 _ENTRIES: dict[bytes, Any] = {

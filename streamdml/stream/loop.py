@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+from streamdml.base.model.counts import Counts
 from streamdml.errors import InputError
-from streamdml.model.counts import Counts
 
 Record = TypeVar("Record")
 Decoded = TypeVar("Decoded")

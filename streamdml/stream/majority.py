@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sized
 from typing import Any
 
+from streamdml.base.model.counts import Counts
+from streamdml.base.model.events import Event
+from streamdml.base.model.protocol import Model, blank_like
 from streamdml.errors import InputError
-from streamdml.model.counts import Counts
-from streamdml.model.events import Event
-from streamdml.model.protocol import Model, blank_like
 
 _log = logging.getLogger("streamdml")
 

@@ -7,11 +7,12 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TextIO
 
-from streamdml.categories import as_text
+from streamdml.base.categories import as_text
+from streamdml.base.metric import Metric, features_of
+from streamdml.base.model.counts import Counts
+from streamdml.base.model.events import Event, Item, Labeled, Unlabeled
+from streamdml.base.validation.values import Floats, is_missing
 from streamdml.errors import InputError, brief, printable
-from streamdml.metric import Metric, features_of
-from streamdml.model.counts import Counts
-from streamdml.model.events import Event, Item, Labeled, Unlabeled
 from streamdml.stream.codec import decode_event
 from streamdml.stream.files import EventLines
 from streamdml.stream.loop import process
@@ -25,7 +26,6 @@ from streamdml.tables.source import InputFile
 from streamdml.tables.sparse import SparsePointReader, SparseRow, SparseTable
 from streamdml.tables.table import Row, Table, numbered
 from streamdml.tables.vectors import spread_vectors
-from streamdml.validation.values import Floats, is_missing
 
 _log = logging.getLogger("streamdml")
 

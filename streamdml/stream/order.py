@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Hashable, Sequence
 
-from streamdml import limits
+from streamdml.base import limits
 
 _SHORTEST_RUN = 5  # on average
 _MOST_RUNS_PER_CLASS = 2  # as when a sorted test set follows a sorted training set

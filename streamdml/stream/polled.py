@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from streamdml.model.events import Tombstone
+from streamdml.base.model.events import Tombstone
 from streamdml.stream.decoder import PLAIN, Decoded, Decoder
 
 

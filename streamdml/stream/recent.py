@@ -9,8 +9,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdml.model.counts import Counts
-from streamdml.model.events import Event, Forget, Impression, Item, Labeled
+from streamdml.base.model.counts import Counts
+from streamdml.base.model.events import Event, Forget, Impression, Item, Labeled
 
 ID_HORIZON = 100_000
 RECENT_RECORDS = 200

@@ -2,8 +2,8 @@
 
 import logging
 
+from streamdml.base.metric import Metric
 from streamdml.errors import InputError
-from streamdml.metric import Metric
 from streamdml.stream.checkpoint import Checkpoint, Rollback
 from streamdml.stream.history import Request, keep_revision, read_requests
 from streamdml.stream.store import Store

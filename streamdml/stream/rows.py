@@ -4,11 +4,12 @@ import functools
 import logging
 from typing import Any, Literal
 
-from streamdml import limits
-from streamdml.categories import Encoding, Indicator
+from streamdml.base import limits
+from streamdml.base.categories import Encoding, Indicator
+from streamdml.base.features import Features
+from streamdml.base.model.events import Labeled, Unlabeled
+from streamdml.base.validation.values import to_number
 from streamdml.errors import InputError, brief
-from streamdml.features import Features
-from streamdml.model.events import Labeled, Unlabeled
 from streamdml.stream.blocks import BlockReader
 from streamdml.stream.codec import CATEGORIES
 from streamdml.stream.order import ClassOrder
@@ -19,7 +20,6 @@ from streamdml.tables.roles import assign_roles, holds_fractions
 from streamdml.tables.source import InputFile
 from streamdml.tables.table import Row, Rows, Table, WeightedRow
 from streamdml.tables.vectors import spread_vectors
-from streamdml.validation.values import to_number
 
 _log = logging.getLogger("streamdml")
 

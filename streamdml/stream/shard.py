@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from streamdml.model.summary import ModelSummary, Round
+from streamdml.base.model.summary import ModelSummary, Round
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.decoder import PLAIN, Decoder
 from streamdml.stream.loop import OnReject

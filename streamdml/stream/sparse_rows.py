@@ -4,9 +4,11 @@ import logging
 from collections.abc import Collection
 from typing import Any
 
-from streamdml.categories import Indicator
+from streamdml.base.categories import Indicator
+from streamdml.base.model.events import Labeled
+from streamdml.base.validation.evidence import checked_label, checked_weight
+from streamdml.base.validation.values import to_number
 from streamdml.errors import InputError, brief
-from streamdml.model.events import Labeled
 from streamdml.stream.codec import CATEGORIES, encode_event
 from streamdml.stream.order import ClassOrder
 from streamdml.tables.columns import listed
@@ -14,8 +16,6 @@ from streamdml.tables.header import USUAL_LABELS
 from streamdml.tables.points import LabelReader
 from streamdml.tables.reading import Reading
 from streamdml.tables.sparse import SparsePointReader, SparseRow, SparseRows, SparseTable
-from streamdml.validation.evidence import checked_label, checked_weight
-from streamdml.validation.values import to_number
 
 _log = logging.getLogger("streamdml")
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Protocol
 
+from streamdml.base.storage.disk import FilePath, numbered_files, sync_folder, write_file
 from streamdml.errors import InputError
-from streamdml.storage.disk import FilePath, numbered_files, sync_folder, write_file
 
 
 class Store(Protocol):

@@ -6,6 +6,11 @@ from typing import Any, NamedTuple
 
 from river import neighbors, preprocessing
 
+from streamdml.base.model.counts import Counts
+from streamdml.base.model.events import Labeled
+from streamdml.base.model.outputs import Scored
+from streamdml.base.model.protocol import Model
+
 Rows = Sequence[tuple[dict[Any, Any], Any]]
 
 
@@ -29,3 +34,14 @@ def predict_then_learn(model: Any, rows: Rows) -> Timing:
         correct += model.predict_one(x) == y
         model.learn_one(x, y)
     return Timing(correct / len(rows), len(rows) / (time.perf_counter() - start))
+
+
+def scored(model: Model, rows: Sequence[tuple[Any, Any]]) -> Counts:
+    """Apply labelled rows, and return the counts that `streamdml learn` would report."""
+    counts = Counts(events=len(rows))
+    add = counts.add_number if model.takes_numbers else counts.add_label
+    for number, (x, y) in enumerate(rows):
+        for output in model.apply(Labeled(x, y), number):
+            if type(output) is Scored:
+                add(output)
+    return counts

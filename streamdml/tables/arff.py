@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from streamdml import limits
+from streamdml.base import limits
 from streamdml.errors import InputError, brief
 from streamdml.tables.cells import Verbatim, looks_numeric, means_missing
 from streamdml.tables.columns import Columns, tidy

@@ -11,7 +11,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from streamdml import limits
+from streamdml.base import limits
 from streamdml.errors import InputError, brief
 from streamdml.tables.columns import listed
 from streamdml.tables.libraries import reporting_damage

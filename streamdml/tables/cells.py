@@ -9,8 +9,8 @@ from typing import Any
 
 import msgspec
 
+from streamdml.base.validation.values import MISSING_WORDS
 from streamdml.errors import InputError, brief
-from streamdml.validation.values import MISSING_WORDS
 
 _log = logging.getLogger("streamdml")
 

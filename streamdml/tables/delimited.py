@@ -10,7 +10,7 @@ import re
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 
-from streamdml import limits
+from streamdml.base import limits
 from streamdml.errors import InputError, brief
 from streamdml.tables.cells import looks_numeric
 from streamdml.tables.header import headed_table

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from streamdml.categories import as_text
+from streamdml.base.categories import as_text
 from streamdml.errors import InputError
 from streamdml.tables.cells import is_blank, is_word, looks_numeric, vector_text
 from streamdml.tables.columns import tidy

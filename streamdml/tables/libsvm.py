@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from streamdml import limits
+from streamdml.base import limits
 from streamdml.errors import InputError, brief
 from streamdml.tables.columns import Columns
 from streamdml.tables.reading import Reading

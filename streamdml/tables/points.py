@@ -9,13 +9,13 @@ import unicodedata
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
-from streamdml import limits
-from streamdml.categories import as_text
+from streamdml.base import limits
+from streamdml.base.categories import as_text
+from streamdml.base.validation.evidence import checked_target
 from streamdml.errors import InputError, brief
 from streamdml.tables.cells import Notation, Verbatim, means_missing, with_advice
 from streamdml.tables.columns import tidy
 from streamdml.tables.table import Row
-from streamdml.validation.evidence import checked_target
 
 _log = logging.getLogger("streamdml")
 

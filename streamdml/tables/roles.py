@@ -5,15 +5,15 @@ import math
 import statistics
 from typing import NamedTuple
 
+from streamdml.base.features import Features
+from streamdml.base.validation.labels import CURE, MANY_FRACTIONS
 from streamdml.errors import InputError, brief
-from streamdml.features import Features
 from streamdml.tables.cells import is_blank, is_word
 from streamdml.tables.columns import listed
 from streamdml.tables.header import USUAL_LABELS
 from streamdml.tables.kinds import Kind, hardly_repeat, kind_of
 from streamdml.tables.reading import Reading
 from streamdml.tables.table import Table
-from streamdml.validation.labels import CURE, MANY_FRACTIONS
 
 _log = logging.getLogger("streamdml")
 

@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from streamdml import limits
+from streamdml.base import limits
 from streamdml.errors import InputError, brief
 from streamdml.tables.encoding import BYTE_ENCODINGS, encoding_of, whole_characters
 

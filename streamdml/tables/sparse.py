@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from streamdml.categories import Indicator
+from streamdml.base.categories import Indicator
 from streamdml.errors import InputError, brief
 from streamdml.tables.cells import Notation, find_notation
 from streamdml.tables.columns import Columns

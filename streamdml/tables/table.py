@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, cast
 
-from streamdml import limits
+from streamdml.base import limits
 from streamdml.errors import InputError
 from streamdml.tables.cells import find_notation, is_blank
 from streamdml.tables.columns import Columns, tidy

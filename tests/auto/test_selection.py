@@ -9,7 +9,7 @@ from river import drift
 from benchmarks.auto import euclideans, hits, swapping, with_noise
 from benchmarks.data import split
 from streamdml import AutoMetric, InputError, Metric, OnlineITML, OnlineRCA
-from streamdml.auto.drift import detectors
+from streamdml.online.auto.drift import detectors
 from tests.helpers import blobs, mixed_events, refused, state_of, taught
 
 LEARNED = {"itml", "lmnn", "nca", "rca", "kept"}

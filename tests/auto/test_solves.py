@@ -14,11 +14,11 @@ import pytest
 
 from benchmarks.auto import hits, swapping
 from streamdml import AutoMetric, InputError, Metric, batch
-from streamdml.auto import job
-from streamdml.auto.sample import Sample
+from streamdml.base.model.protocol import model_of
 from streamdml.batch.catalog import LINEAR, make_solver
 from streamdml.compiled.candidates import CandidateId
-from streamdml.model.protocol import model_of
+from streamdml.online.auto import job
+from streamdml.online.auto.sample import Sample
 from streamdml.online.learner import core_of
 from tests.helpers import blobs, dicts, mixed_events, state_of, taught
 from tests.kafka.broker import eventually

@@ -9,9 +9,9 @@ from typer.testing import CliRunner
 
 from benchmarks.auto import hits, swapping
 from streamdml import AutoMetric, InputError, Metric, batch
-from streamdml.auto import timeline
+from streamdml.base.model.protocol import model_of
 from streamdml.cli import app
-from streamdml.model.protocol import model_of
+from streamdml.online.auto import timeline
 from streamdml.online.learner import core_of
 from tests.helpers import as_csv, dicts
 

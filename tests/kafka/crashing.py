@@ -5,10 +5,10 @@ import signal
 import sys
 
 from streamdml import cli
+from streamdml.base.storage import disk
 from streamdml.kafka.letters import DeadLetters
 from streamdml.kafka.membership import Membership
 from streamdml.kafka.publisher import Publisher
-from streamdml.storage import disk
 from streamdml.stream.engine import Engine
 from streamdml.stream.folder import StateFolder
 

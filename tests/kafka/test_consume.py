@@ -11,7 +11,7 @@ from kafka import KafkaConsumer, errors
 from prometheus_client.parser import text_string_to_metric_families
 
 from streamdml import AutoMetric, InputError, Metric, OnlineITML, OnlineNCA, StreamError
-from streamdml.compilation.exercises import EXERCISES
+from streamdml.stream.warm_up.runs import WARM_UPS
 from tests.helpers import mixed_events, taught
 from tests.kafka.broker import eventually, free_port
 from tests.kafka.runs import finished
@@ -228,13 +228,13 @@ def test_kcat_writes_events_and_reads_the_metric(job, kcat, codec):
 
 
 def test_a_consumer_compiles_before_it_joins_its_group(job, monkeypatch):
-    def exercise():
+    def warm_up():
         with job.broker.admin() as admin:
             groups.append([group["group_id"] for group in admin.list_groups()])
 
     groups = []
-    monkeypatch.setitem(EXERCISES, f"{job.group}:OnlineITML", exercise)
+    monkeypatch.setitem(WARM_UPS, f"{job.group}:OnlineITML", warm_up)
     job.create(mixed_events(10))
     assert job.run()["events"] == 10
-    exercise()
+    warm_up()
     assert [job.group in each for each in groups] == [False, True]

@@ -1,8 +1,8 @@
 """Pinning and rolling back what a consumer publishes."""
 
 from streamdml import AutoMetric, Metric
+from streamdml.base.model.protocol import model_of
 from streamdml.kafka import History
-from streamdml.model.protocol import model_of
 from tests.helpers import mixed_events, taught
 from tests.kafka.broker import eventually
 

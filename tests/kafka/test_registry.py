@@ -21,9 +21,9 @@ from google.protobuf import (
 )
 
 from streamdml import InputError, StreamError
+from streamdml.base.model.events import Labeled
 from streamdml.kafka.registry import new_decoder
 from streamdml.kafka.trouble import Unavailable
-from streamdml.model.events import Labeled
 from tests.kafka.services import MAP, Registry
 
 RECORD = {"row": {"features": [1.5, 2.0], "kind": 3}}

@@ -8,7 +8,7 @@ import urllib.request
 import pytest
 
 from streamdml import AutoMetric, Metric
-from streamdml.model.protocol import model_of
+from streamdml.base.model.protocol import model_of
 from streamdml.online.learner import core_of
 from tests.helpers import mixed_events, taught
 from tests.kafka.broker import eventually, free_port

@@ -8,13 +8,13 @@ import pytest
 from typer.testing import CliRunner
 
 from streamdml import InputError, Metric
+from streamdml.base.features import Features
+from streamdml.base.model.events import Labeled
+from streamdml.base.model.protocol import Model
+from streamdml.base.model.summary import ModelSummary
+from streamdml.base.storage import Format, State
 from streamdml.cli import app
-from streamdml.features import Features
 from streamdml.kafka import History, consume
-from streamdml.model.events import Labeled
-from streamdml.model.protocol import Model
-from streamdml.model.summary import ModelSummary
-from streamdml.storage import Format, State
 from streamdml.stream.catalog import LEARNERS
 from tests.helpers import as_csv, blobs
 from tests.kafka.teams import labeled
@@ -36,14 +36,14 @@ class MaxScaler(Model):
     def metric(self):
         return Metric(np.diag(1 / self.largest))
 
-    def apply(self, event, position, counts):
+    def apply(self, event, position):
         if type(event) is not Labeled:
             raise InputError("the toy takes only labels")
         features = self.features if self.features.width else Features().including([event.x])
         row = features.row(event.x)
         self.adopt_features(features)
         self.largest = np.fmax(self.largest, np.abs(row))
-        return 1
+        return ()
 
     def state(self):
         return State({"features": self.features.to_json()}, {"largest": self.largest})

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from streamdml import AutoMetric, OnlineITML, OnlineRCA
-from streamdml.model.protocol import blank_like, model_of
+from streamdml.base.model.protocol import blank_like, model_of
 from tests.helpers import LEARNERS, after_a_round, blobs, dicts, refused, saved, trained
 
 X, LABELS = blobs(1000)

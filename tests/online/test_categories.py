@@ -9,9 +9,10 @@ import polars as pl
 import pytest
 from river import preprocessing
 
-from streamdml import AutoMetric, InputError, Metric, OnlineITML, OnlineNCA, limits
+from streamdml import AutoMetric, InputError, Metric, OnlineITML, OnlineNCA
+from streamdml.base import limits
+from streamdml.base.model.protocol import model_of
 from streamdml.batch import LMNN, RCA
-from streamdml.model.protocol import model_of
 from streamdml.stream.codec import decode_event
 from streamdml.stream.engine import Engine
 from tests.helpers import accuracy, refused, saved

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from streamdml import AutoMetric, OnlineITML, OnlineRCA
+from streamdml.base.model.protocol import model_of
 from streamdml.kafka.internals import BareRecord
-from streamdml.model.protocol import model_of
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.shard import Shard, exchange
 from tests.helpers import LEARNERS, blobs, refused, saved

@@ -2,7 +2,8 @@
 
 import pytest
 
-from streamdml import MetricRegressor, OnlineDANN, OnlinePCA, SparseMetric, limits
+from streamdml import MetricRegressor, OnlineDANN, OnlinePCA, SparseMetric
+from streamdml.base import limits
 from tests.helpers import LEARNERS, blobs, dicts, refused, trained
 
 POINT = dicts(blobs(1)[0])[0]

@@ -20,11 +20,10 @@ from streamdml import (
     SparseMetric,
     limits,
 )
+from streamdml.base.model.protocol import blank_like, model_of
+from streamdml.base.storage import Format
 from streamdml.batch import LDA
 from streamdml.kafka.internals import BareRecord
-from streamdml.model.counts import Counts
-from streamdml.model.protocol import blank_like, model_of
-from streamdml.storage import Format
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.codec import decode_event
 from streamdml.stream.shard import Shard, exchange
@@ -69,7 +68,7 @@ def shows(learner, text=b"secret"):
 
 def send(learner, **event):
     model = model_of(learner)
-    model.apply(decode_event(json.dumps(event).encode()), 1, Counts())
+    model.apply(decode_event(json.dumps(event).encode()), 1)
     model.end_batch()
 
 

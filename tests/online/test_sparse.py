@@ -13,10 +13,11 @@ from scipy import sparse
 from sklearn.neighbors import KNeighborsClassifier
 from typer.testing import CliRunner
 
-from streamdml import InputError, Metric, MetricTransformer, OnlineNCA, SparseMetric, limits
+from streamdml import InputError, Metric, MetricTransformer, OnlineNCA, SparseMetric
+from streamdml.base import limits
+from streamdml.base.model.protocol import model_of
 from streamdml.batch import LMNN, NCA
 from streamdml.cli import app
-from streamdml.model.protocol import model_of
 from tests.helpers import accuracy, interrupted, predictions, refused, saved, topics
 
 FORMATS = Path(__file__).parents[1] / "formats"

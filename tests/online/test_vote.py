@@ -11,10 +11,10 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from benchmarks import predictions
 from streamdml import AutoMetric, InputError, Metric, OnlineITML, OnlineNCA
+from streamdml.base.model.counts import Counts
+from streamdml.base.model.events import Labeled
+from streamdml.base.model.protocol import model_of
 from streamdml.compiled import vote
-from streamdml.model.counts import Counts
-from streamdml.model.events import Labeled
-from streamdml.model.protocol import model_of
 from streamdml.online.learner import core_of
 from streamdml.stream.checkpoint import Checkpoint, resume
 from streamdml.stream.folder import StateFolder
@@ -191,7 +191,7 @@ def test_a_run_reports_the_same_vote_under_euclidean_distance():
     (points, labels), counts, alone = blobs(1500, noise=30), Counts(), AutoMetric(seed=0)
     model = model_of(AutoMetric(seed=0))
     for x, y in zip(points, labels.tolist(), strict=True):
-        model.apply(Labeled(x, y), 0, counts)
+        counts.add_label(*model.apply(Labeled(x, y), 0))
     totals = counts.totals()
     assert totals.accuracy == hits(alone, points, labels).mean()
     assert totals.baseline_accuracy < totals.euclidean_vote_accuracy < totals.accuracy

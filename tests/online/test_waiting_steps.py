@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 from streamdml import AutoMetric, FormatError, Metric, OnlineITML, OnlineRCA
+from streamdml.base.model.protocol import model_of
+from streamdml.base.storage import State
 from streamdml.compiled import contrast, itml, rca
 from streamdml.compiled.candidates import CandidateId
 from streamdml.compiled.layout import Scalar
-from streamdml.model.protocol import model_of
 from streamdml.online import peers, space
 from streamdml.online.learner import core_of
-from streamdml.storage import State
 from tests.helpers import (
     SINGLE,
     STEPWISE,

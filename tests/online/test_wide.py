@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from streamdml import AutoMetric, OnlineITML, OnlineLMNN, OnlineRCA
+from streamdml.base.model.protocol import blank_like, model_of
+from streamdml.base.storage import State, compacted, expanded
 from streamdml.compiled.candidates import CandidateId
 from streamdml.compiled.layout import MOST_WAITING, WIDE
-from streamdml.model.protocol import blank_like, model_of
 from streamdml.online import wide
 from streamdml.online.learner import core_of
-from streamdml.storage import State, compacted, expanded
 from streamdml.stream.checkpoint import Checkpoint
 from tests.helpers import (
     STEPWISE,

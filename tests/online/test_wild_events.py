@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from river import datasets
 
-from streamdml import OnlineITML, OnlineRCA, limits
+from streamdml import OnlineITML, OnlineRCA
+from streamdml.base import limits
 from streamdml.compiled.layout import Column
 from streamdml.online.learner import core_of
 from tests.helpers import LEARNERS, SINGLE, accuracy, blobs, dicts, saved, trained

@@ -12,8 +12,8 @@ import pytest
 from river import checks, linear_model, preprocessing
 
 from streamdml import AutoMetric, InputError, MetricRegressor, MetricTransformer, OnlineNCA
+from streamdml.base.model.protocol import model_of
 from streamdml.compiled import mlkr
-from streamdml.model.protocol import model_of
 from streamdml.online.learner import core_of
 from tests.helpers import dicts, interrupted, predictions, refused, saved, waves
 

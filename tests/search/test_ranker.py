@@ -12,7 +12,7 @@ from scipy.spatial.distance import cdist
 
 from benchmarks import clicks
 from streamdml import FormatError, InputError, Metric, OnlineITML
-from streamdml.model.protocol import model_of
+from streamdml.base.model.protocol import model_of
 from streamdml.search import FeedbackRanker, QueryTransform, cache, examples, step
 from tests.helpers import assert_positive_definite, dicts, refused
 from tests.search import synthetic

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from streamdml import FormatError
-from streamdml.model.protocol import model_of
+from streamdml.base.model.protocol import model_of
 from streamdml.search import HybridRanker
 from streamdml.search.click_model import ClickModel
 from streamdml.stream.log import EventLog

@@ -16,7 +16,8 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from streamdml import InputError, limits
+from streamdml import InputError
+from streamdml.base import limits
 from streamdml.cli import app
 from streamdml.search import HybridRanker
 from streamdml.stream.decoder import Decoder

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from streamdml import FormatError, OnlineITML
-from streamdml.model.protocol import model_of
+from streamdml.base.model.protocol import model_of
+from streamdml.base.storage import Format, State
 from streamdml.online.model import OnlineModel
-from streamdml.storage import Format, State
 from streamdml.stream.checkpoint import Checkpoint
 from tests.helpers import trained
 
@@ -57,7 +57,7 @@ from pathlib import Path
 import streamdml
 from streamdml.compiled.layout import Scalar
 from streamdml.kafka.group.records import Entry
-from streamdml.model.protocol import blank_like, model_of
+from streamdml.base.model.protocol import blank_like, model_of
 from streamdml.stream.checkpoint import Checkpoint
 
 print(hasattr(Scalar, "ADDED"))

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from streamdml import FormatError, InputError, Metric, OnlineITML, OnlineNCA
+from streamdml.base.storage import Format, Rows, State
 from streamdml.online.base_model import FORMAT
-from streamdml.storage import Format, Rows, State
 from tests.helpers import (
     LEARNERS,
     blobs,

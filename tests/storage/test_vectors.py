@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from streamdml import FormatError, InputError, Metric, OnlineITML
-from streamdml.model.protocol import model_of
+from streamdml.base.model.protocol import model_of
 from streamdml.search import FeedbackRanker
 from streamdml.stream.codec import decode_event
 from streamdml.stream.engine import Engine

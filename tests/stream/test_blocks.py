@@ -7,9 +7,10 @@ import itertools
 import numpy as np
 import pytest
 
-from streamdml import AutoMetric, InputError, Metric, OnlineITML, limits
-from streamdml.auto.timeline import Timeline
-from streamdml.model.protocol import model_of
+from streamdml import AutoMetric, InputError, Metric, OnlineITML
+from streamdml.base import limits
+from streamdml.base.model.protocol import model_of
+from streamdml.online.auto.timeline import Timeline
 from streamdml.online.learner import core_of
 from streamdml.online.model import OnlineModel
 from streamdml.stream import blocks
@@ -49,9 +50,9 @@ def block_lengths(monkeypatch):
     """The length of each block that went the quick way."""
     lengths, real = [], OnlineModel.apply_rows
 
-    def counting(self, rows, labels, counts):
-        lengths.extend([len(rows)] * (is_taken := real(self, rows, labels, counts)))
-        return is_taken
+    def counting(self, rows, labels):
+        lengths.extend([len(rows)] * ((scores := real(self, rows, labels)) is not None))
+        return scores
 
     monkeypatch.setattr(OnlineModel, "apply_rows", counting)
     return lengths

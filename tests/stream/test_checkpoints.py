@@ -9,10 +9,10 @@ import pytest
 from typer.testing import CliRunner
 
 from streamdml import AutoMetric, FormatError, InputError, OnlineITML, StreamError
+from streamdml.base.model.counts import Counts
+from streamdml.base.model.protocol import model_of
+from streamdml.base.storage import Format, State
 from streamdml.cli import app
-from streamdml.model.counts import Counts
-from streamdml.model.protocol import model_of
-from streamdml.storage import Format, State
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.folder import StateFolder
 from tests.helpers import as_csv, blobs, mixed_events, taught

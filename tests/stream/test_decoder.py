@@ -7,8 +7,8 @@ import pytest
 from typer.testing import CliRunner
 
 from streamdml import AutoMetric, InputError, Metric, MetricRegressor, OnlineITML, OnlineRCA
+from streamdml.base.model.protocol import model_of
 from streamdml.cli import app
-from streamdml.model.protocol import model_of
 from streamdml.search import FeedbackRanker
 from streamdml.stream import recent
 from streamdml.stream.checkpoint import Checkpoint, resume

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from sklearn.neighbors import KNeighborsClassifier
 
 from streamdml import OnlineITML, OnlineRCA
-from streamdml.model.protocol import model_of
+from streamdml.base.model.protocol import model_of
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.codec import decode_event
 from streamdml.stream.engine import Engine

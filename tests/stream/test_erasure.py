@@ -7,10 +7,10 @@ import pytest
 from typer.testing import CliRunner
 
 from streamdml import OnlineNCA, SparseMetric
+from streamdml.base.model.protocol import model_of
 from streamdml.cli import app
 from streamdml.kafka import History
 from streamdml.kafka.internals import BareRecord
-from streamdml.model.protocol import model_of
 from streamdml.search import HybridRanker
 from streamdml.stream import letters
 from streamdml.stream.checkpoint import Checkpoint, resume

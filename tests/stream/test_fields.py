@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 from streamdml import InputError
-from streamdml.model.events import Click, Forget, Impression, Item, Labeled
+from streamdml.base.model.events import Click, Forget, Impression, Item, Labeled
+from streamdml.base.validation.times import checked_time
 from streamdml.stream.aliases import ALIASES, ID_ALIASES
 from streamdml.stream.codec import decode_event
 from streamdml.stream.decoder import Decoder
-from streamdml.validation.times import checked_time
 from tests.stream.test_decoder import streamdml
 
 MAP = "{type: 'labeled', x: {total: after.total}, y: after.state}"

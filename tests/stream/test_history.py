@@ -8,9 +8,9 @@ import pytest
 from typer.testing import CliRunner
 
 from streamdml import InputError, Metric, OnlineITML, StreamError
+from streamdml.base.model.protocol import model_of
 from streamdml.cli import app
 from streamdml.kafka import History
-from streamdml.model.protocol import model_of
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.history import keep_revision, read_requests
 from streamdml.stream.revisions import RevisionSelector

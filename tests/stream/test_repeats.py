@@ -7,9 +7,9 @@ import pytest
 from typer.testing import CliRunner
 
 from streamdml import OnlineNCA
+from streamdml.base.model.protocol import model_of
 from streamdml.cli import app
 from streamdml.kafka.internals import BareRecord
-from streamdml.model.protocol import model_of
 from streamdml.search import HybridRanker
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.codec import encode_event

@@ -7,11 +7,11 @@ import pytest
 
 from benchmarks import data
 from streamdml import AutoMetric, Metric, OnlineITML, OnlineRCA
-from streamdml.auto.report import AutoReport
+from streamdml.base.model.average import mean_map
+from streamdml.base.model.counts import Counts
+from streamdml.base.model.protocol import blank_like, model_of
 from streamdml.kafka.internals import BareRecord
-from streamdml.model.average import mean_map
-from streamdml.model.counts import Counts
-from streamdml.model.protocol import blank_like, model_of
+from streamdml.online.auto.report import AutoReport
 from streamdml.online.learner import core_of
 from streamdml.search import FeedbackRanker
 from streamdml.stream import shard

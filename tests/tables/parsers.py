@@ -15,11 +15,11 @@ import numpy as np
 import safetensors.numpy
 
 from streamdml import FormatError, InputError, Metric
-from streamdml.features import Features
-from streamdml.inspection.importance import importances
-from streamdml.model.protocol import model_of
+from streamdml.base.features import Features
+from streamdml.base.inspection.importance import importances
+from streamdml.base.model.protocol import model_of
+from streamdml.base.storage import Format, State
 from streamdml.search import FeedbackRanker
-from streamdml.storage import Format, State
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.codec import decode_event, partition_key
 from streamdml.stream.engine import Engine

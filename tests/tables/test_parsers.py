@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamdml import AutoMetric, FormatError
-from streamdml.model.protocol import model_of
-from streamdml.storage import Format, State
+from streamdml.base.model.protocol import model_of
+from streamdml.base.storage import Format, State
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.tables.cells import Notation
 from tests.tables import parsers

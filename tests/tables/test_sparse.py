@@ -5,9 +5,9 @@ from unittest import mock
 import pytest
 
 from streamdml import InputError, Metric, OnlineITML
-from streamdml.categories import Indicator
+from streamdml.base.categories import Indicator
+from streamdml.base.model.protocol import model_of
 from streamdml.cli import flags
-from streamdml.model.protocol import model_of
 from streamdml.stream.codec import decode_event
 from streamdml.stream.files import sparse_event_source
 from tests.tables.reader import events, produced

@@ -1,10 +1,10 @@
 """The topic of items, which each worker reads whole and holds once for all its partitions."""
 
-from streamdml.features import Features
+from streamdml.base.features import Features
+from streamdml.base.model.protocol import Model, blank_like
 from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.items import ItemTopic, ignore, items_of
 from streamdml.kafka.plan import Plan
-from streamdml.model.protocol import Model, blank_like
 from streamdml.stream.engine import Engine
 
 

@@ -5,11 +5,11 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from streamdml.base.model.summary import ModelSummary
 from streamdml.kafka.group.partitions import AssignedPartition
 from streamdml.kafka.group.records import Entry
 from streamdml.kafka.group.state_topic import StateTopic
 from streamdml.kafka.group.transaction import Transactions
-from streamdml.model.summary import ModelSummary
 
 _TRANSACTION_BYTES = 32 << 20
 

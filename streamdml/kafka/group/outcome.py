@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from streamdml.features import Features
+from streamdml.base.features import Features
+from streamdml.base.model.counts import Counts
+from streamdml.base.model.protocol import Model, blank_like
+from streamdml.base.model.report import Report
+from streamdml.base.model.summary import ModelSummary
 from streamdml.kafka.group.records import Entry
-from streamdml.model.counts import Counts
-from streamdml.model.protocol import Model, blank_like
-from streamdml.model.report import Report
-from streamdml.model.summary import ModelSummary
 
 _LEAST_HALF_LIFE, _ROUNDS_PER_HALF_LIFE = 60, 12
 

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
-from streamdml.features import Features
+from streamdml.base.features import Features
+from streamdml.base.metric import features_of
+from streamdml.base.model.protocol import Model, blank_like, offer_features
 from streamdml.kafka.cluster import Cluster, Layout
 from streamdml.kafka.group.catalogue import SharedCatalogue
 from streamdml.kafka.group.naming import named_in_log
@@ -15,8 +17,6 @@ from streamdml.kafka.letters import DeadLetters
 from streamdml.kafka.plan import Plan
 from streamdml.kafka.reader import UNREAD, TopicReader, made_anew
 from streamdml.kafka.trouble import Unavailable
-from streamdml.metric import features_of
-from streamdml.model.protocol import Model, blank_like, offer_features
 from streamdml.stream.checkpoint import Checkpoint, Rollback
 from streamdml.stream.history import Request
 from streamdml.stream.positions import NO_EPOCH, TopicPosition

@@ -6,6 +6,7 @@ from typing import Any
 
 from kafka import TopicPartition
 
+from streamdml.base.metric import Metric
 from streamdml.errors import InputError, StreamError
 from streamdml.kafka.group.assignment import Assignment
 from streamdml.kafka.group.outcome import Outcome
@@ -16,7 +17,6 @@ from streamdml.kafka.group.topic_store import TopicStore
 from streamdml.kafka.group.transaction import Transactions
 from streamdml.kafka.plan import Plan
 from streamdml.kafka.publisher import Publisher
-from streamdml.metric import Metric
 from streamdml.stream.history import Request, erase_features, keep_revision
 
 _log = logging.getLogger("streamdml")

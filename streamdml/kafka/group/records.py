@@ -5,13 +5,13 @@ import hashlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self, TypeVar
 
+from streamdml.base.features import Features
+from streamdml.base.model.counts import Counts
+from streamdml.base.model.protocol import Model
+from streamdml.base.model.summary import ModelSummary
+from streamdml.base.storage import Format, State, stored_key, typed
 from streamdml.errors import InputError, brief
-from streamdml.features import Features
 from streamdml.kafka.plan import Plan
-from streamdml.model.counts import Counts
-from streamdml.model.protocol import Model
-from streamdml.model.summary import ModelSummary
-from streamdml.storage import Format, State, stored_key, typed
 from streamdml.stream.checkpoint import checked_settings, unequal
 from streamdml.stream.positions import TopicPosition
 

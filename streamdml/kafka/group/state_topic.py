@@ -14,8 +14,9 @@ from typing import Any, TypeVar
 
 from kafka import OffsetAndMetadata, TopicPartition
 
+from streamdml.base.features import Features
+from streamdml.base.storage import stored_key
 from streamdml.errors import FormatError, InputError, StreamError, brief
-from streamdml.features import Features
 from streamdml.kafka.cluster import Cluster, Layout
 from streamdml.kafka.delivery import Deliver, deliver
 from streamdml.kafka.group import blobs
@@ -30,7 +31,6 @@ from streamdml.kafka.group.records import (
     packed,
 )
 from streamdml.kafka.trouble import Unavailable
-from streamdml.storage import stored_key
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.positions import TopicPosition
 

@@ -7,6 +7,9 @@ from collections.abc import Callable
 from functools import partial
 from threading import Event
 
+from streamdml.base.metric import Metric
+from streamdml.base.model.protocol import Model, blank_like
+from streamdml.base.model.report import RunSummary
 from streamdml.errors import InputError
 from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.group.assignment import Assignee, Assignment
@@ -28,9 +31,6 @@ from streamdml.kafka.retrying import PROGRESS_SECONDS, RetryLoop
 from streamdml.kafka.start import start_positions
 from streamdml.kafka.status import Status
 from streamdml.kafka.trouble import Unavailable
-from streamdml.metric import Metric
-from streamdml.model.protocol import Model, blank_like
-from streamdml.model.report import RunSummary
 from streamdml.stream.checkpoint import Checkpoint, note_changes
 from streamdml.stream.majority import SETTLED_AFTER
 

@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdml import limits
+from streamdml.base import limits
+from streamdml.base.metric import Metric, features_of, require_metric
+from streamdml.base.model.weights import UsualWeight
+from streamdml.base.sparse_rows import SparseRow
+from streamdml.base.storage import State, id_digest, matching, typed
+from streamdml.base.validation import options
 from streamdml.compiled import sparse as loops
 from streamdml.compiled.layout import Floats, Slots
 from streamdml.compiled.sparse import EXACT, LEARNED, USES, Total
 from streamdml.compiled.vote import LABEL, RESULT, WEIGHT, Count
 from streamdml.errors import InputError
-from streamdml.metric import Metric, features_of, require_metric
-from streamdml.model.weights import UsualWeight
 from streamdml.online import explanation, witnesses
 from streamdml.online.base_core import PLAIN_NEIGHBORS, BaseCore, checked_option
 from streamdml.online.memory import LongTermMemory
@@ -24,9 +27,6 @@ from streamdml.online.sparse.vocabulary import Vocabulary
 from streamdml.online.task import likeliest
 from streamdml.online.vote import SURE
 from streamdml.online.window import Neighbors
-from streamdml.sparse_rows import SparseRow
-from streamdml.storage import State, id_digest, matching, typed
-from streamdml.validation import options
 
 _SAMPLE_EVERY = 4  # labelled rows, once there have been so many:
 _ALL_SAMPLED = 100

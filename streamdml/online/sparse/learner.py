@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from river import base
 
-from streamdml import sparse_rows
+from streamdml.base import sparse_rows
+from streamdml.base.metric import Metric
+from streamdml.base.sparse_rows import SparseRow
+from streamdml.base.validation import evidence, frames, options
 from streamdml.compiled.layout import Floats
-from streamdml.metric import Metric
 from streamdml.online.learner import PairPredictor
 from streamdml.online.sparse.core import SparseCore
 from streamdml.online.sparse.model import SparseModel
 from streamdml.online.sparse.vocabulary import require_one_form
 from streamdml.online.window import Neighbors
-from streamdml.sparse_rows import SparseRow
-from streamdml.validation import evidence, frames, options
 
 
 class SparseMetric(
@@ -48,6 +48,8 @@ class SparseMetric(
     'delivery'
 
     """
+
+    __module__ = "streamdml"
 
     learning_rate: float
 

@@ -5,9 +5,9 @@ from collections import deque
 import numpy as np
 from scipy.special import expit
 
+from streamdml.base.storage import State, matching
 from streamdml.compiled.layout import Floats
 from streamdml.online.calibration import FEWEST_JUDGED
-from streamdml.storage import State, matching
 
 KEPT_PAIRS = 2000
 _SIMILARITIES = 3

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from streamdml.base.features import Features
+from streamdml.base.model.events import Forget, Labeled, Pair, Triplet
+from streamdml.base.model.summary import ModelSummary
+from streamdml.base.sparse_rows import as_mapping
 from streamdml.errors import InputError
-from streamdml.features import Features
-from streamdml.model.events import Forget, Labeled, Pair, Triplet
-from streamdml.model.summary import ModelSummary
 from streamdml.online.base_model import LearnerModel
 from streamdml.online.sparse.core import SparseCore
-from streamdml.sparse_rows import as_mapping
 
 
 class SparseModel(LearnerModel[SparseCore]):

@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from streamdml.base.storage import State, grown, matching
 from streamdml.compiled import sparse as loops
 from streamdml.compiled.layout import TILE, Floats, Singles, Slots, aligned_zeros, whole_tiles
 from streamdml.compiled.sparse import SparseArrays, Total
 from streamdml.compiled.vote import CLASS_HEADER, INVERSE_SCALE, LABEL, Count, VoteArrays
 from streamdml.online.vote import blank_arrays, first_weights
-from streamdml.storage import State, grown, matching
 
 _STEP_ROWS = 1 + loops.OWN + loops.OTHERS
 _SPARE_ENTRIES = 4096

@@ -7,15 +7,15 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdml import discovery, limits, sparse_rows
-from streamdml.categories import Encoding, Indicator
+from streamdml.base import discovery, limits, sparse_rows
+from streamdml.base.categories import Encoding, Indicator
+from streamdml.base.features import canonical
+from streamdml.base.sparse_rows import SparseRow
+from streamdml.base.storage import key_from_json, keys_to_json, typed
+from streamdml.base.validation.nesting import require_small_keys
+from streamdml.base.validation.values import Floats
 from streamdml.errors import InputError, brief
-from streamdml.features import canonical
 from streamdml.online import witnesses
-from streamdml.sparse_rows import SparseRow
-from streamdml.storage import key_from_json, keys_to_json, typed
-from streamdml.validation.nesting import require_small_keys
-from streamdml.validation.values import Floats
 
 
 class Vocabulary:

@@ -11,12 +11,12 @@ from kafka.coordinator.base import BaseCoordinator
 
 from benchmarks import data
 from streamdml import AutoMetric, InputError, Metric, OnlineITML, OnlineLMNN, OnlineRCA
+from streamdml.base.storage import Format, State
 from streamdml.kafka import MetricSubscriber, produce
 from streamdml.kafka.delivery import send
 from streamdml.kafka.group.blobs import as_records
 from streamdml.kafka.group.records import packed
 from streamdml.search import FeedbackRanker
-from streamdml.storage import Format, State
 from streamdml.stream.catalog import LEARNERS
 from tests.helpers import (
     blobs,

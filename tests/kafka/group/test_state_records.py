@@ -6,11 +6,11 @@ import pytest
 from kafka import TopicPartition
 
 from streamdml import OnlineITML
+from streamdml.base.model.counts import Counts
+from streamdml.base.model.protocol import model_of
 from streamdml.kafka.group.blobs import Blobs, as_records
 from streamdml.kafka.group.outcome import Outcome
 from streamdml.kafka.group.records import Entry, Place
-from streamdml.model.counts import Counts
-from streamdml.model.protocol import model_of
 from tests.helpers import blobs
 
 

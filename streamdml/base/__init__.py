@@ -1,0 +1,1 @@
+"""What every other part builds on: rows, the metric, saved states and the model protocol."""
