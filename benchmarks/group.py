@@ -137,7 +137,9 @@ def group_sizes(_: Path) -> Table:
     for width, kind in itertools.product((16, 384), (OnlineITML, OnlineRCA, AutoMetric)):
         X, model = np.random.default_rng(0).normal(size=(3000, width)), kind(seed=0)
         model.learn_many(X, np.arange(len(X)) % 10)
-        summary = sum(array.nbytes for array in model_of(model).summarize().arrays.values())
+        summary = sum(
+            array.nbytes for array in model_of(model).merger().summarize().arrays.values()
+        )
         sizes = len(Checkpoint(model_of(model)).to_bytes()), summary
         yield [str(width), kind.__name__, *(f"{size / 1e6:.2g}" for size in sizes)]
 

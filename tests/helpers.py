@@ -98,13 +98,13 @@ def state_of(learner):
 
 def saved(learner):
     """The bytes that `save` would write."""
-    return model_of(learner).format.pack(state_of(learner))
+    return model_of(learner).traits.format.pack(state_of(learner))
 
 
 def after_a_round(learner, other):
     """Let `learner` adopt what `other` has learned, but none of its rows."""
-    changed = [model_of(other).summarize()]
-    model_of(learner).adopt(Round(changed, changed, [], {}), Counts())
+    changed = [model_of(other).merger().summarize()]
+    model_of(learner).merger().adopt(Round(changed, changed, [], {}), Counts())
 
 
 def within_scatter(X, groups, weights):

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from streamdml.base.signals import stop_on_signals
 from streamdml.cli import console, flags
@@ -11,6 +11,7 @@ from streamdml.errors import StreamError
 
 
 def consume(
+    context: Context,
     brokers: flags.Brokers,
     topic: Annotated[list[str], Option(metavar="T", help="A topic of events. Repeatable.")],
     group: Annotated[str, Option(metavar="G", help="The consumer group.")],
@@ -76,11 +77,12 @@ def consume(
         console.log_as_a_service(verbose)
         if out is not None and out.parent != state:
             require_writable(out)
-        model = flags.chosen_model(
-            learner, settings, init, seed, solver=solver, solve_every=solve_every
+        asked = flags.asked_model(
+            context, learner, settings, init, seed=seed, solver=solver, solve_every=solve_every
         )
+        model = asked.model
         result = kafka.consume(
-            model.learner,
+            asked,
             brokers=brokers,
             topics=flags.listed(topic),
             group=group,

@@ -4,12 +4,12 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from streamdml.errors import InputError, brief
 
 if TYPE_CHECKING:
-    from streamdml.base.model.protocol import Model
+    from streamdml.stream.options import Asked
 
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 MetricFile = Annotated[Path, Argument(metavar="METRIC", help="A metric file.")]
@@ -70,20 +70,27 @@ SkipLost = Annotated[
 Verbose = Annotated[bool, Option("--verbose", help="Show kafka-python's own log too.")]
 
 
-def chosen_model(
-    name: str, settings: list[str] | None, init: Path | None, seed: int, **solves: Any
-) -> "Model":
+def asked_model(
+    context: Context, name: str, settings: list[str] | None, init: Path | None, **named: Any
+) -> "Asked":
+    """Return the model that flags describe. `named` are the options that have their own flags."""
     from streamdml.base.metric import Metric
     from streamdml.stream.catalog import default_options, make_model
+    from streamdml.stream.options import Asked
 
-    options = {"seed": seed, "init": None if init is None else Metric.load(init)}
-    options |= {option: value for option, value in solves.items() if value is not None}
-    if solves.keys() & options.keys() and "solver" not in default_options(name):
+    named["init"] = None if init is None else Metric.load(init)
+    options = {option: value for option, value in named.items() if value is not None}
+    if options.keys() & {"solver", "solve_every"} and "solver" not in default_options(name):
         raise InputError("--solver and --solve-every need --learner auto or regressor")
-    options |= parsed(settings)
+    options |= (chosen := parsed(settings))
     if "solve_every" in options and options.get("solver") is None:
         raise InputError("--solve-every needs a --solver")
-    return make_model(name, options)
+    given = {option.partition("__")[0] for option in options}
+    # A state finds its place in a shuffled file only by the seed that it was made with.
+    is_default = getattr(context.get_parameter_source("seed"), "name", "") == "DEFAULT"
+    if is_default and "seed" not in chosen and not context.params.get("shuffle"):
+        given.remove("seed")
+    return Asked(make_model(name, options), given)
 
 
 def listed(values: list[str]) -> list[str]:

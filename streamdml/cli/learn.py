@@ -5,7 +5,7 @@ import functools
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
 from streamdml.cli import console, flags
 from streamdml.cli.reading import with_table_flags
@@ -15,6 +15,7 @@ from streamdml.tables.reading import Reading
 
 @with_table_flags
 def learn(
+    context: Context,
     file: flags.InputFile,
     reading: Reading,
     map: flags.Map = None,
@@ -44,6 +45,7 @@ def learn(
     """Learn a metric from a file, one record at a time."""
     from streamdml.base.model import saving
     from streamdml.base.model.events import Impression, Labeled
+    from streamdml.base.model.protocol import Plottable, learner_of, name_of
     from streamdml.base.storage.disk import require_writable
     from streamdml.stream.checkpoint import Checkpoint, checked_seconds, resume
     from streamdml.stream.decoder import Decoder
@@ -55,13 +57,14 @@ def learn(
 
     checked_seconds(checkpoint_every, "checkpoint_every")
     decoder = Decoder(map)
-    model = flags.chosen_model(
-        learner, settings, init, seed, solver=solver, solve_every=solve_every
+    asked = flags.asked_model(
+        context, learner, settings, init, seed=seed, solver=solver, solve_every=solve_every
     )
-    if out is not None and not (model.is_its_metric or save or state):
+    model = asked.model
+    if out is not None and not (model.traits.is_its_metric or save or state):
         raise InputError(
-            f"a {model.name} is more than the distance that --out saves: give --save FILE for all "
-            "of it"
+            f"a {name_of(model)} is more than the distance that --out saves: give --save FILE "
+            "for all of it"
         )
     with (
         open_input(file, reading.encoding) as text,
@@ -71,24 +74,29 @@ def learn(
         stack.callback(model.close)
         for path in filter(None, (out, save, plot)):
             require_writable(path, file)
-        run = resume(folder, model) if folder else Checkpoint(model)
+        run = resume(folder, asked) if folder else Checkpoint(model)
         run.require_map("files", map, folder)
-        draw = None if plot is None else model.start_plot(plot)
+        draw = None
+        if plot is not None:
+            if not isinstance(model, Plottable):
+                raise InputError("--plot shows the candidates of --learner auto")
+            draw = model.start_plot(plot)
         engine, counts = run.engine(console.Refusals()), run.counts
-        if model.takes_sparse_rows and map is None:
+        if model.traits.takes_sparse_rows and map is None:
             source = sparse_event_source(text, reading)
         else:
             advise = functools.partial(_suggest_sparse, text.name)
-            labels: Labels = "numbers" if model.takes_numbers else "needed"
-            source = event_source(text, reading, labels, model.features, advise, decoder)
+            labels: Labels = "numbers" if model.traits.takes_numbers else "needed"
+            source = event_source(text, reading, labels, model.known_features, advise, decoder)
         source = Shuffled(source, seed) if shuffle else source
         earlier = counts.events, counts.rejected
-        if source.columns and Labeled not in model.takes:
+        if source.columns and Labeled not in model.traits.takes:
             raise InputError(f"{text.name} is a table, and --learner {learner} reads events")
-        if flush and Impression not in model.takes:
+        if flush and Impression not in model.traits.takes:
             raise InputError("--flush is for --learner feedback or hybrid")
-        if source.columns and not model.takes_sparse_rows:
-            model.check_columns(source.features)
+        predict = getattr(learner_of(model), "predict_one", None)
+        if predict and source.columns and not model.traits.takes_sparse_rows:
+            predict(dict.fromkeys(source.features))  # It refuses wrong columns once, not each row.
         with console.progress(text, lambda: str(counts)):
             if folder:
                 rest = ResumableFile(source, file if text.size else None, run)
@@ -106,8 +114,8 @@ def learn(
     if out is not None and used and used >= refused:
         model.metric.save(out)
     if save is not None and used and used >= refused:
-        saving.save(model.learner, save)
-    if not model.takes_numbers:
+        saving.save(learner_of(model), save)
+    if not model.traits.takes_numbers:
         console.note_if_sorted(text, source)
     console.print_summary(run.summary(), as_json)
     if counts.skipped and not used + refused:

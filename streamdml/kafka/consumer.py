@@ -8,7 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from streamdml.base.model.protocol import Learner, Model, blank_like, model_of
+from streamdml.base.model.events import Item
+from streamdml.base.model.protocol import Learner, blank_like
 from streamdml.base.signals import stop_on_signals
 from streamdml.base.storage.disk import FilePath, require_writable
 from streamdml.errors import InputError
@@ -27,6 +28,7 @@ from streamdml.stream.decoder import Map
 from streamdml.stream.folder import StateFolder
 from streamdml.stream.history import PIN
 from streamdml.stream.letters import DEFAULT_FILE
+from streamdml.stream.options import Asked
 from streamdml.stream.revisions import RevisionSelector
 from streamdml.stream.store import FolderStore
 from streamdml.stream.warm_up.ahead import compiling, warm_ups_of
@@ -129,10 +131,11 @@ def consume(
     )
     if from_state is not None and state_topic is None:
         raise InputError("--from-state moves a folder's state to a --state-topic")
-    model = model_of(learner)
+    asked = Asked.of(learner)
+    model = asked.model
     if state_topic is not None:
-        model.check_group()
-    if items is not None and model.items is None:
+        model.merger()
+    if items is not None and Item not in model.traits.takes:
         raise InputError("a topic of items is for --learner feedback or hybrid")
     checked_name(name, "model's name")
     if publish is None and name != "default":
@@ -153,10 +156,10 @@ def consume(
         new_letters = partial(DeadLetters, cluster, letters)
         loop: ConsumerLoop | Worker
         if folder is None:
-            moving = None if from_state is None else _saved_in(from_state, model, plan)
-            loop = Worker(plan, cluster, str(state_topic), model, new_letters, publisher, moving)
+            moving = None if from_state is None else _saved_in(from_state, asked, plan)
+            loop = Worker(plan, cluster, str(state_topic), asked, new_letters, publisher, moving)
         else:
-            checkpoint = resume(folder, model)
+            checkpoint = resume(folder, asked)
             checkpoint.require_map("topics", plan.decoder.setting, folder)
             revisions = RevisionSelector(FolderStore(folder.path), checkpoint)
             stack.callback(model.close)
@@ -179,16 +182,16 @@ def consume(
     return summary.to_json()
 
 
-def _saved_in(state: FilePath, model: Model, plan: Plan) -> Checkpoint:
+def _saved_in(state: FilePath, asked: Asked, plan: Plan) -> Checkpoint:
     """Return the checkpoint of a folder that is to move to a state topic."""
     if FolderStore(state).read(PIN) is not None:
         raise InputError(
             f"a revision is pinned in {state}, and a pin does not move: unpin it first"
         )
     with StateFolder(state) as folder:
-        checkpoint = resume(folder, blank_like(model))
+        checkpoint = resume(folder, Asked(blank_like(asked.model), asked.given))
     checkpoint.require_map("topics", plan.decoder.setting, folder)
-    model.keep_earlier_defaults(checkpoint.model.settings())
+    asked.start_with(checkpoint.model.settings())
     return checkpoint
 
 

@@ -5,7 +5,7 @@ import logging
 import time
 from typing import Any, Protocol
 
-from streamdml.base.model.protocol import ItemStore, Model, blank_like
+from streamdml.base.model.protocol import copy_of
 from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.plan import Plan
 from streamdml.kafka.reader import TopicReader
@@ -90,12 +90,13 @@ class ItemTopic(ItemKeeper):
             "tombstones in topic %s may have expired unread: reading the items anew", topic
         )
         model, known = self._engine.model, dict(enumerate(self._positions[topic].offsets))
-        fresh = blank_like(model, model.features if model.features.width else None)
+        fresh = copy_of(model)
+        fresh.item_store.clear()
         with contextlib.closing(self._new_reader({})) as reader:
             for records in reader.to_the_end(self._plan.prepare):
                 old = [each for each in records if each.offset < known.get(each.partition, 0)]
                 Engine(fresh, ignore).run(Polled(old, self._plan.decoder))
-        items_of(model).replace_with(items_of(fresh))
+        model.item_store.replace_with(fresh.item_store)
 
     def _new_reader(self, positions: dict[str, TopicPosition]) -> TopicReader:
         return TopicReader(self._cluster, self._plan.item_topics, positions, ignore)
@@ -103,8 +104,3 @@ class ItemTopic(ItemKeeper):
 
 def ignore(*_: Any) -> None:
     pass
-
-
-def items_of(model: Model) -> ItemStore:
-    assert model.items is not None  # Or `consume` would have refused the topic.
-    return model.items

@@ -17,7 +17,7 @@ from streamdml.base.model.events import (
     kind_of,
 )
 from streamdml.base.model.outputs import Baselines, Output, Scored
-from streamdml.base.model.protocol import Model
+from streamdml.base.model.protocol import Model, Traits, name_of
 from streamdml.base.storage import Format, State, compacted, expanded, id_digest
 from streamdml.base.validation import evidence
 from streamdml.errors import InputError
@@ -32,8 +32,7 @@ FORMAT = Format(kind="learner", version=3, title="saved learner", migrations={2:
 class LearnerModel(Model, Generic[AnyCore]):
     """The model of an online learner. It predicts each labelled event before it learns from it."""
 
-    format = FORMAT
-    takes: Collection[type[Event]] = frozenset({Labeled, Pair, Triplet, Chunklet, Forget})
+    traits = Traits(FORMAT, {Labeled, Pair, Triplet, Chunklet, Forget})
 
     def __init__(self, learner: Any) -> None:
         self._learner = learner
@@ -74,7 +73,7 @@ class LearnerModel(Model, Generic[AnyCore]):
                 # Each partition numbers its own rows, so in a group a request names a given id.
                 meant = {digest} if self._is_in_group else self.core.window.digests_meant([id])
                 self._forget(meant, {} if stamp is None else {digest: stamp})
-            case Pair() | Triplet() | Chunklet() if type(event) not in self.takes:
+            case Pair() | Triplet() | Chunklet() if type(event) not in self.traits.takes:
                 self.core.refuse(f"{kind_of(event)}s")
             case Pair():
                 learner.learn_pair(event.a, event.b, event.similar, distance=event.distance, w=w)
@@ -84,7 +83,7 @@ class LearnerModel(Model, Generic[AnyCore]):
                 others = event.differs_from or ()
                 learner.learn_chunklet(event.points, w, group=event.group, differs_from=others)
             case Unlabeled():
-                raise InputError(f"{self.name} cannot learn from unlabeled points")
+                raise InputError(f"{name_of(self)} cannot learn from unlabeled points")
             case Tombstone():
                 raise InputError("a tombstone holds no event")
             case _:
@@ -105,18 +104,24 @@ class LearnerModel(Model, Generic[AnyCore]):
     def settings(self) -> dict[str, Any]:
         return self.core.settings()
 
-    def state(self) -> State:
+    def saved_state(self) -> State:
         return compacted(self.core.state())
 
-    def restore(self, state: State) -> None:
+    def restore_state(self, state: State) -> None:
         with self._journal.unlogged() as core:
             core.restore(expanded(state))
 
     def replace_with(self, other: Self) -> None:
         with self._journal.unlogged() as core:
-            vars(other.core).update(core.options(), name=core.name)
+            # Where the settings agree, the user's own objects stay, such as a solver.
+            own, theirs = core.settings(), other.core.settings()
+            kept = {
+                name: value for name, value in core.options().items() if own[name] == theirs[name]
+            }
+            vars(other.core).update(kept, name=core.name)
+            vars(self._learner).update(other.core.options())
             self._journal.intact = other.core
 
-    def reset(self, metric: Metric) -> None:
+    def roll_back_to(self, metric: Metric) -> None:
         with self._journal.unlogged() as core:
             core.reset(metric)

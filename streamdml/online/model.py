@@ -12,6 +12,7 @@ from streamdml.base.model.events import (
     Pair,
 )
 from streamdml.base.model.outputs import Baselines, Output, Scored
+from streamdml.base.model.protocol import Merger
 from streamdml.base.model.summary import ModelSummary, Round, all_features
 from streamdml.base.storage import State, keys_to_json
 from streamdml.base.validation.values import Floats
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 _SHORTEST_BATCH = 32
 
 
-class OnlineModel(LearnerModel[Core]):
+class OnlineModel(LearnerModel[Core], Merger):
     """The model of a learner for dense rows.
 
     In a group its maps are averaged, unless a subclass has its own `summarize_map`, `merge_maps`
@@ -45,7 +46,7 @@ class OnlineModel(LearnerModel[Core]):
         self._insert_peers_at = 0  # a count of labelled events
 
     @property
-    def features(self) -> Features:
+    def known_features(self) -> Features:
         return self.core.features
 
     # Events
@@ -85,9 +86,6 @@ class OnlineModel(LearnerModel[Core]):
                 core.voting.add_euclidean(core)
         return core
 
-    def check_columns(self, names: Sequence[str]) -> None:
-        self._learner.predict_one(dict.fromkeys(names))
-
     def end_batch(self) -> None:
         self._pairs.flush()
 
@@ -101,6 +99,9 @@ class OnlineModel(LearnerModel[Core]):
         self._peers, self._insert_peers_at = self._peers and self._peers.without(digests), 0
 
     # Groups
+
+    def merger(self) -> Merger:
+        return self
 
     def adopt_features(self, features: Features) -> None:
         """Take on the group's features. An older release's have the first rows' categories."""

@@ -25,7 +25,7 @@ from streamdml.base.model.events import (
     origin_of,
 )
 from streamdml.base.model.outputs import Applied, Output, Rejection
-from streamdml.base.model.protocol import Model, Scorer
+from streamdml.base.model.protocol import Merger, Model, Scorer, Traits, name_of
 from streamdml.base.model.summary import ModelSummary, Round
 from streamdml.base.storage import State, stored_key
 from streamdml.base.validation.values import Floats
@@ -45,11 +45,10 @@ _QUORUM = 1 / 3
 _CROSS_FIT = stored_key("cross_fit")
 
 
-class RankerModel(Model):
+class RankerModel(Model, Merger):
     """The model of a ranker. A click that comes before its impression counts once that has come."""
 
-    format = FORMAT
-    takes = frozenset({Item, Impression, Click, Rating, Tombstone, Forget})
+    traits = Traits(FORMAT, {Item, Impression, Click, Rating, Tombstone, Forget})
 
     def __init__(self, ranker: "FeedbackRanker") -> None:
         self._ranker, self._lock = ranker, ranker._lock
@@ -59,7 +58,11 @@ class RankerModel(Model):
         return self._ranker
 
     @property
-    def features(self) -> Features:
+    def name(self) -> str:
+        return name_of(self)
+
+    @property
+    def known_features(self) -> Features:
         return self._ranker._features
 
     @property
@@ -67,7 +70,7 @@ class RankerModel(Model):
         return self._ranker.metric
 
     @property
-    def items(self) -> Items:
+    def item_store(self) -> Items:
         return self._ranker._items
 
     # Events
@@ -128,7 +131,7 @@ class RankerModel(Model):
     def _named_by(self, key: bytes) -> list[str | int]:
         """Return the item that a record's key names, if any: as text, or as JSON with one value."""
         id: Any = (text := key.decode(errors="replace"))
-        if text not in self.items:
+        if text not in self.item_store:
             try:
                 id = json.loads(text)
             except (ValueError, RecursionError):
@@ -138,9 +141,9 @@ class RankerModel(Model):
             if len(fields) != 1:
                 raise InputError(f"the tombstone's key {brief(text)} names no single item")
             (id,) = fields
-        return [each for each in (id, str(id)) if type(each) in (str, int) and each in self.items][
-            :1
-        ]
+        return [
+            each for each in (id, str(id)) if type(each) in (str, int) and each in self.item_store
+        ][:1]
 
     # State
 
@@ -148,22 +151,25 @@ class RankerModel(Model):
         options = inspect.signature(self._ranker._constructor).parameters
         return {name: getattr(self._ranker, name) for name in options}
 
-    def state(self) -> State:
+    def saved_state(self) -> State:
         return self._ranker._state()
 
     @locked
-    def restore(self, state: State) -> None:
+    def restore_state(self, state: State) -> None:
         self._ranker._restore(state)
 
     @locked
     def replace_with(self, other: Self) -> None:
-        vars(self._ranker).update(vars(other._ranker) | self.settings(), _lock=self._lock)
+        vars(self._ranker).update(vars(other._ranker), _lock=self._lock)
 
     @locked
-    def reset(self, metric: Metric) -> None:
+    def roll_back_to(self, metric: Metric) -> None:
         self._ranker._reset(metric)
 
     # Groups
+
+    def merger(self) -> Merger:
+        return self
 
     def adopt_features(self, features: Features) -> None:
         self._ranker._adopt(features)
@@ -215,7 +221,7 @@ class RankerModel(Model):
 class HybridModel(RankerModel):
     """The model of a `HybridRanker`, whose counts and tastes cannot be averaged as a map can."""
 
-    is_its_metric = False
+    traits = RankerModel.traits._replace(is_its_metric=False)
 
     def report(self) -> HybridReport:
         return HybridReport(**self._ranker.counts, lead=self._ranker.lead)
@@ -224,7 +230,7 @@ class HybridModel(RankerModel):
         vars(self._ranker)["_lock"] = vars(self)["_lock"] = YieldingLock()
         return cast(Scorer, self._ranker)
 
-    def check_group(self) -> None:
+    def merger(self) -> Merger:
         raise InputError(
             "a HybridRanker (--learner hybrid) cannot learn in a group: run one consumer with "
             "--state, or use --learner feedback"

@@ -8,7 +8,7 @@ from typing import Any
 
 from streamdml.kafka.cluster import COMPACTED, Cluster
 from streamdml.kafka.delivery import Outgoing, deliver
-from streamdml.kafka.items import ignore, items_of
+from streamdml.kafka.items import ignore
 from streamdml.kafka.reader import TopicReader
 from streamdml.kafka.settings import checked_topic
 from streamdml.stream.checkpoint import Checkpoint
@@ -34,7 +34,7 @@ class CatalogueTopic:
         self, cluster: Cluster, events: str, checkpoint: Checkpoint, skip_lost: bool
     ) -> None:
         self._cluster, self._events, self._checkpoint = cluster, events, checkpoint
-        self._topic, self._items = checked_topic(f"{events}-items"), items_of(checkpoint.model)
+        self._topic, self._items = checked_topic(f"{events}-items"), checkpoint.model.item_store
         self._changed = self._items.track_changes()
         self._skip_lost = skip_lost
         if skip_lost:
@@ -111,7 +111,7 @@ class CatalogueTopic:
 
     def _record(self, id: Hashable) -> Outgoing:
         x: Any = self._items.get(id)
-        if x is not None and (features := self._checkpoint.model.features).named:
+        if x is not None and (features := self._checkpoint.model.known_features).named:
             x = dict(zip(features.names, x[features.order].tolist(), strict=True))
         return Outgoing(encode_event({"type": "item", "id": id, "x": x}), _key(id))
 

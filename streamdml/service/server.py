@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from streamdml.base.model.protocol import Model, Servable, name_of
 from streamdml.base.model.report import RunSummary
 from streamdml.errors import InputError, brief
 from streamdml.kafka.cluster import Cluster
@@ -30,6 +31,7 @@ from streamdml.stream.checkpoint import Checkpoint, checked_seconds, resume
 from streamdml.stream.decoder import Decoder
 from streamdml.stream.folder import StateFolder
 from streamdml.stream.letters import DEFAULT_FILE
+from streamdml.stream.options import Asked
 from streamdml.stream.revisions import RevisionSelector
 from streamdml.stream.store import FolderStore
 
@@ -88,7 +90,7 @@ def serve(
     with StateFolder(state) as folder:
         checkpoint = _resumed(folder, options)
         checkpoint.require_map("requests" if topic is None else "topics", decoder.setting, folder)
-        scorer = checkpoint.model.scorer()
+        scorer = _servable(checkpoint.model).scorer()
         if topic is None:
             intake: Intake = LocalIntake(folder, checkpoint, decoder, checkpoint_every)
         else:
@@ -104,12 +106,21 @@ def serve(
     return checkpoint.summary()
 
 
+def _servable(model: Model) -> Servable:
+    if not isinstance(model, Servable):
+        raise InputError(
+            f"a {name_of(model)} ranks no candidates: a service needs --learner hybrid"
+        )
+    return model
+
+
 def _resumed(folder: StateFolder, options: Mapping[str, Any]) -> Checkpoint:
     saved = folder.load()
     if saved is None:
         return resume(folder, make_model("hybrid", {"seed": 0} | dict(options)))
-    saved.model.scorer()  # It refuses the state of another learner.
-    return resume(folder, make_model("hybrid", saved.model.settings() | dict(options)), saved)
+    _servable(saved.model)
+    model = make_model("hybrid", saved.model.settings() | dict(options))
+    return resume(folder, Asked(model, options), saved)
 
 
 def _replica(
@@ -123,4 +134,4 @@ def _replica(
     catalogue = CatalogueTopic(cluster, name, checkpoint, topic.skip_lost)
     follower = ConsumerLoop(plan, cluster, folder, checkpoint, letters, None, revisions, catalogue)
     writer = Cluster(topic.brokers, _WRITER | dict(topic.options))
-    return TopicIntake(writer, name, decoder, checkpoint.model.takes, follower)
+    return TopicIntake(writer, name, decoder, checkpoint.model.traits.takes, follower)

@@ -60,7 +60,7 @@ class BlockReader:
 
     def apply(self, block: Block, model: Model) -> Sequence[Scored] | None:
         """Apply the whole block at once, if the model takes it that way, and else return None."""
-        features, records = model.features, [record for _, record in block]
+        features, records = model.known_features, [record for _, record in block]
         if features.normalize or set(map(type, records)) != {list}:
             return None
         if self._places.keys() != set(features.columns):

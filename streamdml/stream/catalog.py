@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from streamdml.base.model.protocol import Learner, Model, model_of
+from streamdml.base.model.protocol import Learner, Model, learner_of, model_of, name_of
 from streamdml.base.model.saving import restored
 from streamdml.base.storage import State
 from streamdml.base.validation.options import chosen, made
@@ -55,12 +55,12 @@ def make_model(name: str, options: Mapping[str, Any]) -> Model:
 
 def require_listed(model: Model) -> None:
     """Refuse a model that `restore_model` could not make again."""
-    if type(model.learner) not in LEARNERS.values():
+    if type(learner_of(model)) not in LEARNERS.values():
         known = ", ".join(kind.__name__ for kind in LEARNERS.values())
-        raise InputError(f"a checkpoint holds one of {known}, not {model.name}")
+        raise InputError(f"a checkpoint holds one of {known}, not {name_of(model)}")
 
 
 def restore_model(state: State, source: str) -> Model:
     """Return the model that a checkpoint holds. Its state has a format version of its own."""
     kind = {kind.__name__: kind for kind in LEARNERS.values()}[state.values["learner"]]
-    return model_of(restored(kind, model_of(kind()).format.migrated(state, source)))
+    return model_of(restored(kind, model_of(kind()).traits.format.migrated(state, source)))

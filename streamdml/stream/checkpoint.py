@@ -3,24 +3,24 @@
 import dataclasses
 import logging
 import secrets
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from streamdml.base.model.counts import Counts
-from streamdml.base.model.protocol import Model, blank_like, may_change
+from streamdml.base.model.protocol import Model, copy_of, name_of
 from streamdml.base.model.report import RunSummary
 from streamdml.base.model.saving import whole_state
 from streamdml.base.storage import Format, State, Unsavable, typed
 from streamdml.base.storage.disk import FilePath
 from streamdml.base.validation import options
-from streamdml.errors import InputError, brief
+from streamdml.errors import InputError
 from streamdml.stream.catalog import require_listed, restore_model
 from streamdml.stream.engine import Engine
 from streamdml.stream.erasure import Erasures
 from streamdml.stream.loop import OnReject
+from streamdml.stream.options import Asked, note_changes, unequal
 from streamdml.stream.positions import FilePosition, TopicPosition
 from streamdml.stream.recent import RecentIds
 
@@ -71,7 +71,7 @@ class Checkpoint:
 
     def summary(self) -> RunSummary:
         totals = self.counts.totals(is_mapped=any(self.maps.values()))
-        return RunSummary(self.model.name, totals, self.model.report())
+        return RunSummary(name_of(self.model), totals, self.model.report())
 
     def require_map(self, kind: str, setting: str | None, where: object) -> None:
         """Refuse to read one kind of source, such as "topics", by another mapping than before."""
@@ -83,12 +83,10 @@ class Checkpoint:
             )
         self.maps[kind] = setting
 
-    def take_options(self, model: Model) -> None:
-        """Carry on with the options of `model`, which differ only where they may."""
-        if model.settings() != self.model.settings():
-            changed = blank_like(model)
-            changed.restore(self.model.state())
-            self.model = changed
+    def take_options(self, settings: dict[str, Any]) -> None:
+        """Carry on with these settings, which differ from the model's only where they may."""
+        if settings != self.model.settings():
+            self.model = copy_of(self.model, **settings)
 
     def to_bytes(self) -> bytes:
         return _FORMAT.pack(self._state())
@@ -97,7 +95,7 @@ class Checkpoint:
         _FORMAT.write(path, self._state())
 
     def _state(self) -> State:
-        model = self.model.format.versioned(whole_state(self.model))
+        model = self.model.traits.format.versioned(whole_state(self.model))
         values = {
             "model": model.values,
             "counts": dataclasses.asdict(self.counts),
@@ -162,46 +160,25 @@ def checked_settings(model: Model) -> dict[str, Any]:
     return settings
 
 
-def resume(store: StateStore, model: Model, loaded: Checkpoint | None = None) -> Checkpoint:
-    """Put `model` in the state that `store` holds, if any. That may be `loaded` already."""
-    checked_settings(model)
+def resume(store: StateStore, asked: Model | Asked, loaded: Checkpoint | None = None) -> Checkpoint:
+    """Put a model in the state that `store` holds, if any. That may be `loaded` already."""
+    asked = Asked.of(asked)
+    checked_settings(model := asked.model)
     checkpoint = loaded or store.load()
     if checkpoint is None:
         return Checkpoint(model)
-    model.keep_earlier_defaults(checkpoint.model.settings())
-    if differences := _differences(checkpoint.model, model):
+    stored, names = checkpoint.model.settings(), (name_of(checkpoint.model), name_of(model))
+    settings = asked.settings(stored)
+    differences = unequal(stored, settings) if names[0] == names[1] else [", not ".join(names)]
+    if made_with := "; ".join(differences):
         raise InputError(
-            f"{store} was made with {'; '.join(differences)}: "
-            "resume it as it was made, or start a new state"
+            f"{store} was made with {made_with}: resume it as it was made, or start a new state"
         )
-    note_changes(checkpoint.model.settings(), model.settings())
-    checkpoint.take_options(model)
+    note_changes(stored, settings)
+    checkpoint.take_options(settings)
     model.replace_with(checkpoint.model)
     checkpoint.model = model
     _log.info("resuming %s: %s", store, checkpoint.counts)
     if checkpoint.erasures.pending:  # A crash cut an erasure short.
         store.save(checkpoint)
     return checkpoint
-
-
-def _differences(saved: Model, given: Model) -> list[str]:
-    if saved.name != given.name:
-        return [f"{saved.name}, not {given.name}"]
-    return list(unequal(saved.settings(), given.settings()))
-
-
-def note_changes(made: dict[str, Any], asked: dict[str, Any]) -> None:
-    for name, was in made.items():
-        if may_change(name, was, now := asked.get(name)) and was != now:
-            _log.warning("%s changes from %s to %s", name, was, now)
-
-
-def unequal(made: dict[str, Any], asked: dict[str, Any]) -> Iterator[str]:
-    """Name each option that was `made` with another value than is `asked` for, and must stay."""
-    for name, was in made.items():
-        now = asked.get(name)
-        if isinstance(was, dict) and isinstance(now, dict) and was["name"] == now["name"]:
-            yield from (f"{name}__{each}" for each in unequal(was["options"], now["options"]))
-        elif was != now and not may_change(name, was, now):
-            old, new = (brief(v["name"] if isinstance(v, dict) else v) for v in (was, now))
-            yield f"{name}={old}, not {new}" if old != new else f"another {name}"

@@ -64,7 +64,9 @@ class Engine:
         self.counts = counts or Counts()
         self.rejections = RecentRejections(self.counts)
         self.majority = Majority(model, self.counts)
-        self._count_score = self.counts.add_number if model.takes_numbers else self.counts.add_label
+        self._count_score = (
+            self.counts.add_number if model.traits.takes_numbers else self.counts.add_label
+        )
         self._on_reject, self._dedupe = on_reject, dedupe
         self._ids, self._erasures = ids or RecentIds(), erasures or Erasures()
 
@@ -116,7 +118,7 @@ class Engine:
     def _apply(self, event: Decoded, position: Any) -> int:
         if isinstance(event, tuple):
             return self._apply_several(event, position)
-        if type(event) is Tombstone and Tombstone not in self.model.takes:
+        if type(event) is Tombstone and Tombstone not in self.model.traits.takes:
             self.counts.skipped += 1
             return 0
         if self._erasures.requests and self._erasures.covers(event, position):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sized
 from typing import Any
 
 from streamdml.base.model.counts import Counts
-from streamdml.base.model.events import Event
+from streamdml.base.model.events import Event, Item
 from streamdml.base.model.protocol import Model, blank_like
 from streamdml.errors import InputError
 
@@ -24,7 +24,7 @@ class Majority:
         self._model, self._counts = model, counts
         self._votes: Counter[int] = Counter()
         self._width: int | None = None
-        self.is_closed = model.takes_sparse_rows
+        self.is_closed = model.traits.takes_sparse_rows
 
     @property
     def is_open(self) -> bool:
@@ -38,7 +38,7 @@ class Majority:
         )
         if not self._votes:
             return
-        features, (self._width, votes) = self._model.features, self._votes.most_common(1)[0]
+        features, (self._width, votes) = self._model.known_features, self._votes.most_common(1)[0]
         own = {features.width, _NAMED} if features.named else {features.width}
         support = max(self._counts.events, sum(self._votes[width] for width in own))
         if features.width and self._width not in own and votes > support:
@@ -46,7 +46,7 @@ class Majority:
 
     def check(self, event: Event) -> None:
         """Refuse an event of a minority's width, as the first for a model to learn from."""
-        if self._width is None or self._model.features.width:
+        if self._width is None or self._model.known_features.width:
             return
         point = next(_points(event), None)
         if point is None or len(point) == self._width:
@@ -60,8 +60,8 @@ class Majority:
 
     def _start_again(self) -> None:
         model, counts, blank = self._model, self._counts, blank_like(self._model)
-        held = max(model.metric.events, len(model.items or ()))
-        if blank.features.width or not counts.events or held > counts.events:
+        held = max(model.metric.events, len(model.item_store) if Item in model.traits.takes else 0)
+        if blank.known_features.width or not counts.events or held > counts.events:
             self.is_closed = True  # The user gave it those features.
             return
         _log.warning(

@@ -54,7 +54,7 @@ class RevisionSelector:
 def roll_back(checkpoint: Checkpoint, request: Request) -> None:
     events: int | None = checkpoint.counts.events
     try:
-        checkpoint.model.reset(request.metric)
+        checkpoint.model.roll_back_to(request.metric)
         _log.info("rolled back to revision %d", request.revision)
     except InputError as error:
         _log.warning("cannot roll back to revision %d: %s", request.revision, error)

@@ -50,7 +50,7 @@ class Shard:
         counts, before = self.checkpoint.counts, len(self.backlog)
         while self.backlog and not (self.is_at_round_end or self.is_waiting):
             most = min(self._round_ends_at - counts.events, self.model.room() or before)
-            most = min(most, self.model.start_batch(counts) or most)
+            most = min(most, self.model.merger().start_batch(counts) or most)
             self.engine.run(Polled(self.backlog[:most], self._decoder))
             del self.backlog[:most]
         return len(self.backlog) < before
@@ -66,4 +66,4 @@ def exchange(
     for part, shard in shards.items():
         others = [summary for other, summary in summaries.items() if other != part]
         round = Round(changed, list(summaries.values()), others, cache)
-        shard.must_be_saved |= shard.model.adopt(round, shard.checkpoint.counts)
+        shard.must_be_saved |= shard.model.merger().adopt(round, shard.checkpoint.counts)

@@ -39,7 +39,7 @@ def predict_then_learn(model: Any, rows: Rows) -> Timing:
 def scored(model: Model, rows: Sequence[tuple[Any, Any]]) -> Counts:
     """Apply labelled rows, and return the counts that `streamdml learn` would report."""
     counts = Counts(events=len(rows))
-    add = counts.add_number if model.takes_numbers else counts.add_label
+    add = counts.add_number if model.traits.takes_numbers else counts.add_label
     for number, (x, y) in enumerate(rows):
         for output in model.apply(Labeled(x, y), number):
             if type(output) is Scored:

@@ -13,6 +13,7 @@ from streamdml.base.model.protocol import model_of
 from streamdml.cli import app
 from streamdml.online.auto import timeline
 from streamdml.online.learner import core_of
+from streamdml.stream.folder import StateFolder
 from tests.helpers import as_csv, dicts
 
 X, Y = swapping(3000, 4, 4, 0)
@@ -92,3 +93,15 @@ def test_the_plotted_accuracy_is_what_was_served_in_bounded_memory(monkeypatch):
     assert 8 < len(events) <= 32
     np.testing.assert_allclose(lines["served"], [right[end - tests : end].mean() for end in events])
     assert course.marks == model.changes
+
+
+def test_a_state_keeps_each_option_that_no_flag_gives(learn):
+    learn("--state state --seed 3 --set n_neighbors=5 --set window_size=50 --set solve_delay=7", 50)
+    for flags, rows, neighbors in [("", 60, 5), ("--set n_neighbors=3", 70, 3), ("", 80, 3)]:
+        learn(f"--state state {flags}", rows)
+        settings = StateFolder("state").load().model.settings()
+        assert (settings["n_neighbors"], settings["solve_delay"]) == (neighbors, 7)
+        assert (settings["seed"], settings["window_size"]) == (3, 50)
+    for flags in ("--seed 0", "--set window_size=1000", "--set n_neighbors=auto", "--shuffle"):
+        with pytest.raises(InputError, match="was made with"):
+            learn(f"--state state {flags}")

@@ -60,5 +60,5 @@ def test_a_rollback_is_a_new_revision_and_happens_once(job):
     metrics, model = published(job), AutoMetric(seed=0)
     assert (list(metrics), metrics[3]) == ([1, 2, 3, 4, 5], metrics[1])
     taught(EVENTS[:600], model)
-    model_of(model).reset(metrics[1])
+    model_of(model).roll_back_to(metrics[1])
     assert metrics[5] == taught(EVENTS[600:], model)

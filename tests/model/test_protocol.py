@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from streamdml import InputError, Metric
 from streamdml.base.features import Features
 from streamdml.base.model.events import Labeled
-from streamdml.base.model.protocol import Model
+from streamdml.base.model.protocol import Merger, Model, Traits
 from streamdml.base.model.summary import ModelSummary
 from streamdml.base.storage import Format, State
 from streamdml.cli import app
@@ -22,12 +22,11 @@ from tests.kafka.teams import labeled
 X, Y = blobs(300)
 
 
-class MaxScaler(Model):
+class MaxScaler(Model, Merger):
     """A toy learner, which divides each feature by the largest size that it has had."""
 
-    format = Format("toy", 1, "saved toy")
-    takes = (Labeled,)
-    features, largest = Features(), np.zeros(0)
+    traits = Traits(Format("toy", 1, "saved toy"), {Labeled})
+    known_features, largest = Features(), np.zeros(0)
 
     def __init__(self, init=None, seed=None):
         self.init, self.seed = init, seed
@@ -39,28 +38,33 @@ class MaxScaler(Model):
     def apply(self, event, position):
         if type(event) is not Labeled:
             raise InputError("the toy takes only labels")
-        features = self.features if self.features.width else Features().including([event.x])
+        features = (
+            self.known_features if self.known_features.width else Features().including([event.x])
+        )
         row = features.row(event.x)
         self.adopt_features(features)
         self.largest = np.fmax(self.largest, np.abs(row))
         return ()
 
-    def state(self):
-        return State({"features": self.features.to_json()}, {"largest": self.largest})
+    def saved_state(self):
+        return State({"features": self.known_features.to_json()}, {"largest": self.largest})
 
-    def restore(self, state):
-        self.features = Features.from_json(state.values["features"])
+    def restore_state(self, state):
+        self.known_features = Features.from_json(state.values["features"])
         self.largest = state.arrays["largest"]
 
-    def reset(self, metric):
+    def roll_back_to(self, metric):
         self.largest = 1 / np.diag(metric.components)
 
+    def merger(self):
+        return self
+
     def adopt_features(self, features):
-        if not self.features.width:
-            self.features, self.largest = features, np.full(features.width, 1e-9)
+        if not self.known_features.width:
+            self.known_features, self.largest = features, np.full(features.width, 1e-9)
 
     def summarize(self):
-        return ModelSummary(self.features, {}, {"largest": self.largest})
+        return ModelSummary(self.known_features, {}, {"largest": self.largest})
 
     def merge(self, summaries):
         self.largest = np.max([summary.arrays["largest"] for summary in summaries], axis=0)

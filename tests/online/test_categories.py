@@ -130,7 +130,7 @@ def test_a_column_of_ids_is_bounded_and_gets_one_warning(repeats):
         for row, (x, y) in enumerate(zip(points, labels, strict=True)):
             model.learn_one(x | {"order": f"o{row // repeats}"}, y)
     assert len(caught) == 1
-    known = model_of(model).features.encoding.columns["order"]
+    known = model_of(model).known_features.encoding.columns["order"]
     counts = len(known), len(model.metric.categories.get("order", ()))
     assert counts == ((32, 0), (limits.MOST_CATEGORIES,) * 2)[repeats - 1]
 

@@ -83,7 +83,7 @@ class Group:
             part: Shard(Checkpoint(model), self.fail) for part, model in enumerate(models)
         }
         for shard in self.shards.values():
-            shard.model.adopt_features(model_of(trained_on_vectors()).features)
+            shard.model.merger().adopt_features(model_of(trained_on_vectors()).known_features)
 
     def fail(self, record, reason):
         raise AssertionError(reason)
@@ -101,7 +101,7 @@ class Group:
         shard.learn()
 
     def round(self):
-        summaries = {part: shard.model.summarize() for part, shard in self.shards.items()}
+        summaries = {part: shard.model.merger().summarize() for part, shard in self.shards.items()}
         exchange(self.shards, summaries, list(summaries.values()))
 
     def holders(self, row):

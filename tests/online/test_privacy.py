@@ -18,8 +18,8 @@ from streamdml import (
     OnlinePCA,
     OnlineRCA,
     SparseMetric,
-    limits,
 )
+from streamdml.base import limits
 from streamdml.base.model.protocol import blank_like, model_of
 from streamdml.base.storage import Format
 from streamdml.batch import LDA
@@ -53,7 +53,7 @@ def taught(kind, extras, rows=60, **options):
 
 
 def summary_bytes(learner):
-    return Format("summary", 1, "").pack(model_of(learner).summarize().to_state())
+    return Format("summary", 1, "").pack(model_of(learner).merger().summarize().to_state())
 
 
 def holds(learner, text=b"secret"):
@@ -154,7 +154,7 @@ def test_a_rollback_does_not_bring_a_name_back_and_init_keeps_its_own(kind):
     model = taught(kind, {5: {"secret": 1.0}, 6: {"secret": 1.0}})
     earlier = model.metric
     model.forget(["row-5", "row-6"])
-    model_of(model).reset(earlier)
+    model_of(model).roll_back_to(earlier)
     assert not holds(model)
     started = taught(kind, {5: {"secret": 1.0}}, init=earlier)
     started.forget(["row-5"])
@@ -196,7 +196,7 @@ def test_a_metric_shows_a_name_from_its_second_row_on(kind, secret):
     found = model.kneighbors(point(0), 60)
     assert found.distances[found.ids.index("row-3")] == pytest.approx(metric.distance(*points[:2]))
     kind(init=metric).learn_one(point(0), 0)
-    model_of(model).reset(metric)
+    model_of(model).roll_back_to(metric)
     model.learn_one(point(0) | secret, 0)
     assert shows(model)
 
@@ -258,10 +258,10 @@ class Group:
 
     def round(self):
         """Exchange summaries, and return the group's metric."""
-        summaries = {part: shard.model.summarize() for part, shard in self.shards.items()}
+        summaries = {part: shard.model.merger().summarize() for part, shard in self.shards.items()}
         exchange(self.shards, summaries, list(summaries.values()))
         merged = blank_like(self.template)
-        merged.merge(list(summaries.values()))
+        merged.merger().merge(list(summaries.values()))
         return merged.metric
 
 

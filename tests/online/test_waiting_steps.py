@@ -133,7 +133,7 @@ def test_batches_saves_and_reads_change_no_bit_of_wide_pairs(rank, said, tmp_pat
             model.metric,
             model.transform_one(A[0]),
             model.predict_pair(A[0], B[0]),
-            model_of(model).summarize(),
+            model_of(model).merger().summarize(),
         )
         if turn % 3:
             model = (
@@ -147,7 +147,7 @@ def test_steps_that_no_block_could_hold_are_refused(shape, tmp_path):
     model = blocked_and_single()[0]
     values, arrays = state_of(model)
     wrong = State(values, arrays | {"steps": np.zeros(shape)})
-    (tmp_path / "wrong").write_bytes(model_of(model).format.pack(wrong))
+    (tmp_path / "wrong").write_bytes(model_of(model).traits.format.pack(wrong))
     with pytest.raises(FormatError):
         OnlineITML.load(tmp_path / "wrong")
 

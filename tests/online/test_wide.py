@@ -193,8 +193,8 @@ def test_it_saves_merges_and_learns_while_its_first_learner_rests(served, tmp_pa
     assert "lmnn" not in awake(model)
     model.save(tmp_path / "learner")
     copy = AutoMetric.load(tmp_path / "learner")
-    merged = blank_like(model_of(model), model_of(model).features)
-    merged.merge([model_of(model).summarize()])
+    merged = blank_like(model_of(model), model_of(model).known_features)
+    merged.merger().merge([model_of(model).merger().summarize()])
     assert_positive_definite(merged.metric)
     for each in (model, copy):
         each.learn_triplet(*X[:3])

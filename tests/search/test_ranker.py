@@ -174,7 +174,7 @@ def test_named_features_and_an_init():
         order = np.argsort(ranker.metric.distance(query, results)).tolist()
         assert ranker.rerank(dict(reversed(query.items())), results) == order
         earlier = ranker.metric
-        model_of(ranker).reset(earlier)
+        model_of(ranker).roll_back_to(earlier)
         assert np.array_equal(ranker.metric.components, earlier.components)
 
 

@@ -33,7 +33,7 @@ def test_a_crashed_services_events_reach_learn_a_backup_and_its_own_restart(tmp_
     with Served(state, *flags) as served:
         assert served.ask("/events", [{"event": each} for each in ITEMS])[0] == 200
         shutil.copytree(state, tmp_path / "backup")
-    assert len(StateFolder(tmp_path / "backup").load().model.items) == 50
+    assert len(StateFolder(tmp_path / "backup").load().model.item_store) == 50
     learn(tmp_path, "--state", state, "--save", tmp_path / "ranker")
     assert HybridRanker.load(tmp_path / "ranker").counts["items"] == 51
     with Served(state, *flags) as served:

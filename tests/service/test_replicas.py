@@ -80,8 +80,8 @@ def test_after_retention_a_new_replica_has_the_items_and_says_what_it_lacks(brok
     with replica(broker, topic, tmp_path / "new", "--skip-lost") as new:
         assert caught_up(new) is None
     old, new = (StateFolder(tmp_path / name).load().model for name in ("first", "new"))
-    assert all((old.items.get(id) == new.items.get(id)).all() for id in old.items)
-    assert old.features.columns == new.features.columns
+    assert all((old.item_store.get(id) == new.item_store.get(id)).all() for id in old.item_store)
+    assert old.known_features.columns == new.known_features.columns
 
 
 def test_a_single_node_becomes_a_replica(broker, tmp_path):

@@ -39,9 +39,9 @@ def test_the_model_in_a_checkpoint_is_migrated_by_its_own_format(monkeypatch):
 
     kept = (ROOT / "tests" / "formats" / "checkpoint-1.safetensors").read_bytes()
     with monkeypatch.context() as patch:
-        migrations = {**OnlineModel.format.migrations, 1: with_more_events}
-        newer = OnlineModel.format._replace(version=99, migrations=migrations)
-        patch.setattr(OnlineModel, "format", newer)
+        migrations = {**OnlineModel.traits.format.migrations, 1: with_more_events}
+        newer = OnlineModel.traits.format._replace(version=99, migrations=migrations)
+        patch.setattr(OnlineModel, "traits", OnlineModel.traits._replace(format=newer))
         checkpoint = Checkpoint.from_bytes(kept, "")
         assert checkpoint.model.metric.events == 1060
         assert Checkpoint.from_bytes(checkpoint.to_bytes(), "").model.metric.events == 1060
@@ -78,8 +78,8 @@ for path in sorted(Path(sys.argv[1]).iterdir()):
         records = {key.split("/")[0]: base64.b64decode(value) for key, *_, value in lines}
         merged = blank_like(Checkpoint.from_bytes(records["checkpoint"], "").model)
         summary = Entry.from_bytes(records["entry"], "").model_summary
-        merged.adopt_features(summary.features)
-        merged.merge([summary])
+        merged.merger().adopt_features(summary.features)
+        merged.merger().merge([summary])
         print(path.name, merged.metric.components.tobytes().hex())
 """
 

@@ -66,7 +66,7 @@ def compare(monkeypatch, caplog, block_lengths):
     def outcome(file, learner, reading, seed):
         caplog.clear()
         run, said = Checkpoint(model_of(learner), owner=""), []
-        source = event_source(file, reading, known=run.model.features)
+        source = event_source(file, reading, known=run.model.known_features)
         records = ResumableFile(source if seed is None else Shuffled(source, seed), None, run)
         engine = Engine(run.model, lambda *refusal: said.append(refusal), run.counts)
         try:

@@ -126,7 +126,7 @@ def test_it_also_does_for_names_and_for_items():
     named = [{"type": "labeled", "x": x, "y": 0} for x in dicts(X)]
     assert run(EVENTS[:1], named)[0].counts.events == 120
     items = [{"type": "item", "id": n, "x": [1.0] * (3 if n else 2)} for n in range(9)]
-    assert len(run(items[:1], items[1:], learner=FeedbackRanker())[0].model.items) == 8
+    assert len(run(items[:1], items[1:], learner=FeedbackRanker())[0].model.item_store) == 8
 
 
 @pytest.mark.parametrize("learner", [trained(OnlineITML), OnlineITML(init=Metric([[1] * 6]))])

@@ -75,7 +75,7 @@ def test_a_learner_goes_back_to_an_earlier_metric_and_learns_on(learner, rank):
     model, (X, y) = trained(learner, rows=600, n_components=rank), blobs(1200, seed=1)
     earlier, points = model.metric, dicts(X)
     model.learn_many([x | {"a": x["f0"]} for x in points[:600]], X[:600, 0] > 0)
-    model_of(model).reset(earlier)
+    model_of(model).roll_back_to(earlier)
     a, b = points[:2]
     assert model.metric.distance(a | {"a": 5}, b) == pytest.approx(earlier.distance(a, b))
     found = model.kneighbors(a, 1000)

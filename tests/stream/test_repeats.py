@@ -74,6 +74,6 @@ def test_a_tombstone_deletes_the_item_that_its_key_names(id, key):
     saved = Checkpoint(model_of(HybridRanker()))
     run(saved, [{"type": "item", "id": each, "x": [1, 2]} for each in (id, "other")])
     run(saved, [None], key(id).encode())
-    assert list(saved.model.items) == ["other"]
+    assert list(saved.model.item_store) == ["other"]
     run(saved, [None], b'{"shop": 1, "sku": "other"}')
-    assert (list(saved.model.items), saved.counts.rejected) == (["other"], 1)
+    assert (list(saved.model.item_store), saved.counts.rejected) == (["other"], 1)

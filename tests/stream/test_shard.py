@@ -43,7 +43,9 @@ def together(model, events, partitions, *, exchange=True):
         )
     while any([each.learn() for each in shards.values()]):  # noqa: C419
         summaries = {
-            partition: each.model.summarize()._replace(weight=each.checkpoint.counts.events)
+            partition: each.model.merger()
+            .summarize()
+            ._replace(weight=each.checkpoint.counts.events)
             for partition, each in shards.items()
         }
         if exchange:
@@ -51,10 +53,10 @@ def together(model, events, partitions, *, exchange=True):
         for each in shards.values():
             each.start_round()
     shards, summaries = list(shards.values()), list(summaries.values())
-    merged = blank_like(template, shards[0].model.features)
-    merged.merge(summaries)
+    merged = blank_like(template, shards[0].model.known_features)
+    merged.merger().merge(summaries)
     published = merged.metric.to_bytes()
-    merged.prepare_to_predict(summaries)
+    merged.merger().prepare_to_predict(summaries)
     assert merged.metric.to_bytes() == published
     return merged.learner, shards
 
@@ -108,7 +110,7 @@ def test_partitions_of_one_class_each_learn_from_the_sample(kind):
     assert merged.metric.events == len(events)
     assert sum((each.checkpoint.counts for each in shards), Counts()).labeled == len(events)
     for each in shards:  # Peer rows are never passed on as a shard's own.
-        assert len(set(each.model.summarize().values["labels"])) == 1
+        assert len(set(each.model.merger().summarize().values["labels"])) == 1
         saved = Checkpoint.from_bytes(each.checkpoint.to_bytes(), "")
         assert saved.model.metric == each.model.metric
 
@@ -204,7 +206,9 @@ def test_one_fooled_guard_among_many_changes_nothing():
     for ranker in rankers:
         ranker._counts["learned"] = 100
     rankers[0]._serve(np.diag([1.0, 9.0]))
-    model_of(rankers[6]).merge([model_of(ranker).summarize() for ranker in rankers[:6]])
+    model_of(rankers[6]).merger().merge(
+        [model_of(ranker).merger().summarize() for ranker in rankers[:6]]
+    )
     np.testing.assert_array_equal(rankers[6].metric.matrix, np.eye(2))
 
 

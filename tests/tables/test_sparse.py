@@ -10,6 +10,7 @@ from streamdml.base.model.protocol import model_of
 from streamdml.cli import flags
 from streamdml.stream.codec import decode_event
 from streamdml.stream.files import sparse_event_source
+from streamdml.stream.options import Asked
 from tests.tables.reader import events, produced
 
 LIBSVM = "+1 qid:3 1:0.5 7:0 999999999:2 # far\n1.0 02:3\n-1\n"
@@ -87,10 +88,10 @@ def test_bad_input(content, options, message):
 def seen(monkeypatch):
     """The points that `learn` gives to a model that takes sparse rows, and only records them."""
     points, kind = [], type(model_of(OnlineITML()))
-    monkeypatch.setattr(kind, "takes_sparse_rows", True)
-    monkeypatch.setattr(kind, "apply", lambda _, event, *__: points.append(event.x) or 1)
-    monkeypatch.setattr(kind, "check_columns", None)
-    monkeypatch.setattr(flags, "chosen_model", lambda *_, **__: model_of(OnlineITML(seed=0)))
+    monkeypatch.setattr(kind, "traits", kind.traits._replace(takes_sparse_rows=True))
+    monkeypatch.setattr(kind, "apply", lambda _, event, *__: points.append(event.x) or ())
+    monkeypatch.setattr(OnlineITML, "predict_one", pytest.fail)
+    monkeypatch.setattr(flags, "asked_model", lambda *_, **__: Asked.of(OnlineITML(seed=0)))
     return points
 
 

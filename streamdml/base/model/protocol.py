@@ -4,7 +4,7 @@ import inspect
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
 from streamdml.base.features import Features
 from streamdml.base.metric import Metric
@@ -16,10 +16,6 @@ from streamdml.base.model.summary import ModelSummary, Round
 from streamdml.base.storage import Format, State
 from streamdml.base.validation.values import Floats
 from streamdml.errors import InputError, brief
-
-# These leave a state's shape alone, so they may change when it resumes.
-_CHANGEABLE = {"learning_rate", "n_neighbors", "forgetting", "ridge", "batch_size", "join_window"}
-_CHANGEABLE |= {"max_waiting", "solve_every", "solve_delay", "solve_timeout"}
 
 
 class Learner(Protocol):
@@ -50,42 +46,31 @@ class ItemStore(Protocol):
         """Take the items of `other` in place of its own, also for those who have borrowed them."""
 
 
-class Scorer(Protocol):
-    """What a service ranks with, as `HybridRanker` does."""
+class Traits(NamedTuple):
+    """What is true of every model of a class."""
 
-    def score(self, query: Any, candidates: Any, **context: Any) -> Floats: ...
-
-    def explain(self, query: Any, candidates: Any, **context: Any) -> Mapping[str, Floats]: ...
-
-
-class Model(Learner, Protocol):
-    """All that the engine, the checkpoints, the groups and the commands know of a learner.
-
-    A subclass writes the abstract members, and the others only where their defaults do not suit.
-    By default a model is its own learner, whose options are its constructor's arguments.
-    """
-
-    format: Format  # of `state`, wherever that is kept
+    format: Format  # of its state, wherever that is kept
     takes: Collection[type[Event]]
     takes_sparse_rows: bool = False  # An absent feature is 0, so files give only the others.
     takes_numbers: bool = False  # as its targets, so files give those as numbers and not as text
     is_its_metric: bool = True  # Its metric is of use without the rest of it.
 
+
+class Model(Learner, Protocol):
+    """All that the engine, the checkpoints and the commands know of a learner or a ranker.
+
+    A subclass writes the abstract members, and the others only where their defaults do not suit.
+    It may also give a `Merger`, and be `Servable` or `Plottable`.
+    """
+
+    traits: Traits
+
     def __streamdml_model__(self) -> "Model":
         return self
 
     @property
-    def learner(self) -> Learner:
-        return self
-
-    @property
-    def name(self) -> str:
-        """The learner's name in saved states and summaries."""
-        return type(self.learner).__name__
-
-    @property
     @abstractmethod
-    def features(self) -> Features:
+    def known_features(self) -> Features:
         """The features that it knows so far."""
 
     @property
@@ -94,9 +79,20 @@ class Model(Learner, Protocol):
         """A snapshot of the distance that it serves."""
 
     @property
-    def items(self) -> ItemStore | None:
-        """The items that it holds, or None if it takes none."""
-        return None
+    def item_store(self) -> ItemStore:
+        """The items that it holds, if it takes `Item` events."""
+        raise InputError("a topic of items is for --learner feedback or hybrid")
+
+    def report(self) -> Report:
+        """Return what it adds to a run's summary."""
+        return Report()
+
+    def merger(self) -> "Merger":
+        """Return what merges it with the other models of a group."""
+        raise InputError(
+            f"a {name_of(self)} does not merge, and so cannot learn in a group: run one consumer "
+            "with --state"
+        )
 
     # Events
 
@@ -110,10 +106,6 @@ class Model(Learner, Protocol):
     def apply_rows(self, rows: Floats, labels: Sequence[Hashable]) -> Sequence[Scored] | None:
         """Learn checked, labelled rows at once, or return None to be given them as events."""
         return None
-
-    def check_columns(self, names: Sequence[str]) -> None:
-        """Refuse a table's columns once, where `apply` would refuse each of its rows."""
-        return
 
     def room(self) -> int | None:
         """Return how many more events can be applied without waiting. None if it never waits."""
@@ -131,51 +123,34 @@ class Model(Learner, Protocol):
         """End any process that works for it. The model can still be used afterwards."""
         return
 
-    def scorer(self) -> Scorer:
-        """Return what other threads may rank with. From now on only one may learn or save."""
-        raise InputError(f"a {self.name} ranks no candidates: a service needs --learner hybrid")
-
-    # Reports
-
-    def report(self) -> Report:
-        return Report()
-
-    def start_plot(self, path: Path) -> Callable[[], None]:
-        """Record the run from now on, and return a function that draws it in `path`."""
-        raise InputError("--plot shows the candidates of --learner auto")
-
     # State
 
     def settings(self) -> dict[str, Any]:
-        """Return the learner's options, as values that compare and, but for `init`, are JSON."""
-        options = inspect.signature(type(self.learner)).parameters
-        return {name: getattr(self.learner, name) for name in options}
-
-    def keep_earlier_defaults(self, saved: Mapping[str, Any]) -> None:
-        """Take on each saved setting that was the default once, where it has today's default."""
-        return
+        """Return its options, as values that compare and, but for `init`, are JSON."""
+        return {name: getattr(self, name) for name in inspect.signature(type(self)).parameters}
 
     @abstractmethod
-    def state(self) -> State:
+    def saved_state(self) -> State:
         """Return all that it has learned. Its name and settings are saved beside that."""
 
     @abstractmethod
-    def restore(self, state: State) -> None:
+    def restore_state(self, state: State) -> None:
         """Restore a state, as a new model with the settings of the one that saved it."""
 
     def replace_with(self, other: Self) -> None:
-        """Take over all that `other` has learned. It has the same settings, and is used no more."""
+        """Take over the settings of `other` and all that it has learned. That is used no more."""
         vars(self).update(vars(other))
 
     @abstractmethod
-    def reset(self, metric: Metric) -> None:
+    def roll_back_to(self, metric: Metric) -> None:
         """Carry on from one of its earlier metrics, or raise `InputError` and change nothing."""
 
-    # Groups
 
-    def check_group(self) -> None:
-        """Refuse to run in a group, if what it learns cannot be merged."""
-        return
+class Merger(Protocol):
+    """What merges one model with the others of a group.
+
+    It is asked for anew at each use, so whatever must last is kept in the model.
+    """
 
     @abstractmethod
     def adopt_features(self, features: Features) -> None:
@@ -205,25 +180,64 @@ class Model(Learner, Protocol):
         return None
 
 
+class Scorer(Protocol):
+    """What a service ranks with, as `HybridRanker` does."""
+
+    def score(self, query: Any, candidates: Any, **context: Any) -> Floats: ...
+
+    def explain(self, query: Any, candidates: Any, **context: Any) -> Mapping[str, Floats]: ...
+
+
+@runtime_checkable
+class Servable(Protocol):
+    """A model that `serve` can rank with."""
+
+    def scorer(self) -> Scorer:
+        """Return what other threads may rank with. From now on only one may learn or save."""
+
+
+@runtime_checkable
+class Plottable(Protocol):
+    """A model whose course `learn --plot` can draw."""
+
+    def start_plot(self, path: Path) -> Callable[[], None]:
+        """Record the run from now on, and return a function that draws it in `path`."""
+
+
 def model_of(learner: Learner) -> Model:
     if isinstance(learner, type) or not hasattr(learner, "__streamdml_model__"):
         raise InputError(f"expected one of streamdml's learners or rankers, not {brief(learner)}")
     return learner.__streamdml_model__()
 
 
-def may_change(option: str, *values: Any) -> bool:
-    """Tell whether a state can go from one of these values to another."""
-    return option in _CHANGEABLE and "auto" not in values
+def learner_of(model: Model) -> Any:
+    """Undo `model_of`. A model that is not itself the user's object has that as its `learner`."""
+    return getattr(model, "learner", model)
 
 
-def blank_like(model: Model, features: Features | None = None) -> Model:
-    """Return a model with the same settings that has learned nothing, but has these features."""
-    blank = model_of(type(model.learner)(**model.settings()))
+def name_of(model: Model) -> str:
+    """Return a model's name in saved states and summaries."""
+    return type(learner_of(model)).__name__
+
+
+def blank_like(model: Model, features: Features | None = None, **changes: Any) -> Model:
+    """Return a model that has learned nothing, with a group's `features` if they are given.
+
+    It has the same settings, but for the `changes`.
+    """
+    blank = model_of(type(learner_of(model))(**model.settings() | changes))
     offer_features(blank, features)
     return blank
 
 
+def copy_of(model: Model, **changes: Any) -> Model:
+    """Return a model in the same state. Any `changes` of settings must leave its shape alone."""
+    copied = blank_like(model, **changes)
+    copied.restore_state(model.saved_state().copy())
+    return copied
+
+
 def offer_features(model: Model, features: Features | None) -> None:
-    """Give a model these features, unless it has some."""
-    if features is not None and not model.features.width:
-        model.adopt_features(features)
+    """Give a model a group's features, unless it has some."""
+    if features is not None and not model.known_features.width:
+        model.merger().adopt_features(features)

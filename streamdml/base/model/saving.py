@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from streamdml.base.metric import Metric
-from streamdml.base.model.protocol import Learner, Model, model_of
+from streamdml.base.model.protocol import Learner, Model, model_of, name_of
 from streamdml.base.storage import Format, State, Unsavable
 from streamdml.base.storage.disk import FilePath
 from streamdml.errors import FormatError, InputError, brief
@@ -38,13 +38,13 @@ def saved_options(state: State) -> dict[str, Any]:
 
 
 def whole_state(model: Model) -> State:
-    return with_options(model.state(), model.name, model.settings())
+    return with_options(model.saved_state(), name_of(model), model.settings())
 
 
 def restored(kind: Callable[..., AnyLearner], state: State) -> AnyLearner:
     """Return a learner of this class, from what `whole_state` returned."""
     learner = kind(**saved_options(state))
-    model_of(learner).restore(state)
+    model_of(learner).restore_state(state)
     return learner
 
 
@@ -52,7 +52,7 @@ def save(learner: Learner, path: FilePath) -> None:
     """Write a learner's state, once a copy has shown that it can be restored."""
     copy.copy(learner)
     model = model_of(learner)
-    model.format.write(path, whole_state(model))
+    model.traits.format.write(path, whole_state(model))
 
 
 def load(kind: type[AnyLearner], format: Format, path: FilePath) -> AnyLearner:

@@ -3,7 +3,7 @@
 from streamdml.base.features import Features
 from streamdml.base.model.protocol import Model, blank_like
 from streamdml.kafka.cluster import Cluster
-from streamdml.kafka.items import ItemTopic, ignore, items_of
+from streamdml.kafka.items import ItemTopic, ignore
 from streamdml.kafka.plan import Plan
 from streamdml.stream.engine import Engine
 
@@ -21,7 +21,7 @@ class SharedCatalogue:
         self._features: Features | None = None
 
     def __len__(self) -> int:
-        return sum(len(items_of(engine.model)) for engine in self.engines)
+        return sum(len(engine.model.item_store) for engine in self.engines)
 
     def prepare(self, template: Model, features: Features | None) -> None:
         """Start empty, and start again once the group has agreed on its features."""
@@ -38,11 +38,11 @@ class SharedCatalogue:
 
     def lend_to(self, borrower: Model) -> None:
         for engine in self.engines:
-            items_of(borrower).borrow(items_of(engine.model))
+            borrower.item_store.borrow(engine.model.item_store)
 
     def empty(self, counter: Model) -> None:
         """Clear a model that only counts the items. The topic holds them, so its state need not."""
-        items_of(counter).clear()
+        counter.item_store.clear()
 
     def close(self) -> None:
         for topic in self._topics:

@@ -48,7 +48,7 @@ def _commit_together(
     Step 2 fails if they have moved. If they move later, their next owner finds the records of
     step 1, and waits until those are committed or aborted.
     """
-    summaries = {part: each.shard.model.summarize() for part, (each, _) in batch.items()}
+    summaries = {part: each.shard.model.merger().summarize() for part, (each, _) in batch.items()}
     entries = {}
     with transactions.one():
         for part, (each, data) in batch.items():  # 1. The state

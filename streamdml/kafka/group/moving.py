@@ -37,9 +37,11 @@ def move_in(
         own = dataclasses.replace(saved, topics={}, files=[], revision=1, rollback=Rollback())
         each = AssignedPartition(Shard(own, ignore), letters).starting(config, part)
         with transactions.one():
-            features = own.model.features
+            features = own.model.known_features
             state.write_claims(transactions.deliver, config._replace(came_from=own.owner), features)
-            write_partition(state, transactions, part, each, own.to_bytes(), own.model.summarize())
+            write_partition(
+                state, transactions, part, each, own.to_bytes(), own.model.merger().summarize()
+            )
             state.write_marker(transactions.deliver, PublishMarker(revision=saved.revision))
         state.catch_up(settled=True)
         _log.info("moved %s into topic %s", saved.counts, state.name)

@@ -58,7 +58,7 @@ class Outcome:
         if not self.summaries:
             return blank_like(template)
         merged = blank_like(template, features)
-        merged.merge(list(self.summaries.values()))
+        merged.merger().merge(list(self.summaries.values()))
         return merged
 
 

@@ -78,7 +78,7 @@ class AssignedPartitions:
             *self.catalogue.engines,
             *(p.shard.engine for p in self.partitions.values()),
         ]:
-            if (features := engine.model.features).width:
+            if (features := engine.model.known_features).width:
                 form = 0 if features.named else features.width
                 votes[form] += engine.counts.events
                 found.setdefault(form, engine.model)
@@ -174,7 +174,7 @@ class AssignedPartitions:
     def _restored(self, part: Any) -> AssignedPartition:
         state, letters = self._state, self._new_letters()
         checkpoint = state.load(part) or Checkpoint(blank_like(self._template))
-        checkpoint.take_options(self._template)
+        checkpoint.take_options(self._template.settings())
         shard = Shard(checkpoint, letters.add, self._plan.decoder, self._plan.dedupe)
         if (entry := state.entries.get(part)) is None:
             return AssignedPartition(shard, letters).starting(state.config, part)
@@ -209,7 +209,7 @@ class AssignedPartitions:
 
 
 def _published(model: Model) -> Features:
-    features = model.features
+    features = model.known_features
     if not features.named or not (metric := model.metric).events:
         return features
     return features.without(features.positions.keys() - features_of(metric).positions.keys())

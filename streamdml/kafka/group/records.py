@@ -7,12 +7,13 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from streamdml.base.features import Features
 from streamdml.base.model.counts import Counts
-from streamdml.base.model.protocol import Model
+from streamdml.base.model.protocol import Model, name_of
 from streamdml.base.model.summary import ModelSummary
 from streamdml.base.storage import Format, State, stored_key, typed
 from streamdml.errors import InputError, brief
 from streamdml.kafka.plan import Plan
-from streamdml.stream.checkpoint import checked_settings, unequal
+from streamdml.stream.checkpoint import checked_settings
+from streamdml.stream.options import unequal
 from streamdml.stream.positions import TopicPosition
 
 Record = TypeVar("Record", bound=NamedTuple)
@@ -42,7 +43,12 @@ class GroupConfig(NamedTuple):
         if (init := settings.get("init")) is not None:
             settings["init"] = f"metric {hashlib.sha256(init.to_bytes()).hexdigest()[:16]}"
         return cls(
-            plan.group, sorted(plan.topics), plan.items, model.name, settings, plan.decoder.setting
+            plan.group,
+            sorted(plan.topics),
+            plan.items,
+            name_of(model),
+            settings,
+            plan.decoder.setting,
         )
 
     def starting_at(self, positions: Mapping[str, TopicPosition]) -> Self:

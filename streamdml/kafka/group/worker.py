@@ -8,7 +8,7 @@ from functools import partial
 from threading import Event
 
 from streamdml.base.metric import Metric
-from streamdml.base.model.protocol import Model, blank_like
+from streamdml.base.model.protocol import blank_like
 from streamdml.base.model.report import RunSummary
 from streamdml.errors import InputError
 from streamdml.kafka.cluster import Cluster
@@ -31,8 +31,9 @@ from streamdml.kafka.retrying import PROGRESS_SECONDS, RetryLoop
 from streamdml.kafka.start import start_positions
 from streamdml.kafka.status import Status
 from streamdml.kafka.trouble import Unavailable
-from streamdml.stream.checkpoint import Checkpoint, note_changes
+from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.majority import SETTLED_AFTER
+from streamdml.stream.options import Asked, note_changes
 
 _log = logging.getLogger("streamdml")
 
@@ -47,12 +48,12 @@ class Worker(RetryLoop):
         plan: Plan,
         cluster: Cluster,
         state_topic: str,
-        model: Model,
+        asked: Asked,
         new_letters: Callable[[], DeadLetters],
         publisher: Publisher | None,
         moving: Checkpoint | None = None,
     ) -> None:
-        self._moving = moving
+        self._moving, self._asked, model = moving, asked, asked.model
         self._plan, self._cluster, self._model = plan, cluster, model
         self._config, self._publishes = GroupConfig.of(plan, model), publisher is not None
         self._blank, self._letters = blank_like(model), new_letters()
@@ -86,7 +87,7 @@ class Worker(RetryLoop):
         if self._state.entries:
             merged = outcome.merged(self._blank, self._state.features)
             if outcome.summaries:
-                merged.prepare_to_predict(list(outcome.summaries.values()))
+                merged.merger().prepare_to_predict(list(outcome.summaries.values()))
             self._model.replace_with(merged)
         return dataclasses.replace(self._summary(outcome), failure=self._failure)
 
@@ -148,12 +149,17 @@ class Worker(RetryLoop):
             move_in(self._moving, plan, self._config, state, self._transactions, self._letters)
             self._moving = None
         if state.features is not None:
-            require_features(state.features, self._blank.features, str(state))
-        if not state.entries and self._model.features.width > self._blank.features.width:
+            require_features(state.features, self._blank.known_features, str(state))
+        if (
+            not state.entries
+            and self._model.known_features.width > self._blank.known_features.width
+        ):
             raise InputError("a group starts from a new learner: pass this one's metric as init")
-        if state.config is not None:
-            for model in (self._model, self._blank):
-                model.keep_earlier_defaults(state.config.settings)
+        if state.config is not None and state.config.learner == self._config.learner:
+            stored = dict(state.config.settings)
+            stored.pop("init", None)  # A group keeps only its digest.
+            self._asked.start_with(self._asked.settings(stored))
+            self._blank.replace_with(blank_like(self._model))
             self._config = GroupConfig.of(plan, self._model)
         state.agree_on(
             self._config, partial(start_positions, self._cluster, plan.topics, plan.start)
@@ -176,7 +182,7 @@ class Worker(RetryLoop):
         if (usual := self._assigned.usual_features()) is not None:
             features, events = usual
             is_sure = events >= (SETTLED_AFTER if self.status.lag else _FEWEST_TO_CLAIM)
-            if is_sure or self._blank.features.width or self._is_quiet(now):
+            if is_sure or self._blank.known_features.width or self._is_quiet(now):
                 self._state.claim_features(features)
             else:
                 self._state.catch_up()

@@ -1,13 +1,12 @@
 """`AutoMetric` as the engine, the checkpoints and the groups know it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 from streamdml.online.auto.core import AutoCore
 from streamdml.online.auto.report import AutoReport
 from streamdml.online.auto.timeline import Timeline
-from streamdml.online.base_core import PLAIN_NEIGHBORS
 from streamdml.online.model import OnlineModel
 from streamdml.online.peers import PeerRows
 
@@ -18,10 +17,6 @@ class AutoModel(OnlineModel):
     @property
     def core(self) -> AutoCore:
         return cast(AutoCore, super().core)
-
-    def keep_earlier_defaults(self, saved: Mapping[str, Any]) -> None:
-        if (saved.get("n_neighbors"), self.learner.n_neighbors) == (PLAIN_NEIGHBORS, "auto"):
-            self.learner.n_neighbors = PLAIN_NEIGHBORS
 
     def room(self) -> int | None:
         selection = self.core.selection

@@ -3,7 +3,9 @@
 from typing import cast
 
 from streamdml.base.model.events import Forget, Labeled
+from streamdml.base.model.protocol import Traits
 from streamdml.online.auto.report import SolvesReport
+from streamdml.online.base_model import FORMAT
 from streamdml.online.model import OnlineModel
 from streamdml.online.regression.core import RegressorCore
 
@@ -11,8 +13,7 @@ from streamdml.online.regression.core import RegressorCore
 class RegressorModel(OnlineModel):
     """The model of `MetricRegressor`, which may wait for its solver."""
 
-    takes = frozenset({Labeled, Forget})
-    takes_numbers = True
+    traits = Traits(FORMAT, {Labeled, Forget}, takes_numbers=True)
 
     @property
     def core(self) -> RegressorCore:

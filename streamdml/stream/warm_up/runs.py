@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from streamdml.base.model.events import Chunklet, Event, Labeled, Pair, Triplet
-from streamdml.base.model.protocol import Model, model_of
+from streamdml.base.model.protocol import Model, learner_of, model_of
 from streamdml.compiled.layout import WIDE, Floats
 from streamdml.errors import InputError
 from streamdml.stream.catalog import LEARNERS
@@ -25,7 +25,7 @@ def _rows(count: int, width: int = _NARROW) -> Floats:
 def _learned(learner: Any, rows: Floats) -> Any:
     model = model_of(learner)
     for number, row in enumerate(rows):
-        model.apply(Labeled(row, row[0] if model.takes_numbers else number % 2), number)
+        model.apply(Labeled(row, row[0] if model.traits.takes_numbers else number % 2), number)
     return learner
 
 
@@ -43,7 +43,7 @@ def _vote(kind: Any) -> None:
 
 
 def _ask(learner: Any) -> None:
-    rows = _rows(2, model_of(learner).features.width)
+    rows = _rows(2, model_of(learner).known_features.width)
     for name in ("predict_one", "predict_proba_one", "kneighbors", "transform_one"):
         if hasattr(learner, name):
             getattr(learner, name)(rows[0])
@@ -64,7 +64,7 @@ def _other_evidence(kind: Any, width: int = _NARROW, pairs: int = 20) -> Model:
 def _wide(kind: Any) -> None:
     """Run what only wide rows reach: steps in blocks, and a map in single precision."""
     _other_evidence(kind, WIDE // 2, pairs=200)  # Pairs go in blocks after the first hundred.
-    _ask(_learned(_other_evidence(kind, WIDE).learner, _rows(20, WIDE)))
+    _ask(_learned(learner_of(_other_evidence(kind, WIDE)), _rows(20, WIDE)))
 
 
 def _batch_solvers() -> None:
@@ -92,7 +92,9 @@ def _warm_ups() -> Iterator[tuple[str, Callable[[], object]]]:
     for what, run in runs.items():
         for kind in LEARNERS.values():
             model = model_of(kind())
-            if Labeled in model.takes and not (model.takes_sparse_rows and run in (_vote, _wide)):
+            if Labeled in model.traits.takes and not (
+                model.traits.takes_sparse_rows and run in (_vote, _wide)
+            ):
                 yield f"{what}:{kind.__name__}", partial(run, kind)
     yield "batch solvers", _batch_solvers
     yield "local classifiers", _local_classifiers

@@ -47,7 +47,14 @@ def test_a_partition_that_has_gone_quiet_loses_its_weight():
     for number, time in enumerate((1000, 1600, 1600)):
         (model := OnlineITML(seed=0)).learn_many(X, y)
         entry = Entry(
-            1, time, None, 100, Counts(100), {}, Place(0, 0, 1), model_of(model).summarize()
+            1,
+            time,
+            None,
+            100,
+            Counts(100),
+            {},
+            Place(0, 0, 1),
+            model_of(model).merger().summarize(),
         )
         entries[TopicPartition("events", number)] = entry
     weights = [each.weight for each in Outcome(entries, None, 5).summaries.values()]
