@@ -14,6 +14,7 @@ _MOVED = {
     "streamdml.auto.learner": "streamdml",
     "streamdml.categories": "streamdml.base.categories",
     "streamdml.features": "streamdml.base.features",
+    "streamdml.kafka.trouble": "streamdml.kafka.errors",
     "streamdml.metric": "streamdml",
     "streamdml.regression": "streamdml",
     "streamdml.regression.learner": "streamdml",

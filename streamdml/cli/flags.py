@@ -17,7 +17,7 @@ InputFile = Annotated[
     Path, Argument(metavar="FILE", help="A table or JSON-lines events; - for stdin.")
 ]
 Shuffle = Annotated[
-    bool, Option("--shuffle", help="Take the records in a random order. It holds them in memory.")
+    bool, Option("--shuffle", help="Take the records in a random order. It holds them in RAM.")
 ]
 
 SOLVER_NAMES = (

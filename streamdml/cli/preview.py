@@ -98,9 +98,9 @@ def _records(
     brokers: str, topic: str, config: Path | None, decoder: "Decoder"
 ) -> Generator[tuple[str, bytes | None], None, None]:
     from streamdml.kafka.cluster import Cluster
+    from streamdml.kafka.errors import Unavailable
     from streamdml.kafka.reader import TopicReader
     from streamdml.kafka.settings import checked_topic, read_options
-    from streamdml.kafka.trouble import Unavailable
 
     cluster = Cluster(brokers, read_options(config))
     reader = TopicReader(cluster, [checked_topic(topic)], {}, lambda *_: None)

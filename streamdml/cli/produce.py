@@ -36,7 +36,7 @@ def produce(
     from streamdml.kafka.producer import EventWriter
     from streamdml.kafka.settings import read_options
     from streamdml.stream.files import Shuffled, event_source, sparse_event_source
-    from streamdml.stream.loop import process
+    from streamdml.stream.records import process
     from streamdml.tables.source import open_input
 
     if sparse and regression:

@@ -18,7 +18,7 @@ from streamdml.stream.codec import encode_event
 from streamdml.stream.decoder import Decoded, Decoder, Map
 from streamdml.stream.engine import Engine, Source
 from streamdml.stream.files import EventLines
-from streamdml.stream.loop import OnReject
+from streamdml.stream.records import OnReject
 from streamdml.tables.source import InputFile, open_input
 
 _log = logging.getLogger("streamdml")

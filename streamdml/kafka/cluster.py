@@ -11,10 +11,10 @@ from kafka.admin import ConfigResource, MemberToRemove, OffsetSpec
 
 from streamdml.errors import InputError, StreamError
 from streamdml.kafka.connection import connect
+from streamdml.kafka.errors import CODECS_HINT, attempting, describe
 from streamdml.kafka.internals import allow_record_size, drop_producer
 from streamdml.kafka.login import with_login
 from streamdml.kafka.settings import Brokers, Options, checked_brokers, checked_options
-from streamdml.kafka.trouble import CODECS_HINT, attempting, describe
 
 _log = logging.getLogger("streamdml")
 

@@ -9,9 +9,9 @@ from typing import Any
 from kafka import errors
 
 from streamdml.errors import StreamError
+from streamdml.kafka.errors import Unavailable, attempting, describe
 from streamdml.kafka.internals import WIRE_LOGS, new_client, try_broker
 from streamdml.kafka.login import require_token
-from streamdml.kafka.trouble import Unavailable, attempting, describe
 
 _DEFAULTS = {
     "client_id": "streamdml",

@@ -15,8 +15,8 @@ from streamdml.base.storage.disk import FilePath, require_writable
 from streamdml.errors import InputError
 from streamdml.kafka import monitor as monitoring
 from streamdml.kafka.cluster import Cluster
+from streamdml.kafka.dead_letters import DeadLetters
 from streamdml.kafka.group.worker import Worker
-from streamdml.kafka.letters import DeadLetters
 from streamdml.kafka.loop import ConsumerLoop
 from streamdml.kafka.plan import Plan
 from streamdml.kafka.publisher import Publisher
@@ -24,10 +24,10 @@ from streamdml.kafka.registry import new_decoder
 from streamdml.kafka.settings import Brokers, Options, checked_name, checked_topic
 from streamdml.kafka.start import Start, checked_start
 from streamdml.stream.checkpoint import Checkpoint, checked_seconds, resume
+from streamdml.stream.dead_letters import DEFAULT_FILE
 from streamdml.stream.decoder import Map
 from streamdml.stream.folder import StateFolder
 from streamdml.stream.history import PIN
-from streamdml.stream.letters import DEFAULT_FILE
 from streamdml.stream.options import Asked
 from streamdml.stream.revisions import RevisionSelector
 from streamdml.stream.store import FolderStore
@@ -149,22 +149,24 @@ def consume(
     with contextlib.ExitStack() as stack:
         stop = stop or stack.enter_context(stop_on_signals())
         folder = None if state is None else stack.enter_context(StateFolder(state))
-        letters: str | Path | None = dead_letter_topic
-        if letters is None:
-            letters = Path(dead_letter_file or Path(state or "") / DEFAULT_FILE)
-            require_writable(letters)
-        new_letters = partial(DeadLetters, cluster, letters)
+        dead_letters: str | Path | None = dead_letter_topic
+        if dead_letters is None:
+            dead_letters = Path(dead_letter_file or Path(state or "") / DEFAULT_FILE)
+            require_writable(dead_letters)
+        new_dead_letters = partial(DeadLetters, cluster, dead_letters)
         loop: ConsumerLoop | Worker
         if folder is None:
             moving = None if from_state is None else _saved_in(from_state, asked, plan)
-            loop = Worker(plan, cluster, str(state_topic), asked, new_letters, publisher, moving)
+            loop = Worker(
+                plan, cluster, str(state_topic), asked, new_dead_letters, publisher, moving
+            )
         else:
             checkpoint = resume(folder, asked)
             checkpoint.require_map("topics", plan.decoder.setting, folder)
             revisions = RevisionSelector(FolderStore(folder.path), checkpoint)
             stack.callback(model.close)
             loop = ConsumerLoop(
-                plan, cluster, folder, checkpoint, new_letters(), publisher, revisions
+                plan, cluster, folder, checkpoint, new_dead_letters(), publisher, revisions
             )
         if address is not None:
             stack.enter_context(monitoring.serving(loop.status, *address))
@@ -177,7 +179,7 @@ def consume(
     if totals.rejected > totals.events:
         _log.warning(
             "%s of the %s records were rejected: the dead letters in %s give the reasons",
-            *(f"{totals.rejected:,}", f"{totals.rejected + totals.events:,}", new_letters()),
+            *(f"{totals.rejected:,}", f"{totals.rejected + totals.events:,}", new_dead_letters()),
         )
     return summary.to_json()
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from streamdml.kafka.cluster import Cluster
-from streamdml.kafka.trouble import attempting
+from streamdml.kafka.errors import attempting
 
 PATIENCE_SECONDS = 20
 

@@ -11,8 +11,9 @@ from typing import Any
 from streamdml.base.model.report import RunSummary
 from streamdml.errors import StreamError
 from streamdml.kafka.cluster import Cluster
+from streamdml.kafka.dead_letters import DeadLetters
+from streamdml.kafka.errors import Unavailable, absent
 from streamdml.kafka.items import ItemKeeper, ItemTopic
-from streamdml.kafka.letters import DeadLetters
 from streamdml.kafka.membership import Membership, NoMembership
 from streamdml.kafka.plan import Plan
 from streamdml.kafka.publisher import Publisher
@@ -20,7 +21,6 @@ from streamdml.kafka.reader import TopicReader
 from streamdml.kafka.retrying import PROGRESS_SECONDS, RetryLoop
 from streamdml.kafka.start import start_positions
 from streamdml.kafka.status import Status
-from streamdml.kafka.trouble import Unavailable, absent
 from streamdml.stream.checkpoint import Checkpoint, StateStore
 from streamdml.stream.polled import Polled
 from streamdml.stream.revisions import RevisionSelector
@@ -48,7 +48,7 @@ class ConsumerLoop(RetryLoop):
         cluster: Cluster,
         store: StateStore,
         checkpoint: Checkpoint,
-        letters: DeadLetters,
+        dead_letters: DeadLetters,
         publisher: Publisher | None,
         revisions: RevisionSelector,
         items: ItemKeeper | None = None,
@@ -56,8 +56,8 @@ class ConsumerLoop(RetryLoop):
         super().__init__(Status(checkpoint.model.report()))
         self.status.note_saved(checkpoint.counts, self.status.report)
         self._plan, self._cluster, self._store, self._checkpoint = plan, cluster, store, checkpoint
-        self._letters, self._publisher, self._revisions = letters, publisher, revisions
-        self._engine = checkpoint.engine(letters.add, plan.dedupe)
+        self._dead_letters, self._publisher, self._revisions = dead_letters, publisher, revisions
+        self._engine = checkpoint.engine(dead_letters.add, plan.dedupe)
         self._reader = TopicReader(
             cluster, plan.topics, checkpoint.topics, self._on_gap, headers=False
         )
@@ -107,7 +107,7 @@ class ConsumerLoop(RetryLoop):
             self.status.problem = f"joining group {self._plan.group}"
             self._quiet_since = time.monotonic()
             return False
-        if time.monotonic() >= self._save_at or self._letters.is_full:
+        if time.monotonic() >= self._save_at or self._dead_letters.is_full:
             self._make_checkpoint()
         # Learning never waits for a solve here, as nothing is read that would have to.
         room = self._checkpoint.model.room()
@@ -143,13 +143,13 @@ class ConsumerLoop(RetryLoop):
             self._has_reached_kafka = True
             _log.info(
                 "learning from %s at %s, with dead letters to %s",
-                *(", ".join(self._plan.topics), self._cluster, self._letters),
+                *(", ".join(self._plan.topics), self._cluster, self._dead_letters),
             )
         if not self._group.is_held():
             return False
         if not self._is_prepared:
             self._is_unsaved |= self._items.prepare()
-            self._letters.prepare()
+            self._dead_letters.prepare()
             if self._publisher is not None:
                 self._publisher.prepare()
                 self._is_unsaved = True  # A crash may have kept the last metric from the topic.
@@ -189,7 +189,7 @@ class ConsumerLoop(RetryLoop):
         if not self._is_unsaved and offsets == self._saved_offsets:
             return
         with _writing():  # 1. Rejects and items are safe before a checkpoint passes them.
-            self._letters.deliver(checkpoint.erasures)
+            self._dead_letters.deliver(checkpoint.erasures)
         self._items.flush()
         is_junk = self._is_junk(checkpoint.counts) and not self._revisions.pinned
         if self._publisher is not None and not is_junk:

@@ -11,8 +11,8 @@ from kafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
 
 from streamdml.errors import StreamError
 from streamdml.kafka.cluster import Cluster
+from streamdml.kafka.errors import Outage, Unavailable, attempting
 from streamdml.kafka.internals import request_rejoin
-from streamdml.kafka.trouble import Outage, Unavailable, attempting
 
 _log = logging.getLogger("streamdml")
 

@@ -10,8 +10,8 @@ from kafka import OffsetAndMetadata, errors
 
 from streamdml.errors import StreamError
 from streamdml.kafka.cluster import Cluster
+from streamdml.kafka.errors import Outage, Unavailable
 from streamdml.kafka.member import Member
-from streamdml.kafka.trouble import Outage, Unavailable
 
 # Also when nothing has moved: only a commit tells a member that it was replaced.
 _COMMIT_SECONDS = 3

@@ -7,7 +7,7 @@ from typing import Any
 
 from streamdml.errors import StreamError
 from streamdml.kafka.cluster import Cluster, Layout
-from streamdml.kafka.trouble import Unavailable, absent
+from streamdml.kafka.errors import Unavailable, absent
 from streamdml.stream.decoder import Decoder
 
 _log = logging.getLogger("streamdml")

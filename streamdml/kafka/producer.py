@@ -14,8 +14,8 @@ from streamdml.base.model.events import Item
 from streamdml.errors import InputError, StreamError, brief
 from streamdml.kafka.cluster import COMPACTED, Cluster
 from streamdml.kafka.delivery import Outgoing, send
+from streamdml.kafka.errors import Outage, Unavailable, attempting
 from streamdml.kafka.settings import Brokers, Options, checked_topic
-from streamdml.kafka.trouble import Outage, Unavailable, attempting
 from streamdml.stream.codec import decode_event, encode_event, partition_key
 
 _log = logging.getLogger("streamdml")
@@ -24,7 +24,7 @@ _CHANGE_SECONDS = 1  # for a topic's new settings to reach its brokers
 _PATIENCE_SECONDS = 60
 _NOTICE_SECONDS = 5
 _MOST_UNSENT_BYTES = 8 << 20
-_FRAMING_BYTES = 512  # also about what a record's future takes in memory
+_FRAMING_BYTES = 512  # also about what a record's future takes in RAM
 
 
 def produce(

@@ -10,9 +10,9 @@ from streamdml.base.metric import Metric
 from streamdml.errors import StreamError
 from streamdml.kafka.cluster import COMPACTED, LARGEST_RECORD, Cluster
 from streamdml.kafka.delivery import Deliver, deliver
+from streamdml.kafka.errors import Unavailable
 from streamdml.kafka.published import Revision, is_revision, revisions_in
 from streamdml.kafka.reader import TopicReader
-from streamdml.kafka.trouble import Unavailable
 from streamdml.stream.positions import TopicPosition
 
 _log = logging.getLogger("streamdml")

@@ -7,8 +7,8 @@ from typing import Any
 from kafka import TopicPartition, errors
 
 from streamdml.kafka.cluster import Cluster, Layout
+from streamdml.kafka.errors import Unavailable, absent, attempting
 from streamdml.kafka.internals import epoch_at_position, seek, skip_headers
-from streamdml.kafka.trouble import Unavailable, absent, attempting
 from streamdml.stream.positions import NO_EPOCH, TopicPosition
 
 _log = logging.getLogger("streamdml")

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from streamdml.errors import InputError, StreamError
-from streamdml.kafka.trouble import Unavailable
+from streamdml.kafka.errors import Unavailable
 from streamdml.stream.connect import with_decimals
 from streamdml.stream.decoder import Decoder, Map, SchemaId, Schemas, framed_json, schema_id
 

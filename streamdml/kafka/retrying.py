@@ -8,8 +8,8 @@ from collections.abc import Collection
 from threading import Event
 
 from streamdml.base.model.counts import Counts
+from streamdml.kafka.errors import Outage, Unavailable
 from streamdml.kafka.status import Status
-from streamdml.kafka.trouble import Outage, Unavailable
 from streamdml.stream.recent import RecentRejections, failure
 
 _log = logging.getLogger("streamdml")

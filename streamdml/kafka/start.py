@@ -8,8 +8,8 @@ from typing import Any
 from streamdml.base.validation.times import checked_time
 from streamdml.errors import InputError, brief
 from streamdml.kafka.cluster import Cluster
+from streamdml.kafka.errors import attempting
 from streamdml.kafka.reader import every_partition
-from streamdml.kafka.trouble import attempting
 from streamdml.stream.positions import TopicPosition
 
 Start = str | float | datetime

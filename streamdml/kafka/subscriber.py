@@ -14,10 +14,10 @@ from typing import Any, Self
 from streamdml.base.metric import Metric
 from streamdml.errors import FormatError, StreamError
 from streamdml.kafka.cluster import Cluster
+from streamdml.kafka.errors import Outage, Unavailable
 from streamdml.kafka.published import revisions_in
 from streamdml.kafka.reader import TopicReader
 from streamdml.kafka.settings import Brokers, Options, checked_name, checked_topic
-from streamdml.kafka.trouble import Outage, Unavailable
 from streamdml.stream.positions import TopicPosition
 
 _log = logging.getLogger("streamdml")

@@ -3,9 +3,9 @@
 import time
 
 from streamdml.errors import StreamError
+from streamdml.kafka.errors import Outage, Unavailable
 from streamdml.kafka.status import Status
-from streamdml.kafka.trouble import Outage, Unavailable
-from streamdml.service.intake import Intake, Refusals
+from streamdml.service.ingest import Ingester, Refusals
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.decoder import Decoder
 from streamdml.stream.folder import StateFolder
@@ -16,7 +16,7 @@ _LONGEST_LOG = 256 << 20  # bytes since the last checkpoint, which a restart has
 _RETRY_SECONDS = 5
 
 
-class LocalIntake(Intake):
+class LocalIngester(Ingester):
     """A log and checkpoints in one folder. Learning is deterministic, so a replay is exact."""
 
     def __init__(

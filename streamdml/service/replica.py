@@ -8,10 +8,10 @@ from streamdml.base.model.events import Event, kind_of
 from streamdml.errors import InputError, StreamError
 from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.delivery import Outgoing, arrivals, send
+from streamdml.kafka.errors import Unavailable, attempting
 from streamdml.kafka.loop import ConsumerLoop
 from streamdml.kafka.producer import end_compaction
-from streamdml.kafka.trouble import Unavailable, attempting
-from streamdml.service.intake import Intake, Refusals
+from streamdml.service.ingest import Ingester, Refusals
 from streamdml.stream.codec import partition_key
 from streamdml.stream.decoder import Decoder, several
 
@@ -19,7 +19,7 @@ _PATIENCE_SECONDS = 5
 _FRAMING_BYTES = 512
 
 
-class TopicIntake(Intake):
+class TopicIngester(Ingester):
     """A writer of one topic, beside the `follower` that learns from it."""
 
     def __init__(

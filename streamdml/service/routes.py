@@ -19,9 +19,9 @@ from streamdml.base import limits
 from streamdml.base.model.protocol import Scorer
 from streamdml.base.validation.nesting import require_shallow
 from streamdml.errors import InputError
+from streamdml.kafka.errors import Unavailable
 from streamdml.kafka.monitor import PROMETHEUS_TEXT
-from streamdml.kafka.trouble import Unavailable
-from streamdml.service.intake import Intake
+from streamdml.service.ingest import Ingester
 from streamdml.service.messages import Failure, Health, Ranking, Receipt, Rejected, Rerank
 from streamdml.stream.codec import decoded_query
 
@@ -35,12 +35,19 @@ _RECORD, _RECORDS = msgspec.json.Decoder(msgspec.Raw), msgspec.json.Decoder(list
 
 
 class Routes:
-    """The handlers, for one ranker and the intake that teaches it."""
+    """The handlers, for one ranker and the ingester that teaches it."""
 
-    def __init__(self, scorer: Scorer, intake: Intake, token: str | None, document: Any) -> None:
-        self._scorer, self._intake, self._token, self._document = scorer, intake, token, document
+    def __init__(
+        self, scorer: Scorer, ingester: Ingester, token: str | None, document: Any
+    ) -> None:
+        self._scorer, self._ingester, self._token, self._document = (
+            scorer,
+            ingester,
+            token,
+            document,
+        )
         self._registry = CollectorRegistry()
-        self._registry.register(intake.status)
+        self._registry.register(ingester.status)
         ProcessCollector(registry=self._registry)
         self._seconds = Histogram(
             "streamdml_request_seconds",
@@ -106,7 +113,7 @@ class Routes:
 
     async def _events(self, request: Request) -> Response:
         records = await _read(request, _records)
-        refusals = await asyncio.wrap_future(self._intake.submit(records)) if records else {}
+        refusals = await asyncio.wrap_future(self._ingester.submit(records)) if records else {}
         rejected = [Rejected(place, _text(reason)) for place, reason in refusals.items()]
         if records and len(rejected) == len(records):
             return _json(Failure(rejected[0].reason, 0, rejected), 422)
@@ -117,9 +124,9 @@ class Routes:
 
     async def _health(self, request: Request) -> Response:
         """It stays at 200 while it can rank, or an outage would take every replica away."""
-        if not self._intake.is_ready:
+        if not self._ingester.is_ready:
             return _json(Health(False, "catching up with the topic"), 503)
-        problem = self._intake.status.current_problem()
+        problem = self._ingester.status.current_problem()
         return _json(Health(True, problem and _text(problem)))
 
     async def _openapi(self, request: Request) -> Response:

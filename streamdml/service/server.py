@@ -15,22 +15,22 @@ from streamdml.base.model.protocol import Model, Servable, name_of
 from streamdml.base.model.report import RunSummary
 from streamdml.errors import InputError, brief
 from streamdml.kafka.cluster import Cluster
-from streamdml.kafka.letters import DeadLetters
+from streamdml.kafka.dead_letters import DeadLetters
 from streamdml.kafka.loop import ConsumerLoop
 from streamdml.kafka.plan import Plan
 from streamdml.kafka.settings import Options, checked_topic
 from streamdml.service.catalogue import CatalogueTopic
 from streamdml.service.http import Server
-from streamdml.service.intake import Intake
-from streamdml.service.local import LocalIntake
+from streamdml.service.ingest import Ingester
+from streamdml.service.local import LocalIngester
 from streamdml.service.messages import openapi
-from streamdml.service.replica import TopicIntake
+from streamdml.service.replica import TopicIngester
 from streamdml.service.routes import Routes
 from streamdml.stream.catalog import make_model
 from streamdml.stream.checkpoint import Checkpoint, checked_seconds, resume
+from streamdml.stream.dead_letters import DEFAULT_FILE
 from streamdml.stream.decoder import Decoder
 from streamdml.stream.folder import StateFolder
-from streamdml.stream.letters import DEFAULT_FILE
 from streamdml.stream.options import Asked
 from streamdml.stream.revisions import RevisionSelector
 from streamdml.stream.store import FolderStore
@@ -92,14 +92,14 @@ def serve(
         checkpoint.require_map("requests" if topic is None else "topics", decoder.setting, folder)
         scorer = _servable(checkpoint.model).scorer()
         if topic is None:
-            intake: Intake = LocalIntake(folder, checkpoint, decoder, checkpoint_every)
+            ingester: Ingester = LocalIngester(folder, checkpoint, decoder, checkpoint_every)
         else:
-            intake = _replica(folder, checkpoint, decoder, topic, checkpoint_every)
+            ingester = _replica(folder, checkpoint, decoder, topic, checkpoint_every)
         document = openapi(has_token=token is not None, is_mapped=decoder.setting is not None)
-        app = Routes(scorer, intake, token, document).app()
+        app = Routes(scorer, ingester, token, document).app()
         gc.freeze()  # A full collection would walk every item, and hold up a rerank.
         sys.setswitchinterval(_SWITCH_SECONDS)
-        with intake.running(stop.set):
+        with ingester.running(stop.set):
             host, port = listener.getsockname()[:2]
             _log.info("serving on http://%s:%d", f"[{host}]" if ":" in host else host, port)
             Server(app, stop).run([listener])
@@ -125,13 +125,15 @@ def _resumed(folder: StateFolder, options: Mapping[str, Any]) -> Checkpoint:
 
 def _replica(
     folder: StateFolder, checkpoint: Checkpoint, decoder: Decoder, topic: Topic, every: float
-) -> TopicIntake:
+) -> TopicIngester:
     name = checked_topic(topic.name)
     plan = Plan([name], "", every, None, topic.skip_lost, None, decoder, "earliest", False)
     cluster = Cluster(topic.brokers, topic.options)
-    letters = DeadLetters(cluster, folder.path / DEFAULT_FILE)
+    dead_letters = DeadLetters(cluster, folder.path / DEFAULT_FILE)
     revisions = RevisionSelector(FolderStore(folder.path), checkpoint)
     catalogue = CatalogueTopic(cluster, name, checkpoint, topic.skip_lost)
-    follower = ConsumerLoop(plan, cluster, folder, checkpoint, letters, None, revisions, catalogue)
+    follower = ConsumerLoop(
+        plan, cluster, folder, checkpoint, dead_letters, None, revisions, catalogue
+    )
     writer = Cluster(topic.brokers, _WRITER | dict(topic.options))
-    return TopicIntake(writer, name, decoder, checkpoint.model.traits.takes, follower)
+    return TopicIngester(writer, name, decoder, checkpoint.model.traits.takes, follower)

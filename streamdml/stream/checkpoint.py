@@ -19,10 +19,10 @@ from streamdml.errors import InputError
 from streamdml.stream.catalog import require_listed, restore_model
 from streamdml.stream.engine import Engine
 from streamdml.stream.erasure import Erasures
-from streamdml.stream.loop import OnReject
 from streamdml.stream.options import Asked, note_changes, unequal
 from streamdml.stream.positions import FilePosition, TopicPosition
 from streamdml.stream.recent import RecentIds
+from streamdml.stream.records import OnReject
 
 _log = logging.getLogger("streamdml")
 

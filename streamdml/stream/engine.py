@@ -14,9 +14,9 @@ from streamdml.stream.blocks import BlockReader
 from streamdml.stream.codec import encode_event
 from streamdml.stream.decoder import Decoded, several
 from streamdml.stream.erasure import Erasures
-from streamdml.stream.loop import OnReject, process
 from streamdml.stream.majority import LOOKAHEAD, Majority
 from streamdml.stream.recent import RecentIds, RecentRejections, digests_of
+from streamdml.stream.records import OnReject, process
 
 
 class Source(Protocol):

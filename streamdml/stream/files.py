@@ -78,7 +78,7 @@ class EventLines:
 
 
 class Shuffled:
-    """Another source's records in a random order, for which they are all held in memory."""
+    """Another source's records in a random order, for which they are all held in RAM."""
 
     def __init__(self, source: FileSource, seed: int) -> None:
         self.columns, self.features, self.order = source.columns, source.features, ClassOrder()

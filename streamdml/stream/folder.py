@@ -11,10 +11,10 @@ import filelock
 from streamdml.base.storage.disk import FilePath, numbered_files, sync_folder
 from streamdml.errors import DamageError, FormatError, InputError, StreamError
 from streamdml.stream.checkpoint import Checkpoint
+from streamdml.stream.dead_letters import DEFAULT_FILE, redact_files
 from streamdml.stream.decoder import Decoder
 from streamdml.stream.erasure import Erasures
 from streamdml.stream.history import erase_features
-from streamdml.stream.letters import DEFAULT_FILE, redact_files
 from streamdml.stream.log import EventLog
 from streamdml.stream.polled import Polled
 from streamdml.stream.store import FolderStore

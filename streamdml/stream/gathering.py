@@ -28,7 +28,7 @@ from streamdml.batch.evidence import NONE, Evidence, as_rows, filled
 from streamdml.batch.sampling import drawn_by_weight
 from streamdml.errors import InputError
 from streamdml.stream.files import FileSource
-from streamdml.stream.loop import OnReject, process
+from streamdml.stream.records import OnReject, process
 
 _log = logging.getLogger("streamdml")
 

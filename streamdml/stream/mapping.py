@@ -15,7 +15,7 @@ from streamdml.base.validation.values import Floats, is_missing
 from streamdml.errors import InputError, brief, printable
 from streamdml.stream.codec import decode_event
 from streamdml.stream.files import EventLines
-from streamdml.stream.loop import process
+from streamdml.stream.records import process
 from streamdml.stream.rows import raw_columns
 from streamdml.tables.cells import looks_numeric
 from streamdml.tables.columns import listed

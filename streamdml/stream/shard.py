@@ -6,8 +6,8 @@ from typing import Any
 from streamdml.base.model.summary import ModelSummary, Round
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.decoder import PLAIN, Decoder
-from streamdml.stream.loop import OnReject
 from streamdml.stream.polled import Polled
+from streamdml.stream.records import OnReject
 
 _FIRST_ROUND = 64
 

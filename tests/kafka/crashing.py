@@ -6,7 +6,7 @@ import sys
 
 from streamdml import cli
 from streamdml.base.storage import disk
-from streamdml.kafka.letters import DeadLetters
+from streamdml.kafka.dead_letters import DeadLetters
 from streamdml.kafka.membership import Membership
 from streamdml.kafka.publisher import Publisher
 from streamdml.stream.engine import Engine

@@ -14,9 +14,9 @@ from kafka.record import MemoryRecords
 
 from streamdml import InputError, Metric, OnlineITML, OnlineRCA, StreamError
 from streamdml.kafka import produce
+from streamdml.kafka.errors import describe
 from streamdml.kafka.group.transaction import Transactions
 from streamdml.kafka.internals import drop_producer
-from streamdml.kafka.trouble import describe
 from streamdml.search import FeedbackRanker
 from tests.helpers import blobs, taught
 from tests.kafka.broker import SCRIPT, Broker, eventually, unique

@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from streamdml import InputError, OnlineITML, StreamError
 from streamdml.cli.preview import preview
 from streamdml.search import FeedbackRanker
-from streamdml.stream import letters
+from streamdml.stream import dead_letters
 from streamdml.stream.engine import Engine
 from tests.helpers import blobs, taught
 from tests.kafka.broker import eventually, free_port
@@ -140,7 +140,7 @@ def test_a_stray_first_record_does_not_fix_a_groups_width(team):
 
 
 def test_a_full_file_of_dead_letters_is_kept_under_a_number(job, monkeypatch):
-    monkeypatch.setattr(letters, "LARGEST_FILE", 3000)
+    monkeypatch.setattr(dead_letters, "LARGEST_FILE", 3000)
     job.create()
     with job.running():
         for count in (1, 2, 3):

@@ -22,8 +22,8 @@ from google.protobuf import (
 
 from streamdml import InputError, StreamError
 from streamdml.base.model.events import Labeled
+from streamdml.kafka.errors import Unavailable
 from streamdml.kafka.registry import new_decoder
-from streamdml.kafka.trouble import Unavailable
 from tests.kafka.services import MAP, Registry
 
 RECORD = {"row": {"features": [1.5, 2.0], "kind": 3}}

@@ -12,7 +12,7 @@ from streamdml.cli import app
 from streamdml.kafka import History
 from streamdml.kafka.internals import BareRecord
 from streamdml.search import HybridRanker
-from streamdml.stream import letters
+from streamdml.stream import dead_letters
 from streamdml.stream.checkpoint import Checkpoint, resume
 from streamdml.stream.codec import encode_event
 from streamdml.stream.folder import StateFolder
@@ -57,7 +57,9 @@ def test_a_crash_puts_the_erasure_off_only_until_the_next_start(tmp_path, monkey
     with StateFolder(tmp_path) as folder:
         apply(run := resume(folder, model_of(OnlineNCA(seed=0))), *ROWS)
         folder.save(run)
-        letters.append(tmp_path / letters.DEFAULT_FILE, letters.new_letter(record(ROWS[33]), ""))
+        dead_letters.append(
+            tmp_path / dead_letters.DEFAULT_FILE, dead_letters.new_dead_letter(record(ROWS[33]), "")
+        )
         apply(run, FORGET)
         calls, real = [], getattr(os, fails)
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
@@ -71,14 +73,16 @@ def test_a_crash_puts_the_erasure_off_only_until_the_next_start(tmp_path, monkey
 
 @pytest.mark.parametrize("name", ["ann@example.org", 'Ann "Z" Müller', 4711, ("shop", 4711)])
 def test_dead_letters_lose_that_users_records_and_no_others(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(letters, "LARGEST_FILE", 400)
+    monkeypatch.setattr(dead_letters, "LARGEST_FILE", 400)
     own = json.dumps({"type": "impression", "user": name})
     values = [own, own[:-1], json.dumps(json.loads(own), ensure_ascii=False), b"\0\0\0\0\1\x1e\xff"]
     others = ['{"user": "joann@example.org", "x": [47110, 0.4711]}', "not JSON"]
     for value in values + others:
         data = value.encode() if isinstance(value, str) else value
-        letter = letters.new_letter(record(data), f"user {name!r} is odd" * (value in values))
-        letters.append(tmp_path / letters.DEFAULT_FILE, letter + b"\n")
+        letter = dead_letters.new_dead_letter(
+            record(data), f"user {name!r} is odd" * (value in values)
+        )
+        dead_letters.append(tmp_path / dead_letters.DEFAULT_FILE, letter + b"\n")
     with StateFolder(tmp_path) as folder:
         apply(run := Checkpoint(model_of(HybridRanker())), {"type": "forget", "user": name})
         folder.save(run)
@@ -121,9 +125,9 @@ def test_a_request_covers_the_earlier_records_of_other_partitions_through_a_rest
     apply(run, page("b", 1, 1001), page("c", 0, 1000))  # They came back.
     assert run.model.learner.counts["users"] == 2
     run.erasures.pending.clear()
-    late = letters.new_letter(page("a", 1, 999), "")
-    assert b"erased" in letters.redacted(late, run.erasures, 999)
-    assert letters.redacted(late, run.erasures, 1001) == late
+    late = dead_letters.new_dead_letter(page("a", 1, 999), "")
+    assert b"erased" in dead_letters.redacted(late, run.erasures, 999)
+    assert dead_letters.redacted(late, run.erasures, 1001) == late
     run.erasures.settle(3600)
     assert len(run.erasures.requests) == 3
     run.erasures.settle(3602)

@@ -26,8 +26,8 @@ class UsualWeight:
     def relative(self, weight: float) -> float:
         """Count an event's weight, and return it in usual ones, up to `HEAVIEST`."""
         self._count += 1
-        memory = min(self._count + PRIOR_WEIGHTS, WEIGHT_MEMORY)
-        self._usual += (min(weight, 4 * self._usual) - self._usual) / memory
+        horizon = min(self._count + PRIOR_WEIGHTS, WEIGHT_MEMORY)
+        self._usual += (min(weight, 4 * self._usual) - self._usual) / horizon
         return min(weight / self._usual, HEAVIEST)
 
     def to_json(self) -> list[float]:

@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from streamdml.kafka.errors import Outage
 from streamdml.kafka.member import Member
-from streamdml.kafka.trouble import Outage
 
 _CLOSE_TIMEOUT_MS = 3_000
 

@@ -23,8 +23,8 @@ def commit(
     """Save the partitions that have changed, and tell whether there were any."""
     waiting = [pair for pair in partitions.items() if pair[1].is_unsaved]
     for _, each in waiting:
-        if len(each.letters):
-            each.letters.prepare()
+        if len(each.dead_letters):
+            each.dead_letters.prepare()
     batch: dict[Any, tuple[AssignedPartition, bytes]] = {}
     for part, each in waiting:
         each.shard.checkpoint.revision = each.serial + 1  # This ties it to its entry.
@@ -56,7 +56,7 @@ def _commit_together(
         marks = {part: state.mark(entry) for part, entry in entries.items()}
         transactions.fence(marks, generation)  # 2. The offsets
         for each, _ in batch.values():  # 3. The dead letters
-            each.letters.deliver(each.shard.checkpoint.erasures, transactions.deliver)
+            each.dead_letters.deliver(each.shard.checkpoint.erasures, transactions.deliver)
     state.entries.update(entries)
     for each, _ in batch.values():
         each.serial, each.saved = each.serial + 1, (each.topic_id, each.offset)

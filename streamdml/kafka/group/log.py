@@ -7,7 +7,7 @@ from typing import Any
 from kafka import TopicPartition
 
 from streamdml.kafka.cluster import Cluster
-from streamdml.kafka.trouble import Unavailable, attempting
+from streamdml.kafka.errors import Unavailable, attempting
 
 _ASK_MS = 10_000
 _PATIENCE_SECONDS = 8

@@ -4,6 +4,7 @@ import dataclasses
 import logging
 
 from streamdml.errors import InputError
+from streamdml.kafka.dead_letters import DeadLetters
 from streamdml.kafka.group.commits import write_partition
 from streamdml.kafka.group.partitions import AssignedPartition
 from streamdml.kafka.group.publishing import first_partition
@@ -11,7 +12,6 @@ from streamdml.kafka.group.records import GroupConfig, PublishMarker
 from streamdml.kafka.group.state_topic import StateTopic
 from streamdml.kafka.group.transaction import Transactions
 from streamdml.kafka.items import ignore
-from streamdml.kafka.letters import DeadLetters
 from streamdml.kafka.plan import Plan
 from streamdml.stream.checkpoint import Checkpoint, Rollback
 from streamdml.stream.shard import Shard
@@ -25,7 +25,7 @@ def move_in(
     config: GroupConfig,
     state: StateTopic,
     transactions: Transactions,
-    letters: DeadLetters,
+    dead_letters: DeadLetters,
 ) -> None:
     """Make a checkpoint the first partition's, and its positions everyone's, in one transaction.
 
@@ -35,7 +35,7 @@ def move_in(
     if state.config is None:
         part, config = first_partition(plan), config.starting_at(saved.topics)
         own = dataclasses.replace(saved, topics={}, files=[], revision=1, rollback=Rollback())
-        each = AssignedPartition(Shard(own, ignore), letters).starting(config, part)
+        each = AssignedPartition(Shard(own, ignore), dead_letters).starting(config, part)
         with transactions.one():
             features = own.model.known_features
             state.write_claims(transactions.deliver, config._replace(came_from=own.owner), features)

@@ -9,14 +9,14 @@ from streamdml.base.features import Features
 from streamdml.base.metric import features_of
 from streamdml.base.model.protocol import Model, blank_like, offer_features
 from streamdml.kafka.cluster import Cluster, Layout
+from streamdml.kafka.dead_letters import DeadLetters
+from streamdml.kafka.errors import Unavailable
 from streamdml.kafka.group.catalogue import SharedCatalogue
 from streamdml.kafka.group.naming import named_in_log
 from streamdml.kafka.group.records import GroupConfig
 from streamdml.kafka.group.state_topic import StateTopic
-from streamdml.kafka.letters import DeadLetters
 from streamdml.kafka.plan import Plan
 from streamdml.kafka.reader import UNREAD, TopicReader, made_anew
-from streamdml.kafka.trouble import Unavailable
 from streamdml.stream.checkpoint import Checkpoint, Rollback
 from streamdml.stream.history import Request
 from streamdml.stream.positions import NO_EPOCH, TopicPosition
@@ -29,7 +29,7 @@ class AssignedPartition:
     """A partition's shard, with the state of entry `serial` and what came after, up to `offset`."""
 
     shard: Shard
-    letters: DeadLetters
+    dead_letters: DeadLetters
     serial: int = 0
     topic_id: str | None = None
     offset: int = UNREAD
@@ -60,10 +60,10 @@ class AssignedPartitions:
         cluster: Cluster,
         state: StateTopic,
         template: Model,
-        new_letters: Callable[[], DeadLetters],
+        new_dead_letters: Callable[[], DeadLetters],
     ) -> None:
         self._plan, self._cluster, self._state = plan, cluster, state
-        self._template, self._new_letters = template, new_letters
+        self._template, self._new_dead_letters = template, new_dead_letters
         self.partitions: dict[Any, AssignedPartition] = {}
         self.catalogue = SharedCatalogue(plan, cluster)
         self._reader = self._new_reader({})
@@ -172,14 +172,14 @@ class AssignedPartitions:
             self.partitions.popitem()[1].shard.model.close()
 
     def _restored(self, part: Any) -> AssignedPartition:
-        state, letters = self._state, self._new_letters()
+        state, dead_letters = self._state, self._new_dead_letters()
         checkpoint = state.load(part) or Checkpoint(blank_like(self._template))
         checkpoint.take_options(self._template.settings())
-        shard = Shard(checkpoint, letters.add, self._plan.decoder, self._plan.dedupe)
+        shard = Shard(checkpoint, dead_letters.add, self._plan.decoder, self._plan.dedupe)
         if (entry := state.entries.get(part)) is None:
-            return AssignedPartition(shard, letters).starting(state.config, part)
+            return AssignedPartition(shard, dead_letters).starting(state.config, part)
         saved = entry.topic_id, entry.offset
-        return AssignedPartition(shard, letters, entry.serial, *saved, saved, entry.epoch)
+        return AssignedPartition(shard, dead_letters, entry.serial, *saved, saved, entry.epoch)
 
     def _new_reader(self, layouts: dict[str, Layout]) -> TopicReader:
         positions = {t: TopicPosition(id, [UNREAD] * count) for t, (id, count) in layouts.items()}

@@ -19,6 +19,7 @@ from streamdml.base.storage import stored_key
 from streamdml.errors import FormatError, InputError, StreamError, brief
 from streamdml.kafka.cluster import Cluster, Layout
 from streamdml.kafka.delivery import Deliver, deliver
+from streamdml.kafka.errors import Unavailable
 from streamdml.kafka.group import blobs
 from streamdml.kafka.group.log import Log
 from streamdml.kafka.group.records import (
@@ -30,7 +31,6 @@ from streamdml.kafka.group.records import (
     from_stored,
     packed,
 )
-from streamdml.kafka.trouble import Unavailable
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.positions import TopicPosition
 

@@ -7,8 +7,8 @@ from functools import cached_property, partial
 from streamdml.errors import InputError, StreamError
 from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.delivery import Deliver, deliver
+from streamdml.kafka.errors import Unavailable
 from streamdml.kafka.group.state_topic import REVISIONS, StateTopic
-from streamdml.kafka.trouble import Unavailable
 from streamdml.stream.store import Store
 
 

@@ -10,8 +10,8 @@ from kafka import errors
 from streamdml.errors import StreamError
 from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.delivery import PATIENCE_SECONDS, Outgoing, arrivals, send
+from streamdml.kafka.errors import Unavailable, describe
 from streamdml.kafka.internals import TimedTransaction, drop_producer
-from streamdml.kafka.trouble import Unavailable, describe
 
 # A transaction that a dead worker left open blocks the others for this long.
 _TIMEOUT_MS = 20_000

@@ -12,6 +12,8 @@ from streamdml.base.model.protocol import blank_like
 from streamdml.base.model.report import RunSummary
 from streamdml.errors import InputError
 from streamdml.kafka.cluster import Cluster
+from streamdml.kafka.dead_letters import DeadLetters
+from streamdml.kafka.errors import Unavailable
 from streamdml.kafka.group.assignment import Assignee, Assignment
 from streamdml.kafka.group.commits import commit
 from streamdml.kafka.group.exchange import Exchange
@@ -24,13 +26,11 @@ from streamdml.kafka.group.records import GroupConfig, require_features
 from streamdml.kafka.group.requests import Requests
 from streamdml.kafka.group.state_topic import StateTopic
 from streamdml.kafka.group.transaction import Transactions
-from streamdml.kafka.letters import DeadLetters
 from streamdml.kafka.plan import Plan
 from streamdml.kafka.publisher import Publisher
 from streamdml.kafka.retrying import PROGRESS_SECONDS, RetryLoop
 from streamdml.kafka.start import start_positions
 from streamdml.kafka.status import Status
-from streamdml.kafka.trouble import Unavailable
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.majority import SETTLED_AFTER
 from streamdml.stream.options import Asked, note_changes
@@ -49,19 +49,19 @@ class Worker(RetryLoop):
         cluster: Cluster,
         state_topic: str,
         asked: Asked,
-        new_letters: Callable[[], DeadLetters],
+        new_dead_letters: Callable[[], DeadLetters],
         publisher: Publisher | None,
         moving: Checkpoint | None = None,
     ) -> None:
         self._moving, self._asked, model = moving, asked, asked.model
         self._plan, self._cluster, self._model = plan, cluster, model
         self._config, self._publishes = GroupConfig.of(plan, model), publisher is not None
-        self._blank, self._letters = blank_like(model), new_letters()
+        self._blank, self._dead_letters = blank_like(model), new_dead_letters()
         self._topics = [*plan.topics, *plan.item_topics]
         state = self._state = StateTopic(cluster, state_topic)
         self._member = Assignee(cluster, plan.group, self._topics, f"topic-{state_topic}")
         self._transactions = Transactions(cluster, plan.group)
-        self._assigned = AssignedPartitions(plan, cluster, state, self._blank, new_letters)
+        self._assigned = AssignedPartitions(plan, cluster, state, self._blank, new_dead_letters)
         self._exchange = Exchange(state, self._assigned)
         self._requests = Requests(cluster, state)
         self._group_publisher = GroupPublisher(
@@ -113,7 +113,11 @@ class Worker(RetryLoop):
             return False
         is_due = now >= self._round_at or self._is_quiet(now)
         is_stuck = self._exchange.is_awaited or any(each.shard.is_at_round_end for each in own)
-        if is_due or (is_stuck and not has_learned) or any(each.letters.is_full for each in own):
+        if (
+            is_due
+            or (is_stuck and not has_learned)
+            or any(each.dead_letters.is_full for each in own)
+        ):
             self._end_round(assignment, publish=is_due)
         is_published = self._group_publisher.is_up_to_date
         return self._is_quiet(now) and is_published and assigned.behind() == set()
@@ -146,7 +150,7 @@ class Worker(RetryLoop):
         if state.config is None:
             self._group_publisher.require_own()
         if self._moving is not None:
-            move_in(self._moving, plan, self._config, state, self._transactions, self._letters)
+            move_in(self._moving, plan, self._config, state, self._transactions, self._dead_letters)
             self._moving = None
         if state.features is not None:
             require_features(state.features, self._blank.known_features, str(state))
@@ -170,7 +174,7 @@ class Worker(RetryLoop):
             note_changes(state.config.settings, self._config.settings)
             _log.info(
                 "learning from %s at %s, with state in topic %s and dead letters to %s",
-                *(", ".join(plan.topics), self._cluster, state.name, self._letters),
+                *(", ".join(plan.topics), self._cluster, state.name, self._dead_letters),
             )
 
     def _agree_on_features(self, now: float) -> bool:

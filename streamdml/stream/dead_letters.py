@@ -18,13 +18,13 @@ _log = logging.getLogger("streamdml")
 
 DEFAULT_FILE = "dead-letters.jsonl"
 LARGEST_FILE = 64 << 20
-# With every byte escaped, a letter still fits a broker's default limit of 1 MB.
+# With every byte escaped, a dead letter still fits a broker's default limit of 1 MB.
 _KEPT = {"key": 4 << 10, "value": 128 << 10}
 _BINARY = re.compile(r"[\0-\x08\x0e-\x1f]")
 _START = b'{"topic": '
 
 
-def new_letter(record: Any, reason: str) -> bytes:
+def new_dead_letter(record: Any, reason: str) -> bytes:
     letter = {"topic": record.topic, "partition": record.partition, "offset": record.offset}
     letter |= {"reason": reason[:1000], "size": len(record.value or b"")}
     for name, kept in _KEPT.items():
@@ -37,7 +37,7 @@ def new_letter(record: Any, reason: str) -> bytes:
 
 
 def redacted(line: bytes, erasures: Erasures, timestamp: float = math.inf) -> bytes:
-    """Return a letter, or if it may be of someone forgotten, its position and kind of reason."""
+    """Return a dead letter. If it may be of someone forgotten, keep only where and why."""
     try:
         letter = json.loads(line)
         text = f"{letter.get('key') or ''} {letter.get('value') or ''}"
@@ -53,7 +53,7 @@ def redacted(line: bytes, erasures: Erasures, timestamp: float = math.inf) -> by
 
 
 def redact_files(path: Path, erasures: Erasures) -> None:
-    """Redact the letters of a file, and of the full ones before it."""
+    """Redact the dead letters of a file, and of the full ones before it."""
     for file in filter(Path.is_file, [path, *_full_files(path).values()]):
         lines = file.read_bytes().split(b"\n")
         if (kept := [redacted(line, erasures) for line in lines]) != lines:
@@ -87,9 +87,9 @@ def _full_files(path: Path) -> dict[int, Path]:
 
 
 def _drop_torn_letter(file: Any) -> None:
-    """Remove an incomplete letter from the end of the file.
+    """Remove an incomplete dead letter from the end of the file.
 
-    A crash or a full disk can cut a letter off. No checkpoint covers it, so it comes again.
+    A crash or a full disk can cut a dead letter off. No checkpoint covers it, so it comes again.
     """
     size = file.seek(0, os.SEEK_END)
     file.seek(max(size - 1, 0))

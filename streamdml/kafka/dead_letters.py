@@ -7,8 +7,8 @@ from typing import Any
 
 from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.delivery import Deliver, Outgoing, deliver
+from streamdml.stream.dead_letters import append, new_dead_letter, redact_files, redacted
 from streamdml.stream.erasure import Erasures
-from streamdml.stream.letters import append, new_letter, redact_files, redacted
 
 _log = logging.getLogger("streamdml")
 
@@ -40,7 +40,7 @@ class DeadLetters:
         position = f"{record.topic}/{record.partition}/{record.offset}"
         if len(self._waiting) < _LOGGED_AT_A_TIME:
             _log.warning("rejected %s: %s", position, reason)
-        letter = new_letter(record, reason)
+        letter = new_dead_letter(record, reason)
         self._waiting.append((letter, position.encode(), record.timestamp))
         self._size += len(letter)
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import NamedTuple
 
+from streamdml.kafka.errors import Unavailable
 from streamdml.kafka.status import Status
-from streamdml.kafka.trouble import Unavailable
 
 _MOST_WAITING_BYTES = 64 << 20
 _POLL_SECONDS = 0.1
@@ -24,7 +24,7 @@ class Request(NamedTuple):
     answer: "Future[Refusals]"
 
 
-class Intake(abc.ABC):
+class Ingester(abc.ABC):
     """A queue of requests. All that wait are made durable together, so they share one sync."""
 
     status: Status
