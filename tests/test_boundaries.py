@@ -151,7 +151,7 @@ def test_one_module_has_the_private_parts_of_kafka_python():
         (foreign_private_names, "cli/fit.py", "getattr(solver, '_takes')"),
         (foreign_private_names, "kafka/member.py", "consumer._coordinator"),
         (foreign_private_names, "neighbors/knn.py", "from sklearn.utils import _safe_indexing"),
-        (learner_classes_known_above, "kafka/loop.py", "from streamdml import OnlineRCA"),
+        (learner_classes_known_above, "kafka/lone.py", "from streamdml import OnlineRCA"),
         (
             learner_classes_known_above,
             "cli/learn.py",

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, BadParameter, Option
 
 from streamdml.cli import console, flags
-from streamdml.errors import InputError
+from streamdml.errors import FormatError, InputError
 
 if TYPE_CHECKING:
     from streamdml.kafka.history import History
@@ -81,10 +81,11 @@ def unpin(
     kafka_config: flags.KafkaConfig = None,
 ) -> None:
     """Publish the learner's own metric again."""
-    from streamdml.stream.history import has_pin
-
     kept = _opened(state, brokers, state_topic, kafka_config)
-    was_pinned = has_pin(kept)
+    try:
+        was_pinned = kept.pinned is not None
+    except FormatError:  # A damaged pin is one too.
+        was_pinned = True
     kept.unpin()
     print(f"The pin has ended. {_WHEN}" if was_pinned else "Nothing was pinned.")
 

@@ -47,10 +47,11 @@ def learn(
     from streamdml.base.model.events import Impression, Labeled
     from streamdml.base.model.protocol import Plottable, learner_of, name_of
     from streamdml.base.storage.disk import require_writable
-    from streamdml.stream.checkpoint import Checkpoint, checked_seconds, resume
+    from streamdml.stream.checkpoint import Checkpoint, checked_seconds
     from streamdml.stream.decoder import Decoder
     from streamdml.stream.files import Shuffled, event_source, sparse_event_source
-    from streamdml.stream.folder import StateFolder
+    from streamdml.stream.folder import StateFolder, resume
+    from streamdml.stream.loop import CheckpointLoop
     from streamdml.stream.resumable import ResumableFile
     from streamdml.stream.rows import Labels
     from streamdml.tables.source import open_input
@@ -99,15 +100,17 @@ def learn(
             predict(dict.fromkeys(source.features))  # It refuses wrong columns once, not each row.
         with console.progress(text, lambda: str(counts)):
             if folder:
-                rest = ResumableFile(source, file if text.size else None, run)
-                rest.learn(engine, lambda: folder.save(run), checkpoint_every)
+                rest = ResumableFile(source, file if text.size else None, run, engine)
+                loop = CheckpointLoop(folder, run, checkpoint_every, rest)
+                while loop.step():
+                    pass
             else:
                 engine.run(source)
         if flush or not folder:
             engine.end_file(flush)
-            if folder:
-                folder.save(run)
-
+        if flush and folder:
+            loop.mark_unsaved()
+            loop.make_checkpoint()
     # What a state learned from other files must not hide that this one was refused.
     now = counts.events - earlier[0], counts.rejected - earlier[1]
     used, refused = now if any(now) else earlier

@@ -103,7 +103,7 @@ def _records(
     from streamdml.kafka.settings import checked_topic, read_options
 
     cluster = Cluster(brokers, read_options(config))
-    reader = TopicReader(cluster, [checked_topic(topic)], {}, lambda *_: None)
+    reader = TopicReader(cluster, [checked_topic(topic)], {})
     try:
         with contextlib.closing(cluster), contextlib.closing(reader):
             for record in itertools.chain.from_iterable(reader.to_the_end()):

@@ -17,19 +17,18 @@ from streamdml.kafka import monitor as monitoring
 from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.dead_letters import DeadLetters
 from streamdml.kafka.group.worker import Worker
-from streamdml.kafka.loop import ConsumerLoop
+from streamdml.kafka.lone import Consumer
 from streamdml.kafka.plan import Plan
 from streamdml.kafka.publisher import Publisher
 from streamdml.kafka.registry import new_decoder
 from streamdml.kafka.settings import Brokers, Options, checked_name, checked_topic
 from streamdml.kafka.start import Start, checked_start
-from streamdml.stream.checkpoint import Checkpoint, checked_seconds, resume
+from streamdml.stream.checkpoint import Checkpoint, checked_seconds
 from streamdml.stream.dead_letters import DEFAULT_FILE
 from streamdml.stream.decoder import Map
-from streamdml.stream.folder import StateFolder
+from streamdml.stream.folder import StateFolder, resume
 from streamdml.stream.history import PIN
 from streamdml.stream.options import Asked
-from streamdml.stream.revisions import RevisionSelector
 from streamdml.stream.store import FolderStore
 from streamdml.stream.warm_up.ahead import compiling, warm_ups_of
 
@@ -122,10 +121,10 @@ def consume(
         _checked_topics(topics, items, state_topic, publish, dead_letter_topic),
         checked_name(group, "group"),
         checked_seconds(checkpoint_every, "checkpoint_every"),
-        None if until_idle is None else checked_seconds(until_idle, "until_idle"),
-        skip_lost,
-        items,
         new_decoder(map, schema_registry),
+        skip_lost,
+        None if until_idle is None else checked_seconds(until_idle, "until_idle"),
+        items,
         checked_start(start),
         bool(dedupe),
     )
@@ -154,7 +153,7 @@ def consume(
             dead_letters = Path(dead_letter_file or Path(state or "") / DEFAULT_FILE)
             require_writable(dead_letters)
         new_dead_letters = partial(DeadLetters, cluster, dead_letters)
-        loop: ConsumerLoop | Worker
+        loop: Consumer | Worker
         if folder is None:
             moving = None if from_state is None else _saved_in(from_state, asked, plan)
             loop = Worker(
@@ -163,11 +162,8 @@ def consume(
         else:
             checkpoint = resume(folder, asked)
             checkpoint.require_map("topics", plan.decoder.setting, folder)
-            revisions = RevisionSelector(FolderStore(folder.path), checkpoint)
             stack.callback(model.close)
-            loop = ConsumerLoop(
-                plan, cluster, folder, checkpoint, new_dead_letters(), publisher, revisions
-            )
+            loop = Consumer(plan, cluster, folder, checkpoint, new_dead_letters(), publisher)
         if address is not None:
             stack.enter_context(monitoring.serving(loop.status, *address))
         # Compiling in the loop would hold up the group, and could cost this member its place.

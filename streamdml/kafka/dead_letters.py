@@ -7,8 +7,9 @@ from typing import Any
 
 from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.delivery import Deliver, Outgoing, deliver
+from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.dead_letters import append, new_dead_letter, redact_files, redacted
-from streamdml.stream.erasure import Erasures
+from streamdml.stream.loop import Sink
 
 _log = logging.getLogger("streamdml")
 
@@ -16,7 +17,7 @@ _MOST_WAITING_BYTES = 8 << 20
 _LOGGED_AT_A_TIME = 5
 
 
-class DeadLetters:
+class DeadLetters(Sink):
     """A queue of dead letters, which the next checkpoint delivers before it is written."""
 
     def __init__(self, cluster: Cluster, destination: str | Path) -> None:
@@ -32,7 +33,6 @@ class DeadLetters:
     def __len__(self) -> int:
         return len(self._waiting)
 
-    @property
     def is_full(self) -> bool:
         return self._size > _MOST_WAITING_BYTES
 
@@ -48,9 +48,9 @@ class DeadLetters:
         if isinstance(self._destination, str):
             self._cluster.ensure_topic(self._destination)
 
-    def deliver(self, erasures: Erasures, through: Deliver | None = None) -> None:
-        """Send the letters that wait. Then no file of them has one of someone forgotten."""
-        to = self._destination
+    def deliver(self, checkpoint: Checkpoint, through: Deliver | None = None) -> None:
+        """Send the dead letters that wait. Then no file of them has one of someone forgotten."""
+        to, erasures = self._destination, checkpoint.erasures
         letters = [Outgoing(redacted(each, erasures, at), key) for each, key, at in self._waiting]
         if isinstance(to, Path) and erasures.pending:
             redact_files(to, erasures)

@@ -1,15 +1,14 @@
 """Following a compacted topic of items."""
 
-import contextlib
 import logging
 import time
-from typing import Any, Protocol
 
 from streamdml.base.model.protocol import copy_of
 from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.plan import Plan
-from streamdml.kafka.reader import TopicReader
+from streamdml.kafka.reader import TopicReader, read_through
 from streamdml.stream.engine import Engine
+from streamdml.stream.loop import Sink
 from streamdml.stream.polled import Polled
 from streamdml.stream.positions import TopicPosition
 
@@ -18,23 +17,21 @@ _log = logging.getLogger("streamdml")
 _USUAL_RETENTION_MS = 86_400_000
 
 
-class ItemKeeper(Protocol):
-    """What keeps a consumer's items in step with a topic."""
+class ItemKeeper(Sink):
+    """What keeps a consumer's items in step with a topic. This one has no topic."""
 
-    def prepare(self) -> bool:
-        """Get ready to read events, on each new connection. Tell whether the state has changed."""
+    def prepare(self) -> None:
+        """Get ready to read events, on each new connection."""
 
-    def catch_up(self) -> bool:
-        """Read the topic's news, before some events are learned. Tell whether it had any."""
+    def catch_up(self) -> None:
+        """Read the topic's news, before some events are learned."""
 
-    def flush(self) -> None:
-        """Write to the topic what those events have changed."""
-
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Drop its connection."""
 
 
 class ItemTopic(ItemKeeper):
-    """A reader of the topic of items, if the plan has one, into an engine's model.
+    """A reader of the plan's topic of items into an engine's model.
 
     Compaction makes gaps in it, and loses nothing by that. But it also removes tombstones in time,
     so a reader that was away for longer cannot tell which items were deleted.
@@ -43,30 +40,23 @@ class ItemTopic(ItemKeeper):
     def __init__(
         self, plan: Plan, cluster: Cluster, engine: Engine, positions: dict[str, TopicPosition]
     ) -> None:
-        self._plan, self._cluster, self._engine, self._positions = plan, cluster, engine, positions
-        self._reader = self._new_reader(positions)
+        self._plan, self._cluster, self.engine, self._positions = plan, cluster, engine, positions
+        (self._topic,) = plan.item_topics
+        self._reader = TopicReader(cluster, [self._topic], positions)
         self._retention: float | None = None
 
-    def prepare(self) -> bool:
+    def prepare(self) -> None:
         """Wait for the topic. Without it, every event that names an item would be refused."""
-        self._plan.require(self._cluster, self._plan.item_topics)
-        return False
+        self._plan.require(self._cluster, [self._topic])
 
-    def flush(self) -> None:
-        pass
-
-    def catch_up(self) -> bool:
-        """Read it to its end, as any other record may name an item. Tell whether it had news."""
-        if (topic := self._plan.items) is None:
-            return False
-        began, has_changed = time.time(), self._has_missed_tombstones(topic)
-        if has_changed:
-            self._read_anew(topic)
+    def catch_up(self) -> None:
+        """Read it to its end, as any other record may name an item."""
+        began = time.time()
+        if self._has_missed_tombstones(self._topic):
+            self._read_anew(self._topic)
         for records in self._reader.to_the_end(self._plan.prepare):
-            self._engine.run(Polled(records, self._plan.decoder))
-            has_changed = True
-        self._positions[topic].read_at = began
-        return has_changed
+            self.engine.run(Polled(records, self._plan.decoder))
+        self._positions[self._topic].read_at = began
 
     def close(self) -> None:
         self._retention = None
@@ -89,18 +79,10 @@ class ItemTopic(ItemKeeper):
         _log.warning(
             "tombstones in topic %s may have expired unread: reading the items anew", topic
         )
-        model, known = self._engine.model, dict(enumerate(self._positions[topic].offsets))
+        model, known = self.engine.model, dict(enumerate(self._positions[topic].offsets))
         fresh = copy_of(model)
         fresh.item_store.clear()
-        with contextlib.closing(self._new_reader({})) as reader:
-            for records in reader.to_the_end(self._plan.prepare):
-                old = [each for each in records if each.offset < known.get(each.partition, 0)]
-                Engine(fresh, ignore).run(Polled(old, self._plan.decoder))
+        for records in read_through(self._cluster, topic, {}, self._plan.prepare):
+            old = [each for each in records if each.offset < known.get(each.partition, 0)]
+            Engine(fresh).run(Polled(old, self._plan.decoder))
         model.item_store.replace_with(fresh.item_store)
-
-    def _new_reader(self, positions: dict[str, TopicPosition]) -> TopicReader:
-        return TopicReader(self._cluster, self._plan.item_topics, positions, ignore)
-
-
-def ignore(*_: Any) -> None:
-    pass

@@ -1,5 +1,6 @@
 """Membership of a consumer group."""
 
+import abc
 import logging
 import threading
 import time
@@ -19,7 +20,7 @@ _log = logging.getLogger("streamdml")
 _SESSION_MS = 10_000
 
 
-class Member(ConsumerRebalanceListener):  # type: ignore[misc]
+class Member(ConsumerRebalanceListener, abc.ABC):  # type: ignore[misc]
     """A member of a consumer group.
 
     It reads nothing, and has a thread of its own, so slow learning never gets it evicted.
@@ -60,12 +61,13 @@ class Member(ConsumerRebalanceListener):  # type: ignore[misc]
         # to finish it, and never sends another heartbeat.
         request_rejoin(self._consumer)
 
+    @abc.abstractmethod
     def _options(self) -> dict[str, Any]:
-        return {}
+        """Return its own options for the client."""
 
+    @abc.abstractmethod
     def _keep_polling(self, outage: Outage) -> None:
         """Poll until it is time to leave the group."""
-        raise NotImplementedError
 
     def _run(self) -> None:
         outage = Outage(f"back in group {self._group}")

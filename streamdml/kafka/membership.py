@@ -3,7 +3,6 @@
 import contextlib
 import math
 import time
-from collections.abc import Sequence
 from typing import Any
 
 from kafka import OffsetAndMetadata, errors
@@ -12,6 +11,7 @@ from streamdml.errors import StreamError
 from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.errors import Outage, Unavailable
 from streamdml.kafka.member import Member
+from streamdml.kafka.plan import Plan
 
 # Also when nothing has moved: only a commit tells a member that it was replaced.
 _COMMIT_SECONDS = 3
@@ -25,19 +25,6 @@ _REJOINING = (
 )
 
 
-class NoMembership:
-    """What stands in for a membership, for a reader that is in no group."""
-
-    def is_held(self) -> bool:
-        return True
-
-    def commit(self, offsets: dict[Any, int]) -> None:
-        pass
-
-    def leave(self, *, reachable: bool) -> None:
-        pass
-
-
 class Membership(Member):
     """A lone consumer's membership of its group.
 
@@ -46,8 +33,8 @@ class Membership(Member):
 
     _why_alone = "a state folder must own all partitions"
 
-    def __init__(self, cluster: Cluster, group: str, topics: Sequence[str], owner: str) -> None:
-        super().__init__(cluster, group, topics, owner)
+    def __init__(self, cluster: Cluster, plan: Plan, owner: str) -> None:
+        super().__init__(cluster, plan.group, plan.topics, owner)
         self._offsets: dict[Any, int] = {}
         self._leave_by = math.inf
 

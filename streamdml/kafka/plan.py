@@ -20,12 +20,16 @@ class Plan:
     topics: Sequence[str]
     group: str  # empty for a replica, which joins none
     checkpoint_every: float
-    until_idle: float | None
-    skip_lost: bool
-    items: str | None
     decoder: Decoder
-    start: str | float
-    dedupe: bool
+    skip_lost: bool
+    until_idle: float | None = None
+    items: str | None = None
+    start: str | float = "earliest"
+    dedupe: bool = False
+
+    def is_idle_after(self, seconds: float) -> bool:
+        """Tell whether the run is to end, if nothing has come for this long."""
+        return self.until_idle is not None and seconds > self.until_idle
 
     def prepare(self, records: Sequence[Any]) -> None:
         self.decoder.prepare(self.decoder.value_of(each) or each.key for each in records)

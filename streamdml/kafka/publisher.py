@@ -1,6 +1,5 @@
 """Publishing a metric to a compacted topic."""
 
-import contextlib
 import logging
 import time
 from functools import partial
@@ -12,7 +11,7 @@ from streamdml.kafka.cluster import COMPACTED, LARGEST_RECORD, Cluster
 from streamdml.kafka.delivery import Deliver, deliver
 from streamdml.kafka.errors import Unavailable
 from streamdml.kafka.published import Revision, is_revision, revisions_in
-from streamdml.kafka.reader import TopicReader
+from streamdml.kafka.reader import read_through
 from streamdml.stream.positions import TopicPosition
 
 _log = logging.getLogger("streamdml")
@@ -38,7 +37,7 @@ class Publisher:
     def __init__(self, cluster: Cluster, topic: str, name: str, group: str) -> None:
         self._cluster, self.topic, self.name, self._group = cluster, topic, name, group
         self._published = Revision(0, b"")
-        self._staged: Revision | None = None
+        self.staged: Revision | None = None
         self._offered = b""
         self._room = LARGEST_RECORD
         self._read: dict[str, TopicPosition] = {}
@@ -53,10 +52,6 @@ class Publisher:
         """The topic's newest revision, if it is the metric that was last staged."""
         return self._published if self._offered == self._published.data != b"" else None
 
-    @property
-    def staged(self) -> Revision | None:
-        return self._staged
-
     def last_origin(self) -> str | None:
         """Return the group and the state topic of the topic's newest revision, if it names them."""
         if self._cluster.layouts([self.topic]):
@@ -69,7 +64,7 @@ class Publisher:
         self._cluster.ensure_topic(
             self.topic, 1, [COMPACTED | _ROOM | _TUNING, COMPACTED | _ROOM, COMPACTED]
         )
-        self._published, self._staged, self._read = Revision(0, b""), None, {}
+        self._published, self.staged, self._read = Revision(0, b""), None, {}
         self._read_on()
         patient_until = time.monotonic() + _CRASHED_SECONDS
         while self._is_taken():
@@ -105,7 +100,7 @@ class Publisher:
                 raise self._taken()
             self._has_met_another = True
             _log.warning("another consumer published revision %d of %r", self.revision, self.name)
-        dropped, self._staged = self._staged, None
+        dropped, self.staged = self.staged, None
         return dropped is not None
 
     def stage(self, metric: Metric, last_revision: int) -> int:
@@ -113,25 +108,25 @@ class Publisher:
         self._offered = metric.to_bytes() if metric.components.size else b""
         data = self._offered or self._published.data
         if data == self._published.data:
-            self._staged = None
-        elif self._staged is None or data != self._staged.data:
-            self._staged = Revision(
+            self.staged = None
+        elif self.staged is None or data != self.staged.data:
+            self.staged = Revision(
                 max(last_revision, self._published.number) + 1, data, None, self._group
             )
-        return max(last_revision, (self._staged or self._published).number)
+        return max(last_revision, (self.staged or self._published).number)
 
     def send(self, transaction: Deliver | None = None, origin: str | None = None) -> None:
         """Send any staged metric. If the transaction then fails, `prepare` must be called again."""
-        if self._staged is None:
+        if self.staged is None:
             return
-        self._make_room(len(self._staged.data) + _FRAMING_BYTES)
+        self._make_room(len(self.staged.data) + _FRAMING_BYTES)
         through = transaction or partial(deliver, self._cluster)
-        (place,) = through(self.topic, [self._staged.as_record(self.name, origin)])
+        (place,) = through(self.topic, [self.staged.as_record(self.name, origin)])
         offsets = self._read[self.topic].offsets
         if offsets[place.partition : place.partition + 1] == [place.offset]:
             # No need to read it back, nor the marker that ends a transaction.
             offsets[place.partition] += 1 if transaction is None else 2
-        self._published, self._staged = self._staged, None
+        self._published, self.staged = self.staged, None
 
     def _is_taken(self) -> bool:
         other = self._published.group
@@ -161,16 +156,13 @@ class Publisher:
 
     def _read_on(self) -> None:
         is_first = not self._read
-        reader = TopicReader(self._cluster, [self.topic], self._read, lambda *_: None)
-        with contextlib.closing(reader):
-            for polled in reader.to_the_end():
-                records = [record for record in polled if record.value]
-                if is_first and records and not any(map(is_revision, records)):
-                    raise StreamError(
-                        f"topic {self.topic} holds records that are not metrics: publish to a "
-                        "topic of its own"
-                    )
-                is_first = is_first and not records
-                self._published = max(
-                    [self._published, *revisions_in(records, self.name)[:1]], key=itemgetter(0, 1)
+        for polled in read_through(self._cluster, self.topic, self._read):
+            records = [record for record in polled if record.value]
+            if is_first and records and not any(map(is_revision, records)):
+                raise StreamError(
+                    f"topic {self.topic} holds records that are not metrics: publish to a topic of "
+                    "its own"
                 )
+            is_first = is_first and not records
+            newest = revisions_in(records, self.name)[:1]
+            self._published = max([self._published, *newest], key=itemgetter(0, 1))

@@ -1,5 +1,6 @@
 """Reading some topics from known positions, with no gap unnoticed."""
 
+import contextlib
 import logging
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
@@ -10,6 +11,7 @@ from streamdml.kafka.cluster import Cluster, Layout
 from streamdml.kafka.errors import Unavailable, absent, attempting
 from streamdml.kafka.internals import epoch_at_position, seek, skip_headers
 from streamdml.stream.positions import NO_EPOCH, TopicPosition
+from streamdml.stream.records import ignore
 
 _log = logging.getLogger("streamdml")
 
@@ -33,7 +35,7 @@ class TopicReader:
         cluster: Cluster,
         topics: Sequence[str],
         positions: dict[str, TopicPosition],
-        on_gap: Callable[[str, int, Any], None],
+        on_gap: Callable[[str, int, Any], None] = ignore,
         *,
         headers: bool = True,
         only: Collection[Any] | None = None,
@@ -234,6 +236,17 @@ class TopicReader:
 
     def _move(self, part: Any, offset: int, epoch: int = NO_EPOCH) -> None:
         self._positions[part.topic].move(part.partition, offset, epoch)
+
+
+def read_through(
+    cluster: Cluster,
+    topic: str,
+    positions: dict[str, TopicPosition],
+    first: Callable[[list[Any]], None] | None = None,
+) -> Iterator[list[Any]]:
+    """Yield what a topic holds after these positions by now, on a connection of its own."""
+    with contextlib.closing(TopicReader(cluster, [topic], positions)) as reader:
+        yield from reader.to_the_end(first)
 
 
 def made_anew(topic: str) -> str:

@@ -8,13 +8,14 @@ from collections.abc import Collection
 from threading import Event
 
 from streamdml.base.model.counts import Counts
+from streamdml.base.model.report import RunSummary
 from streamdml.kafka.errors import Outage, Unavailable
 from streamdml.kafka.status import Status
 from streamdml.stream.recent import RecentRejections, failure
 
 _log = logging.getLogger("streamdml")
 
-PROGRESS_SECONDS = 30
+_PROGRESS_SECONDS = 30
 
 
 class RetryLoop(abc.ABC):
@@ -22,8 +23,8 @@ class RetryLoop(abc.ABC):
 
     def __init__(self, status: Status) -> None:
         self.status = status
-        self._outage = Outage()
-        self._quiet_since = time.monotonic()
+        self.outage = Outage()
+        self._quiet_since = self._report_at = time.monotonic()
         self._warn_once = functools.cache(_log.warning)
         self._failure: str | None = None
         self._has_warned = False
@@ -35,11 +36,16 @@ class RetryLoop(abc.ABC):
         if is_own and not self._has_warned:
             _log.warning("%s", self._failure)
         self._has_warned = is_own
-        self.status.problem = self._failure
+        self.status.problem = self.outage.problem or self._failure
         if not self.status.lag and (warning := self.status.report.warning):
             self._warn_once(warning)
 
-    def _is_junk(self, counts: Counts) -> bool:
+    def _log_progress(self, summary: RunSummary, before: str = "", after: str = "") -> None:
+        if time.monotonic() >= self._report_at and summary.totals.events:
+            self._report_at = time.monotonic() + _PROGRESS_SECONDS
+            _log.info("%s%s%s", before, summary.in_words(), after)
+
+    def is_junk(self, counts: Counts) -> bool:
         """Tell whether the metric is from a few records among many that are still rejected."""
         return self._failure is not None and counts.rejected > counts.events
 
@@ -52,8 +58,8 @@ class RetryLoop(abc.ABC):
             except Unavailable as error:
                 self._recover(error)
                 self.status.problem = str(error)
-                self._outage.report(str(error))
-                self._outage.pause(stop)
+                self.outage.report(str(error))
+                self.outage.pause(stop)
                 self._quiet_since = time.monotonic()
             self.status.last_step = time.monotonic()
 

@@ -3,12 +3,14 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
+from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from streamdml.base.model.counts import Counts
 from streamdml.base.model.report import Measure, Report
+from streamdml.stream.checkpoint import Checkpoint
 
 _STUCK_SECONDS = 300
 _COUNTERS = {
@@ -54,6 +56,16 @@ class Status:
     saved_at: float = 0.0
     last_step: float = field(default_factory=time.monotonic)
 
+    @classmethod
+    def of(cls, checkpoint: Checkpoint) -> Self:
+        status = cls(checkpoint.model.report())
+        status.note_saved(checkpoint.counts, status.report)
+        return status
+
+    def note_checkpoint(self, checkpoint: Checkpoint) -> None:
+        self.saved_at = time.time()
+        self.note_saved(checkpoint.counts, checkpoint.model.report())
+
     def note_saved(self, counts: Counts, report: Report) -> None:
         names = _COUNTERS | (_SUMS if counts.estimates else {})
         own = (Measure(name, names[name], getattr(counts, name), is_counter=True) for name in names)
@@ -68,6 +80,13 @@ class Status:
         return (
             f"the loop has been stuck for {quiet:.0f} s" if quiet > _STUCK_SECONDS else self.problem
         )
+
+    def registry(self) -> CollectorRegistry:
+        """Return a Prometheus registry of this status, and of the process."""
+        registry = CollectorRegistry()
+        registry.register(self)
+        ProcessCollector(registry=registry)
+        return registry
 
     def collect(self) -> Iterator[Any]:
         """Return the metric families, as Prometheus asks of a collector."""

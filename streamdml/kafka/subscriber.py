@@ -119,7 +119,7 @@ class MetricSubscriber:
     def _start(self, delay: float) -> None:
         self._cluster = copy.copy(self._unconnected)
         self._positions: dict[str, TopicPosition] = {}
-        self._reader = TopicReader(self._cluster, [self._topic], self._positions, lambda *_: None)
+        self._reader = TopicReader(self._cluster, [self._topic], self._positions)
         self._failure: Exception | None = None
         self._outage = Outage()
         self._thread = threading.Thread(

@@ -1,6 +1,5 @@
 """The replicas' copy of the items, in a compacted topic that outlasts their events."""
 
-import contextlib
 import json
 import logging
 from collections.abc import Hashable
@@ -8,8 +7,8 @@ from typing import Any
 
 from streamdml.kafka.cluster import COMPACTED, Cluster
 from streamdml.kafka.delivery import Outgoing, deliver
-from streamdml.kafka.items import ignore
-from streamdml.kafka.reader import TopicReader
+from streamdml.kafka.items import ItemKeeper
+from streamdml.kafka.reader import read_through
 from streamdml.kafka.settings import checked_topic
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.codec import encode_event
@@ -24,7 +23,7 @@ _EARLIER = b"$earlier"
 _AT_ONCE = 1000  # records
 
 
-class CatalogueTopic:
+class CatalogueTopic(ItemKeeper):
     """A replica's writer of the topic `EVENTS-items`, which it reads only to make up for a gap.
 
     It has each item as the ranker took it, whoever sent that, and keeps a deletion as an event.
@@ -40,7 +39,7 @@ class CatalogueTopic:
         if skip_lost:
             checkpoint.gap = ""
 
-    def prepare(self) -> bool:
+    def prepare(self) -> None:
         """Share items with the topic, if this state has never met it or has missed some events."""
         cluster, positions = self._cluster, self._checkpoint.topics
         cluster.ensure_topic(self._events)
@@ -57,23 +56,16 @@ class CatalogueTopic:
         ):
             self._share(self._read())
         else:
-            return False
-        self.flush()
+            return
+        self.deliver(self._checkpoint)
         positions[self._topic] = TopicPosition(layouts[self._topic].id, [])
-        return True
 
-    def catch_up(self) -> bool:
-        return False
-
-    def flush(self) -> None:
+    def deliver(self, checkpoint: Checkpoint) -> None:
         """Write the items that have changed."""
         ids = list(self._changed)
         for first in range(0, len(ids), _AT_ONCE):
             deliver(self._cluster, self._topic, map(self._record, ids[first : first + _AT_ONCE]))
         self._changed.clear()
-
-    def close(self) -> None:
-        pass
 
     def _begin(self, start: TopicPosition) -> None:
         """Start to follow the events, and note what of their history this state cannot have."""
@@ -97,13 +89,13 @@ class CatalogueTopic:
             _log.warning("%s", checkpoint.gap or gap)
 
     def _read(self) -> dict[bytes, Any]:
-        with contextlib.closing(TopicReader(self._cluster, [self._topic], {}, ignore)) as reader:
-            return {each.key: each for records in reader.to_the_end() for each in records}
+        polls = read_through(self._cluster, self._topic, {})
+        return {each.key: each for records in polls for each in records}
 
     def _share(self, records: dict[bytes, Any]) -> None:
         """Take the topic's items, and have it get those that only this state has."""
         records.pop(_EARLIER, None)
-        engine = Engine(self._checkpoint.model, ignore)
+        engine = Engine(self._checkpoint.model)
         engine.majority.is_closed = True
         engine.run(Polled(list(records.values())))
         self._changed.clear()

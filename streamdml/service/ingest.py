@@ -54,7 +54,7 @@ class Ingester(abc.ABC):
     def running(self, on_failure: Callable[[], None]) -> Iterator[None]:
         """Run its threads. If one fails, call `on_failure`, and raise its error at the end."""
 
-        def guarded(work: Callable[[], None]) -> None:
+        def guarded(work: Callable[[], object]) -> None:
             try:
                 work()
             except BaseException as error:
@@ -73,15 +73,19 @@ class Ingester(abc.ABC):
         if self._failure is not None:
             raise self._failure
 
-    def _threads(self) -> list[Callable[[], None]]:
-        return [self._work]
+    @abc.abstractmethod
+    def _threads(self) -> list[Callable[[], object]]:
+        """Return the work of each thread. One calls `_answer_next` until that returns False."""
 
-    def _work(self) -> None:
-        while not (self._ending.is_set() and self._queue.empty()):
-            if requests := self._next_requests():
-                self._answer(requests)
-            self._between_requests()
-        self._finish()
+    @abc.abstractmethod
+    def _take(self, records: list[bytes]) -> Refusals:
+        """Make the good records durable, or raise `Unavailable`."""
+
+    def _answer_next(self) -> bool:
+        """Answer the requests that come within a moment, and tell whether more may come."""
+        if requests := self._next_requests():
+            self._answer(requests)
+        return not (self._ending.is_set() and self._queue.empty())
 
     def _next_requests(self) -> list[Request]:
         try:
@@ -108,15 +112,3 @@ class Ingester(abc.ABC):
             places = range(len(records))
             answer.set_result({p: refusals[first + p] for p in places if first + p in refusals})
             first += len(records)
-
-    @abc.abstractmethod
-    def _take(self, records: list[bytes]) -> Refusals:
-        """Make the good records durable, or raise `Unavailable`."""
-
-    @abc.abstractmethod
-    def _between_requests(self) -> None:
-        """Do what is due."""
-
-    @abc.abstractmethod
-    def _finish(self) -> None:
-        """Save what is unsaved, and close what is open."""

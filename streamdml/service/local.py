@@ -1,6 +1,8 @@
 """Events that are made durable in the state folder, and learned before they are acknowledged."""
 
+import contextlib
 import time
+from collections.abc import Callable, Iterator
 
 from streamdml.errors import StreamError
 from streamdml.kafka.errors import Outage, Unavailable
@@ -10,13 +12,14 @@ from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.decoder import Decoder
 from streamdml.stream.folder import StateFolder
 from streamdml.stream.log import Logged
+from streamdml.stream.loop import CannotSave, CheckpointLoop, Feed
 from streamdml.stream.polled import Polled
 
 _LONGEST_LOG = 256 << 20  # bytes since the last checkpoint, which a restart has to learn again
 _RETRY_SECONDS = 5
 
 
-class LocalIngester(Ingester):
+class LocalIngester(Ingester, Feed):
     """A log and checkpoints in one folder. Learning is deterministic, so a replay is exact."""
 
     def __init__(
@@ -24,20 +27,53 @@ class LocalIngester(Ingester):
     ) -> None:
         super().__init__()
         self._folder, self._checkpoint, self._decoder = folder, checkpoint, decoder
-        self._every = checkpoint_every
+        self._retry_seconds = max(checkpoint_every, _RETRY_SECONDS)
         self._refusals: Refusals = {}
         self._engine = checkpoint.engine(self._note_refusal)
         self._engine.majority.is_closed = True  # It could take back what was acknowledged.
         self._writing, self._saving = Outage(), Outage()
-        self.status = Status(checkpoint.model.report(), problem=None)
-        self._is_saved = False  # The options and the map must be on the disk before any event.
-        self._save()
-        self.status.note_saved(checkpoint.counts, checkpoint.model.report())
+        self.status = Status.of(checkpoint)
+        self.status.problem, self._goes_on = None, True
+        self._loop = CheckpointLoop(folder, checkpoint, checkpoint_every, self)
+        with self._trying():
+            self._loop.write()
+
+    def read(self, until: float) -> bool:
+        self.status.problem = self._writing.problem or self._saving.problem
+        self.status.last_step = time.monotonic()
+        self._goes_on = self._answer_next()
+        return self._goes_on
+
+    def must_save(self) -> bool:
+        return self._folder.log.size > _LONGEST_LOG and self._saving.problem is None
+
+    def note_saved(self) -> None:
+        self._saving.end()
+        self.status.note_checkpoint(self._checkpoint)
+
+    def _threads(self) -> list[Callable[[], object]]:
+        return [self._run]
+
+    def _run(self) -> None:
+        while self._goes_on:
+            with self._trying():
+                self._loop.step()
+        if self._checkpoint.erasures.pending:
+            raise StreamError(f"{self._saving.problem}; the next start erases what was forgotten")
+
+    @contextlib.contextmanager
+    def _trying(self) -> Iterator[None]:
+        """Put off a checkpoint that fails. Without one the log only grows, and nothing is lost."""
+        try:
+            yield
+        except CannotSave as error:
+            self._saving.report(f"cannot write a checkpoint: {error.strerror}")
+            self._loop.due_at = time.monotonic() + self._retry_seconds
 
     def _take(self, records: list[bytes]) -> Refusals:
         try:
-            if not self._is_saved:
-                self._write_checkpoint()
+            if not self.status.saved_at:  # The options and the map go to the disk before any event.
+                self._loop.write()
             logged = self._folder.log.append(records)
         except OSError as error:
             self._writing.report(problem := f"cannot store events: {error.strerror}")
@@ -53,36 +89,3 @@ class LocalIngester(Ingester):
         # A click that waited may be refused long after its own request was answered.
         if (place := record.offset - self._checkpoint.logged) >= 0 and not record.topic:
             self._refusals.setdefault(place, reason)
-
-    def _between_requests(self) -> None:
-        is_long = self._folder.log.size > _LONGEST_LOG and self._saving.problem is None
-        if self._is_due and (is_long or time.monotonic() >= self._save_at):
-            self._save()
-        self.status.problem = self._writing.problem or self._saving.problem
-        self.status.last_step = time.monotonic()
-
-    def _finish(self) -> None:
-        if self._is_due:
-            self._save()
-        if self._checkpoint.erasures.pending:
-            raise StreamError(f"{self._saving.problem}; the next start erases what was forgotten")
-
-    @property
-    def _is_due(self) -> bool:
-        checkpoint = self._checkpoint
-        return checkpoint.logged > self._folder.logged or bool(checkpoint.erasures.pending)
-
-    def _save(self) -> None:
-        """Try a checkpoint. Without one the log only grows, and nothing is lost."""
-        try:
-            self._write_checkpoint()
-        except OSError as error:
-            self._saving.report(f"cannot write a checkpoint: {error.strerror}")
-        wait = self._every if self._saving.problem is None else max(self._every, _RETRY_SECONDS)
-        self._save_at = time.monotonic() + wait
-
-    def _write_checkpoint(self) -> None:
-        self._folder.save(self._checkpoint)
-        self._is_saved = True
-        self._saving.end()
-        self.status.saved_at = time.time()

@@ -3,13 +3,14 @@
 import contextlib
 import time
 from collections.abc import Callable, Collection, Iterator
+from functools import partial
 
 from streamdml.base.model.events import Event, kind_of
 from streamdml.errors import InputError, StreamError
 from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.delivery import Outgoing, arrivals, send
 from streamdml.kafka.errors import Unavailable, attempting
-from streamdml.kafka.loop import ConsumerLoop
+from streamdml.kafka.lone import Consumer
 from streamdml.kafka.producer import end_compaction
 from streamdml.service.ingest import Ingester, Refusals
 from streamdml.stream.codec import partition_key
@@ -28,26 +29,33 @@ class TopicIngester(Ingester):
         topic: str,
         decoder: Decoder,
         takes: Collection[type[Event]],
-        follower: ConsumerLoop,
+        follower: Consumer,
     ) -> None:
         """`cluster` is its own, as the follower closes its clients at will."""
         super().__init__()
         self._cluster, self._topic, self._decoder, self._takes = cluster, topic, decoder, takes
         self._follower, self.status = follower, follower.status
         self._room = 0  # in a record, or 0 until it has connected
-        self._connect_at, self._was_ready = 0.0, False
+        self._was_ready = False
 
     @property
     def is_ready(self) -> bool:
         """With no broker it is as ready as it can be."""
         self._was_ready |= self._follower.has_caught_up
-        return self._was_ready or self._follower.outage is not None
+        return self._was_ready or self._follower.outage.problem is not None
 
-    def _threads(self) -> list[Callable[[], None]]:
-        return [self._work, self._follow]
+    def _threads(self) -> list[Callable[[], object]]:
+        return [self._write, partial(self._follower.run, self._ending)]
 
-    def _follow(self) -> None:
-        self._follower.run(self._ending)
+    def _write(self) -> None:
+        connect_at = 0.0
+        with contextlib.closing(self._cluster):
+            while self._answer_next():
+                # Connect ahead of the first event, which also makes the topic.
+                if not self._room and time.monotonic() >= connect_at:
+                    with contextlib.suppress(Unavailable), self._connected():
+                        self._cluster.producer.partitions_for(self._topic)
+                    connect_at = time.monotonic() + _PATIENCE_SECONDS
 
     def _take(self, records: list[bytes]) -> Refusals:
         with self._connected():
@@ -82,16 +90,6 @@ class TopicIngester(Ingester):
             with attempting(f"write to topic {topic}"):
                 yield
         except (Unavailable, StreamError) as error:
-            self._finish()  # What is unsent must not arrive long after its request has failed.
+            self._room = 0
+            cluster.close()  # What is unsent must not arrive long after its request has failed.
             raise Unavailable(str(error)) from error
-
-    def _between_requests(self) -> None:
-        """Connect ahead of the first event, which also makes the topic."""
-        if not self._room and time.monotonic() >= self._connect_at:
-            with contextlib.suppress(Unavailable), self._connected():
-                self._cluster.producer.partitions_for(self._topic)
-            self._connect_at = time.monotonic() + _PATIENCE_SECONDS
-
-    def _finish(self) -> None:
-        self._room = 0
-        self._cluster.close()

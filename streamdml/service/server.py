@@ -16,7 +16,7 @@ from streamdml.base.model.report import RunSummary
 from streamdml.errors import InputError, brief
 from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.dead_letters import DeadLetters
-from streamdml.kafka.loop import ConsumerLoop
+from streamdml.kafka.lone import Consumer
 from streamdml.kafka.plan import Plan
 from streamdml.kafka.settings import Options, checked_topic
 from streamdml.service.catalogue import CatalogueTopic
@@ -27,13 +27,11 @@ from streamdml.service.messages import openapi
 from streamdml.service.replica import TopicIngester
 from streamdml.service.routes import Routes
 from streamdml.stream.catalog import make_model
-from streamdml.stream.checkpoint import Checkpoint, checked_seconds, resume
+from streamdml.stream.checkpoint import Checkpoint, checked_seconds
 from streamdml.stream.dead_letters import DEFAULT_FILE
 from streamdml.stream.decoder import Decoder
-from streamdml.stream.folder import StateFolder
+from streamdml.stream.folder import StateFolder, resume
 from streamdml.stream.options import Asked
-from streamdml.stream.revisions import RevisionSelector
-from streamdml.stream.store import FolderStore
 
 _log = logging.getLogger("streamdml")
 
@@ -127,13 +125,10 @@ def _replica(
     folder: StateFolder, checkpoint: Checkpoint, decoder: Decoder, topic: Topic, every: float
 ) -> TopicIngester:
     name = checked_topic(topic.name)
-    plan = Plan([name], "", every, None, topic.skip_lost, None, decoder, "earliest", False)
+    plan = Plan([name], "", every, decoder, topic.skip_lost)
     cluster = Cluster(topic.brokers, topic.options)
     dead_letters = DeadLetters(cluster, folder.path / DEFAULT_FILE)
-    revisions = RevisionSelector(FolderStore(folder.path), checkpoint)
-    catalogue = CatalogueTopic(cluster, name, checkpoint, topic.skip_lost)
-    follower = ConsumerLoop(
-        plan, cluster, folder, checkpoint, dead_letters, None, revisions, catalogue
-    )
+    items = CatalogueTopic(cluster, name, checkpoint, topic.skip_lost)
+    follower = Consumer(plan, cluster, folder, checkpoint, dead_letters, items=items)
     writer = Cluster(topic.brokers, _WRITER | dict(topic.options))
     return TopicIngester(writer, name, decoder, checkpoint.model.traits.takes, follower)

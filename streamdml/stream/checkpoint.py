@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import secrets
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -19,10 +19,9 @@ from streamdml.errors import InputError
 from streamdml.stream.catalog import require_listed, restore_model
 from streamdml.stream.engine import Engine
 from streamdml.stream.erasure import Erasures
-from streamdml.stream.options import Asked, note_changes, unequal
 from streamdml.stream.positions import FilePosition, TopicPosition
 from streamdml.stream.recent import RecentIds
-from streamdml.stream.records import OnReject
+from streamdml.stream.records import OnReject, ignore
 
 _log = logging.getLogger("streamdml")
 
@@ -66,8 +65,14 @@ class Checkpoint:
     erasures: Erasures = field(default_factory=Erasures)
     gap: str = ""  # what a replica could not read of its topic's history
 
-    def engine(self, on_reject: OnReject, dedupe: bool = False) -> Engine:
+    def engine(self, on_reject: OnReject = ignore, dedupe: bool = False) -> Engine:
         return Engine(self.model, on_reject, self.counts, self.ids, self.erasures, dedupe)
+
+    def progress(self) -> object:
+        """Return a value that changes whenever a record is read."""
+        topics = {name: (topic.id, *topic.offsets) for name, topic in self.topics.items()}
+        files = [file.records for file in self.files]
+        return dataclasses.replace(self.counts), topics, files, self.logged
 
     def summary(self) -> RunSummary:
         totals = self.counts.totals(is_mapped=any(self.maps.values()))
@@ -135,16 +140,6 @@ class Checkpoint:
             )
 
 
-class StateStore(Protocol):
-    """Where checkpoints are kept, for one process at a time. Its `str` names it in messages."""
-
-    def load(self) -> Checkpoint | None:
-        """Return the newest whole checkpoint. None means that there never was one."""
-
-    def save(self, checkpoint: Checkpoint) -> None:
-        """Save a checkpoint so that a crash cannot lose it. Until then, the one before stands."""
-
-
 def checked_seconds(seconds: float, name: str) -> float:
     options.require_between(name, seconds, 0, 1e9)
     return float(seconds)
@@ -158,27 +153,3 @@ def checked_settings(model: Model) -> dict[str, Any]:
         if isinstance(value, Unsavable):
             raise InputError(value.reason)
     return settings
-
-
-def resume(store: StateStore, asked: Model | Asked, loaded: Checkpoint | None = None) -> Checkpoint:
-    """Put a model in the state that `store` holds, if any. That may be `loaded` already."""
-    asked = Asked.of(asked)
-    checked_settings(model := asked.model)
-    checkpoint = loaded or store.load()
-    if checkpoint is None:
-        return Checkpoint(model)
-    stored, names = checkpoint.model.settings(), (name_of(checkpoint.model), name_of(model))
-    settings = asked.settings(stored)
-    differences = unequal(stored, settings) if names[0] == names[1] else [", not ".join(names)]
-    if made_with := "; ".join(differences):
-        raise InputError(
-            f"{store} was made with {made_with}: resume it as it was made, or start a new state"
-        )
-    note_changes(stored, settings)
-    checkpoint.take_options(settings)
-    model.replace_with(checkpoint.model)
-    checkpoint.model = model
-    _log.info("resuming %s: %s", store, checkpoint.counts)
-    if checkpoint.erasures.pending:  # A crash cut an erasure short.
-        store.save(checkpoint)
-    return checkpoint

@@ -16,7 +16,7 @@ from streamdml.stream.decoder import Decoded, several
 from streamdml.stream.erasure import Erasures
 from streamdml.stream.majority import LOOKAHEAD, Majority
 from streamdml.stream.recent import RecentIds, RecentRejections, digests_of
-from streamdml.stream.records import OnReject, process
+from streamdml.stream.records import OnReject, ignore, process
 
 
 class Source(Protocol):
@@ -54,7 +54,7 @@ class Engine:
     def __init__(
         self,
         model: Model,
-        on_reject: OnReject,
+        on_reject: OnReject = ignore,
         counts: Counts | None = None,
         ids: RecentIds | None = None,
         erasures: Erasures | None = None,

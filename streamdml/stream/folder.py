@@ -8,14 +8,16 @@ from typing import Self
 
 import filelock
 
+from streamdml.base.model.protocol import Model, name_of
 from streamdml.base.storage.disk import FilePath, numbered_files, sync_folder
 from streamdml.errors import DamageError, FormatError, InputError, StreamError
-from streamdml.stream.checkpoint import Checkpoint
+from streamdml.stream.checkpoint import Checkpoint, checked_settings
 from streamdml.stream.dead_letters import DEFAULT_FILE, redact_files
 from streamdml.stream.decoder import Decoder
 from streamdml.stream.erasure import Erasures
 from streamdml.stream.history import erase_features
 from streamdml.stream.log import EventLog
+from streamdml.stream.options import Asked, note_changes, unequal
 from streamdml.stream.polled import Polled
 from streamdml.stream.store import FolderStore
 
@@ -32,7 +34,7 @@ class StateFolder:
         self.path = Path(path)
         self._lock = filelock.FileLock(self.path / "lock", timeout=0)
         self.log = EventLog(self.path, 0)
-        self.logged = 0  # the log's records that the newest checkpoint covers
+        self._logged = 0  # the log's records that the newest checkpoint covers
 
     def __str__(self) -> str:
         return f"the state in {self.path}"
@@ -59,16 +61,16 @@ class StateFolder:
 
     def load(self) -> Checkpoint | None:
         checkpoint = self._newest()
-        self.logged = 0 if checkpoint is None else checkpoint.logged
-        self.log = EventLog(self.path, self.logged)
+        self._logged = 0 if checkpoint is None else checkpoint.logged
+        self.log = EventLog(self.path, self._logged)
         for records in self.log.replay():
             if checkpoint is None:
                 raise FormatError(f"{self.path} has a log, but no checkpoint: restore one")
-            engine = checkpoint.engine(lambda *_: None)  # Those who sent them had the reasons.
+            engine = checkpoint.engine()  # Those who sent them had the reasons.
             engine.majority.is_closed = True
             engine.run(Polled(records, Decoder(checkpoint.maps.get("requests"))))
             checkpoint.logged = self.log.end
-        if replayed := self.log.end - self.logged:
+        if replayed := self.log.end - self._logged:
             _log.info("learned %s records again from the log", f"{replayed:,}")
         return checkpoint
 
@@ -83,10 +85,8 @@ class StateFolder:
         redact_files(self.path / DEFAULT_FILE, erasures)
         if (history := FolderStore(self.path)).revisions():
             erase_features(history, checkpoint.model.metric)
-        for path in [
-            *self.path.glob("checkpoint-*.damaged"),
-            *dict(self._numbered()[:-1]).values(),
-        ]:
+        older = [path for _, path in self._numbered()[:-1]]
+        for path in [*self.path.glob("checkpoint-*.damaged"), *older]:
             path.unlink()
         self.log.start_file(checkpoint.logged)
         self._write(dataclasses.replace(checkpoint, erasures=Erasures(set(), erasures.requests)))
@@ -118,8 +118,34 @@ class StateFolder:
         checkpoint.save(self.path / f"checkpoint-{number:09}.safetensors")
         for _, old in before[:-1]:
             old.unlink(missing_ok=True)
-        older, self.logged = self.logged, checkpoint.logged
+        older, self._logged = self._logged, checkpoint.logged
         self.log.start_file(older)  # The older checkpoint stands in if this one is damaged.
 
     def _numbered(self) -> list[tuple[int, Path]]:
         return numbered_files(self.path, "checkpoint")
+
+
+def resume(
+    folder: StateFolder, asked: Model | Asked, loaded: Checkpoint | None = None
+) -> Checkpoint:
+    """Put a model in the state that `folder` holds, if any. That may be `loaded` already."""
+    asked = Asked.of(asked)
+    checked_settings(model := asked.model)
+    checkpoint = loaded or folder.load()
+    if checkpoint is None:
+        return Checkpoint(model)
+    stored, names = checkpoint.model.settings(), (name_of(checkpoint.model), name_of(model))
+    settings = asked.settings(stored)
+    differences = unequal(stored, settings) if names[0] == names[1] else [", not ".join(names)]
+    if made_with := "; ".join(differences):
+        raise InputError(
+            f"{folder} was made with {made_with}: resume it as it was made, or start a new state"
+        )
+    note_changes(stored, settings)
+    checkpoint.take_options(settings)
+    model.replace_with(checkpoint.model)
+    checkpoint.model = model
+    _log.info("resuming %s: %s", folder, checkpoint.counts)
+    if checkpoint.erasures.pending:  # A crash cut an erasure short.
+        folder.save(checkpoint)
+    return checkpoint

@@ -3,7 +3,7 @@
 import logging
 import secrets
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -43,62 +43,23 @@ class Request(NamedTuple):
     token: str
 
 
-class Revisions:
-    """A user's view of the kept revisions, in whatever store a subclass opens."""
+class Requests(NamedTuple):
+    """The pin, and the last request to roll back."""
 
-    def _opened(self) -> AbstractContextManager[Store]:
-        raise NotImplementedError
-
-    def entries(self) -> list[Entry]:
-        """Return the kept revisions, oldest first.
-
-        Each has its `revision`, its `time`, the run's `scores` then, and `restores`: the revision
-        whose metric it repeats after a pin or a rollback, or None.
-        """
-        entries = []
-        with self._opened() as store:
-            for revision in store.revisions():
-                try:
-                    found = _read(store, revision_name(revision))
-                except DamageError as error:
-                    warnings.warn(f"{error}; it is left out", stacklevel=2)
-                else:
-                    entries += [found[0]] if found else []  # The consumer may have just thinned it.
-        return entries
-
-    def metric(self, revision: int) -> Metric:
-        """Return a kept revision's metric."""
-        with self._opened() as store:
-            return _parsed(_kept(store, revision), f"revision {revision}")[1].metric
+    pin: Request | None = None
+    rollback: Request | None = None
 
     @property
-    def pinned(self) -> int | None:
-        """The revision that is pinned, or None."""
-        with self._opened() as store:
-            found = _read(store, PIN)
-        return None if found is None else found[1].revision
+    def pinned(self) -> int:
+        return 0 if self.pin is None else self.pin.revision
 
-    def pin(self, revision: int) -> None:
-        """Publish that revision's metric, and no other until `unpin`. Learning carries on."""
-        with self._opened() as store:
-            _ask(store, PIN, revision)
+    @property
+    def rollback_token(self) -> str:
+        return "" if self.rollback is None else self.rollback.token
 
-    def unpin(self) -> None:
-        """Publish the learner's own metric again."""
-        with self._opened() as store:
-            store.delete(PIN)
-
-    def roll_back(self, revision: int) -> None:
-        """Publish that revision's metric, and learn on from it. This ends a pin."""
-        with self._opened() as store:
-            _ask(store, ROLLBACK, revision)
-            store.delete(PIN)
-
-
-def has_pin(history: Revisions) -> bool:
-    """Tell whether there is a pin, even one that is damaged."""
-    with history._opened() as store:
-        return store.read(PIN) is not None
+    @property
+    def tokens(self) -> str:
+        return ("" if self.pin is None else f"{self.pin.token}/") + self.rollback_token
 
 
 def keep_revision(
@@ -126,7 +87,7 @@ def erase_features(store: Store, metric: Metric) -> None:
             continue
         try:
             with _FORMAT.unpack(data, name) as (values, arrays):
-                kept = Metric.from_bytes(arrays["metric"].tobytes())
+                kept = _metric_in(State(values, arrays))
         except DamageError:
             if name != PIN:  # A damaged pin stops the consumer until its user replaces it.
                 store.delete(name)
@@ -152,45 +113,57 @@ def _restricted(metric: Metric, known: set[Hashable]) -> Metric:
     )
 
 
-def read_requests(store: Store) -> tuple[Request | None, Request | None]:
-    """Return the pin, and the last request to roll back."""
+def read_requests(store: Store) -> Requests:
     try:
-        pin = _read(store, PIN)
+        pin = read_request(store, PIN)
     except FormatError as error:  # To publish anything else would defy it.
         raise StreamError(f"{error}: pin again, or unpin") from None
     try:
-        rollback = _read(store, ROLLBACK)
+        return Requests(pin, read_request(store, ROLLBACK))
     except FormatError as error:  # Most likely it was done long ago.
         _log.warning("%s; if that rollback has not happened yet, ask for it again", error)
         store.delete(ROLLBACK)
-        rollback = None
-    return None if pin is None else pin[1], None if rollback is None else rollback[1]
+        return Requests(pin)
 
 
-def _ask(store: Store, name: str, revision: int) -> None:
-    with _FORMAT.unpack(_kept(store, revision), f"revision {revision}") as (values, arrays):
+def read_request(store: Store, name: str) -> Request | None:
+    if (data := store.read(name)) is None:
+        return None
+    with _FORMAT.unpack(data, f"{name} in the history of {store}") as state:
+        return Request(state.values["revision"], _metric_in(state), state.values["token"])
+
+
+def write_request(store: Store, name: str, revision: int) -> None:
+    with _kept(store, revision) as (values, arrays):
         request = State(values | {"token": secrets.token_hex(8)}, arrays)
     store.write(name, _FORMAT.pack(request))
 
 
-def _kept(store: Store, revision: int) -> bytes:
+def read_entries(store: Store) -> Iterator[Entry]:
+    for name in map(revision_name, store.revisions()):
+        if (data := store.read(name)) is None:  # The consumer has just thinned it.
+            continue
+        try:
+            with _FORMAT.unpack(data, f"{name} in the history of {store}") as (values, _):
+                time = datetime.fromisoformat(values["time"])
+                yield Entry(values["revision"], time, values["scores"], values["restores"])
+        except DamageError as error:
+            warnings.warn(f"{error}; it is left out", stacklevel=3)
+
+
+def read_metric(store: Store, revision: int) -> Metric:
+    with _kept(store, revision) as state:
+        return _metric_in(state)
+
+
+def _kept(store: Store, revision: int) -> AbstractContextManager[State]:
     require_whole("revision", revision, 0)
     if (data := store.read(revision_name(revision))) is not None:
-        return data
+        return _FORMAT.unpack(data, f"revision {revision}")
     if not (kept := ", ".join(map(str, store.revisions()))):
         raise InputError(f"no revision was published from {store}")
     raise InputError(f"revision {brief(revision)} is not kept; these are: {kept}")
 
 
-def _read(store: Store, name: str) -> tuple[Entry, Request] | None:
-    data = store.read(name)
-    return None if data is None else _parsed(data, f"{name} in the history of {store}")
-
-
-def _parsed(data: bytes, source: str) -> tuple[Entry, Request]:
-    with _FORMAT.unpack(data, source) as (values, arrays):
-        revision, time = values["revision"], datetime.fromisoformat(values["time"])
-        return (
-            Entry(revision, time, values["scores"], values["restores"]),
-            Request(revision, Metric.from_bytes(arrays["metric"].tobytes()), values["token"]),
-        )
+def _metric_in(state: State) -> Metric:
+    return Metric.from_bytes(state.arrays["metric"].tobytes())

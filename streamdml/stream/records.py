@@ -1,4 +1,4 @@
-"""The one loop that decodes each record, applies it, and counts or rejects it."""
+"""The way of each record: it is decoded, applied, and counted or rejected."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
@@ -9,6 +9,10 @@ from streamdml.errors import InputError
 Record = TypeVar("Record")
 Decoded = TypeVar("Decoded")
 OnReject = Callable[[Any, str], None]
+
+
+def ignore(*_: Any) -> None:
+    """Do nothing, where nobody is to hear of a rejection or a gap."""
 
 
 def process(

@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,21 +12,24 @@ from streamdml.errors import InputError, brief
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.engine import Engine
 from streamdml.stream.files import FileSource
+from streamdml.stream.loop import Feed
 from streamdml.stream.positions import FilePosition
 
 _log = logging.getLogger("streamdml")
 
 
-class ResumableFile:
+class ResumableFile(Feed):
     """The records of a file that a checkpoint does not cover yet.
 
     A file is known by its records, not its name. So it may be moved, or grow at its end, and a
     file that starts with another record is a new one, to be learned from its top.
     """
 
-    def __init__(self, source: FileSource, path: Path | None, checkpoint: Checkpoint) -> None:
+    def __init__(
+        self, source: FileSource, path: Path | None, checkpoint: Checkpoint, engine: Engine
+    ) -> None:
         self.decode, self.blocks = source.decode, source.blocks
-        self._source = source
+        self._source, self._engine = source, engine
         self._name = "standard input" if path is None else str(path)
         self._digest = hashlib.sha256()
         self._records: Iterator[tuple[int, Any]] = iter(source)
@@ -39,14 +42,11 @@ class ResumableFile:
             self._position.first = hashlib.sha256(source.fingerprint(first[1])).hexdigest()
             self._seek(checkpoint.files)
 
-    def learn(self, engine: Engine, save: Callable[[], None], seconds: float) -> None:
-        """Run to the end, and call `save` there and every so many seconds."""
-        while not self._ended:
-            before, self._due = self._position.records, time.monotonic() + seconds
-            engine.run(self)
-            if self._position.records > before:
-                self._position.digest = self._digest.hexdigest()
-                save()
+    def read(self, until: float) -> bool:
+        self._due = until
+        self._engine.run(self)
+        self._position.digest = self._digest.hexdigest()
+        return not self._ended
 
     def __iter__(self) -> Iterator[tuple[int, Any]]:
         for line, record in self._records:

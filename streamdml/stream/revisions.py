@@ -5,34 +5,33 @@ import logging
 from streamdml.base.metric import Metric
 from streamdml.errors import InputError
 from streamdml.stream.checkpoint import Checkpoint, Rollback
-from streamdml.stream.history import Request, keep_revision, read_requests
+from streamdml.stream.history import Request, Requests, keep_revision, read_requests
+from streamdml.stream.loop import Sink
 from streamdml.stream.store import Store
 
 _log = logging.getLogger("streamdml")
 
 
-class RevisionSelector:
+class RevisionSelector(Sink):
     """The consumer's side of the history: it follows pins and rollbacks, and keeps revisions."""
 
     def __init__(self, store: Store, checkpoint: Checkpoint) -> None:
         self._store, self._checkpoint = store, checkpoint
-        self._pin: Request | None = None
-        self._rollback: Request | None = None
+        self._requests = Requests()
 
     @property
     def pinned(self) -> int:
-        return 0 if self._pin is None else self._pin.revision
+        return self._requests.pinned
 
-    def follow_requests(self) -> bool:
+    def review(self) -> bool:
         """Read the pin and any rollback, and tell whether either is new.
 
         The checkpoint records a rollback, so that it is done once.
         """
-        pin, rollback = read_requests(self._store)
-        has_changed = pin != self._pin
-        if has_changed:
+        earlier, self._requests = self._requests, read_requests(self._store)
+        pin, rollback = self._requests
+        if has_changed := pin != earlier.pin:
             _log.info(f"revision {pin.revision} is pinned" if pin else "the pin has ended")
-        self._pin, self._rollback = pin, rollback
         if rollback is not None and rollback.token != self._checkpoint.rollback.token:
             roll_back(self._checkpoint, rollback)
             return True
@@ -48,7 +47,7 @@ class RevisionSelector:
 
     def _in_force(self) -> Request | None:
         is_fresh = self._checkpoint.rollback.events == self._checkpoint.counts.events
-        return self._pin or (self._rollback if is_fresh else None)
+        return self._requests.pin or (self._requests.rollback if is_fresh else None)
 
 
 def roll_back(checkpoint: Checkpoint, request: Request) -> None:

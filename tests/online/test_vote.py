@@ -16,8 +16,8 @@ from streamdml.base.model.events import Labeled
 from streamdml.base.model.protocol import model_of
 from streamdml.compiled import vote
 from streamdml.online.learner import core_of
-from streamdml.stream.checkpoint import Checkpoint, resume
-from streamdml.stream.folder import StateFolder
+from streamdml.stream.checkpoint import Checkpoint
+from streamdml.stream.folder import StateFolder, resume
 from tests.helpers import blobs, dicts, saved
 
 X, Y = blobs(1500)

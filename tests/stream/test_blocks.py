@@ -3,6 +3,8 @@
 import gzip
 import io
 import itertools
+import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,6 +19,7 @@ from streamdml.stream import blocks
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.engine import Engine
 from streamdml.stream.files import Shuffled, event_source
+from streamdml.stream.loop import CheckpointLoop
 from streamdml.stream.resumable import ResumableFile
 from streamdml.tables import table
 from streamdml.tables.reading import Reading
@@ -67,10 +70,12 @@ def compare(monkeypatch, caplog, block_lengths):
         caplog.clear()
         run, said = Checkpoint(model_of(learner), owner=""), []
         source = event_source(file, reading, known=run.model.known_features)
-        records = ResumableFile(source if seed is None else Shuffled(source, seed), None, run)
         engine = Engine(run.model, lambda *refusal: said.append(refusal), run.counts)
+        records = ResumableFile(
+            source if seed is None else Shuffled(source, seed), None, run, engine
+        )
         try:
-            records.learn(engine, lambda: None, 1e9)
+            records.read(math.inf)
         except InputError as error:
             said.append(str(error))
         file.close()
@@ -167,7 +172,10 @@ def test_a_checkpoint_may_fall_anywhere_in_a_block(monkeypatch, block_lengths):
         run, saved = Checkpoint(model_of(OnlineITML(seed=0)), owner=""), []
         source = event_source(opened(CLEAN, is_pipe=is_pipe), Reading("kind"))
         engine = Engine(run.model, print, run.counts)
-        ResumableFile(source, None, run).learn(engine, lambda: saved.append(run.to_bytes()), 45)
+        folder = SimpleNamespace(save=lambda _: saved.append(run.to_bytes()))
+        loop = CheckpointLoop(folder, run, 45, ResumableFile(source, None, run, engine))
+        while loop.step():
+            pass
         return saved
 
     monkeypatch.setattr("time.monotonic", itertools.count().__next__)

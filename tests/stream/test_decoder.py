@@ -11,10 +11,10 @@ from streamdml.base.model.protocol import model_of
 from streamdml.cli import app
 from streamdml.search import FeedbackRanker
 from streamdml.stream import recent
-from streamdml.stream.checkpoint import Checkpoint, resume
+from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.decoder import Decoder
 from streamdml.stream.engine import Engine
-from streamdml.stream.folder import StateFolder
+from streamdml.stream.folder import StateFolder, resume
 from streamdml.stream.polled import Polled
 from tests.helpers import blobs, dicts, taught, trained
 from tests.kafka.services import MAP, nested

@@ -13,9 +13,9 @@ from streamdml.kafka import History
 from streamdml.kafka.internals import BareRecord
 from streamdml.search import HybridRanker
 from streamdml.stream import dead_letters
-from streamdml.stream.checkpoint import Checkpoint, resume
+from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.codec import encode_event
-from streamdml.stream.folder import StateFolder
+from streamdml.stream.folder import StateFolder, resume
 from streamdml.stream.history import keep_revision
 from streamdml.stream.polled import Polled
 from streamdml.stream.store import FolderStore

@@ -39,7 +39,7 @@ def test_old_revisions_are_thinned_and_a_pin_outlives_that(tmp_path):
     assert kept[:4] == [64, 96, 128, 160]
     assert len(kept) < 34
     revisions = RevisionSelector(FolderStore(tmp_path), Checkpoint(model_of(OnlineITML())))
-    assert revisions.follow_requests()
+    assert revisions.review()
     assert revisions.metric() == Metric([[3]])
 
 
@@ -90,7 +90,7 @@ def test_a_rollback_that_does_not_fit_is_reported_once_and_changes_nothing(tmp_p
         FolderStore(tmp_path), Checkpoint(model_of(model := trained(OnlineITML)))
     )
     before = model.metric
-    assert (revisions.follow_requests(), revisions.follow_requests()) == (True, False)
+    assert (revisions.review(), revisions.review()) == (True, False)
     assert revisions.metric() == before
     assert "cannot roll back to revision 1" in caplog.text
 
@@ -99,9 +99,7 @@ def test_a_damaged_pin_is_never_taken_for_none(tmp_path):
     keep(tmp_path, 1).pin(1)
     (tmp_path / "history" / "pinned.safetensors").write_bytes(b"")
     with pytest.raises(StreamError, match="pin again"):
-        RevisionSelector(
-            FolderStore(tmp_path), Checkpoint(model_of(OnlineITML()))
-        ).follow_requests()
+        RevisionSelector(FolderStore(tmp_path), Checkpoint(model_of(OnlineITML()))).review()
 
 
 def test_other_damaged_files_are_reported_and_passed_over(tmp_path, caplog):
@@ -110,9 +108,7 @@ def test_other_damaged_files_are_reported_and_passed_over(tmp_path, caplog):
         (tmp_path / "history" / f"{name}.safetensors").write_bytes(b"")
     with pytest.warns(UserWarning, match="left out"):
         assert [entry.revision for entry in History(tmp_path).entries()] == [2]
-    assert not RevisionSelector(
-        FolderStore(tmp_path), Checkpoint(model_of(OnlineITML()))
-    ).follow_requests()
+    assert not RevisionSelector(FolderStore(tmp_path), Checkpoint(model_of(OnlineITML()))).review()
     assert "ask for it again" in caplog.text
 
 

@@ -56,7 +56,7 @@ def _commit_together(
         marks = {part: state.mark(entry) for part, entry in entries.items()}
         transactions.fence(marks, generation)  # 2. The offsets
         for each, _ in batch.values():  # 3. The dead letters
-            each.dead_letters.deliver(each.shard.checkpoint.erasures, transactions.deliver)
+            each.dead_letters.deliver(each.shard.checkpoint, transactions.deliver)
     state.entries.update(entries)
     for each, _ in batch.values():
         each.serial, each.saved = each.serial + 1, (each.topic_id, each.offset)

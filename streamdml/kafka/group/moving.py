@@ -11,9 +11,9 @@ from streamdml.kafka.group.publishing import first_partition
 from streamdml.kafka.group.records import GroupConfig, PublishMarker
 from streamdml.kafka.group.state_topic import StateTopic
 from streamdml.kafka.group.transaction import Transactions
-from streamdml.kafka.items import ignore
 from streamdml.kafka.plan import Plan
 from streamdml.stream.checkpoint import Checkpoint, Rollback
+from streamdml.stream.records import ignore
 from streamdml.stream.shard import Shard
 
 _log = logging.getLogger("streamdml")

@@ -11,13 +11,14 @@ from streamdml.base.model.protocol import Model, blank_like, offer_features
 from streamdml.kafka.cluster import Cluster, Layout
 from streamdml.kafka.dead_letters import DeadLetters
 from streamdml.kafka.errors import Unavailable
-from streamdml.kafka.group.catalogue import SharedCatalogue
 from streamdml.kafka.group.naming import named_in_log
 from streamdml.kafka.group.records import GroupConfig
 from streamdml.kafka.group.state_topic import StateTopic
+from streamdml.kafka.items import ItemTopic
 from streamdml.kafka.plan import Plan
 from streamdml.kafka.reader import UNREAD, TopicReader, made_anew
 from streamdml.stream.checkpoint import Checkpoint, Rollback
+from streamdml.stream.engine import Engine
 from streamdml.stream.history import Request
 from streamdml.stream.positions import NO_EPOCH, TopicPosition
 from streamdml.stream.revisions import roll_back
@@ -38,9 +39,8 @@ class AssignedPartition:
 
     def starting(self, config: GroupConfig | None, part: Any) -> Self:
         """Go to where the group starts this partition, if that is not its beginning."""
-        if (start := config and config.start_of(part.topic)) and part.partition < len(
-            start.offsets
-        ):
+        start = config and config.start_of(part.topic)
+        if start and part.partition < len(start.offsets):
             self.topic_id, self.offset = start.id, start.offsets[part.partition]
             self.epoch = start.epoch(part.partition)
         return self
@@ -65,7 +65,9 @@ class AssignedPartitions:
         self._plan, self._cluster, self._state = plan, cluster, state
         self._template, self._new_dead_letters = template, new_dead_letters
         self.partitions: dict[Any, AssignedPartition] = {}
-        self.catalogue = SharedCatalogue(plan, cluster)
+        # The one copy of the items. Its counts are not reported: the partitions' owners count.
+        self.items: ItemTopic | None = None
+        self._item_features: Features | None = None
         self._reader = self._new_reader({})
 
     def usual_features(self) -> tuple[Features, int] | None:
@@ -74,24 +76,19 @@ class AssignedPartitions:
         Names that a metric leaves out may be one row's own, and are left out here too.
         """
         votes, found = Counter[int](), dict[int, Model]()
-        for engine in [
-            *self.catalogue.engines,
-            *(p.shard.engine for p in self.partitions.values()),
-        ]:
+        for each in filter(None, [self.items, *(p.shard for p in self.partitions.values())]):
+            engine = each.engine
             if (features := engine.model.known_features).width:
                 form = 0 if features.named else features.width
                 votes[form] += engine.counts.events
                 found.setdefault(form, engine.model)
         return next(((_published(found[form]), n) for form, n in votes.most_common(1)), None)
 
-    def roll_back(self, request: Request | None) -> bool:
+    def roll_back(self, request: Request) -> bool:
         """Have each partition follow a rollback, once. Tell whether any has just done so."""
         shards = self.learning().items()
-        due = [
-            (p, s) for p, s in shards if request and s.checkpoint.rollback.token != request.token
-        ]
+        due = [(p, s) for p, s in shards if s.checkpoint.rollback.token != request.token]
         for part, shard in due:
-            assert request is not None
             if shard.checkpoint.counts.events:
                 with named_in_log(part):
                     roll_back(shard.checkpoint, request)
@@ -103,7 +100,6 @@ class AssignedPartitions:
         state, plan = self._state, self._plan
         state.settle(plan.group)
         layouts = plan.require(self._cluster, [*plan.topics, *plan.item_topics])
-        self.catalogue.prepare(self._template, state.features)
         kept = {part: self.partitions.pop(part) for part in parts if part in self.partitions}
         self.drop()
         is_settled = state.features is not None and state.features.width > 0
@@ -114,9 +110,18 @@ class AssignedPartitions:
             self.partitions[part].shard.backlog.clear()
             offer_features(self.partitions[part].shard.model, state.features)
             self.partitions[part].shard.engine.majority.is_closed = is_settled
-        for shard in self.learning().values():
-            self.catalogue.lend_to(shard.model)
+        if plan.items is not None:
+            self._lend_items(state.features)
         self._reader = self._new_reader(layouts)
+
+    def _lend_items(self, features: Features | None) -> None:
+        """Give all shards the items. Those are read again once the group has its features."""
+        if self.items is None or features is not self._item_features:
+            engine = Engine(blank_like(self._template, features))
+            engine.majority.is_closed, self._item_features = features is not None, features
+            self.items = ItemTopic(self._plan, self._cluster, engine, {})
+        for shard in self.learning().values():
+            shard.model.item_store.borrow(self.items.engine.model.item_store)
 
     def learn(self, *, with_labels: bool) -> bool:
         """Fetch and learn for a moment, and tell whether there was anything to learn from.
@@ -137,7 +142,7 @@ class AssignedPartitions:
             for record in each.shard.backlog[:1]:
                 each.offset, each.epoch = record.offset, record.leader_epoch
             if part.topic == self._plan.items:
-                self.catalogue.empty(each.shard.model)
+                each.shard.model.item_store.clear()  # The topic has them, so its state need not.
         return has_learned
 
     @property
@@ -146,7 +151,8 @@ class AssignedPartitions:
 
     def _prepare_for(self, records: list[Any]) -> None:
         self._plan.prepare(records)
-        self.catalogue.catch_up()
+        if self.items is not None:
+            self.items.catch_up()
 
     def lag(self) -> int:
         fetched = sum(len(each.shard.backlog) for each in self.partitions.values())
@@ -167,7 +173,8 @@ class AssignedPartitions:
     def drop(self) -> None:
         """Discard all that was learned since the last commit."""
         self._reader.close()
-        self.catalogue.close()
+        if self.items is not None:
+            self.items.close()
         while self.partitions:
             self.partitions.popitem()[1].shard.model.close()
 

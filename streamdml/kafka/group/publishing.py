@@ -11,13 +11,12 @@ from streamdml.errors import InputError, StreamError
 from streamdml.kafka.group.assignment import Assignment
 from streamdml.kafka.group.outcome import Outcome
 from streamdml.kafka.group.records import PublishMarker
-from streamdml.kafka.group.requests import Requests
 from streamdml.kafka.group.state_topic import StateTopic
 from streamdml.kafka.group.topic_store import TopicStore
 from streamdml.kafka.group.transaction import Transactions
 from streamdml.kafka.plan import Plan
 from streamdml.kafka.publisher import Publisher
-from streamdml.stream.history import Request, erase_features, keep_revision
+from streamdml.stream.history import Request, Requests, erase_features, keep_revision
 
 _log = logging.getLogger("streamdml")
 
@@ -26,16 +25,10 @@ class GroupPublisher:
     """The publisher of a group's metric, each in one transaction with its publish marker."""
 
     def __init__(
-        self,
-        plan: Plan,
-        state: StateTopic,
-        requests: Requests,
-        transactions: Transactions,
-        publisher: Publisher | None,
+        self, plan: Plan, state: StateTopic, transactions: Transactions, publisher: Publisher | None
     ) -> None:
-        first, self._group, self._requests = first_partition(plan), plan.group, requests
-        self._first, self._state, self._transactions = first, state, transactions
-        self._publisher = publisher
+        self._first, self._group, self._state = first_partition(plan), plan.group, state
+        self._transactions, self._publisher = transactions, publisher
         self._target = (None, None) if publisher is None else (publisher.topic, publisher.name)
         self._prepared_for: Assignment | None = None
         self._seen: PublishMarker | None = None
@@ -46,10 +39,9 @@ class GroupPublisher:
         """Read the topic again next time: after a failure, it may lack the last revision."""
         self._prepared_for = None
 
-    @property
-    def is_up_to_date(self) -> bool:
+    def is_up_to_date(self, requests: Requests) -> bool:
         marker = self._state.marker
-        return (marker.covered, marker.requests) == (self._state.covered, self._requests.tokens)
+        return (marker.covered, marker.requests) == (self._state.covered, requests.tokens)
 
     def require_own(self) -> None:
         """Refuse a new state for a group that has published from another.
@@ -73,6 +65,7 @@ class GroupPublisher:
         self,
         assignment: Assignment,
         outcome: Outcome,
+        requests: Requests,
         metric: Callable[[], Metric] | None,
         scores: dict[str, Any],
     ) -> None:
@@ -81,7 +74,7 @@ class GroupPublisher:
         if self._first not in assignment.partitions or self._first not in state.entries:
             self._check_target()
             return
-        marker, request = self._next_marker(outcome)
+        marker, request = self._next_marker(outcome, requests)
         if state.marker.topic is not None and state.marker.target != self._target:
             _log.warning(
                 "the group has published %r to topic %s so far, and stops that now: this worker "
@@ -108,9 +101,11 @@ class GroupPublisher:
                 erase_features(TopicStore(self._state, self._transactions.deliver), metric)
         self._features = features
 
-    def _next_marker(self, outcome: Outcome) -> tuple[PublishMarker, Request | None]:
+    def _next_marker(
+        self, outcome: Outcome, requests: Requests
+    ) -> tuple[PublishMarker, Request | None]:
         """Also return the request in force. A rollback is so until the group learns on from it."""
-        requests, events, (topic, name) = self._requests, outcome.counts.events, self._target
+        events, (topic, name) = outcome.counts.events, self._target
         marker = self._state.marker._replace(
             covered=self._state.covered, topic=topic, name=name, requests=requests.tokens
         )

@@ -15,13 +15,13 @@ from typing import Any, TypeVar
 from kafka import OffsetAndMetadata, TopicPartition
 
 from streamdml.base.features import Features
-from streamdml.base.storage import stored_key
 from streamdml.errors import FormatError, InputError, StreamError, brief
 from streamdml.kafka.cluster import Cluster, Layout
 from streamdml.kafka.delivery import Deliver, deliver
 from streamdml.kafka.errors import Unavailable
 from streamdml.kafka.group import blobs
 from streamdml.kafka.group.log import Log
+from streamdml.kafka.group.naming import name_of
 from streamdml.kafka.group.records import (
     FORMAT,
     Entry,
@@ -39,7 +39,7 @@ _log = logging.getLogger("streamdml")
 Record = TypeVar("Record")
 
 _MARK = re.compile(r"streamdml (\S+) (\d+)")
-_CONFIG, _MARKER = stored_key("group_config"), stored_key("publish_marker")
+_CONFIG, _MARKER = "charter", "receipt"  # Compaction goes by these keys, so they never change.
 _PIECE_BYTES, _FRAMING_BYTES = 900_000, 1024
 _MOST_PARTITIONS = 64
 _NEEDED = {"cleanup.policy": "compact"}
@@ -185,19 +185,19 @@ class StateTopic:
             found = _MARK.fullmatch(mark.metadata or "")
             known = self.entries[part].serial if part in self.entries else 0
             is_gone = found and known < int(found[2])
-            if is_gone and f"entry/{_name(part)}" not in self._blobs.unfinished:
-                raise self._damaged(f"what group {group} committed for {_name(part)} is gone")
+            if is_gone and f"entry/{name_of(part)}" not in self._blobs.unfinished:
+                raise self._damaged(f"what group {group} committed for {name_of(part)} is gone")
         # This holds also once the group's offsets have expired.
         if self.marker.covered > self.covered and not self._blobs.unfinished:
             raise self._damaged("some of what the group has committed is gone")
 
     def load(self, part: Any) -> Checkpoint | None:
         """Return a partition's checkpoint, or None if it never had one. Call `settle` first."""
-        if f"entry/{_name(part)}" in self._blobs.unfinished:
-            raise self._damaged(f"part of entry/{_name(part)} is missing")
+        if f"entry/{name_of(part)}" in self._blobs.unfinished:
+            raise self._damaged(f"part of entry/{name_of(part)} is missing")
         if part not in self.entries:
             return None
-        name, place = f"checkpoint/{_name(part)}", self.entries[part].checkpoint
+        name, place = f"checkpoint/{name_of(part)}", self.entries[part].checkpoint
         found = blobs.Blobs()
         end = self._cluster.ends(self.name, self._current_layout())[place.partition]
         with contextlib.closing(Log(self._cluster, self.name)) as log:
@@ -212,7 +212,7 @@ class StateTopic:
         if checkpoint.revision != self.entries[part].serial:
             self.catch_up(settled=True)
             if checkpoint.revision <= self.entries[part].serial:
-                raise Unavailable(f"another worker has taken over {_name(part)}")
+                raise Unavailable(f"another worker has taken over {name_of(part)}")
             raise self._damaged(f"{name} does not belong to its entry")
         return checkpoint
 
@@ -222,13 +222,13 @@ class StateTopic:
         else:
             others = self._current_layout().partitions - 1
             partition, before = others and 1 + part.partition % others, 0
-        name = f"checkpoint/{_name(part)}"
+        name = f"checkpoint/{name_of(part)}"
         records = blobs.as_records(name, data, self._piece_bytes, partition, before)
         first = through(self.name, records)[0]
         return Place(partition, first.offset, sum(record.value is not None for record in records))
 
     def write_entry(self, through: Deliver, part: Any, entry: Entry) -> None:
-        self.put(through, f"entry/{_name(part)}", entry.to_bytes())
+        self.put(through, f"entry/{name_of(part)}", entry.to_bytes())
 
     def write_marker(self, through: Deliver, marker: PublishMarker) -> None:
         self.put(through, _MARKER, packed(marker._asdict()))
@@ -303,10 +303,6 @@ class StateTopic:
             f"{self} is damaged: {how}. Restore the topic, or start another group with another "
             "state topic and --init from the last published metric"
         )
-
-
-def _name(part: Any) -> str:
-    return f"{part.topic}/{part.partition}"
 
 
 def _unpacked(data: bytes, name: str, make: Callable[[Any], Record]) -> Record:

@@ -13,6 +13,7 @@ from streamdml.base.model.report import RunSummary
 from streamdml.errors import InputError
 from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.dead_letters import DeadLetters
+from streamdml.kafka.delivery import deliver
 from streamdml.kafka.errors import Unavailable
 from streamdml.kafka.group.assignment import Assignee, Assignment
 from streamdml.kafka.group.commits import commit
@@ -23,15 +24,16 @@ from streamdml.kafka.group.outcome import Outcome, total_counts
 from streamdml.kafka.group.partitions import AssignedPartitions
 from streamdml.kafka.group.publishing import GroupPublisher
 from streamdml.kafka.group.records import GroupConfig, require_features
-from streamdml.kafka.group.requests import Requests
 from streamdml.kafka.group.state_topic import StateTopic
+from streamdml.kafka.group.topic_store import TopicStore
 from streamdml.kafka.group.transaction import Transactions
 from streamdml.kafka.plan import Plan
 from streamdml.kafka.publisher import Publisher
-from streamdml.kafka.retrying import PROGRESS_SECONDS, RetryLoop
+from streamdml.kafka.retrying import RetryLoop
 from streamdml.kafka.start import start_positions
 from streamdml.kafka.status import Status
 from streamdml.stream.checkpoint import Checkpoint
+from streamdml.stream.history import Requests, read_requests
 from streamdml.stream.majority import SETTLED_AFTER
 from streamdml.stream.options import Asked, note_changes
 
@@ -63,14 +65,12 @@ class Worker(RetryLoop):
         self._transactions = Transactions(cluster, plan.group)
         self._assigned = AssignedPartitions(plan, cluster, state, self._blank, new_dead_letters)
         self._exchange = Exchange(state, self._assigned)
-        self._requests = Requests(cluster, state)
-        self._group_publisher = GroupPublisher(
-            plan, state, self._requests, self._transactions, publisher
-        )
+        self._requests = Requests()
+        self._group_publisher = GroupPublisher(plan, state, self._transactions, publisher)
         self._assignment: Assignment | None = None
         super().__init__(Status(self._blank.report()))
         self._is_prepared = self._has_features = False
-        self._round_at = self._report_at = time.monotonic()
+        self._round_at = time.monotonic()
 
     def run(self, stop: Event) -> RunSummary:
         """Run until stopped or idle, and return the group's summary.
@@ -102,25 +102,28 @@ class Worker(RetryLoop):
             return False
         has_learned = assigned.learn(with_labels=not self._exchange.is_awaited)
         now, own, status.lag = time.monotonic(), assigned.partitions.values(), assigned.lag()
-        self._note_health([each.shard.engine.rejections for each in own])
         if assigned.has_polled:
-            self._outage.end()
-        status.problem = self._outage.problem or status.problem
+            self.outage.end()
+        self._note_health([each.shard.engine.rejections for each in own])
         status.is_waiting = any(each.shard.is_waiting for each in own)
         if has_learned or any(each.shard.backlog for each in own):
             self._quiet_since = now
         if not self._has_features and self._agree_on_features(now):
             return False
-        is_due = now >= self._round_at or self._is_quiet(now)
+        is_due = now >= self._round_at or self._plan.is_idle_after(now - self._quiet_since)
         is_stuck = self._exchange.is_awaited or any(each.shard.is_at_round_end for each in own)
         if (
             is_due
             or (is_stuck and not has_learned)
-            or any(each.dead_letters.is_full for each in own)
+            or any(each.dead_letters.is_full() for each in own)
         ):
             self._end_round(assignment, publish=is_due)
-        is_published = self._group_publisher.is_up_to_date
-        return self._is_quiet(now) and is_published and assigned.behind() == set()
+        is_published = self._group_publisher.is_up_to_date(self._requests)
+        return (
+            self._plan.is_idle_after(now - self._quiet_since)
+            and is_published
+            and assigned.behind() == set()
+        )
 
     def _ready(self) -> Assignment | None:
         if not self._is_prepared:
@@ -186,7 +189,11 @@ class Worker(RetryLoop):
         if (usual := self._assigned.usual_features()) is not None:
             features, events = usual
             is_sure = events >= (SETTLED_AFTER if self.status.lag else _FEWEST_TO_CLAIM)
-            if is_sure or self._blank.known_features.width or self._is_quiet(now):
+            if (
+                is_sure
+                or self._blank.known_features.width
+                or self._plan.is_idle_after(now - self._quiet_since)
+            ):
                 self._state.claim_features(features)
             else:
                 self._state.catch_up()
@@ -206,9 +213,9 @@ class Worker(RetryLoop):
         self._note_progress(outcome)
 
     def _publish(self, assignment: Assignment, outcome: Outcome) -> None:
-        metric = None if self._is_junk(outcome.counts) else self._metric
+        metric = None if self.is_junk(outcome.counts) else self._metric
         scores = dataclasses.replace(self._summary(outcome), revision=None).to_json()
-        self._group_publisher.publish(assignment, outcome, metric, scores)
+        self._group_publisher.publish(assignment, outcome, self._requests, metric, scores)
 
     def _commit(self, assignment: Assignment) -> None:
         """Commit, read the others' commits and the user's requests, and follow any rollback."""
@@ -219,13 +226,9 @@ class Worker(RetryLoop):
         self._state.catch_up()
         if total_counts(self._state.entries) != before:  # The others are not idle.
             self._quiet_since = time.monotonic()
-        self._requests.follow()
-        if self._assigned.roll_back(self._requests.rollback):
+        self._requests = read_requests(TopicStore(self._state, partial(deliver, self._cluster)))
+        if self._requests.rollback and self._assigned.roll_back(self._requests.rollback):
             self._commit(assignment)
-
-    def _is_quiet(self, now: float) -> bool:
-        idle = self._plan.until_idle
-        return idle is not None and now - self._quiet_since > idle
 
     def _finish(self) -> None:
         assignment = self._assignment
@@ -257,16 +260,15 @@ class Worker(RetryLoop):
     def _summary(self, outcome: Outcome) -> RunSummary:
         report = outcome.report(self._blank)
         if self._plan.items is not None:
-            report = report.with_items(len(self._assigned.catalogue))
+            items = self._assigned.items
+            report = report.with_items(len(items.engine.model.item_store) if items else 0)
         revision = self._state.marker.revision if self._publishes else None
         totals = outcome.counts.totals(is_mapped=self._config.map is not None)
         return RunSummary(self._config.learner, totals, report, revision)
 
     def _note_progress(self, outcome: Outcome) -> None:
-        now, summary = time.monotonic(), self._summary(outcome)
+        summary = self._summary(outcome)
         self.status.note_saved(outcome.counts, summary.report)
-        self.status.pinned = 0 if self._requests.pin is None else self._requests.pin.revision
+        self.status.pinned = self._requests.pinned
         self.status.revision = self._state.marker.revision
-        if now >= self._report_at and outcome.counts.events:
-            self._report_at = now + PROGRESS_SECONDS
-            _log.info("the group has %s", summary.in_words())
+        self._log_progress(summary, before="the group has ")
