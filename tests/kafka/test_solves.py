@@ -51,19 +51,19 @@ def test_a_solve_that_outlasts_the_poll_interval_pauses_reading_and_no_more(job,
     with job.running(model=learner, monitor=port, kafka_options=limits):
         job.await_saved(700)
         before, (solver,) = members(), core_of(learner).selection.solves._worker._running
-        solver.send_signal(signal.SIGSTOP)  # The next solve takes as long as we like.
+        os.kill(solver.pid, signal.SIGSTOP)  # The next solve takes as long as we like.
         job.send(EVENTS[700:])
         job.await_saved(1000)
         time.sleep(7)
         assert {"streamdml_waiting 1.0", "streamdml_healthy 1.0"} <= set(metrics())
         assert job.saved().counts.events == job.broker.committed(job.group) == 1000
         assert members() == before != []
-        solver.send_signal(signal.SIGCONT)
+        os.kill(solver.pid, signal.SIGCONT)
         job.await_saved(1500)
         eventually(lambda: "streamdml_solves_total 3.0" in metrics())
         assert f'streamdml_candidate_served{{candidate="{learner.leader}"}} 1.0' in metrics()
     assert (learner.scores, learner.metric) == (unbroken.scores, unbroken.metric)
-    assert solver.poll() is not None
+    assert solver.exitcode is not None
 
 
 def test_sigkill_during_a_solve_ends_in_the_metric_of_an_unbroken_run(job, unbroken):

@@ -1,19 +1,18 @@
-"""A process of its own for batch solves.
+"""A process of its own for batch solves, which loky starts without running the user's script again.
 
 A thread would share the interpreter's lock with the learner, and could not be stopped. Both ends of
-its pipes are ours, which is why pickle may be used on them.
+its pipe are ours, which is why pickle may be used on it.
 """
 
 import contextlib
+import multiprocessing
 import os
 import pickle
 import queue
 import signal
-import subprocess
-import sys
 import threading
-import weakref
 from concurrent.futures import Future
+from multiprocessing.util import Finalize
 from typing import Any, NamedTuple
 
 # With one thread a result does not depend on the machine's cores, and the learner keeps one.
@@ -39,91 +38,80 @@ class Worker:
     """
 
     def __init__(self) -> None:
-        self._running: list[subprocess.Popen[bytes]] = []
-        self._end = weakref.finalize(self, _end, self._running)
+        self._running: list[Any] = []
+        self._end = Finalize(self, _end, [self._running], exitpriority=0)
 
     def submit(self, job: bytes, timeout: float) -> Future[Outcome]:
         """Start a job, which is the pickled arguments of `job.solve`. The last must be done."""
         future: Future[Outcome] = Future()
-        arguments = self._running, self._end, job, timeout, future
-        threading.Thread(
-            target=_run_job, args=arguments, name="streamdml-solve", daemon=True
-        ).start()
+        running, is_open = self._running, self._end.still_active  # The thread must not hold `self`.
+
+        def run() -> None:
+            future.set_result(_outcome(running, is_open, job, timeout))
+
+        threading.Thread(target=run, name="streamdml-solve", daemon=True).start()
         return future
 
     def close(self) -> None:
         self._end()
 
 
-def _run_job(
-    running: list[Any], end: Any, job: bytes, timeout: float, future: Future[Outcome]
-) -> None:
-    outcome = Outcome(None, "its process was ended")
+def _outcome(running: list[Any], is_open: Any, job: bytes, timeout: float) -> Outcome:
+    reason = "its process was ended"
     for _ in range(2):  # A process that was killed from outside gets one more try.
-        overran = threading.Event()
         try:
-            if end.alive:
-                outcome = _ask(running, end, job, timeout, overran)
+            process = next(iter(running), None) or (is_open() and _start(running))
+            if not is_open():
+                break
+            process.pipe.send_bytes(job)
+            if process.pipe.poll(timeout):
+                return Outcome(*process.pipe.recv())
+            reason = f"it ran for over solve_timeout={timeout:g} seconds"
             break
-        except (OSError, ValueError, EOFError, pickle.UnpicklingError) as error:
+        except Exception as error:  # Whatever it is, the learner waits for an outcome.
+            reason = f"its process failed: {str(error) or 'it gave no answer'}"
             _end(running)
-            reason = str(error) if isinstance(error, OSError) else "it gave no answer"
-            outcome = Outcome(None, f"its process failed: {reason}")
-        if overran.is_set():
-            outcome = Outcome(None, f"it ran for over solve_timeout={timeout:g} seconds")
-            break
-    future.set_result(outcome)
+    _end(running)
+    return Outcome(None, reason)
 
 
-def _ask(running: list[Any], end: Any, job: bytes, timeout: float, overran: Any) -> Outcome:
-    process = next(iter(running), None) or _started()
-    running[:] = [process]
-    if not end.alive:
-        raise EOFError
+def _start(running: list[Any]) -> Any:
+    from joblib.externals.loky.backend.process import LokyProcess
 
-    def stop() -> None:
-        overran.set()
-        process.kill()
-
-    timer = threading.Timer(timeout, stop)
-    timer.daemon = True
-    timer.start()
+    ours, theirs = multiprocessing.Pipe()
+    env = _ONE_THREAD | {"PYTHONSAFEPATH": "1"}
+    process = LokyProcess(target=_serve, args=[theirs], env=env, daemon=False)
+    # A pool's process is a daemon, which may start no other, lest that outlive it. Ours does not.
+    parent = multiprocessing.current_process()
+    was_daemon, parent.daemon = parent.daemon, False
     try:
-        pickle.dump(job, process.stdin)
-        process.stdin.flush()
-        outcome: Outcome = pickle.load(process.stdout)
+        with theirs:
+            process.start()
     finally:
-        timer.cancel()
-    return outcome
-
-
-def _started() -> Any:
-    path = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
-    return subprocess.Popen(
-        [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        env=os.environ | _ONE_THREAD | path,
-        start_new_session=True,  # Ctrl-C is for the parent, which then ends this one.
-    )
+        parent.daemon = was_daemon
+    process.pipe = ours
+    running.append(process)
+    return process
 
 
 def _end(running: list[Any]) -> None:
-    with contextlib.suppress(IndexError, OSError), running.pop() as process:
-        process.kill()
+    with contextlib.suppress(IndexError, OSError):
+        if (process := running.pop()).is_alive():
+            os.kill(process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+        process.join()
 
 
-def serve() -> None:
-    """Solve each job from standard input, as the worker process, until the parent is gone."""
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # A solver may print.
+def _serve(pipe: Any) -> None:
+    """Solve each job from the pipe, in the solver's process, until the parent is gone."""
+    for stop in (signal.SIGINT, signal.SIGTERM):  # They are for the parent, which then ends this.
+        signal.signal(stop, signal.SIG_IGN)
+    os.dup2(2, 1)  # What a solver prints is no result.
     jobs: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
     def listen() -> None:
         try:
             while True:
-                jobs.put(pickle.load(sys.stdin.buffer))
+                jobs.put(pipe.recv_bytes())
         finally:
             os._exit(0)  # The parent is gone, so stop even in the middle of a solve.
 
@@ -136,5 +124,4 @@ def serve() -> None:
             outcome = solve(*pickle.loads(job))
         except Exception as error:
             outcome = Outcome(None, f"{type(error).__name__}: {error}")
-        pickle.dump(outcome, answers)
-        answers.flush()
+        pipe.send(outcome)
