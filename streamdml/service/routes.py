@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 import msgspec
-from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest
+from prometheus_client import Histogram, generate_latest
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -20,13 +20,13 @@ from streamdml.base.model.protocol import Scorer
 from streamdml.base.validation.nesting import require_shallow
 from streamdml.errors import InputError
 from streamdml.kafka.errors import Unavailable
-from streamdml.kafka.monitor import PROMETHEUS_TEXT
 from streamdml.service.ingest import Ingester
 from streamdml.service.messages import Failure, Health, Ranking, Receipt, Rejected, Rerank
 from streamdml.stream.codec import decoded_query
 
 Handler = Callable[[Request], Awaitable[Response]]
 
+_PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 _BODY_SECONDS = 30
 _LARGE_BODY = 128 << 10  # It is read on another thread, so that small requests do not wait.
 _BUCKETS = 0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5
@@ -46,9 +46,7 @@ class Routes:
             token,
             document,
         )
-        self._registry = CollectorRegistry()
-        self._registry.register(ingester.status)
-        ProcessCollector(registry=self._registry)
+        self._registry = ingester.status.registry()
         self._seconds = Histogram(
             "streamdml_request_seconds",
             "The time to answer a request",
@@ -120,7 +118,7 @@ class Routes:
         return _json(Receipt(len(records) - len(rejected), rejected))
 
     async def _metrics(self, request: Request) -> Response:
-        return Response(generate_latest(self._registry), media_type=PROMETHEUS_TEXT)
+        return Response(generate_latest(self._registry), media_type=_PROMETHEUS_TEXT)
 
     async def _health(self, request: Request) -> Response:
         """It stays at 200 while it can rank, or an outage would take every replica away."""

@@ -3,6 +3,7 @@
 import base64
 import json
 import shutil
+import socket
 import subprocess
 import sys
 
@@ -211,6 +212,11 @@ def test_metrics_and_health(job):
         assert samples()["streamdml_events_total"] == 350
         assert samples()["streamdml_lag_records"] == 0
         assert get(port, "/")[0] == 404
+        for route in ("/metrics", "/health"):
+            with socket.create_connection(("127.0.0.1", port)) as asker:
+                asker.sendall(f"HEAD {route} HTTP/1.0\r\n\r\n".encode())
+                answer = b"".join(iter(lambda: asker.recv(4096), b""))
+            assert answer.startswith(b"HTTP/1.0 200") and answer.endswith(b"\r\n\r\n")
     assert get(port, "/health")[0] is None
 
 
