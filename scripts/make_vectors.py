@@ -175,6 +175,8 @@ def write_all(folder: Path) -> None:
         points += [{"file": file, "point": bad, "mapped": None} for bad in BAD_POINTS.get(name, [])]
     # As another writer might lay it out: spaces, raw UTF-8, no padding, and a key of its own.
     file = write("other-writer", metric_file(MODELS["named"], spaced=True, owner="search team"))
+    dense = write("dense-version-2", metric_file(PLAIN, format_version=2, sparse=False))
+    points += examples(dense, PLAIN, VECTORS)
     coded = write("categories", metric_file(CODED, categories={"code": ["2", "é"]}))
     for point, vector in CATEGORY_POINTS:
         expected = vector and mapped(CODED, vector)

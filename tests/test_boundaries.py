@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import graphlib
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -111,6 +112,34 @@ def learner_classes_known_above(sources):
         if is_class_test and names & set(re.findall(r"\w+", ast.unparse(node))):
             found.append((file, ast.unparse(node)))
     return found
+
+
+def circle_of_imports(sources):
+    """Return one circle among the modules, if any. Imports for types and in functions count."""
+    modules = {
+        file: f"streamdml.{file}".removesuffix(".py").replace("/", ".").removesuffix(".__init__")
+        for file in sources
+        if package_of(file) not in LEARNER_PACKAGES
+    }
+    graph = {module: set() for module in modules.values()}
+    for file, name in imports({file: sources[file] for file in modules}):
+        module = name if name in graph else name.rpartition(".")[0]
+        graph[modules[file]] |= {module} & graph.keys()
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        return error.args[1]
+    return []
+
+
+def test_there_is_no_circle_of_imports():
+    assert not circle_of_imports(SOURCES)
+
+
+@pytest.mark.parametrize("start", ["if TYPE_CHECKING:", "def later():"])
+def test_a_hidden_circle_is_found(start):
+    file, line = "stream/engine.py", f"{start} from streamdml.stream import checkpoint"
+    assert "streamdml.stream.engine" in circle_of_imports(SOURCES | {file: SOURCES[file] + line})
 
 
 def test_imports_point_one_way():

@@ -148,8 +148,9 @@ def test_the_file_is_as_documented(metric, tmp_path):
         "events": 0,
         "feature_names": ["b", "a", "c"],
         "feature_scales": None,
-        "format_version": 1,
+        "format_version": 2,
         "kind": "mahalanobis",
         "learner": None,
         "normalize": False,
+        "sparse": False,
     }

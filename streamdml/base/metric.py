@@ -1,5 +1,6 @@
 """The learned distance, and its file."""
 
+import hashlib
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
@@ -22,8 +23,6 @@ _FORMAT = Format(
     largest_header=limits.LARGEST_METRIC_HEADER,
     migrations={1: lambda state: State(state.values | {"sparse": False}, state.arrays)},
 )
-# Only a sparse metric needs version 2, so any other stays readable where only version 1 is.
-_DENSE_FORMAT = _FORMAT._replace(version=1)
 _ATTRIBUTES = {"_components", "_center", "_scales", "_known_features", "_learner", "_events"}
 _ATTRIBUTES |= {"_sparse"}
 _MEDIAN_ROWS = 256
@@ -199,7 +198,7 @@ class Metric:
 
     def to_bytes(self) -> bytes:
         """Return the bytes of the metric file, as `save` writes and a consumer publishes them."""
-        return self._format.pack(self._saved_state())
+        return _FORMAT.pack(self._saved_state())
 
     def save(self, path: FilePath) -> None:
         """Write the metric file. One that is there already is replaced whole or not at all."""
@@ -232,7 +231,7 @@ class Metric:
 
     def __getstate__(self) -> dict[str, Any]:
         others = {name: value for name, value in vars(self).items() if name not in _ATTRIBUTES}
-        return self._format.pickled(self._saved_state(), others)
+        return _FORMAT.pickled(self._saved_state(), others)
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:
         if "_components" in pickled:
@@ -240,10 +239,6 @@ class Metric:
         state, attributes = _FORMAT.unpickled(pickled)
         Metric.__init__(self, **_arguments(state))
         vars(self).update(attributes)
-
-    @property
-    def _format(self) -> Format:
-        return _FORMAT if self._sparse else _DENSE_FORMAT
 
     def _map_sparse(self, X: Any) -> Floats:
         """Map rows by their non-zeros alone."""
@@ -293,9 +288,8 @@ class Metric:
             "feature_scales": None if self._scales is None else self._scales.tolist(),
             "learner": self._learner,
             "normalize": self.normalize,
+            "sparse": self._sparse,
         }
-        if self._sparse:
-            values["sparse"] = True
         return State(values, {"components": self._components, "center": self._center})
 
 
@@ -305,6 +299,13 @@ def require_metric(init: Any, *, sparse: bool = False) -> None:
         raise InputError(f"init must be a Metric, as from Metric.load, not {brief(init)}")
     if init is not None and init.sparse != sparse:
         raise InputError("SparseMetric starts only from a sparse metric, and nothing else does")
+
+
+def fingerprint(metric: Metric) -> str:
+    """Return a short digest of a dense metric. Groups have stored it, so it can never change."""
+    values, arrays = metric._saved_state()
+    del values["sparse"]
+    return hashlib.sha256(_FORMAT._replace(version=1).pack(State(values, arrays))).hexdigest()[:16]
 
 
 def features_of(metric: Metric) -> Features:
@@ -348,7 +349,7 @@ def _from_first_release(attributes: dict[str, Any]) -> dict[str, Any]:
         learner=others.pop("_learner"),
         events=others.pop("_events"),
     )
-    return _DENSE_FORMAT.pickled(metric._saved_state(), others)
+    return _FORMAT.pickled(metric._saved_state(), others)
 
 
 def _frozen(values: ArrayLike, name: str, length: int | None = None) -> Floats:

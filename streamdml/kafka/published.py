@@ -35,6 +35,11 @@ def revisions_in(records: Iterable[Any], name: str) -> list[Revision]:
         number, *names = (headers.get(each) or b"" for each in (_HEADER, _ORIGIN, _GROUP))
         if record.key == key and record.value and number.isdigit() and len(number) < 19:
             origin, group = (each.decode(errors="replace") or None for each in names)
-            group = group or (origin and origin.split(" ", 2)[-1])
-            found.append(Revision(int(number), record.value, origin, group))
+            found.append(_migrated(Revision(int(number), record.value, origin, group)))
     return sorted(found, key=lambda revision: -revision.number)
+
+
+def _migrated(revision: Revision) -> Revision:
+    """The first records named their group only in their origin."""
+    origin = revision.origin
+    return revision._replace(group=revision.group or (origin and origin.split(" ", 2)[-1]))

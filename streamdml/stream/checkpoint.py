@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import secrets
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -12,8 +12,9 @@ from streamdml.base.model.counts import Counts
 from streamdml.base.model.protocol import Model, copy_of, name_of
 from streamdml.base.model.report import RunSummary
 from streamdml.base.model.saving import whole_state
-from streamdml.base.storage import Format, State, Unsavable, typed
+from streamdml.base.storage import Format, State, Unsavable
 from streamdml.base.storage.disk import FilePath
+from streamdml.base.storage.saved import Codec, Saved, restore, state_of
 from streamdml.base.validation import options
 from streamdml.errors import InputError
 from streamdml.stream.catalog import require_listed, restore_model
@@ -32,6 +33,7 @@ def _from_version_1(state: State) -> State:
     """Version 1 gained some fields as it went, and kept ids without their events' digests."""
     values: dict[str, Any] = {"rollback": [], "maps": {}, "logged": 0} | state.values
     values |= {"model": {"format_version": 1} | values["model"], "erasures": [[], []], "gap": ""}
+    values["maps"] = {kind: None for kind in ("topics", "files") if values[kind]} | values["maps"]
     arrays = dict(state.arrays)
     if _IDS in arrays:
         arrays[_IDS] = np.pad(arrays[_IDS].reshape(-1, 1), [(0, 0), (0, 1)])
@@ -49,7 +51,7 @@ class Rollback(NamedTuple):
 
 
 @dataclass
-class Checkpoint:
+class Checkpoint(Saved):
     """The state of a run. Its parts change in place, and agree whenever the engine is at rest."""
 
     model: Model
@@ -64,6 +66,20 @@ class Checkpoint:
     logged: int = 0  # the records of a service's log that it covers
     erasures: Erasures = field(default_factory=Erasures)
     gap: str = ""  # what a replica could not read of its topic's history
+
+    # The model and the ids are saved beside these.
+    saved: ClassVar = {
+        "counts": Counts,
+        "topics": dict[str, TopicPosition],
+        "files": list[FilePosition],
+        "revision": int,
+        "owner": str,
+        "rollback": Rollback,
+        "maps": dict[str, str | None],
+        "logged": int,
+        "erasures": Codec(Erasures.to_json, Erasures.from_json),
+        "gap": str,
+    }
 
     def engine(self, on_reject: OnReject = ignore, dedupe: bool = False) -> Engine:
         return Engine(self.model, on_reject, self.counts, self.ids, self.erasures, dedupe)
@@ -80,7 +96,7 @@ class Checkpoint:
 
     def require_map(self, kind: str, setting: str | None, where: object) -> None:
         """Refuse to read one kind of source, such as "topics", by another mapping than before."""
-        earlier = self.maps.get(kind, None if getattr(self, kind, None) else setting)
+        earlier = self.maps.get(kind, setting)
         if earlier != setting and self.counts != Counts():
             flag = "no --map" if earlier is None else f"--map {earlier!r}"
             raise InputError(
@@ -101,19 +117,7 @@ class Checkpoint:
 
     def _state(self) -> State:
         model = self.model.traits.format.versioned(whole_state(self.model))
-        values = {
-            "model": model.values,
-            "counts": dataclasses.asdict(self.counts),
-            "topics": {name: dataclasses.asdict(topic) for name, topic in self.topics.items()},
-            "files": [dataclasses.asdict(file) for file in self.files],
-            "revision": self.revision,
-            "owner": self.owner,
-            "rollback": list(self.rollback),
-            "maps": self.maps,
-            "logged": self.logged,
-            "erasures": [sorted(self.erasures.pending), list(self.erasures.requests.items())],
-            "gap": self.gap,
-        }
+        values = state_of(self).values | {"model": model.values}
         ids = self.ids.to_array()
         return State(values, model.arrays | ({_IDS: ids} if len(ids) else {}))
 
@@ -121,23 +125,9 @@ class Checkpoint:
     def from_bytes(cls, data: bytes, source: str) -> Self:
         with _FORMAT.unpack(data, source) as (values, arrays):
             ids = RecentIds(arrays.pop(_IDS).tolist() if _IDS in arrays else ())
-            pending, requests = typed(
-                values["erasures"], tuple[set[int], list[tuple[int, tuple[int, str]]]]
-            )
-            return cls(
-                restore_model(State(values["model"], arrays), source),
-                typed(values["counts"], Counts),
-                typed(values["topics"], dict[str, TopicPosition]),
-                typed(values["files"], list[FilePosition]),
-                typed(values["revision"], int),
-                typed(values["owner"], str),
-                typed(values["rollback"], Rollback),
-                typed(values["maps"], dict[str, str | None]),
-                ids,
-                typed(values["logged"], int),
-                Erasures(pending, dict(requests)),
-                typed(values["gap"], str),
-            )
+            checkpoint = cls(restore_model(State(values["model"], arrays), source), ids=ids)
+            restore(checkpoint, State(values, {}))
+            return checkpoint
 
 
 def checked_seconds(seconds: float, name: str) -> float:

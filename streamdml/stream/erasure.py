@@ -6,9 +6,10 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from streamdml.base.model.events import Event, Forget, Impression, Labeled
+from streamdml.base.storage import typed
 
 _MOST_REQUESTS = 500_000
 _IN_TRANSIT_MS = 3_600_000  # A producer that retries writes a record some time after its stamp.
@@ -25,6 +26,14 @@ class Erasures:
 
     pending: set[int] = field(default_factory=set)
     requests: dict[int, tuple[int, str]] = field(default_factory=dict)
+
+    def to_json(self) -> list[Any]:
+        return [sorted(self.pending), list(self.requests.items())]
+
+    @classmethod
+    def from_json(cls, saved: Any) -> Self:
+        pending, requests = typed(saved, tuple[set[int], list[tuple[int, tuple[int, str]]]])
+        return cls(pending, dict(requests))
 
     def add(self, event: Forget, position: Any) -> None:
         for name in (event.id, event.user):

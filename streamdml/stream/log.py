@@ -22,9 +22,10 @@ from streamdml.base.storage.disk import sync_folder
 from streamdml.errors import FormatError
 
 _FIRST_LINE = b"streamdml event log 2\n"
-_ENTRIES: dict[bytes, Any] = {
-    _FIRST_LINE: tuple[int, list[bytes]],
-    b"streamdml event log 1\n": list[bytes],
+# By a file's first line: the type of its entries, and the migration of each.
+_VERSIONS: dict[bytes, tuple[Any, Any]] = {
+    _FIRST_LINE: (tuple[int, list[bytes]], tuple),
+    b"streamdml event log 1\n": (list[bytes], lambda records: (-1, records)),
 }
 _HEADER = struct.Struct("<II")
 
@@ -126,11 +127,11 @@ def _entries(path: Path) -> Iterator[tuple[int, list[bytes]]]:
     """Yield a file's entries. A crash may have cut off the last, which was never acknowledged."""
     data, at = path.read_bytes(), len(_FIRST_LINE)
     end = len(data.rstrip(b"\0"))  # After a power cut, what was never written may read as zeros.
-    if not any(line.startswith(data[: min(at, end)]) for line in _ENTRIES):
+    if not any(line.startswith(data[: min(at, end)]) for line in _VERSIONS):
         raise FormatError(f"{path} is damaged, or is the event log of a newer release")
     view = memoryview(data)
     while (start := at + _HEADER.size) < end:
-        kind = _ENTRIES[data[: len(_FIRST_LINE)]]
+        kind, migrated = _VERSIONS[data[: len(_FIRST_LINE)]]
         length, checksum = _HEADER.unpack_from(data, at)
         # No checksum covers the length, but the entry's own shows if one bit of it has flipped.
         tried = (view[start : start + (length ^ (1 << bit >> 1))] for bit in range(33))
@@ -142,8 +143,7 @@ def _entries(path: Path) -> Iterator[tuple[int, list[bytes]]]:
                 f"{path} is damaged from byte {at:,}: restore it, or cut it off there to carry on "
                 "without its later events"
             )
-        found = msgspec.msgpack.decode(entry, type=kind)
-        yield found if isinstance(found, tuple) else (-1, found)
+        yield migrated(msgspec.msgpack.decode(entry, type=kind))
         at = start + len(entry)
 
 

@@ -1,5 +1,6 @@
 """The test vectors of docs/formats.md. The Java example's VectorsTest checks the same ones."""
 
+import hashlib
 import json
 import runpy
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 from streamdml import FormatError, InputError, Metric, OnlineITML
+from streamdml.base.metric import fingerprint
 from streamdml.base.model.protocol import model_of
 from streamdml.search import FeedbackRanker
 from streamdml.stream.codec import decode_event
@@ -44,7 +46,14 @@ def test_a_file_is_refused_for_its_own_reason(vector):
 @pytest.mark.parametrize("name", ["plain", "named", "low-rank", "normalize", "typed-names"])
 def test_we_write_what_the_specification_gives(name):
     data = (VECTORS / f"{name}.safetensors").read_bytes()
-    assert Metric.from_bytes(data).to_bytes() == data
+    script = runpy.run_path(str(ROOT / "scripts" / "make_vectors.py"))
+    expected = script["metric_file"](script["MODELS"][name], format_version=2, sparse=False)
+    assert Metric.from_bytes(data).to_bytes() == expected
+
+
+def test_a_fingerprint_is_the_one_that_groups_have_stored():
+    data = (VECTORS / "named.safetensors").read_bytes()
+    assert fingerprint(Metric.from_bytes(data)) == hashlib.sha256(data).hexdigest()[:16]
 
 
 class OneLine(list):

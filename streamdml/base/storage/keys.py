@@ -27,10 +27,6 @@ _STORED_KEYS = {
     # A ranker
     "cross_fit": "twins",
     "incumbents": "rivals",
-    # A state topic
-    "group_config": "charter",
-    "model_summary": "share",
-    "publish_marker": "receipt",
 }
 
 

@@ -1,15 +1,15 @@
 """What a state topic holds, besides checkpoints."""
 
 import dataclasses
-import hashlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self, TypeVar
 
 from streamdml.base.features import Features
+from streamdml.base.metric import fingerprint
 from streamdml.base.model.counts import Counts
 from streamdml.base.model.protocol import Model, name_of
 from streamdml.base.model.summary import ModelSummary
-from streamdml.base.storage import Format, State, stored_key, typed
+from streamdml.base.storage import Format, State, typed
 from streamdml.errors import InputError, brief
 from streamdml.kafka.plan import Plan
 from streamdml.stream.checkpoint import checked_settings
@@ -41,7 +41,7 @@ class GroupConfig(NamedTuple):
     def of(cls, plan: Plan, model: Model) -> Self:
         settings = checked_settings(model)
         if (init := settings.get("init")) is not None:
-            settings["init"] = f"metric {hashlib.sha256(init.to_bytes()).hexdigest()[:16]}"
+            settings["init"] = f"metric {fingerprint(init)}"
         return cls(
             plan.group,
             sorted(plan.topics),
@@ -103,21 +103,18 @@ class Entry(NamedTuple):
     rollback: str = ""  # the token of the last one that its model has followed
 
     def to_bytes(self) -> bytes:
-        values, summary = self._asdict(), self.model_summary.to_state()
-        values |= {"counts": dataclasses.asdict(self.counts), "model_summary": summary.values}
-        stored = {stored_key(name): value for name, value in values.items()}
-        return FORMAT.pack(State(stored, summary.arrays))
+        values = self._asdict()
+        summary = values.pop("model_summary").to_state()
+        values |= {"counts": dataclasses.asdict(self.counts), "share": summary.values}
+        return FORMAT.pack(State(values, summary.arrays))
 
     @classmethod
     def from_bytes(cls, data: bytes, source: str) -> "Entry":
         with FORMAT.unpack(data, source) as (values, arrays):
-            entry = from_stored(cls, values)
-            summary = State(values[stored_key("model_summary")], arrays)
-            return entry._replace(
-                counts=typed(entry.counts, Counts),
-                checkpoint=Place(*entry.checkpoint),
-                model_summary=ModelSummary.from_state(summary),
-            )
+            values["counts"] = typed(values["counts"], Counts)
+            values["checkpoint"] = Place(*values["checkpoint"])
+            values["model_summary"] = ModelSummary.from_state(State(values["share"], arrays))
+            return from_stored(cls, values)
 
 
 class PublishMarker(NamedTuple):
@@ -144,6 +141,5 @@ def packed(values: dict[str, Any]) -> bytes:
 def from_stored(kind: type[Record], values: dict[str, Any]) -> Record:
     """Make a record from its stored fields. Any that a later release has added are passed over."""
     make: Any = kind
-    keys = {name: stored_key(name) for name in kind._fields}
-    record: Record = make(**{name: values[key] for name, key in keys.items() if key in values})
+    record: Record = make(**{name: values[name] for name in values.keys() & kind._fields})
     return record
