@@ -103,7 +103,7 @@ def search_harm(folder: Path) -> Table:
     for name, users in [*runs, ("cranfield", clicks.position_biased)]:
         problem, ranker = clicks.load(folder, name), FeedbackRanker(seed=0)
         clicks.simulate(problem, ranker, users)
-        metrics = None, ranker.metric, Metric(ranker._cross_fit.candidate)
+        metrics = None, ranker.metric, Metric(ranker._metric.cross_fit.candidate)
         yield [name, users.__name__.replace("_", " "), *(f"{problem.ndcg(m):.3f}" for m in metrics)]
 
 

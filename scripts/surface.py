@@ -17,6 +17,7 @@ from typing import Any, get_args
 
 import typer
 
+from streamdml.base.model.protocol import Model, Servable
 from streamdml.cli import app
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -25,6 +26,8 @@ _SUBPACKAGES = "batch", "neighbors", "search", "evaluation", "kafka"
 PACKAGES = ["streamdml", *(f"streamdml.{name}" for name in _SUBPACKAGES)]
 # scikit-learn's own conventions, as are the methods that an estimator inherits from it.
 _CONVENTIONAL = {"feature_names_in_", "n_features_in_"}
+# What the engine and the service call is not for users.
+_PLUMBING = {*dir(Model), *Model.__annotations__, *dir(Servable)} - {"metric"}
 
 
 def exports() -> Iterator[tuple[str, Any]]:
@@ -44,6 +47,7 @@ def members(thing: Any) -> dict[str, Any]:
     for base in reversed(own_bases(thing)):
         fields = dataclasses.fields(base) if dataclasses.is_dataclass(base) else ()
         plain = {name for name in options(thing) if vars(base).get(name) is None}
+        plain |= _PLUMBING if Model in thing.__mro__ else set()
         for name in vars(base).keys() - plain - {field.name for field in fields}:
             member = getattr(thing, name, None)
             # scikit-learn adds methods of its own to a subclass.

@@ -18,6 +18,8 @@ _MOVED = {
     "streamdml.metric": "streamdml",
     "streamdml.regression": "streamdml",
     "streamdml.regression.learner": "streamdml",
+    "streamdml.search.hybrid": "streamdml.search",
+    "streamdml.search.ranker": "streamdml.search",
     "streamdml.storage": "streamdml.base.storage",
     "streamdml.storage.keys": "streamdml.base.storage.keys",
 }

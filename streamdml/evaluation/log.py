@@ -6,13 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from streamdml.base.model.protocol import model_of
 from streamdml.base.storage.disk import FilePath
-from streamdml.base.validation.options import made
 from streamdml.errors import InputError
 from streamdml.evaluation.estimate import lifts
 from streamdml.evaluation.result import Evaluation
-from streamdml.search import HybridRanker
 from streamdml.search.replay import JoinedLog
 from streamdml.stream.codec import encode_event
 from streamdml.stream.decoder import Decoded, Decoder, Map
@@ -51,9 +48,8 @@ def evaluate_file(
 def _evaluate(
     source: Source, name: str, options: dict[str, Any], on_reject: OnReject
 ) -> Evaluation:
-    made(HybridRanker, options)  # It names a wrong option.
     joined = JoinedLog(**options)
-    engine = Engine(model_of(joined), on_reject)
+    engine = Engine(joined, on_reject)
     engine.run(source)
     engine.end_file(flush=True)
     used, refused = engine.counts.events, engine.counts.rejected

@@ -4,9 +4,8 @@ The names exported here are public, and the modules that they come from are not.
 """
 
 from streamdml.base import moved as _moved
-from streamdml.search.hybrid import HybridRanker
+from streamdml.search.presets import FeedbackRanker, HybridRanker
 from streamdml.search.query import QueryTransform
-from streamdml.search.ranker import FeedbackRanker
 
 __all__ = ["FeedbackRanker", "HybridRanker", "QueryTransform"]
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from streamdml.base.storage import State, key_from_json, keys_to_json
 from streamdml.base.validation.values import Floats
 from streamdml.search.fading import Fading
+from streamdml.search.vectors import VectorTable
 
 # Counts are complex numbers, which add and scale at once: clicks + expected clicks · 1j.
 Tally = dict[Hashable, complex]
@@ -25,10 +26,10 @@ _LARGEST_GROWTH = 1e30
 class Estimates(NamedTuple):
     """What is known of some items as results for one query. All is 0 for a new item."""
 
-    log_appeal: Floats
-    log_fit: Floats
+    item_bias: Floats
+    query_item_bias: Floats
     clicks: Floats  # for this query
-    expected: Floats  # the same, from positions and appeal
+    expected: Floats  # the same, from positions and the item bias
 
 
 @dataclass(slots=True)
@@ -41,11 +42,11 @@ class _Query:
 
 
 class ClickCounts:
-    """A gamma-Poisson model with two levels: an item's appeal, and its fit to a query.
+    """A gamma-Poisson model with two levels: an item's bias, and its bias for a query.
 
     With c clicks where e were expected, a rate is estimated as `(c + prior) / (e + prior)`. A query
     adds its counts to the item's at a weight of `prior / (prior + e)`, as more of them would tell
-    only of the fit. Appeal leaves out the query's own share, so it holds for other queries too.
+    only of that query. The item bias leaves out the query's own share, so it holds for others too.
     """
 
     def __init__(self, half_life: float, most_queries: int) -> None:
@@ -55,24 +56,24 @@ class ClickCounts:
         self.queries: OrderedDict[int, _Query] = OrderedDict()
 
     def estimates(
-        self, query: int | None, items: Sequence[Hashable], appeal_weight: float
+        self, query: int | None, items: Sequence[Hashable], item_bias_weight: float
     ) -> Estimates:
         own = self.queries.get(query or 0)
         totals, pairs = _looked_up(self.items, items), np.zeros(len(items), complex)
         if own is not None:
             totals -= _looked_up(own.shares, items)
             pairs = _looked_up(own.pairs, items) / self._fading.growth
-        appeal = self._appeal(totals)
-        clicks, expected = pairs.real, pairs.imag * appeal**appeal_weight
+        rates = self._rates(totals)
+        clicks, expected = pairs.real, pairs.imag * rates**item_bias_weight
         fit = (clicks + PAIR_PRIOR) / (expected + PAIR_PRIOR)
-        return Estimates(np.log(appeal), np.log(fit), clicks, expected)
+        return Estimates(np.log(rates), np.log(fit), clicks, expected)
 
-    def held_out_log_appeal(self, query: int, items: Sequence[Hashable]) -> Floats:
-        """Return the appeal by the other fold's queries, which are no spellings of this one."""
+    def held_out_item_bias(self, query: int, items: Sequence[Hashable]) -> Floats:
+        """Return the item bias by the other fold's queries, which are no spellings of this one."""
         totals, own = _looked_up(self._of_fold_1, items), self.queries.get(query)
         if query % 2 if own is None else own.fold:
             totals = _looked_up(self.items, items) - totals
-        return np.log(self._appeal(totals))
+        return np.log(self._rates(totals))
 
     def settle(self, query: int, fold: int) -> None:
         """Move a query to its fold, which is known only once it has had a click."""
@@ -96,11 +97,8 @@ class ClickCounts:
                 pair = pair * most / pair.imag if pair.imag > most else pair
                 share = pair * prior / (prior + pair.imag)
             change = share - own.shares.get(item, 0j)
-            own.pairs[item], own.shares[item], totals[item] = (
-                pair,
-                share,
-                totals.get(item, 0j) + change,
-            )
+            total = totals.get(item, 0j) + change
+            own.pairs[item], own.shares[item], totals[item] = pair, share, total
             totals.move_to_end(item)
             if own.fold:
                 self._of_fold_1[item] = self._of_fold_1.get(item, 0j) + change
@@ -112,10 +110,10 @@ class ClickCounts:
         while len(totals) > _MOST_ITEMS:
             self._of_fold_1.pop(totals.popitem(last=False)[0], None)
 
-    def _appeal(self, totals: NDArray[Any]) -> Floats:
+    def _rates(self, totals: NDArray[Any]) -> Floats:
         prior = ITEM_PRIOR * self._fading.growth
-        appeal: Floats = (np.maximum(totals.real, 0) + prior) / (np.maximum(totals.imag, 0) + prior)
-        return appeal
+        rates: Floats = (np.maximum(totals.real, 0) + prior) / (np.maximum(totals.imag, 0) + prior)
+        return rates
 
     def _touched(self, query: int) -> _Query:
         own = self.queries.setdefault(query, _Query(query % 2))
@@ -135,7 +133,7 @@ class ClickCounts:
         rescaled = OrderedDict(scaled(self.items)), scaled(self._of_fold_1), queries, 1.0
         self.items, self._of_fold_1, self.queries, self._fading.growth = rescaled
 
-    def add_to(self, state: State) -> None:
+    def add_to(self, state: State, table: VectorTable) -> None:
         numbers = {item: number for number, item in enumerate(self.items)}
         totals = [(count, self._of_fold_1.get(item, 0j)) for item, count in self.items.items()]
         named, pairs = [], []
@@ -151,7 +149,7 @@ class ClickCounts:
             pair_queries=np.array(queries, np.int64).reshape(-1, 3),
         )
 
-    def restore(self, state: State) -> None:
+    def restore(self, state: State, table: VectorTable) -> None:
         (keys, fading), saved = state.values["click_counts"], state.arrays
         self._fading.restore(fading)
         keys = list(map(key_from_json, keys))

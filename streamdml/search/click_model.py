@@ -1,16 +1,36 @@
 """The click model that weighs the parts of a hybrid score, and the guard on each part."""
 
 from collections.abc import Sequence
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from streamdml.base.limits import MOST_RESULTS
-from streamdml.base.storage import State, matching
+from streamdml.base.storage.saved import Array, Saved
 from streamdml.base.validation.values import Floats
-from streamdml.search.parts import Part
 from streamdml.search.regression import SoftmaxRegression
+
+
+class Part(IntEnum):
+    """What the click model has a weight for."""
+
+    OWN = 0  # the user's own score
+    INDEX_DISTANCE = 1
+    LEARNED_DISTANCE = 2  # less the index's
+    ITEM_BIAS = 3
+    QUERY_ITEM_BIAS = 4
+    ROCCHIO = 5  # the likeness to what was clicked for this query
+    USER_EMBEDDING = 6
+    HISTORY = 7  # whether the user has lately clicked or skipped this item
+
+    @property
+    def label(self) -> str:
+        """Its name for users, which follows the keys of `explain`."""
+        keys = {"ITEM_BIAS": "appeal", "QUERY_ITEM_BIAS": "memory", "USER_EMBEDDING": "taste"}
+        return keys.get(self.name, self.name.lower())
+
 
 PARTS = len(Part)
 # Positions share a bias from each of these up to the next.
@@ -20,12 +40,12 @@ _BIN_AT = np.searchsorted(_POSITION_BINS, np.arange(MOST_RESULTS), side="right")
 _PRIOR_MEANS = np.r_[0.15, np.zeros(PARTS - 1 + BINS)]
 _PRIOR_DEVIATIONS = np.r_[0.15, 2, 2, 1, 1, 4, 1, 1, np.full(BINS, 3)]
 # The parts that also rank a query that was never asked. The others come from its own clicks.
-_IS_GENERAL = np.arange(PARTS) <= Part.APPEAL
-_COUNTED = slice(Part.APPEAL, Part.MEMORY + 1)
+_IS_GENERAL = np.arange(PARTS) <= Part.ITEM_BIAS
+_COUNTED = slice(Part.ITEM_BIAS, Part.QUERY_ITEM_BIAS + 1)
 _RATES_KEPT = 0.99999  # for each list
 _FARTHEST = 4.0  # from its list's mean, for a part
-# In standard errors: the lead at which a part comes to be served, and that at which it stops.
-_SERVE_AT, _DROP_AT = 3.5, 1.5
+# In standard errors: the lead at which a part comes to be used, and that at which it stops.
+_USE_AT, _DROP_AT = 3.5, 1.5
 _LEAST_OWN_WEIGHT = 0.05
 
 
@@ -33,7 +53,7 @@ class Judged(NamedTuple):
     """A list that had clicks."""
 
     parts: Floats  # (results, PARTS)
-    held_out: Floats  # the same, with the appeal that the other fold of queries gives
+    held_out: Floats  # the same, with the item bias that the other fold of queries gives
     clicks: Floats  # each result's weight of clicks
     novelty: Floats  # 1 for a result that is new to the query, and falling with each showing
 
@@ -47,19 +67,27 @@ def _centered(parts: Floats) -> Floats:
     return offsets
 
 
-class ClickModel:
+class ClickModel(Saved):
     """A position-based model: a result's clicks are in proportion to `exp(bias + w · parts)`.
 
     It is fitted twice. The general parts get their weights from results that are new to their
-    query, as elsewhere memory would stand in for them. The others get theirs from all results.
+    query, as elsewhere the query-item bias would stand in for them. The others get theirs from all.
     """
+
+    saved = {
+        "_of_new": Saved,
+        "_of_all": Saved,
+        "is_used": Array(PARTS, dtype=np.bool_),
+        "weights": Array(PARTS),
+        "rates": Array(2, BINS),
+    }
 
     def __init__(self) -> None:
         self._of_new, self._of_all = (
             SoftmaxRegression(_PRIOR_MEANS, _PRIOR_DEVIATIONS) for _ in range(2)
         )
-        self.is_served = np.zeros(PARTS, np.bool_)
-        self.served_weights = _PRIOR_MEANS[:PARTS].copy()
+        self.is_used = np.zeros(PARTS, np.bool_)
+        self.weights = _PRIOR_MEANS[:PARTS].copy()
         self.rates = np.zeros((2, BINS))  # each position's exposure, and its clicks
 
     @property
@@ -69,8 +97,8 @@ class ClickModel:
 
     @property
     def own_weight(self) -> tuple[float, float]:
-        """The best weight for the user's own score beside the served parts, and its error."""
-        weights, errors = self._of_new.without(np.flatnonzero(~self.is_served)[1:])
+        """The best weight for the user's own score beside the parts in use, and its error."""
+        weights, errors = self._of_new.without(np.flatnonzero(~self.is_used)[1:])
         return weights[Part.OWN], errors[Part.OWN]
 
     def learn(self, lists: Sequence[Judged], guard: bool) -> None:
@@ -86,23 +114,23 @@ class ClickModel:
         self._of_all.learn(X, clicks, np.ones(len(X)), sizes)
 
         leads = self.leads
-        is_served = (leads > np.where(self.is_served, _DROP_AT, _SERVE_AT)) | (not guard)
-        is_served[Part.ROCCHIO] = is_served[Part.MEMORY] and leads[Part.ROCCHIO] > 0
-        is_served[Part.OWN] = False
-        held_back, self.is_served = np.flatnonzero(~is_served)[1:], is_served
+        is_used = (leads > np.where(self.is_used, _DROP_AT, _USE_AT)) | (not guard)
+        is_used[Part.ROCCHIO] = is_used[Part.QUERY_ITEM_BIAS] and leads[Part.ROCCHIO] > 0
+        is_used[Part.OWN] = False
+        held_back, self.is_used = np.flatnonzero(~is_used)[1:], is_used
         general, others = (
             fit.without(held_back)[0][:PARTS] for fit in (self._of_new, self._of_all)
         )
-        weights = np.where(_IS_GENERAL, general, others).clip(0) * is_served
+        weights = np.where(_IS_GENERAL, general, others).clip(0) * is_used
         # It errs on the high side, as it also decides among candidates that were never shown.
         own, error = self.own_weight
         weights[Part.OWN] = max(max(own, 0) + error, _LEAST_OWN_WEIGHT)
-        self.served_weights = weights
+        self.weights = weights
 
     def chances(self, parts: Floats) -> Floats:
-        """Return each result's share of a list's clicks, with taste at its full weight."""
+        """Return each result's share of a list's clicks, with the embedding at its full weight."""
         weights, biases = np.split(self._of_all.weights.copy(), [PARTS])
-        weights[Part.TASTE] = 1
+        weights[Part.USER_EMBEDDING] = 1
         odds = np.exp(_centered(parts) @ weights + biases[position_bins(len(parts))])
         shares: Floats = odds / odds.sum()
         return shares
@@ -125,22 +153,3 @@ class ClickModel:
         self.rates = _RATES_KEPT * self.rates + weight * np.array(counted)
         expected: Floats = rates * np.exp(self._of_new.weights[Part.OWN] * offsets[:, Part.OWN])
         return expected
-
-    def add_to(self, state: State) -> None:
-        fits = self._of_new, self._of_all
-        state.arrays.update(
-            precisions=np.array([fit.precision for fit in fits]),
-            informations=np.array([fit.information for fit in fits]),
-            is_served=self.is_served,
-            served_weights=self.served_weights,
-            rates=self.rates,
-        )
-
-    def restore(self, state: State) -> None:
-        blank = State({}, {})
-        self.add_to(blank)
-        *sums, self.is_served, self.served_weights, self.rates = (
-            matching(state.arrays, name, like) for name, like in blank.arrays.items()
-        )
-        for fit, *own in zip((self._of_new, self._of_all), *sums, strict=True):
-            fit.restore(*own)

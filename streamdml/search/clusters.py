@@ -7,19 +7,23 @@ from typing import Any, Self, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdml.base.storage import matching
+from streamdml.base.storage import typed
+from streamdml.base.storage.saved import Array, Codec, Saved
 from streamdml.base.validation.values import Floats
 
 Integers = NDArray[np.int64]
 
 BUCKETS = 4096
 _MOST_LEADERS, _MOST_REMEMBERED, _MOST_SHARED = 2048, 20_000, 256
-_WIDEST_SKETCH = 128
+WIDEST_SKETCH = 128
 # A query joins its nearest leader if that is far nearer, squared, than the eighth.
 _RIVAL, _RATIO, _CHANCE = 8, 0.6, 0.02
 _DIMENSION_SAMPLE = 256
 _COUNT_KEPT = 0.9999  # for each query
 _USUAL_COUNT = 8.0
+_IN_ORDER = Codec(
+    lambda d: list(d.items()), lambda pairs: dict(typed(pairs, list[tuple[int, int]]))
+)
 
 
 def fingerprint(query: Floats) -> int:
@@ -32,14 +36,21 @@ def fingerprint(query: Floats) -> int:
     return int.from_bytes(hashlib.blake2b(coarse.tobytes(), digest_size=4).digest())
 
 
-class QueryClusters:
+class QueryClusters(Saved):
     """The buckets of recent queries. All spellings of a query share one, and so share a fold.
 
     A query that is like no earlier one becomes a leader, and its fingerprint picks its bucket.
     """
 
+    saved = {
+        "leaders": Array("leaders", None),
+        "leader_buckets": Array("leaders", dtype=np.int64),
+        "bucket_counts": Array(BUCKETS),
+        "_remembered": _IN_ORDER,
+    }
+
     def __init__(self, width: int) -> None:
-        self.leaders = np.empty((0, min(width, _WIDEST_SKETCH)))  # the last to be used come last
+        self.leaders = np.empty((0, min(width, WIDEST_SKETCH)))  # the last to be used come last
         self.leader_buckets = np.empty(0, np.int64)
         self.bucket_counts = np.zeros(BUCKETS)
         self._remembered: dict[int, int] = {}  # buckets by fingerprint, so that none ever changes
@@ -108,18 +119,6 @@ class QueryClusters:
         self.leaders, self.leader_buckets = everyone[is_leader], every_bucket[is_leader]
         return every_bucket[nearest], np.cumsum(is_leader)[nearest] - 1
 
-    def add_to(self, arrays: dict[str, NDArray[Any]]) -> None:
-        arrays.update({name: each for name, each in vars(self).items() if name[0] != "_"})
-        arrays["remembered"] = np.array(list(self._remembered.items()), np.int64).reshape(-1, 2)
-
-    def restore(self, arrays: dict[str, NDArray[Any]]) -> None:
-        if "leaders" in arrays:
-            count = len(arrays["leaders"])
-            self.leaders = matching(arrays, "leaders", np.empty((count, self.leaders.shape[1])))
-            self.leader_buckets = matching(arrays, "leader_buckets", np.empty(count, np.int64))
-            self.bucket_counts = matching(arrays, "bucket_counts", self.bucket_counts)
-            self._remembered = dict(arrays["remembered"].tolist())
-
 
 def _largest_ratios(squares: Floats) -> Floats:
     """Return each row's bound for the ratio test of Lowe (2004), which must rarely pass by chance.
@@ -136,9 +135,9 @@ def _largest_ratios(squares: Floats) -> Floats:
 def _sketched(queries: Floats) -> Floats:
     """Return a count sketch of wide queries, which keeps their distances roughly."""
     count, width = queries.shape
-    if width <= _WIDEST_SKETCH:
+    if width <= WIDEST_SKETCH:
         return queries
     signed = queries * np.random.default_rng(0).choice([-1.0, 1.0], width)
-    padded = np.pad(signed, [(0, 0), (0, -width % _WIDEST_SKETCH)])
-    sketches: Floats = padded.reshape(count, -1, _WIDEST_SKETCH).sum(axis=1)
+    padded = np.pad(signed, [(0, 0), (0, -width % WIDEST_SKETCH)])
+    sketches: Floats = padded.reshape(count, -1, WIDEST_SKETCH).sum(axis=1)
     return sketches

@@ -1,13 +1,15 @@
 """Cross-fitting: two maps each learn from one fold of the queries, and are tested on the other."""
 
 import copy
+from collections.abc import Iterator
+from typing import Self
 
 import numpy as np
 
-from streamdml.base.storage import State, matching, stored_key, typed
+from streamdml.base.storage.saved import Array, Saved
 from streamdml.base.validation.values import Floats
-from streamdml.search.clusters import QueryClusters
-from streamdml.search.examples import Batch, mapped
+from streamdml.search.clusters import WIDEST_SKETCH, QueryClusters
+from streamdml.search.examples import Batch, Indices, mapped
 from streamdml.search.guard import Guard
 from streamdml.search.step import stepped
 from streamdml.search.vectors import Vector
@@ -18,11 +20,21 @@ _FIRST_LOG_ODDS = 5.0  # Chance reaches it about once in 150 runs, however often
 _EARLY_STEPS, _LEAST_RATE = 15, 0.2
 
 
-class CrossFit:
+class CrossFit(Saved):
     """The maps of the two folds, whose mean is the candidate, and the guard that tests them.
 
-    `incumbents` are the maps as they were when their mean was last served.
+    `incumbents` are the maps as they were when their mean became the champion.
     """
+
+    saved = {
+        "scale": float,
+        "steps": int,
+        "prior": Array("rank", "width", dtype=np.float32),
+        "maps": Array(2, "rank", "width", dtype=np.float32),
+        "incumbents": Array(2, "rank", "width", dtype=np.float32, optional=True),
+        "guard": Saved,
+        "clusters": Saved,
+    }
 
     def __init__(self, start: Floats) -> None:
         self.scale = float(np.abs(start).max()) or 1.0
@@ -30,6 +42,15 @@ class CrossFit:
         self.maps = np.array([self.prior, self.prior])
         self.incumbents: Vector | None = None
         self.guard, self.clusters, self.steps = Guard(), QueryClusters(start.shape[1]), 0
+
+    @classmethod
+    def blank(cls) -> Self:
+        """Return one to restore a state into."""
+        return cls(np.ones((1, 1)))
+
+    def restored(self) -> None:
+        if self.clusters.leaders.shape[1] != min(self.prior.shape[1], WIDEST_SKETCH):
+            raise ValueError("its queries do not fit its maps")
 
     def __copy__(self) -> "CrossFit":
         other = object.__new__(CrossFit)
@@ -49,16 +70,23 @@ class CrossFit:
         is_ahead = self.guard.lead > _FIRST_THRESHOLD
         return is_ahead and bool(self.guard.evidence.sum() > _FIRST_LOG_ODDS)
 
-    def test(self, batches: dict[int, Batch], served: Floats | None) -> None:
-        own = _in_single_precision(served) if self.incumbents is None else None
+    def test(self, batches: dict[int, Batch], champion: Floats | None) -> None:
+        own = _in_single_precision(champion) if self.incumbents is None else None
         for fold, batch in batches.items():
             incumbent = own if self.incumbents is None else self.incumbents[1 - fold]
             self.guard.weigh(batch, mapped(batch, self.maps[1 - fold]), mapped(batch, incumbent))
 
-    def gains(self, fold: int, batch: Batch, own: Floats | None) -> Floats:
-        """Return how much nearer each result is under the other fold's map than under `own`."""
+    def gains(
+        self, fold: int, batch: Batch, own: Floats | None
+    ) -> Iterator[tuple[Indices, Floats, float]]:
+        """Yield how much nearer results are under the other fold's map than under `own`.
+
+        For each example there are the known results' positions, their gains, and its discount.
+        """
         before = mapped(batch, _in_single_precision(own)).squares
-        return before - mapped(batch, self.maps[1 - fold]).squares
+        gains = before - mapped(batch, self.maps[1 - fold]).squares
+        columns = (np.split(each, batch.starts[1:]) for each in (batch.positions, gains))
+        return zip(*columns, self.clusters.discounts(batch.buckets), strict=True)
 
     def candidate_like(self, own: Floats | None, batch: Batch) -> Floats:
         """Return the candidate, scaled so that a batch's results are as far as under `own`."""
@@ -78,28 +106,6 @@ class CrossFit:
     def promote(self) -> Floats:
         self.incumbents, self.guard.evidence[:] = self.maps.copy(), 0
         return self.candidate
-
-    def add_to(self, state: State) -> None:
-        state.values[stored_key("cross_fit")] = {"scale": self.scale, "steps": self.steps}
-        state.arrays.update(prior=self.prior, maps=self.maps, **vars(self.guard))
-        self.clusters.add_to(state.arrays)
-        if self.incumbents is not None:
-            state.arrays[stored_key("incumbents")] = self.incumbents
-
-    @classmethod
-    def from_state(cls, state: State) -> "CrossFit":
-        values, saved = state.values[stored_key("cross_fit")], state.arrays
-        cross_fit = cls(saved["prior"])
-        cross_fit.scale = typed(values["scale"], float)
-        cross_fit.steps = typed(values["steps"], int)
-        cross_fit.prior = saved["prior"]
-        cross_fit.maps = matching(saved, "maps", cross_fit.maps)
-        if stored_key("incumbents") in saved:
-            cross_fit.incumbents = matching(saved, stored_key("incumbents"), cross_fit.maps)
-        for name, like in list(vars(cross_fit.guard).items()):
-            setattr(cross_fit.guard, name, matching(saved, name, like))
-        cross_fit.clusters.restore(saved)
-        return cross_fit
 
 
 def _in_single_precision(L: Floats | None) -> Vector | None:

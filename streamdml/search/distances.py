@@ -1,5 +1,6 @@
 """Distances from a query to candidates, at the cost of one product with each."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -23,12 +24,16 @@ class Distances:
         self.L, self._cosine = L, cosine
         self._cache: ItemCache | None = None
         self._terms = np.empty(0)  # xᵀMx, by slot of that cache
-        self._size, self._factors = 1.0, []
-        if L is not None:
-            self._size = float(np.linalg.norm(L, axis=1).max()) or 1.0
-            unit = L / self._size
-            factors = [unit.T @ unit] if 2 * len(L) > L.shape[1] else [unit, unit.T]
-            self._factors = [np.ascontiguousarray(each, np.float32) for each in factors]
+        self._size = 1.0 if L is None else float(np.linalg.norm(L, axis=1).max()) or 1.0
+
+    @functools.cached_property
+    def _factors(self) -> list[Vector]:
+        """Those of M. Many a map is replaced before it has ranked anything."""
+        if self.L is None:
+            return []
+        unit = self.L / self._size
+        factors = [unit.T @ unit] if 2 * len(unit) > unit.shape[1] else [unit, unit.T]
+        return [np.ascontiguousarray(each, np.float32) for each in factors]
 
     def exact(self, query: Vector, vectors: Sequence[Vector] | Vector) -> Floats:
         differences = stacked(vectors, self._cosine) - stacked([query], self._cosine)

@@ -16,10 +16,10 @@ Mask = NDArray[np.bool_]
 
 
 class Example(NamedTuple):
-    """An impression, or a rating as a list of one. A result that is not known has no vector."""
+    """An impression, a list to rank, or a rating as a list of one."""
 
     query: Vector | None
-    results: Sequence[Vector | None]
+    results: Any  # vectors, with None for each that is not known
     clicked: tuple[int, ...]
     weight: float
     is_rating: bool = False
@@ -47,10 +47,11 @@ class Example(NamedTuple):
 
     @classmethod
     def from_json(cls, saved: list[Any], table: VectorTable) -> "Example":
-        query, *results = table.get(saved[0])
-        one = cls(query, results, tuple(range(len(results))[p] for p in saved[1]), *saved[2:])
-        scores, parts = (table.get_array(place) for place in cast(Any, one[-2:]))
-        return one._replace(click_weights=tuple(one.click_weights), scores=scores, parts=parts)
+        vectors, clicked, weight, is_rating, weights, ids, key, user, time, *places = saved
+        query, *results = table.get(vectors)
+        clicked = tuple(range(len(results))[position] for position in clicked)
+        fields = clicked, weight, is_rating, tuple(weights), ids, key, user, time
+        return cls(query, results, *fields, *map(table.get_array, places))
 
 
 class Batch(NamedTuple):

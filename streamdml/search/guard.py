@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from streamdml.base.storage.saved import Array, Saved
 from streamdml.base.validation.values import Floats
 from streamdml.search.clusters import BUCKETS
 from streamdml.search.examples import Batch, Mapped
@@ -12,8 +13,10 @@ _CURVE_KEPT, _EVIDENCE_KEPT = 0.99999, 0.9999  # for each example
 _SENSITIVITY = 0.2
 
 
-class Guard:
+class Guard(Saved):
     """The click rate at each position, and the evidence for a new metric, by bucket of queries."""
+
+    saved = {"curve": Array(2, _POSITIONS), "evidence": Array(BUCKETS)}
 
     def __init__(self) -> None:
         self.curve = np.zeros((2, _POSITIONS))  # results shown, and clicked

@@ -7,10 +7,12 @@ import logging
 import math
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Collection, Hashable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from streamdml.base.model.events import Origin, origin_of
+from streamdml.base.model.outputs import Rejection
 from streamdml.base.storage import State, key_from_json, key_to_json, keys_to_json, typed
 from streamdml.errors import InputError, brief
 from streamdml.search.clock import Window
@@ -36,9 +38,16 @@ class Click(NamedTuple):
     impression: Hashable
     position: int | None
     time: float | None
-    origin: Any = None
-    item: Hashable | None = None
-    weight: float = 1.0
+    origin: Any
+    item: Hashable | None
+    weight: float
+
+    def rejection(self, reason: str) -> Rejection:
+        fields = {"type": "click"} | self._asdict()
+        for name, default in (("item", None), ("weight", 1.0)):
+            if fields[name] == default:
+                del fields[name]
+        return Rejection(Origin(*(fields.pop("origin") or ("", 0, 0))), fields, reason)
 
 
 class Arrival(NamedTuple):
@@ -46,6 +55,14 @@ class Arrival(NamedTuple):
 
     source: str = ""
     time: float | None = None
+    origin: Origin | None = None
+
+    @classmethod
+    def at(cls, position: Any) -> Self:
+        origin = origin_of(position)
+        stamp = getattr(position, "timestamp", -1)  # Kafka's, or the service's, in milliseconds
+        source = origin.topic and f"{origin.topic}/{origin.partition}"
+        return cls(source, None if stamp < 0 else stamp / 1000, origin)
 
 
 class _Open(NamedTuple):
@@ -96,7 +113,7 @@ class Join:
     its own time, as one may be read far ahead of another.
 
     Examples to learn gather in `closed`, and in `late` with only their new clicks. All new clicks
-    gather in `clicked` too, and those that could not be joined in `refused`.
+    gather in `clicked` too.
     """
 
     def __init__(self, seconds: float, most: int, patience: int) -> None:
@@ -111,7 +128,7 @@ class Join:
         self.clicked: deque[tuple[Example, list[int]]] = deque()
         self._has_warned = False
         self._misses = 0.0  # a count of the clicks that found no impression, which hits wear down
-        self.refused: list[tuple[Click, str]] = []
+        self._refused: list[Rejection] = []
 
     def __contains__(self, id: Hashable) -> bool:
         return id in self._open or _digest(id) in self._done
@@ -121,15 +138,19 @@ class Join:
         """The impressions that are not learned yet."""
         return sum(len(each.unlearned) for each in self._timelines.values())
 
-    def add_impression(
-        self, id: Hashable, example: Example, time: float | None, arrival: Arrival
-    ) -> int:
+    def rejections(self) -> list[Rejection]:
+        """Hand over the clicks that waited, and could not be joined."""
+        refused, self._refused = self._refused, []
+        return refused
+
+    def add_impression(self, id: Hashable, example: Example, arrival: Arrival) -> int:
         """Add an impression. Return how many events count: it, and the clicks that waited."""
         if id in self:
             self.duplicates += 1
             self._merge(id, example)
             return 0
-        source, counted = arrival.source + UNTIMED * (time is None), 1
+        time, counted = example.time, 1
+        source = arrival.source + UNTIMED * (time is None)
         timeline = self._timelines[source]
         timeline.unlearned[id] = timeline.open[id] = timeline.events
         is_behind = time is not None and time + self._seconds < timeline.to_drop.clock.now
@@ -139,7 +160,7 @@ class Join:
             try:
                 counted += self._attach(click)
             except InputError as error:
-                self.refused.append((click, str(error)))
+                self._refused.append(click.rejection(str(error)))
         if time is None and example.clicked:  # It has its clicks, and no time to wait by.
             self._drop(id, timeline)
         self._advance(source, arrival.time if time is None else time)
@@ -272,7 +293,7 @@ class Join:
     ) -> None:
         reason = f"impression {brief(id)} is unknown: {why}"
         self._note_misses(len(self._early.get(id, ())))
-        self.refused += [(click, reason) for click in self._take_early(id)]
+        self._refused += [click.rejection(reason) for click in self._take_early(id)]
 
     def _note_misses(self, count: int) -> None:
         if self._misses < MANY_MISSES <= self._misses + count:

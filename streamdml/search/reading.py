@@ -1,117 +1,123 @@
 """Reading what a ranker is given: queries, results, clicks and scores."""
 
 import contextlib
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, Self, cast
+from collections.abc import Hashable, Sequence
+from typing import Any, cast
 
 import numpy as np
 
-from streamdml.base.features import Features, is_sequence
+from streamdml.base.features import is_sequence
+from streamdml.base.limits import MOST_RESULTS
+from streamdml.base.model import events
 from streamdml.base.storage import id_digest
 from streamdml.base.validation import evidence, frames
 from streamdml.base.validation.size import require_size
+from streamdml.base.validation.times import checked_time
 from streamdml.base.validation.values import LARGEST_VALUE, Floats
 from streamdml.errors import InputError, brief
 from streamdml.search import vectors as held
 from streamdml.search.cache import Gathered
-from streamdml.search.distances import Distances
+from streamdml.search.examples import Example
 from streamdml.search.items import Items
-from streamdml.search.join import checked_position
+from streamdml.search.join import Click, checked_position
+from streamdml.search.metric import LearnedMetric
+from streamdml.search.results import Results
 from streamdml.search.vectors import Vector
+
+Ids = Sequence[Hashable | None]  # None for a result that came as a vector
 
 _PLAIN_IDS = frozenset({str, int})
 _ROWS_AT_ONCE = 10_000
 
 
-class Candidates(NamedTuple):
-    """A query and its results, and the features that they have."""
+class Reader:
+    """A reader of vectors and ids. The first vector fixes its `features` for good.
 
-    features: Features
-    query: Vector | None
-    vectors: Any  # A table, or a list with None for each id that is not known.
-    ids: Sequence[Hashable | None] = ()  # None for a result that came as a vector
-    items: Gathered | None = None  # In place of `vectors`, for reranking known items.
+    If it `needs_vectors`, a list's query and at least one of its results must have one.
+    """
 
-    @property
-    def size(self) -> int:
-        return len(self.ids or self.vectors)
+    def __init__(self, metric: LearnedMetric, items: Items, needs_vectors: bool) -> None:
+        self.features, self._cosine = metric.features, metric.cosine
+        self._metric, self._items, self._needs_vectors = metric, items, needs_vectors
 
-    def to_keep(self) -> Self:
-        """Return it with a list of vectors, each as small as it can be."""
-        query = None if self.query is None else held.compact(self.query)
-        is_table = isinstance(self.vectors, np.ndarray)
-        return self._replace(
-            query=query, vectors=list(held.compact(self.vectors)) if is_table else self.vectors
+    def to_rank(
+        self, query: Any, results: Any, scores: Any = None, user: Any = None, key: Any = None
+    ) -> Results:
+        point = self._query(query, self._needs_vectors)
+        vectors, ids, cached = self._results(results, self._needs_vectors, to_rank=True)
+        scores = checked_scores(scores, len(ids or vectors))
+        user, key = checked_digest(user, "user"), checked_digest(key, "query_key")
+        example = Example(point, vectors, (), 1.0, False, (), ids, key, user, None, scores)
+        return Results(example, self._metric, cached)
+
+    def impression(self, event: events.Impression) -> Example:
+        time, weight = checked_time(event.time), evidence.checked_weight(event.weight)
+        query, vectors, ids = self._to_keep(event.query, event.results, self._needs_vectors)
+        if (count := len(vectors)) > MOST_RESULTS:
+            raise InputError(f"{count:,} results are over the limit of {MOST_RESULTS:,} a list")
+        return Example(
+            query,
+            vectors,
+            checked_clicks(event.clicked or [], count),
+            weight,
+            ids=ids,
+            query_key=checked_digest(event.query_key, "query_key"),
+            user=checked_digest(event.user, "user"),
+            time=time,
+            scores=checked_scores(event.scores, count),
         )
 
-    def squares(self, distances: Distances, tolerance: float = 0.0) -> Floats:
-        """Return each result's squared distance from the query, or NaN where that is not known."""
-        query, vectors = self.query, self.vectors
-        if query is not None and self.items is not None:
-            return distances.of_items(query, self.items, tolerance)
-        if query is not None and isinstance(vectors, np.ndarray) and len(vectors):
-            return distances.exact(query, vectors)
-        squares = np.full(self.size, np.nan)
-        known = [place for place, vector in enumerate(vectors) if vector is not None]
-        if query is not None and known:
-            squares[known] = distances.exact(query, [vectors[place] for place in known])
-        return squares
+    def rating(self, event: events.Rating) -> Example:
+        if not isinstance(event.liked, bool | np.bool_):
+            raise InputError(f"liked must be True or False, not {brief(event.liked)}")
+        w, key = evidence.checked_weight(event.weight), checked_digest(event.query_key, "query_key")
+        query, vectors, _ = self._to_keep(event.query, [event.item], needs_vectors=True)
+        clicked = (0,) if event.liked else ()
+        return Example(query, vectors, clicked, w, is_rating=True, query_key=key)
 
+    def kept_rows(self, table: Any) -> list[Vector]:
+        """Return each row as its own array, as a view would keep the whole table alive."""
+        if isinstance(table, np.ndarray) and table.ndim == 2 and len(table) > _ROWS_AT_ONCE:
+            # An error is raised again below, with the row's number.
+            with contextlib.suppress(InputError):
+                parts = np.array_split(table, len(table) // _ROWS_AT_ONCE + 1)
+                return [row for part in parts for row in self.kept_rows(part)]
+        return [row.copy() for row in held.compact(self._rows(table))]
 
-class Reader:
-    """A reader of vectors and ids. The first vector fixes its `features` for good."""
-
-    def __init__(
-        self, features: Features, items: Items, cosine: bool, rank: Callable[[int], int]
-    ) -> None:
-        self.features, self._items, self._cosine, self._rank = features, items, cosine, rank
-
-    def candidates(
-        self, query: Any, results: Any, needs_vectors: bool, to_rerank: bool
-    ) -> Candidates:
-        """Read a list. If it `needs_vectors`, the query and at least one result must have one."""
+    def _to_keep(
+        self, query: Any, results: Any, needs_vectors: bool
+    ) -> tuple[Vector | None, list[Vector | None], Ids]:
+        """Read a list, and make each of its vectors as small as it can be."""
         point = self._query(query, needs_vectors)
+        vectors, ids, _ = self._results(results, needs_vectors, to_rank=False)
+        vectors = list(held.compact(vectors)) if isinstance(vectors, np.ndarray) else vectors
+        return None if point is None else held.compact(point), vectors, ids
+
+    def _results(
+        self, results: Any, needs_vectors: bool, to_rank: bool
+    ) -> tuple[Any, Ids, Gathered | None]:
+        """Return a table or a list of vectors, any ids, and any cached items in their place."""
         if self._is_a_row_of_ids(results, needs_vectors):
             results = results[0]
         if frames.is_frame(results) or getattr(results, "ndim", 1) == 2:
-            rows = self._rows(results)
-            return Candidates(self.features, point, rows)
+            return self._rows(results), (), None
         if isinstance(results, set | frozenset):
             raise InputError("results must be in an order, which a set does not have")
         are_whole = isinstance(results, np.ndarray) and results.dtype.kind in "iu"
-        results = listed(results, "results")
-        are_plain = bool(results) and (are_whole or _PLAIN_IDS.issuperset(map(type, results)))
-        if (
-            are_plain
-            and to_rerank
-            and (items := self._items.catalogue.gathered(results, self._cosine))
-        ):
-            return Candidates(self.features, point, [], results, items)
-        if not any(map(_is_id, results)):
-            rows = self._rows(results)
-            return Candidates(self.features, point, rows)
-        ids = (
-            results
-            if are_plain
-            else [checked_item_id(result) if _is_id(result) else None for result in results]
-        )
+        ids = results = listed(results, "results")
+        if not (results and (are_whole or _PLAIN_IDS.issuperset(map(type, results)))):
+            if not any(map(_is_id, results)):
+                return self._rows(results), (), None
+            ids = [checked_item_id(result) if _is_id(result) else None for result in results]
+        elif to_rank and (cached := self._items.gathered(ids, self._cosine)):
+            return [], ids, cached
         found = [
             self.kept_rows([result])[0] if id is None else self._items.get(id)
             for id, result in zip(ids, results, strict=True)
         ]
         if needs_vectors and all(vector is None for vector in found):
-            raise self._items.unknown(ids[0])
-        return Candidates(self.features, point, found, ids)
-
-    def kept_rows(self, table: Any) -> list[Vector]:
-        """Return each row as its own array, as a view would keep the whole table alive."""
-        if isinstance(table, np.ndarray) and table.ndim == 2 and len(table) > _ROWS_AT_ONCE:
-            with contextlib.suppress(
-                InputError
-            ):  # It is raised again below, with the row's number.
-                parts = np.array_split(table, len(table) // _ROWS_AT_ONCE + 1)
-                return [row for part in parts for row in self.kept_rows(part)]
-        return [row.copy() for row in held.compact(self._rows(table))]
+            raise InputError(f"item {brief(ids[0])} is unknown: it was never added, or was deleted")
+        return found, ids, None
 
     def _query(self, query: Any, is_needed: bool) -> Vector | None:
         if query is None:
@@ -153,9 +159,22 @@ class Reader:
             features = self.features.including_numbers(table[:1] if is_sequence(table) else table)
             if len(table) and not features.width:
                 raise InputError("a vector needs at least one number")
-            require_size(self._rank(features.width), features.width)
+            require_size(self._metric.rank(features.width), features.width)
             self.features = features
         return held.checked(self.features.rows(table), self._cosine)
+
+
+def checked_click(event: events.Click, origin: Any) -> Click:
+    if event.position is None and event.item is None:
+        raise InputError("a click needs a position or an item")
+    return Click(
+        evidence.checked_key(event.impression, "impression's id"),
+        None if event.position is None else checked_position(event.position),
+        checked_time(event.time),
+        origin,
+        None if event.item is None else checked_item_id(event.item),
+        evidence.checked_weight(event.weight),
+    )
 
 
 def checked_clicks(clicked: Sequence[Any], results: int) -> tuple[int, ...]:
@@ -193,6 +212,10 @@ def checked_scores(scores: Any, results: int) -> Floats | None:
 
 def checked_digest(name: Any, role: str) -> int | None:
     return None if name is None else id_digest(evidence.checked_key(name, role))
+
+
+def checked_digests(users: Sequence[Any]) -> set[int]:
+    return {checked_digest(user, "user") or 0 for user in users}
 
 
 def checked_item_id(id: Any) -> Hashable:

@@ -3,12 +3,13 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdml.base.storage.saved import Array, Saved
 from streamdml.base.validation.values import Floats
 
 _KEPT = 0.9999  # of the evidence, for each list
 
 
-class SoftmaxRegression:
+class SoftmaxRegression(Saved):
     """A result's share of its list's clicks is in proportion to `exp(w · x)`.
 
     This is the online Laplace approximation (Spiegelhalter and Lauritzen 1990). A batch with the
@@ -16,6 +17,8 @@ class SoftmaxRegression:
 
         P ← kP + H        b ← kb + Hw + g        w ← (P + P₀)⁻¹ (b + P₀w₀)
     """
+
+    saved = {"precision": Array("inputs", "inputs"), "information": Array("inputs")}
 
     def __init__(self, means: Floats, deviations: Floats) -> None:
         self._prior_means, self._prior_precision = means, np.diag(deviations**-2.0)
@@ -36,10 +39,9 @@ class SoftmaxRegression:
         X = X - np.add.reduceat(chances[:, None] * X, starts)[owners]
         expected = chances * np.add.reduceat(clicks, starts)[owners]
         curvature, kept = X.T @ (expected[:, None] * X), _KEPT ** len(sizes)
-        self.restore(
-            kept * self.precision + curvature,
-            kept * self.information + curvature @ self.weights + clicks @ X,
-        )
+        self.precision = kept * self.precision + curvature
+        self.information = kept * self.information + curvature @ self.weights + clicks @ X
+        self._solve()
 
     def without(self, dropped: NDArray[np.intp]) -> tuple[Floats, Floats]:
         """Return the best weights when these must be 0, and their standard errors."""
@@ -48,8 +50,7 @@ class SoftmaxRegression:
         variances = self._covariance.diagonal() - np.einsum("ij,ij->i", gain, across)
         return self.weights - gain @ self.weights[dropped], np.sqrt(np.abs(variances))
 
-    def restore(self, precision: Floats, information: Floats) -> None:
-        self.precision, self.information = precision, information
+    def restored(self) -> None:
         self._solve()
 
     def _solve(self) -> None:

@@ -1,5 +1,6 @@
 """Replaying a log: a ranker learns from its earlier part, and reorders the lists of the rest."""
 
+import inspect
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
@@ -7,13 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdml.base.model.protocol import Model
+from streamdml.base.validation.options import made
 from streamdml.base.validation.values import Floats
+from streamdml.search.base import Ranker
+from streamdml.search.click_model import Part
 from streamdml.search.examples import Example
-from streamdml.search.hybrid import HybridRanker
-from streamdml.search.model import HybridModel
-from streamdml.search.parts import Part
-from streamdml.search.reading import Candidates
+from streamdml.search.metric import LearnedMetric
+from streamdml.search.presets import HybridRanker
+from streamdml.search.reading import checked_digests
+from streamdml.search.results import Results
+from streamdml.search.scoring import DistanceAlone
 from streamdml.search.units import Unit
 
 _COUNTING_PRIOR = 3.0
@@ -32,45 +36,75 @@ class Replayed(NamedTuple):
     user: int | None
 
 
-class _JoiningModel(HybridModel):
-    """The model of a `JoinedLog`, which its messages call by the name that users know."""
+class _Recording(DistanceAlone):
+    """A scoring that learns nothing, and keeps the examples in order."""
 
-    name = HybridRanker.__name__
+    needs_vectors = False
 
-
-class JoinedLog(HybridRanker):
-    """A ranker that only joins events into examples, and keeps them in order."""
-
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
+    def __init__(self) -> None:
         self.examples: list[Example] = []
         self._places: dict[int, int] = {}  # in those, by the identity of each one's results
-        self._options = options
+
+    def forget(self, users: list[Hashable]) -> set[int]:
+        return checked_digests(users)
+
+    def shown(self, example: Example, metric: LearnedMetric) -> Example:
+        return example
+
+    def closed(self, example: Example, is_late: bool, metric: LearnedMetric) -> None:
+        if is_late and (place := self._places.get(id(example.results))) is not None:
+            clicks = self.examples[place].clicks
+            added = {at: w + clicks.get(at, 0.0) for at, w in example.clicks.items()}
+            self.examples[place] = example.with_clicks(clicks | added)
+        elif example.results and example.weight:
+            self._places[id(example.results)] = len(self.examples)
+            self.examples.append(example)
+
+
+class JoinedLog(Ranker):
+    """A ranker that only joins events into examples, for a `HybridRanker` with these options."""
+
+    _name = HybridRanker.__name__  # in its messages
+    _scoring: _Recording
+
+    def __init__(self, **options: Any) -> None:
+        self._options = made(HybridRanker, options).settings()
+        shared = inspect.signature(Ranker).parameters
+        super().__init__(**{name: self._options[name] for name in shared})
+        self._scoring = _Recording()
+
+    @property
+    def examples(self) -> list[Example]:
+        return self._scoring.examples
+
+    def settings(self) -> dict[str, Any]:
+        return self._options
 
     def replayed(self, learned: int) -> tuple[list[str], Iterator[Replayed]]:
-        """Learn from the first examples. Return the parts that are then served, and the rest."""
+        """Learn from the first examples. Return the parts that are then in use, and the rest."""
         ranker = HybridRanker(**self._options)
-        ranker._adopt(self._features)
-        ranker._items.borrow(self._items)
+        ranker._adopt(self.known_features)
+        ranker.item_store.borrow(self.item_store)
         queries, by_position = Counter[int | None](), defaultdict[int, complex](complex)
         earlier = [one for one in self.examples[:learned] if not one.is_rating]
         for example in self.examples[:learned]:
-            (ranker._take if example.is_rating else ranker._learn_whole)(example)
+            (ranker._take if example.is_rating else ranker._take_whole)(example)
         ranker.flush()
         for example in earlier:
             for position in range(len(example.results)):
                 by_position[position] += (position in example.clicked) + 1j
         counts = defaultdict[Hashable, complex](complex)  # clicks + expected clicks · 1j
         for example in earlier:
-            results = ranker._results(example)
+            results = Results(example, ranker._metric)
             queries[results.query_key] += 1
             for position, item in enumerate(results.item_keys):
                 rate = by_position[position].real / by_position[position].imag
                 counts[item] += (position in example.clicked) + 1j * rate
-        served = [part.name.lower() for part in Part if ranker._click_model.is_served[part]]
-        own_weights = np.cumsum(ranker._click_model.own_weight)
+        model = ranker._scoring.click_model
+        used = [part.label for part in Part if model.is_used[part]]
+        own_weights = np.cumsum(model.own_weight)
         rest = (one for one in self.examples[learned:] if not one.is_rating)
-        return served, (_replayed(ranker, one, counts, queries, own_weights) for one in rest)
+        return used, (_replayed(ranker, one, counts, queries, own_weights) for one in rest)
 
     def doubts(self) -> Iterator[str]:
         """Name what suggests that the log is not what its owner thinks."""
@@ -86,24 +120,6 @@ class JoinedLog(HybridRanker):
         if times and times[0] > times[-1]:
             yield "it ends earlier than it begins: sort it by time"
 
-    def __streamdml_model__(self) -> Model:
-        return _JoiningModel(self)
-
-    def _prepared(self, example: Example) -> Example:
-        return example
-
-    def _note_clicks(self, example: Example, positions: list[int]) -> None:
-        pass
-
-    def _take(self, example: Example, is_late: bool = False) -> None:
-        if is_late and (place := self._places.get(id(example.results))) is not None:
-            clicks = self.examples[place].clicks
-            added = {at: w + clicks.get(at, 0.0) for at, w in example.clicks.items()}
-            self.examples[place] = example.with_clicks(clicks | added)
-        elif example.results and example.weight:
-            self._places[id(example.results)] = len(self.examples)
-            self.examples.append(example)
-
 
 def _replayed(
     ranker: HybridRanker,
@@ -112,13 +128,12 @@ def _replayed(
     queries: Counter[int | None],
     own_weights: Floats,
 ) -> Replayed:
-    found = Candidates(ranker._features, example.query, example.results, example.ids)
-    terms = ranker._served_terms(found, example.scores, example.user, example.query_key)
-    scores, weights = terms.sum(axis=0), ranker._click_model.served_weights
-    results, odds = ranker._results(example), np.ones((2, len(scores)))
+    results, blend = Results(example, ranker._metric), ranker._scoring
+    terms, weights = blend.weighted(results), blend.click_model.weights
+    scores, odds = terms.sum(axis=0), np.ones((2, results.size))
     if example.scores is not None or weights[Part.OWN + 1 :].any():
         terms -= terms.mean(axis=1, keepdims=True)
-        terms /= ranker._units[Unit.SQUARES if example.scores is None else Unit.SCORES]
+        terms /= blend.units[Unit.of_own(example.scores)]
         learned = weights[Part.OWN] * terms[Part.OWN + 1 :].sum(axis=0)
         odds = np.exp((learned + np.outer(own_weights, terms[Part.OWN])).clip(-4, 4))
     seen = np.array([counts.get(item, 0j) for item in results.item_keys])

@@ -17,11 +17,15 @@ _GAUGES = {
     "waiting_impressions": "Impressions that wait for clicks before they are learned",
     "waiting_clicks": "Clicks that came before their impression",
 }
+_REMEMBERED = {
+    "queries": "Queries whose clicks are remembered",
+    "users": "Users who are remembered",
+}
 
 
 @dataclass(frozen=True)
 class RankerReport(Report):
-    """A ranker's `counts` and its `lead`."""
+    """A ranker's `counts` and its `lead`. Only a hybrid has `queries` and `users`."""
 
     learned: int
     switches: int
@@ -30,6 +34,8 @@ class RankerReport(Report):
     waiting_clicks: int
     duplicates: int
     lead: float
+    queries: int | None = None
+    users: int | None = None
 
     @classmethod
     def pooled(cls, reports: Sequence[Self], weights: Sequence[float]) -> Self:
@@ -45,30 +51,16 @@ class RankerReport(Report):
         return MISSING_IMPRESSIONS if are_many else None
 
     def in_words(self) -> str:
+        switches = "new metrics served" if self.users is None else "changes in what is served"
         return (
             f"; {self.learned:,} learned from, {self.waiting_impressions:,} waiting for clicks, "
-            f"{self.switches:,} new metrics served"
+            f"{self.switches:,} {switches}"
         )
 
     def measures(self) -> Iterator[Measure]:
-        for name, meaning in (_COUNTERS | _GAUGES).items():
-            yield Measure(name, meaning, getattr(self, name), is_counter=name in _COUNTERS)
+        for name, meaning in (_COUNTERS | _GAUGES | _REMEMBERED).items():
+            if (value := getattr(self, name)) is not None:
+                yield Measure(name, meaning, value, is_counter=name in _COUNTERS)
 
     def with_items(self, count: int) -> Self:
         return replace(self, items=count)
-
-
-@dataclass(frozen=True)
-class HybridReport(RankerReport):
-    """The same, with the queries and users that a hybrid ranker remembers."""
-
-    queries: int = 0
-    users: int = 0
-
-    def in_words(self) -> str:
-        return super().in_words().replace("new metrics served", "changes in what is served")
-
-    def measures(self) -> Iterator[Measure]:
-        yield from super().measures()
-        yield Measure("queries", "Queries whose clicks are remembered", self.queries)
-        yield Measure("users", "Users who are remembered", self.users)

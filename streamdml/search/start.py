@@ -9,13 +9,13 @@ _IDLE = 1e-4  # of the median spread. Below it, a feature holds only rounding er
 
 
 def starting_map(
-    points: Floats, served: Floats | None, rank: int, random: np.random.Generator
+    points: Floats, champion: Floats | None, rank: int, random: np.random.Generator
 ) -> Floats:
-    """Return what is served, or else a map to even scales. At low rank, its principal axes."""
-    scales = _evening_scales(points) if served is None else np.ones(points.shape[1])
-    if rank == (len(scales) if served is None else len(served)):
-        return np.diag(scales) if served is None else served
-    points = points * scales if served is None else points @ served.T
+    """Return the champion, or else a map to even scales. At low rank, its principal axes."""
+    scales = _evening_scales(points) if champion is None else np.ones(points.shape[1])
+    if rank == (len(scales) if champion is None else len(champion)):
+        return np.diag(scales) if champion is None else champion
+    points = points * scales if champion is None else points @ champion.T
     points -= np.median(points, axis=0)
     # The noise gives directions where the points have too few.
     axes = random.normal(size=(points.shape[1], rank))
@@ -23,7 +23,7 @@ def starting_map(
     for _ in range(8):
         moved = points.T @ (points @ axes / largest**2)
         axes = np.linalg.qr(moved + 1e-9 * axes).Q
-    reduced: Floats = axes.T * scales if served is None else axes.T @ served
+    reduced: Floats = axes.T * scales if champion is None else axes.T @ champion
     return reduced
 
 

@@ -5,6 +5,7 @@ from enum import IntEnum
 
 import numpy as np
 
+from streamdml.base.storage.saved import Array, Saved
 from streamdml.compiled.tracking import HEAVIEST
 
 SMALLEST = 1e-150
@@ -22,9 +23,15 @@ class Unit(IntEnum):
     WEIGHT = 4  # of an impression
     CLICK_WEIGHT = 5
 
+    @staticmethod
+    def of_own(scores: object) -> "Unit":
+        return Unit.SQUARES if scores is None else Unit.SCORES
 
-class Units:
+
+class Units(Saved):
     """A running geometric mean of each size, which no single value moves far."""
+
+    saved = {"table": Array(len(Unit), 2)}
 
     def __init__(self) -> None:
         self.table = np.zeros((len(Unit), 2))  # the mean of the logarithms, and their count

@@ -1,4 +1,4 @@
-"""What a ranker knows of each user: a taste, a history, and how much they have had to say."""
+"""What a ranker knows of each user: an embedding, a history, and how much they have had to say."""
 
 import math
 import zlib
@@ -13,14 +13,14 @@ from streamdml.base.storage import State, typed
 from streamdml.base.validation.values import Floats
 from streamdml.search.vectors import Vector, VectorTable
 
-_TASTE_RATE, _TASTE_PRIOR, _TASTE_MEMORY = 1.5, 4, 200
+_RATE, _PRIOR, _MEMORY = 1.5, 4, 200  # the last two in clicks
 _MOST_CLICKED, _MOST_SKIPPED = 64, 128
 _LEAST_ALLOWANCE, _ALLOWANCE = 30.0, 4.0  # in impressions, and in those of the usual user
 _ACTIVITY_KEPT = 0.99999  # for each impression of anyone's
 
 
 class _User(NamedTuple):
-    taste: Vector | None = None
+    embedding: Vector | None = None
     clicks: int = 0
     activity: float = 1.0  # 1 more than their impressions, as of the count in `seen_at`
     seen_at: int = 0
@@ -39,8 +39,8 @@ class Users:
     def __len__(self) -> int:
         return len(self._users)
 
-    def taste(self, user: int | None) -> Vector | None:
-        return self._users.get(user or 0, _User()).taste
+    def embedding(self, user: int | None) -> Vector | None:
+        return self._users.get(user or 0, _User()).embedding
 
     def history(self, user: int | None, items: Sequence[Hashable]) -> Floats:
         """Return 1 for each item that the user clicked lately, -1 if they skipped it, or else 0."""
@@ -50,12 +50,12 @@ class Users:
         return np.array([signs.get(digest, 0.0) for digest in _digests(items)])
 
     def learn_click(self, user: int, offset: Floats) -> None:
-        """Step a taste along the gradient of a softmax: `t += 1.5 (x - Σ p x) / √(4 + clicks)`."""
+        """Take a step along a softmax's gradient: `e += 1.5 (x - Σ p x) / √(4 + clicks)`."""
         own = self._users.get(user, _User())
-        rate = _TASTE_RATE / math.sqrt(_TASTE_PRIOR + min(own.clicks, _TASTE_MEMORY))
-        kept = 0.0 if own.taste is None else own.taste * (1 - 1 / _TASTE_MEMORY)
-        taste = (kept + rate * offset).astype(np.float32)
-        self._put(user, own._replace(taste=taste, clicks=own.clicks + 1))
+        rate = _RATE / math.sqrt(_PRIOR + min(own.clicks, _MEMORY))
+        kept = 0.0 if own.embedding is None else own.embedding * (1 - 1 / _MEMORY)
+        embedding = (kept + rate * offset).astype(np.float32)
+        self._put(user, own._replace(embedding=embedding, clicks=own.clicks + 1))
 
     def count(self, user: int | None) -> bool:
         """Count an impression. Tell whether its user is within their allowance.
@@ -91,10 +91,10 @@ class Users:
 
     def add_to(self, state: State, table: VectorTable) -> None:
         users = self._users.values()
-        tastes = table.put(own.taste for own in users)
+        embeddings = table.put(own.embedding for own in users)
         rows = [
-            (key, taste, *own[1:4], len(own.clicked), len(own.skipped))
-            for (key, own), taste in zip(self._users.items(), tastes, strict=True)
+            (key, embedding, *own[1:4], len(own.clicked), len(own.skipped))
+            for (key, own), embedding in zip(self._users.items(), embeddings, strict=True)
         ]
         histories = [each for own in (_User(), *users) for each in (own.clicked, own.skipped)]
         state.values["users"] = [self._impressions, self._anonymous, self._log_activities]
@@ -106,10 +106,10 @@ class Users:
         self._impressions, self._anonymous, self._log_activities = totals
         histories = iter(np.split(state.arrays["histories"], rows[:, 5:].cumsum().astype(np.intp)))
         for key, number, clicks, activity, seen_at, _, _ in rows.tolist():
-            (taste,) = table.get([int(number)])
-            taste = None if taste is None else taste.astype(np.float32, copy=False)
+            (embedding,) = table.get([int(number)])
+            embedding = None if embedding is None else embedding.astype(np.float32, copy=False)
             lists = next(histories).copy(), next(histories).copy()
-            self._users[int(key)] = _User(taste, int(clicks), activity, int(seen_at), *lists)
+            self._users[int(key)] = _User(embedding, int(clicks), activity, int(seen_at), *lists)
 
 
 def _digests(items: Sequence[Hashable]) -> list[int]:

@@ -3,12 +3,12 @@
 import math
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, cast
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdml.base.storage import Rows
+from streamdml.base.storage import Rows, State
 from streamdml.base.validation.values import Floats
 from streamdml.errors import InputError, in_row
 
@@ -55,17 +55,25 @@ class VectorTable:
     Arrays of other shapes go end to end in one more array, as they would be long as JSON.
     """
 
-    def __init__(self, arrays: Mapping[str, Any] | None = None) -> None:
-        table = () if arrays is None else arrays["vectors"]
-        # A view would keep the whole table alive.
-        self._vectors = table.rows if isinstance(table, Rows) else [row.copy() for row in table]
+    def __init__(self) -> None:
+        self._vectors: list[Vector] = []
         self._numbers: dict[int, int] = {}
-        self._others = [(arrays or {}).get("numbers", np.empty(0))]
-        self._end = 0
+        self._others, self._end = [np.empty(0)], 0
+
+    @classmethod
+    def of(cls, arrays: Mapping[str, Any], width: int) -> Self:
+        """Return the table that `add_to` saved."""
+        table, rows = cls(), arrays["vectors"]
+        if rows.shape[1:] != (width,):
+            raise ValueError("its vectors do not fit its features")
+        # A view would keep the whole table alive.
+        table._vectors = list(rows.rows) if isinstance(rows, Rows) else [row.copy() for row in rows]
+        table._others = [arrays["numbers"]]
+        return table
 
     def put(self, vectors: Iterable[Vector | None]) -> list[int]:
         """Return each vector's number, which is -1 for None."""
-        numbers, held = [], cast(list[Vector], self._vectors)
+        numbers, held = [], self._vectors
         for vector in vectors:
             numbers.append(
                 -1 if vector is None else self._numbers.setdefault(id(vector), len(held))
@@ -93,6 +101,12 @@ class VectorTable:
         return array
 
     def add_to(self, arrays: dict[str, Any], width: int) -> None:
-        arrays["vectors"] = Rows(self._vectors, width)
-        if len(self._others) > 1:
-            arrays["numbers"] = np.concatenate(self._others)
+        arrays.update(vectors=Rows(self._vectors, width), numbers=np.concatenate(self._others))
+
+
+class Table(Protocol):
+    """A part of a ranker that grows with the stream, and so packs its own rows to be saved."""
+
+    def add_to(self, state: State, table: VectorTable) -> None: ...
+
+    def restore(self, state: State, table: VectorTable) -> None: ...

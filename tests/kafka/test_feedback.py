@@ -40,7 +40,7 @@ def test_kills_with_clicks_waiting_end_in_the_metric_of_an_unbroken_run(job, ite
         eventually(lambda: job.await_saved(1).topics[job.topic].offsets == [end])  # noqa: B023
         process.kill()
         finished(process, -signal.SIGKILL)
-        assert job.saved().model.learner.counts["waiting_clicks"] > 0
+        assert job.saved().model.counts["waiting_clicks"] > 0
     job.send(synthetic.encoded(events[3002:]))
     summary, _ = finished(job.start(*flags, "--until-idle", 0, learner="feedback"))
     assert (summary["events"], summary["rejected"]) == (len(ITEMS) + len(LOG), 1)
@@ -78,5 +78,5 @@ def test_new_items_come_first_and_a_tombstone_deletes(job, items):
         assert job.await_saved(len(ITEMS) + 2).counts.rejected == 0
         job.broker.send(items, [None], b"new")
         job.send(synthetic.encoded([shown]))
-        assert job.await_saved(len(ITEMS) + 4).model.learner.counts["items"] == len(ITEMS)
+        assert job.await_saved(len(ITEMS) + 4).model.counts["items"] == len(ITEMS)
     assert "'new' is unknown" in job.letters()[0]["reason"]

@@ -89,7 +89,7 @@ def test_clicks_that_come_after_their_impression_was_learned_teach_the_same():
                 ranker.learn_impression(None, event["results"], id=event["id"])
         assert ranker.rerank(None, [3, 7]) == [1, 0]  # before any flush
         ranker.flush()
-        return ranker._click_counts.estimates(None, range(20), 1).log_appeal
+        return ranker._scoring._counts.estimates(None, range(20), 1).item_bias
 
     soon, late = appeal(1), appeal(200)
     np.testing.assert_allclose(late - late.mean(), soon - soon.mean(), atol=0.1)

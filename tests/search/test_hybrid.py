@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from benchmarks import ranklens, shop
-from streamdml import FormatError, InputError
+from streamdml import FormatError, InputError, Metric
 from streamdml.base.model.protocol import model_of
 from streamdml.kafka import consume
 from streamdml.search import FeedbackRanker, HybridRanker
@@ -19,6 +19,7 @@ from tests.search import synthetic
 SHOP = synthetic.small_shop()
 ITEMS = np.random.default_rng(0).normal(size=(200, 8))
 DAY = 86_400
+FORMATS = Path(__file__).parents[1] / "formats"
 
 
 @pytest.fixture(scope="module")
@@ -173,7 +174,7 @@ def test_a_heavier_click_counts_more_up_to_a_bound():
         ranker.learn_click("page", item="new")
         ranker.learn_click("page", item="new", w=w)
         ranker.flush()
-        return ranker._click_counts.items["new"].real
+        return ranker._scoring._counts.items["new"].real
 
     usual = browse(HybridRanker(seed=0), liking(7), 100)
     assert appeal(5) == pytest.approx(5 * appeal(1), rel=0.01)
@@ -220,6 +221,40 @@ def test_a_copy_carries_on_exactly(tmp_path):
         FeedbackRanker.load(tmp_path / "ranker")
 
 
+def test_a_copy_with_an_init_serves_its_first_metric_at_the_same_step():
+    ranker = HybridRanker(init=Metric(np.eye(8)), join_window=1, batch_size=5, guard=False)
+    ranker.add_items(range(len(SHOP.items)), SHOP.items)
+    copied = copy.deepcopy(ranker)
+    assert searches(copied, 0, 12).metric == searches(ranker, 0, 12).metric != ranker.init
+
+
+def with_every_part():
+    ranker = HybridRanker(join_window=5, batch_size=10, guard=False, seed=0)
+    ranker.add_items(range(len(SHOP.items)), SHOP.items)
+    return searches(ranker, 0, 60)
+
+
+@pytest.mark.parametrize("version", [3, 4])
+def test_a_saved_ranker_opens_whole(version):
+    """Each was made by `with_every_part()`, and then gave these figures."""
+    ranker = HybridRanker.load(FORMATS / f"hybrid-{version}.safetensors")
+    assert list(ranker.counts.values()) == [50, 8, 300, 9, 1, 0, 48, 30]
+    at_once, later = [79.953, 5.4595, 0, 0, 2.1109], [79.953, 7.5686, 0, 2.7054, 2.7224]
+    for stop, expected in (60, at_once), (90, later):
+        terms = searches(ranker, 60, stop).explain(
+            SHOP.queries[0], SHOP.candidates[0], scores=SHOP.scores[0], user=1
+        )
+        sizes = [np.abs(term).sum() for term in terms.values()]
+        np.testing.assert_allclose(sizes, expected, rtol=1e-3)
+
+
+def test_a_pickle_may_name_the_module_that_it_once_had():
+    pickled = pickle.dumps(ranker := with_every_part(), protocol=0)
+    assert b"cstreamdml.search\n" in pickled
+    old = pickled.replace(b"cstreamdml.search\n", b"cstreamdml.search.hybrid\n")
+    assert saved(pickle.loads(old)) == saved(ranker)
+
+
 @pytest.mark.slow
 def test_after_an_interrupt_it_saves_loads_and_learns(tmp_path):
     for line in range(0, 4000, 37):
@@ -233,7 +268,7 @@ def test_after_an_interrupt_it_saves_loads_and_learns(tmp_path):
 
 def test_format_2_opens():
     """It was made by `with_tastes(join_window=60)`, and has an open impression "page"."""
-    ranker = HybridRanker.load(Path(__file__).parents[1] / "formats" / "hybrid-2.safetensors")
+    ranker = HybridRanker.load(FORMATS / "hybrid-2.safetensors")
     assert ranker.rerank(None, ITEMS[:, 0].argsort()[[0, -1]], user=1) == [1, 0]
     ranker.learn_click("page", item=2)
     assert (ranker.counts["users"], ranker.counts["waiting_impressions"]) == (40, 1)

@@ -7,7 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from streamdml.base.storage import Format
 from streamdml.search import FeedbackRanker
+from streamdml.search.cross_fitting import CrossFit
 from tests.helpers import interrupted, saved
 
 ITEMS = np.random.default_rng(0).normal(size=(300, 4))
@@ -57,6 +59,21 @@ def test_readers_have_no_say_in_what_is_learned(eager_threads):
         reader.result()
     feed(alone, 200)
     assert saved(ranker) == saved(alone) and ranker.metric.to_bytes() == alone.metric.to_bytes()
+
+
+@pytest.mark.parametrize(("owner", "name"), [(CrossFit, "learn"), (Format, "write")])
+def test_a_rerank_waits_for_no_step_and_no_save(monkeypatch, tmp_path, owner, name):
+    ranker, slow_work, answers = new(), getattr(owner, name), []
+
+    def with_a_rerank(*arguments):
+        answers.append(pool.submit(ranker.rerank, ITEMS[1], [0, 1]).result(30))
+        return slow_work(*arguments)
+
+    monkeypatch.setattr(owner, name, with_a_rerank)
+    with ThreadPoolExecutor(1) as pool:
+        feed(ranker, 4)
+        ranker.save(tmp_path / "ranker")
+    assert answers == [[1, 0]]
 
 
 def test_a_weight_counts_for_at_most_twenty_usual_ones():

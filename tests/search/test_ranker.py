@@ -301,7 +301,7 @@ def test_a_delisted_result_keeps_the_positions_of_the_rest():
     for clicked in ([0], [2], [0, 2]):
         ranker.learn_impression(QUERY, ["gone", 1, 2], clicked)
     assert ranker.counts["learned"] == 2
-    assert ranker._cross_fit.guard.curve[:, :3].round().tolist() == [[0, 2, 2], [0, 0, 2]]
+    assert ranker._metric.cross_fit.guard.curve[:, :3].round().tolist() == [[0, 2, 2], [0, 0, 2]]
 
 
 def test_a_mask_of_clicks_is_refused_with_the_cure():

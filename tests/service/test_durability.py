@@ -44,7 +44,7 @@ def test_the_folder_of_a_crashed_release_opens(tmp_path):
     """Its checkpoint has 50 items, and its log 3 more and an impression."""
     shutil.copytree(Path(__file__).parents[1] / "formats" / "service-1", tmp_path / "state")
     learn(tmp_path, "--state", tmp_path / "state", "--set=max_waiting=10000")
-    counts = StateFolder(tmp_path / "state").load().model.learner.counts
+    counts = StateFolder(tmp_path / "state").load().model.counts
     assert (counts["items"], counts["users"], counts["waiting_impressions"]) == (54, 1, 1)
 
 
@@ -64,7 +64,7 @@ def test_a_forgotten_user_leaves_the_folder_at_a_checkpoint_after_a_crash_and_at
     with Served(tmp_path, "--checkpoint-every=0.1") as served:
         forget(served, "cat@example.org")
         eventually(lambda: not holders(tmp_path, "cat@"))
-    assert StateFolder(tmp_path).load().model.learner.counts["users"] == 1
+    assert StateFolder(tmp_path).load().model.counts["users"] == 1
 
 
 def test_out_alone_is_refused_for_a_hybrid_ranker(tmp_path):

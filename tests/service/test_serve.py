@@ -73,7 +73,7 @@ def test_it_carries_on_from_learn_and_through_a_kill_as_the_library_would(tmp_pa
     with Served(tmp_path / "state") as served:
         assert_ranks_as(served, ranker)
         served.stop()
-    assert StateFolder(tmp_path / "state").load().model.learner.counts == ranker.counts
+    assert StateFolder(tmp_path / "state").load().model.counts == ranker.counts
 
 
 @pytest.mark.slow

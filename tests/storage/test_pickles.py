@@ -13,6 +13,7 @@ from river import drift
 
 from streamdml import AutoMetric, FormatError, InputError, Metric, OnlineITML, OnlineRCA, batch
 from streamdml.search import FeedbackRanker
+from streamdml.search.base import Ranker
 from streamdml.stream.catalog import LEARNERS
 from tests.helpers import blobs, dicts, predictions, saved, trained
 
@@ -62,7 +63,7 @@ def test_a_metric_of_the_first_release_is_whole():
 
 @pytest.mark.parametrize("kind", LEARNERS.values())
 def test_a_pickle_names_no_class_but_the_learners_own(kind):
-    learner = kind() if issubclass(kind, FeedbackRanker) else trained(kind)
+    learner = kind() if issubclass(kind, Ranker) else trained(kind)
     texts = [text for _, text, _ in pickletools.genops(pickle.dumps(learner)) if type(text) is str]
     assert [text for text in texts if text.startswith("streamdml")] == [kind.__module__]
 

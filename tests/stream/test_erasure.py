@@ -121,9 +121,9 @@ def test_a_request_covers_the_earlier_records_of_other_partitions_through_a_rest
     apply(run, *(record({"type": "forget", "user": user}, 0, 1000) for user in "abc"))
     run = Checkpoint.from_bytes(run.to_bytes(), "")
     apply(run, page("a", 1, 999), page("a", 2, 1000))
-    assert (run.model.learner.counts["users"], run.counts.events) == (0, 5)
+    assert (run.model.counts["users"], run.counts.events) == (0, 5)
     apply(run, page("b", 1, 1001), page("c", 0, 1000))  # They came back.
-    assert run.model.learner.counts["users"] == 2
+    assert run.model.counts["users"] == 2
     run.erasures.pending.clear()
     late = dead_letters.new_dead_letter(page("a", 1, 999), "")
     assert b"erased" in dead_letters.redacted(late, run.erasures, 999)

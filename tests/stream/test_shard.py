@@ -9,7 +9,7 @@ from benchmarks import data
 from streamdml import AutoMetric, Metric, OnlineITML, OnlineRCA
 from streamdml.base.model.average import mean_map
 from streamdml.base.model.counts import Counts
-from streamdml.base.model.protocol import blank_like, model_of
+from streamdml.base.model.protocol import blank_like, learner_of, model_of
 from streamdml.kafka.internals import BareRecord
 from streamdml.online.auto.report import AutoReport
 from streamdml.online.learner import core_of
@@ -58,7 +58,7 @@ def together(model, events, partitions, *, exchange=True):
     published = merged.metric.to_bytes()
     merged.merger().prepare_to_predict(summaries)
     assert merged.metric.to_bytes() == published
-    return merged.learner, shards
+    return learner_of(merged), shards
 
 
 def test_the_mean_is_of_matrices_in_a_common_unit():
@@ -204,8 +204,8 @@ def test_rankers_serve_the_mean_of_what_has_passed_their_guards(n_components):
 def test_one_fooled_guard_among_many_changes_nothing():
     rankers = [FeedbackRanker(init=Metric(np.eye(2))) for _ in range(7)]
     for ranker in rankers:
-        ranker._counts["learned"] = 100
-    rankers[0]._serve(np.diag([1.0, 9.0]))
+        ranker._metric.learned = 100
+    rankers[0]._metric.promote(np.diag([1.0, 9.0]))
     model_of(rankers[6]).merger().merge(
         [model_of(ranker).merger().summarize() for ranker in rankers[:6]]
     )

@@ -24,9 +24,6 @@ _STORED_KEYS = {
     "selection": "contest",
     "soft_hits": "merits",
     "waiting_attributes": "said",
-    # A ranker
-    "cross_fit": "twins",
-    "incumbents": "rivals",
 }
 
 

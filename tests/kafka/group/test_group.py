@@ -151,9 +151,7 @@ def test_rankers_share_the_topic_of_items(team):
     assert summary["items"] == len(items)
     assert problem.ndcg(team.revisions()[-1][1]) > problem.ndcg() + 0.05
     with team.watching() as state:
-        assert not any(
-            state.load(part).model.learner.counts["items"] for part in list(state.entries)
-        )
+        assert not any(state.load(part).model.counts["items"] for part in list(state.entries))
 
 
 def test_the_first_vector_fixes_the_width_for_all_and_new_partitions_are_read(team, monkeypatch):
