@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from streamdml.cli import console, flags
-from streamdml.errors import InputError, StreamError, brief, printable
+from streamdml.errors import InputError, brief, printable
 
 if TYPE_CHECKING:
     from streamdml.stream.decoder import Decoder
@@ -98,16 +98,12 @@ def _records(
     brokers: str, topic: str, config: Path | None, decoder: "Decoder"
 ) -> Generator[tuple[str, bytes | None], None, None]:
     from streamdml.kafka.cluster import Cluster
-    from streamdml.kafka.errors import Unavailable
-    from streamdml.kafka.reader import TopicReader
+    from streamdml.kafka.reader import read_through
     from streamdml.kafka.settings import checked_topic, read_options
 
     cluster = Cluster(brokers, read_options(config))
-    reader = TopicReader(cluster, [checked_topic(topic)], {})
-    try:
-        with contextlib.closing(cluster), contextlib.closing(reader):
-            for record in itertools.chain.from_iterable(reader.to_the_end()):
-                decoder.prepare([value := decoder.value_of(record)])
-                yield f"{topic}/{record.partition}/{record.offset}", value
-    except Unavailable as error:
-        raise StreamError(str(error)) from error
+    polls = read_through(cluster, checked_topic(topic), {})
+    with cluster.for_one_command(), contextlib.closing(polls):
+        for record in itertools.chain.from_iterable(polls):
+            decoder.prepare([value := decoder.value_of(record)])
+            yield f"{topic}/{record.partition}/{record.offset}", value

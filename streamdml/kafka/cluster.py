@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition, codec, errors
@@ -11,7 +11,8 @@ from kafka.admin import ConfigResource, MemberToRemove, OffsetSpec
 
 from streamdml.errors import InputError, StreamError
 from streamdml.kafka.connection import connect
-from streamdml.kafka.errors import CODECS_HINT, attempting, describe
+from streamdml.kafka.delivery import Outgoing, arrivals, send
+from streamdml.kafka.errors import CODECS_HINT, Unavailable, attempting, describe
 from streamdml.kafka.internals import allow_record_size, drop_producer
 from streamdml.kafka.login import with_login
 from streamdml.kafka.settings import Brokers, Options, checked_brokers, checked_options
@@ -82,6 +83,14 @@ class Cluster:
         if self._producer is None:
             self._producer = self.new_producer()
         return self._producer
+
+    def deliver(self, topic: str, records: Iterable[Outgoing]) -> list[Any]:
+        """Send records, and return where each is once the brokers have all.
+
+        After an error, the brokers may have any of them.
+        """
+        with attempting(f"write to topic {topic}"):
+            return arrivals([send(self.producer, topic, record) for record in records])
 
     def layouts(self, topics: Sequence[str]) -> dict[str, Layout]:
         """Return the layout of each topic that exists, from a broker and not from a cache."""
@@ -184,6 +193,16 @@ class Cluster:
     def remove_member(self, group: str, instance: str) -> None:
         with attempting(f"leave group {group}"):
             self._admin.remove_group_members(group, [MemberToRemove(group_instance_id=instance)])
+
+    @contextlib.contextmanager
+    def for_one_command(self) -> Iterator[None]:
+        """Close afterwards. A user's command does not wait out an outage."""
+        try:
+            yield
+        except Unavailable as error:
+            raise StreamError(str(error)) from error
+        finally:
+            self.close()
 
     def close(self) -> None:
         """Drop the clients, and whatever the producer has not sent."""

@@ -4,7 +4,6 @@ import contextlib
 import logging
 import threading
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,6 @@ from streamdml.base.storage.disk import FilePath, require_writable
 from streamdml.errors import InputError
 from streamdml.kafka import monitor as monitoring
 from streamdml.kafka.cluster import Cluster
-from streamdml.kafka.dead_letters import DeadLetters
 from streamdml.kafka.group.worker import Worker
 from streamdml.kafka.lone import Consumer
 from streamdml.kafka.plan import Plan
@@ -115,55 +113,51 @@ def consume(
     """
     if (state is None) == (state_topic is None):
         raise InputError("the state goes in a folder or in a topic: give --state or --state-topic")
+    if from_state is not None and state_topic is None:
+        raise InputError("--from-state moves a folder's state to a --state-topic")
+    if dead_letter_topic is not None and dead_letter_file is not None:
+        raise InputError("dead letters go to a topic or to a file, not to both")
     if state_topic is not None and dead_letter_topic is None and dead_letter_file is None:
         dead_letter_topic = f"{checked_topic(state_topic)}-dead-letters"
+    asked = Asked.of(learner)
+    model = asked.model
+    if state_topic is not None:
+        model.merger()  # It refuses a model that has none.
+    if items is not None and Item not in model.traits.takes:
+        raise InputError("a topic of items is for --learner feedback or hybrid")
+    checked_name(name, "model's name")
+    if publish is None and name != "default":
+        raise InputError("a name is the key of published metrics, but there is no topic to publish")
+    address = None if monitor is None else monitoring.checked_address(monitor)
     plan = Plan(
         _checked_topics(topics, items, state_topic, publish, dead_letter_topic),
         checked_name(group, "group"),
         checked_seconds(checkpoint_every, "checkpoint_every"),
         new_decoder(map, schema_registry),
+        Cluster(brokers, kafka_options),
+        dead_letter_topic or Path(dead_letter_file or Path(state or "") / DEFAULT_FILE),
         skip_lost,
         None if until_idle is None else checked_seconds(until_idle, "until_idle"),
         items,
         checked_start(start),
         bool(dedupe),
     )
-    if from_state is not None and state_topic is None:
-        raise InputError("--from-state moves a folder's state to a --state-topic")
-    asked = Asked.of(learner)
-    model = asked.model
-    if state_topic is not None:
-        model.merger()
-    if items is not None and Item not in model.traits.takes:
-        raise InputError("a topic of items is for --learner feedback or hybrid")
-    checked_name(name, "model's name")
-    if publish is None and name != "default":
-        raise InputError("a name is the key of published metrics, but there is no topic to publish")
-    if dead_letter_topic is not None and dead_letter_file is not None:
-        raise InputError("dead letters go to a topic or to a file, not to both")
-    address = None if monitor is None else monitoring.checked_address(monitor)
-    cluster = Cluster(brokers, kafka_options)
-    publisher = None if publish is None else Publisher(cluster, publish, name, plan.group)
+    publisher = None if publish is None else Publisher(plan.cluster, publish, name, plan.group)
 
     with contextlib.ExitStack() as stack:
         stop = stop or stack.enter_context(stop_on_signals())
         folder = None if state is None else stack.enter_context(StateFolder(state))
-        dead_letters: str | Path | None = dead_letter_topic
-        if dead_letters is None:
-            dead_letters = Path(dead_letter_file or Path(state or "") / DEFAULT_FILE)
-            require_writable(dead_letters)
-        new_dead_letters = partial(DeadLetters, cluster, dead_letters)
+        if isinstance(plan.dead_letters, Path):
+            require_writable(plan.dead_letters)
         loop: Consumer | Worker
         if folder is None:
             moving = None if from_state is None else _saved_in(from_state, asked, plan)
-            loop = Worker(
-                plan, cluster, str(state_topic), asked, new_dead_letters, publisher, moving
-            )
+            loop = Worker(plan, str(state_topic), asked, publisher, moving)
         else:
             checkpoint = resume(folder, asked)
             checkpoint.require_map("topics", plan.decoder.setting, folder)
             stack.callback(model.close)
-            loop = Consumer(plan, cluster, folder, checkpoint, new_dead_letters(), publisher)
+            loop = Consumer(plan, folder, checkpoint, publisher)
         if address is not None:
             stack.enter_context(monitoring.serving(loop.status, *address))
         # Compiling in the loop would hold up the group, and could cost this member its place.
@@ -175,7 +169,8 @@ def consume(
     if totals.rejected > totals.events:
         _log.warning(
             "%s of the %s records were rejected: the dead letters in %s give the reasons",
-            *(f"{totals.rejected:,}", f"{totals.rejected + totals.events:,}", new_dead_letters()),
+            *(f"{totals.rejected:,}", f"{totals.rejected + totals.events:,}"),
+            plan.new_dead_letters(),
         )
     return summary.to_json()
 

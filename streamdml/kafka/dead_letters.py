@@ -1,12 +1,11 @@
 """Dead letters: records that could not be used, each with its position and the reason."""
 
 import logging
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from streamdml.kafka.cluster import Cluster
-from streamdml.kafka.delivery import Deliver, Outgoing, deliver
+from streamdml.kafka.delivery import Deliver, Outgoing
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.dead_letters import append, new_dead_letter, redact_files, redacted
 from streamdml.stream.loop import Sink
@@ -57,7 +56,7 @@ class DeadLetters(Sink):
         if letters and isinstance(to, Path):
             append(to, b"".join(b"%s\n" % each.value for each in letters))
         elif letters:
-            (through or partial(deliver, self._cluster))(str(to), letters)
+            (through or self._cluster.deliver)(str(to), letters)
         if len(self._waiting) > _LOGGED_AT_A_TIME:
             _log.warning("%s more were rejected", f"{len(self._waiting) - _LOGGED_AT_A_TIME:,}")
         self._waiting, self._size = [], 0

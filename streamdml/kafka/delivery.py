@@ -4,9 +4,6 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from streamdml.kafka.cluster import Cluster
-from streamdml.kafka.errors import attempting
-
 PATIENCE_SECONDS = 20
 
 
@@ -30,12 +27,3 @@ def send(producer: Any, topic: str, record: Outgoing) -> Any:
 def arrivals(futures: Iterable[Any], seconds: float = PATIENCE_SECONDS) -> list[Any]:
     deadline = time.monotonic() + seconds
     return [future.get(max(deadline - time.monotonic(), 0.1)) for future in futures]
-
-
-def deliver(cluster: Cluster, topic: str, records: Iterable[Outgoing]) -> list[Any]:
-    """Send records, and return where each is once the brokers have all.
-
-    After an error, the brokers may have any of them.
-    """
-    with attempting(f"write to topic {topic}"):
-        return arrivals([send(cluster.producer, topic, record) for record in records])

@@ -4,7 +4,6 @@ import logging
 import time
 
 from streamdml.base.model.protocol import copy_of
-from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.plan import Plan
 from streamdml.kafka.reader import TopicReader, read_through
 from streamdml.stream.engine import Engine
@@ -37,17 +36,15 @@ class ItemTopic(ItemKeeper):
     so a reader that was away for longer cannot tell which items were deleted.
     """
 
-    def __init__(
-        self, plan: Plan, cluster: Cluster, engine: Engine, positions: dict[str, TopicPosition]
-    ) -> None:
-        self._plan, self._cluster, self.engine, self._positions = plan, cluster, engine, positions
-        (self._topic,) = plan.item_topics
-        self._reader = TopicReader(cluster, [self._topic], positions)
+    def __init__(self, plan: Plan, engine: Engine, positions: dict[str, TopicPosition]) -> None:
+        self._plan, self._cluster, self._topic = plan, plan.cluster, str(plan.items)
+        self.engine, self._positions = engine, positions
+        self._reader = TopicReader(plan.cluster, [self._topic], positions)
         self._retention: float | None = None
 
     def prepare(self) -> None:
         """Wait for the topic. Without it, every event that names an item would be refused."""
-        self._plan.require(self._cluster, [self._topic])
+        self._plan.require([self._topic])
 
     def catch_up(self) -> None:
         """Read it to its end, as any other record may name an item."""

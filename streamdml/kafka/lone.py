@@ -9,8 +9,6 @@ from typing import Any
 
 from streamdml.base.model.report import RunSummary
 from streamdml.errors import StreamError
-from streamdml.kafka.cluster import Cluster
-from streamdml.kafka.dead_letters import DeadLetters
 from streamdml.kafka.errors import Unavailable, absent
 from streamdml.kafka.items import ItemKeeper, ItemTopic
 from streamdml.kafka.membership import Membership
@@ -38,25 +36,23 @@ class Consumer(RetryLoop, Feed):
     def __init__(
         self,
         plan: Plan,
-        cluster: Cluster,
         folder: StateFolder,
         checkpoint: Checkpoint,
-        dead_letters: DeadLetters,
         publisher: Publisher | None = None,
         items: ItemKeeper | None = None,
     ) -> None:
         super().__init__(Status.of(checkpoint))
-        self._plan, self._cluster, self._checkpoint = plan, cluster, checkpoint
-        self._dead_letters, self._publisher = dead_letters, publisher
-        self._engine = checkpoint.engine(dead_letters.add, plan.dedupe)
+        self._plan, self._cluster, self._checkpoint = plan, plan.cluster, checkpoint
+        self._dead_letters, self._publisher = plan.new_dead_letters(), publisher
+        self._engine = checkpoint.engine(self._dead_letters.add, plan.dedupe)
         topics = checkpoint.topics
-        self._reader = TopicReader(cluster, plan.topics, topics, self._on_gap, headers=False)
+        self._reader = TopicReader(plan.cluster, plan.topics, topics, self._on_gap, headers=False)
         if plan.items is not None:
-            items = ItemTopic(plan, cluster, self._engine, topics)
+            items = ItemTopic(plan, self._engine, topics)
         self._items = items or ItemKeeper()
-        self._group = Membership(cluster, plan, checkpoint.owner) if plan.group else None
+        self._group = Membership(plan, checkpoint.owner) if plan.group else None
         revisions = RevisionSelector(FolderStore(folder.path), checkpoint)
-        sinks: list[Sink] = [dead_letters, self._items, revisions]
+        sinks: list[Sink] = [self._dead_letters, self._items, revisions]
         if publisher is not None:
             sinks.append(_Publishing(publisher, revisions, self))
         self._loop = CheckpointLoop(folder, checkpoint, plan.checkpoint_every, self, sinks)
@@ -158,7 +154,7 @@ class Consumer(RetryLoop, Feed):
         if not self._has_reached_kafka:
             self._cluster.layouts(plan.topics)
             if not positions:
-                positions.update(start_positions(self._cluster, plan.topics, plan.start))
+                positions.update(start_positions(plan))
             # The group knows this state by its owner, which a crash must therefore not lose.
             self._loop.write()
             self._has_reached_kafka = True

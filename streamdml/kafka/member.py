@@ -11,9 +11,9 @@ from kafka import ConsumerRebalanceListener, errors
 from kafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
 
 from streamdml.errors import StreamError
-from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.errors import Outage, Unavailable, attempting
 from streamdml.kafka.internals import request_rejoin
+from streamdml.kafka.plan import Plan
 
 _log = logging.getLogger("streamdml")
 
@@ -31,10 +31,10 @@ class Member(ConsumerRebalanceListener, abc.ABC):  # type: ignore[misc]
 
     _why_alone: ClassVar[str]
 
-    def __init__(self, cluster: Cluster, group: str, topics: Sequence[str], identity: str) -> None:
-        self._cluster, self._group, self._topics = cluster, group, topics
+    def __init__(self, plan: Plan, topics: Sequence[str], identity: str) -> None:
+        self._cluster, self._group, self._topics = plan.cluster, plan.group, topics
         self._identity = f"streamdml-{identity}"
-        self._session_ms = cluster.options.get("session_timeout_ms", _SESSION_MS)
+        self._session_ms = plan.cluster.options.get("session_timeout_ms", _SESSION_MS)
         self._joined, self._leaving = threading.Event(), threading.Event()
         self._failure: Exception | None = None
         self._rejected_at: float | None = None

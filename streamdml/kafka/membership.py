@@ -8,7 +8,6 @@ from typing import Any
 from kafka import OffsetAndMetadata, errors
 
 from streamdml.errors import StreamError
-from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.errors import Outage, Unavailable
 from streamdml.kafka.member import Member
 from streamdml.kafka.plan import Plan
@@ -33,8 +32,8 @@ class Membership(Member):
 
     _why_alone = "a state folder must own all partitions"
 
-    def __init__(self, cluster: Cluster, plan: Plan, owner: str) -> None:
-        super().__init__(cluster, plan.group, plan.topics, owner)
+    def __init__(self, plan: Plan, owner: str) -> None:
+        super().__init__(plan, plan.topics, owner)
         self._offsets: dict[Any, int] = {}
         self._leave_by = math.inf
 

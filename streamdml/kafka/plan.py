@@ -3,10 +3,12 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from streamdml.errors import StreamError
 from streamdml.kafka.cluster import Cluster, Layout
+from streamdml.kafka.dead_letters import DeadLetters
 from streamdml.kafka.errors import Unavailable, absent
 from streamdml.stream.decoder import Decoder
 
@@ -21,6 +23,8 @@ class Plan:
     group: str  # empty for a replica, which joins none
     checkpoint_every: float
     decoder: Decoder
+    cluster: Cluster
+    dead_letters: str | Path  # a topic or a file
     skip_lost: bool
     until_idle: float | None = None
     items: str | None = None
@@ -31,16 +35,19 @@ class Plan:
         """Tell whether the run is to end, if nothing has come for this long."""
         return self.until_idle is not None and seconds > self.until_idle
 
+    def new_dead_letters(self) -> DeadLetters:
+        return DeadLetters(self.cluster, self.dead_letters)
+
     def prepare(self, records: Sequence[Any]) -> None:
         self.decoder.prepare(self.decoder.value_of(each) or each.key for each in records)
 
     @property
-    def item_topics(self) -> list[str]:
-        return [] if self.items is None else [self.items]
+    def all_topics(self) -> list[str]:
+        return [*self.topics, *filter(None, [self.items])]
 
-    def require(self, cluster: Cluster, topics: Sequence[str]) -> dict[str, Layout]:
+    def require(self, topics: Sequence[str]) -> dict[str, Layout]:
         """Return the topics' layouts. A missing one is waited for, unless the run is to end."""
-        layouts = cluster.layouts(topics) if topics else {}
+        layouts = self.cluster.layouts(topics)
         if missing := [topic for topic in topics if topic not in layouts]:
             raise (Unavailable if self.until_idle is None else StreamError)(absent(missing))
         return layouts

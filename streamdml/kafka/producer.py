@@ -5,7 +5,7 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
 from kafka import errors
@@ -105,11 +105,8 @@ class EventWriter:
                 f"(its max.message.bytes is {self._room:,})"
             )
         record = Outgoing(data, partition_key(event))
-        try:
-            with attempting(f"write to topic {self._topic}"):
-                self._unsent.append((send(self._cluster.producer, self._topic, record), size))
-        except (Unavailable, StreamError) as error:
-            raise self._failure(error) from error
+        with self._writing():
+            self._unsent.append((send(self._cluster.producer, self._topic, record), size))
         self._unsent_bytes += size
         if time.monotonic() > self._settle_at:  # Or a slow source would hide an outage.
             self._settle(0)
@@ -143,15 +140,12 @@ class EventWriter:
 
         The producer retries by itself, with no duplicates, until `delivery_timeout_ms`.
         """
-        try:
-            with attempting(f"write to topic {self._topic}"):
-                while self._unsent_bytes > bytes_left:
-                    future, size = self._unsent.popleft()
-                    self._await(future)
-                    self._unsent_bytes -= size
-                    self.delivered += 1
-        except (Unavailable, StreamError) as error:
-            raise self._failure(error) from error
+        with self._writing():
+            while self._unsent_bytes > bytes_left:
+                future, size = self._unsent.popleft()
+                self._await(future)
+                self._unsent_bytes -= size
+                self.delivered += 1
 
     def _await(self, future: Any) -> None:
         while not future.is_done:
@@ -162,7 +156,11 @@ class EventWriter:
         future.get()
         self._outage.end()
 
-    def _failure(self, error: Exception) -> StreamError:
-        return StreamError(
-            f"{error}; the first {self.delivered:,} events arrived, and some later ones may have"
-        )
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            with attempting(f"write to topic {self._topic}"):
+                yield
+        except (Unavailable, StreamError) as error:
+            arrived = f"the first {self.delivered:,} events arrived, and some later ones may have"
+            raise StreamError(f"{error}; {arrived}") from error

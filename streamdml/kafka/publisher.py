@@ -2,13 +2,12 @@
 
 import logging
 import time
-from functools import partial
 from operator import itemgetter
 
 from streamdml.base.metric import Metric
 from streamdml.errors import StreamError
 from streamdml.kafka.cluster import COMPACTED, LARGEST_RECORD, Cluster
-from streamdml.kafka.delivery import Deliver, deliver
+from streamdml.kafka.delivery import Deliver
 from streamdml.kafka.errors import Unavailable
 from streamdml.kafka.published import Revision, is_revision, revisions_in
 from streamdml.kafka.reader import read_through
@@ -120,7 +119,7 @@ class Publisher:
         if self.staged is None:
             return
         self._make_room(len(self.staged.data) + _FRAMING_BYTES)
-        through = transaction or partial(deliver, self._cluster)
+        through = transaction or self._cluster.deliver
         (place,) = through(self.topic, [self.staged.as_record(self.name, origin)])
         offsets = self._read[self.topic].offsets
         if offsets[place.partition : place.partition + 1] == [place.offset]:

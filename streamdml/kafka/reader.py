@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from typing import Any
 
 from kafka import TopicPartition, errors
@@ -243,7 +243,7 @@ def read_through(
     topic: str,
     positions: dict[str, TopicPosition],
     first: Callable[[list[Any]], None] | None = None,
-) -> Iterator[list[Any]]:
+) -> Generator[list[Any], None, None]:
     """Yield what a topic holds after these positions by now, on a connection of its own."""
     with contextlib.closing(TopicReader(cluster, [topic], positions)) as reader:
         yield from reader.to_the_end(first)

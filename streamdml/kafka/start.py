@@ -1,14 +1,13 @@
 """Where a new state starts to read its topics."""
 
 import contextlib
-from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
 from streamdml.base.validation.times import checked_time
 from streamdml.errors import InputError, brief
-from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.errors import attempting
+from streamdml.kafka.plan import Plan
 from streamdml.kafka.reader import every_partition
 from streamdml.stream.positions import TopicPosition
 
@@ -29,18 +28,15 @@ def checked_start(start: Any) -> str | float:
     )
 
 
-def start_positions(
-    cluster: Cluster, topics: Sequence[str], start: str | float
-) -> dict[str, TopicPosition]:
+def start_positions(plan: Plan) -> dict[str, TopicPosition]:
     """Return the positions of the topics that exist. Any other is read from its beginning."""
-    layouts = {} if start == "earliest" else cluster.layouts(topics)
+    cluster, start = plan.cluster, plan.start
+    layouts = {} if start == "earliest" else cluster.layouts(plan.topics)
     if not layouts:
         return {}
     parts = every_partition(layouts)
-    with (
-        attempting(f"read {', '.join(topics)}"),
-        contextlib.closing(cluster.new_consumer()) as asker,
-    ):
+    action = f"read {', '.join(plan.topics)}"
+    with attempting(action), contextlib.closing(cluster.new_consumer()) as asker:
         offsets = dict(asker.end_offsets(parts, _ASK_MS))
         if not isinstance(start, str):
             found = asker.offsets_for_times(dict.fromkeys(parts, round(1000 * start)), _ASK_MS)

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from streamdml.kafka.cluster import COMPACTED, Cluster
-from streamdml.kafka.delivery import Outgoing, deliver
+from streamdml.kafka.delivery import Outgoing
 from streamdml.kafka.items import ItemKeeper
 from streamdml.kafka.reader import read_through
 from streamdml.kafka.settings import checked_topic
@@ -64,7 +64,7 @@ class CatalogueTopic(ItemKeeper):
         """Write the items that have changed."""
         ids = list(self._changed)
         for first in range(0, len(ids), _AT_ONCE):
-            deliver(self._cluster, self._topic, map(self._record, ids[first : first + _AT_ONCE]))
+            self._cluster.deliver(self._topic, map(self._record, ids[first : first + _AT_ONCE]))
         self._changed.clear()
 
     def _begin(self, start: TopicPosition) -> None:
@@ -72,7 +72,7 @@ class CatalogueTopic(ItemKeeper):
         checkpoint, records, gaps = self._checkpoint, self._read(), []
         if own := checkpoint.counts.events:
             earlier = b"%d" % max(own - len(self._items), 0)
-            deliver(self._cluster, self._topic, [Outgoing(earlier, _EARLIER)])
+            self._cluster.deliver(self._topic, [Outgoing(earlier, _EARLIER)])
         elif _EARLIER in records and (count := int(records[_EARLIER].value)):
             gaps.append(f"the {count:,} events that the first replica had before the topic")
         if lost := sum(start.offsets):

@@ -9,13 +9,12 @@ import sys
 import threading
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
-from streamdml.base.model.protocol import Model, Servable, name_of
+from streamdml.base.model.protocol import Scorer, Servable, name_of
 from streamdml.base.model.report import RunSummary
 from streamdml.errors import InputError, brief
 from streamdml.kafka.cluster import Cluster
-from streamdml.kafka.dead_letters import DeadLetters
 from streamdml.kafka.lone import Consumer
 from streamdml.kafka.plan import Plan
 from streamdml.kafka.settings import Options, checked_topic
@@ -86,9 +85,8 @@ def serve(
     """Answer requests until `stop` is set. `options` override those of the state."""
     checked_seconds(checkpoint_every, "checkpoint_every")
     with StateFolder(state) as folder:
-        checkpoint = _resumed(folder, options)
+        checkpoint, scorer = _resumed(folder, options)
         checkpoint.require_map("requests" if topic is None else "topics", decoder.setting, folder)
-        scorer = _servable(checkpoint.model).scorer()
         if topic is None:
             ingester: Ingester = LocalIngester(folder, checkpoint, decoder, checkpoint_every)
         else:
@@ -104,31 +102,23 @@ def serve(
     return checkpoint.summary()
 
 
-def _servable(model: Model) -> Servable:
-    if not isinstance(model, Servable):
-        raise InputError(
-            f"a {name_of(model)} ranks no candidates: a service needs --learner hybrid"
-        )
-    return model
-
-
-def _resumed(folder: StateFolder, options: Mapping[str, Any]) -> Checkpoint:
+def _resumed(folder: StateFolder, options: Mapping[str, Any]) -> tuple[Checkpoint, Scorer]:
     saved = folder.load()
-    if saved is None:
-        return resume(folder, make_model("hybrid", {"seed": 0} | dict(options)))
-    _servable(saved.model)
-    model = make_model("hybrid", saved.model.settings() | dict(options))
-    return resume(folder, Asked(model, options), saved)
+    if saved is not None and not isinstance(saved.model, Servable):
+        name = name_of(saved.model)
+        raise InputError(f"a {name} ranks no candidates: a service needs --learner hybrid")
+    stored = {"seed": 0} if saved is None else saved.model.settings()
+    model = make_model("hybrid", stored | dict(options))
+    return resume(folder, Asked(model, options), saved), cast(Servable, model).scorer()
 
 
 def _replica(
     folder: StateFolder, checkpoint: Checkpoint, decoder: Decoder, topic: Topic, every: float
 ) -> TopicIngester:
     name = checked_topic(topic.name)
-    plan = Plan([name], "", every, decoder, topic.skip_lost)
-    cluster = Cluster(topic.brokers, topic.options)
-    dead_letters = DeadLetters(cluster, folder.path / DEFAULT_FILE)
+    cluster, dead_letters = Cluster(topic.brokers, topic.options), folder.path / DEFAULT_FILE
+    plan = Plan([name], "", every, decoder, cluster, dead_letters, topic.skip_lost)
     items = CatalogueTopic(cluster, name, checkpoint, topic.skip_lost)
-    follower = Consumer(plan, cluster, folder, checkpoint, dead_letters, items=items)
+    follower = Consumer(plan, folder, checkpoint, items=items)
     writer = Cluster(topic.brokers, _WRITER | dict(topic.options))
     return TopicIngester(writer, name, decoder, checkpoint.model.traits.takes, follower)

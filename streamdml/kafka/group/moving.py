@@ -4,7 +4,6 @@ import dataclasses
 import logging
 
 from streamdml.errors import InputError
-from streamdml.kafka.dead_letters import DeadLetters
 from streamdml.kafka.group.commits import write_partition
 from streamdml.kafka.group.partitions import AssignedPartition
 from streamdml.kafka.group.publishing import first_partition
@@ -25,7 +24,6 @@ def move_in(
     config: GroupConfig,
     state: StateTopic,
     transactions: Transactions,
-    dead_letters: DeadLetters,
 ) -> None:
     """Make a checkpoint the first partition's, and its positions everyone's, in one transaction.
 
@@ -35,7 +33,7 @@ def move_in(
     if state.config is None:
         part, config = first_partition(plan), config.starting_at(saved.topics)
         own = dataclasses.replace(saved, topics={}, files=[], revision=1, rollback=Rollback())
-        each = AssignedPartition(Shard(own, ignore), dead_letters).starting(config, part)
+        each = AssignedPartition(Shard(own, ignore), plan.new_dead_letters()).starting(config, part)
         with transactions.one():
             features = own.model.known_features
             state.write_claims(transactions.deliver, config._replace(came_from=own.owner), features)

@@ -1,14 +1,13 @@
 """A worker's assigned partitions: reading them, and learning from them."""
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
 from streamdml.base.features import Features
 from streamdml.base.metric import features_of
 from streamdml.base.model.protocol import Model, blank_like, offer_features
-from streamdml.kafka.cluster import Cluster, Layout
+from streamdml.kafka.cluster import Layout
 from streamdml.kafka.dead_letters import DeadLetters
 from streamdml.kafka.errors import Unavailable
 from streamdml.kafka.group.naming import named_in_log
@@ -54,16 +53,8 @@ class AssignedPartition:
 class AssignedPartitions:
     """The partitions that Kafka has assigned to this worker, and one reader for them all."""
 
-    def __init__(
-        self,
-        plan: Plan,
-        cluster: Cluster,
-        state: StateTopic,
-        template: Model,
-        new_dead_letters: Callable[[], DeadLetters],
-    ) -> None:
-        self._plan, self._cluster, self._state = plan, cluster, state
-        self._template, self._new_dead_letters = template, new_dead_letters
+    def __init__(self, plan: Plan, state: StateTopic, template: Model) -> None:
+        self._plan, self._state, self._template = plan, state, template
         self.partitions: dict[Any, AssignedPartition] = {}
         # The one copy of the items. Its counts are not reported: the partitions' owners count.
         self.items: ItemTopic | None = None
@@ -99,7 +90,7 @@ class AssignedPartitions:
         """Restore each partition, unless nobody else has committed it since this worker did."""
         state, plan = self._state, self._plan
         state.settle(plan.group)
-        layouts = plan.require(self._cluster, [*plan.topics, *plan.item_topics])
+        layouts = plan.require(plan.all_topics)
         kept = {part: self.partitions.pop(part) for part in parts if part in self.partitions}
         self.drop()
         is_settled = state.features is not None and state.features.width > 0
@@ -119,7 +110,7 @@ class AssignedPartitions:
         if self.items is None or features is not self._item_features:
             engine = Engine(blank_like(self._template, features))
             engine.majority.is_closed, self._item_features = features is not None, features
-            self.items = ItemTopic(self._plan, self._cluster, engine, {})
+            self.items = ItemTopic(self._plan, engine, {})
         for shard in self.learning().values():
             shard.model.item_store.borrow(self.items.engine.model.item_store)
 
@@ -179,7 +170,7 @@ class AssignedPartitions:
             self.partitions.popitem()[1].shard.model.close()
 
     def _restored(self, part: Any) -> AssignedPartition:
-        state, dead_letters = self._state, self._new_dead_letters()
+        state, dead_letters = self._state, self._plan.new_dead_letters()
         checkpoint = state.load(part) or Checkpoint(blank_like(self._template))
         checkpoint.take_options(self._template.settings())
         shard = Shard(checkpoint, dead_letters.add, self._plan.decoder, self._plan.dedupe)
@@ -198,14 +189,8 @@ class AssignedPartitions:
                 each.offset, each.epoch = UNREAD, NO_EPOCH
             each.topic_id = position.id
             position.move(part.partition, each.offset, each.epoch)
-        return TopicReader(
-            self._cluster,
-            list(layouts),
-            positions,
-            self._on_gap,
-            headers=False,
-            only=self.partitions,
-        )
+        cluster, own = self._plan.cluster, self.partitions
+        return TopicReader(cluster, list(layouts), positions, self._on_gap, headers=False, only=own)
 
     def _on_gap(self, what: str, offsets: int, part: Any) -> None:
         if part is None:

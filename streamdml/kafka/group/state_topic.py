@@ -17,7 +17,7 @@ from kafka import OffsetAndMetadata, TopicPartition
 from streamdml.base.features import Features
 from streamdml.errors import FormatError, InputError, StreamError, brief
 from streamdml.kafka.cluster import Cluster, Layout
-from streamdml.kafka.delivery import Deliver, deliver
+from streamdml.kafka.delivery import Deliver
 from streamdml.kafka.errors import Unavailable
 from streamdml.kafka.group import blobs
 from streamdml.kafka.group.log import Log
@@ -168,7 +168,7 @@ class StateTopic:
 
         The first in the log wins. Each has its own key, so compaction keeps that order.
         """
-        self._propose(partial(deliver, self._cluster), kind, values)
+        self._propose(self._cluster.deliver, kind, values)
         self.catch_up(settled=True)
 
     # Partitions

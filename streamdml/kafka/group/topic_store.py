@@ -2,12 +2,11 @@
 
 import contextlib
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import cached_property
 
-from streamdml.errors import InputError, StreamError
+from streamdml.errors import InputError
 from streamdml.kafka.cluster import Cluster
-from streamdml.kafka.delivery import Deliver, deliver
-from streamdml.kafka.errors import Unavailable
+from streamdml.kafka.delivery import Deliver
 from streamdml.kafka.group.state_topic import REVISIONS, StateTopic
 from streamdml.stream.store import Store
 
@@ -47,14 +46,10 @@ class TopicStore(Store):
 
 @contextlib.contextmanager
 def opened_store(cluster: Cluster, topic: str) -> Iterator[TopicStore]:
-    """Connect for one of a user's commands, which does not wait out an outage."""
-    try:
-        with contextlib.closing(cluster), contextlib.closing(StateTopic(cluster, topic)) as state:
-            if cluster.layouts([topic]):
-                state.require_compacted()
-                state.catch_up()
-            if state.config is None:
-                raise InputError(f"there is no group's state in a topic {topic}")
-            yield TopicStore(state, partial(deliver, cluster))
-    except Unavailable as error:
-        raise StreamError(str(error)) from error
+    with cluster.for_one_command(), contextlib.closing(StateTopic(cluster, topic)) as state:
+        if cluster.layouts([topic]):
+            state.require_compacted()
+            state.catch_up()
+        if state.config is None:
+            raise InputError(f"there is no group's state in a topic {topic}")
+        yield TopicStore(state, cluster.deliver)

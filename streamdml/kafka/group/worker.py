@@ -3,7 +3,6 @@
 import dataclasses
 import logging
 import time
-from collections.abc import Callable
 from functools import partial
 from threading import Event
 
@@ -11,9 +10,6 @@ from streamdml.base.metric import Metric
 from streamdml.base.model.protocol import blank_like
 from streamdml.base.model.report import RunSummary
 from streamdml.errors import InputError
-from streamdml.kafka.cluster import Cluster
-from streamdml.kafka.dead_letters import DeadLetters
-from streamdml.kafka.delivery import deliver
 from streamdml.kafka.errors import Unavailable
 from streamdml.kafka.group.assignment import Assignee, Assignment
 from streamdml.kafka.group.commits import commit
@@ -48,22 +44,18 @@ class Worker(RetryLoop):
     def __init__(
         self,
         plan: Plan,
-        cluster: Cluster,
-        state_topic: str,
+        topic: str,
         asked: Asked,
-        new_dead_letters: Callable[[], DeadLetters],
         publisher: Publisher | None,
-        moving: Checkpoint | None = None,
+        moving: Checkpoint | None,
     ) -> None:
-        self._moving, self._asked, model = moving, asked, asked.model
-        self._plan, self._cluster, self._model = plan, cluster, model
-        self._config, self._publishes = GroupConfig.of(plan, model), publisher is not None
-        self._blank, self._dead_letters = blank_like(model), new_dead_letters()
-        self._topics = [*plan.topics, *plan.item_topics]
-        state = self._state = StateTopic(cluster, state_topic)
-        self._member = Assignee(cluster, plan.group, self._topics, f"topic-{state_topic}")
-        self._transactions = Transactions(cluster, plan.group)
-        self._assigned = AssignedPartitions(plan, cluster, state, self._blank, new_dead_letters)
+        self._plan, self._cluster, self._moving = plan, plan.cluster, moving
+        self._config, self._publishes = GroupConfig.of(plan, asked.model), publisher is not None
+        self._asked, self._model, self._blank = asked, asked.model, blank_like(asked.model)
+        state = self._state = StateTopic(plan.cluster, topic)
+        self._member = Assignee(plan, plan.all_topics, f"topic-{topic}")
+        self._transactions = Transactions(plan.cluster, plan.group)
+        self._assigned = AssignedPartitions(plan, state, self._blank)
         self._exchange = Exchange(state, self._assigned)
         self._requests = Requests()
         self._group_publisher = GroupPublisher(plan, state, self._transactions, publisher)
@@ -145,7 +137,7 @@ class Worker(RetryLoop):
         """Check that this worker fits before it joins the group, so the others never notice."""
         state, plan = self._state, self._plan
         is_first = state.config is None
-        layouts = plan.require(self._cluster, self._topics)
+        layouts = plan.require(plan.all_topics)
         if is_first and not self._cluster.layouts([state.name]):
             self._group_publisher.require_own()  # before a mistyped topic is made
         state.prepare(plan.group, sum(layout.partitions for layout in layouts.values()))
@@ -153,7 +145,7 @@ class Worker(RetryLoop):
         if state.config is None:
             self._group_publisher.require_own()
         if self._moving is not None:
-            move_in(self._moving, plan, self._config, state, self._transactions, self._dead_letters)
+            move_in(self._moving, plan, self._config, state, self._transactions)
             self._moving = None
         if state.features is not None:
             require_features(state.features, self._blank.known_features, str(state))
@@ -168,16 +160,14 @@ class Worker(RetryLoop):
             self._asked.start_with(self._asked.settings(stored))
             self._blank.replace_with(blank_like(self._model))
             self._config = GroupConfig.of(plan, self._model)
-        state.agree_on(
-            self._config, partial(start_positions, self._cluster, plan.topics, plan.start)
-        )
+        state.agree_on(self._config, partial(start_positions, plan))
         self._transactions.prepare()
         self._is_prepared = True
         if is_first and state.config is not None:
             note_changes(state.config.settings, self._config.settings)
             _log.info(
                 "learning from %s at %s, with state in topic %s and dead letters to %s",
-                *(", ".join(plan.topics), self._cluster, state.name, self._dead_letters),
+                *(", ".join(plan.topics), self._cluster, state.name, plan.new_dead_letters()),
             )
 
     def _agree_on_features(self, now: float) -> bool:
@@ -226,7 +216,7 @@ class Worker(RetryLoop):
         self._state.catch_up()
         if total_counts(self._state.entries) != before:  # The others are not idle.
             self._quiet_since = time.monotonic()
-        self._requests = read_requests(TopicStore(self._state, partial(deliver, self._cluster)))
+        self._requests = read_requests(TopicStore(self._state, self._cluster.deliver))
         if self._requests.rollback and self._assigned.roll_back(self._requests.rollback):
             self._commit(assignment)
 

@@ -219,6 +219,15 @@ def test_a_state_topic_of_version_1_is_carried_on(team, name):
     assert team.revisions()[0][0] == 2
 
 
+def test_a_worker_takes_the_groups_options_where_it_has_defaults(team):
+    events = mixed_events(140)
+    team.create(events[:70])
+    team.run(AutoMetric(5, window_size=50, seed=3))
+    team.send(events[70:])
+    assert team.run(model := AutoMetric())["events"] == 140
+    assert (model.n_neighbors, model.window_size, model.seed) == (5, 50, 3)
+
+
 def test_what_a_later_release_adds_to_the_state_is_passed_over(team):
     events = mixed_events(140)
     team.create(events[:70])
