@@ -1,20 +1,20 @@
-"""AutoMetric, against its own candidates. Like them, it has the plain vote of five rows here."""
+"""AutoMetric, against Euclidean distance. It has the plain vote of five rows here."""
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks import data
 from benchmarks.measures import Table
-from benchmarks.online import SMALL, STREAMS, euclideans, fixed_knn
+from benchmarks.online import SMALL, STREAMS
+from benchmarks.yardstick import FixedKNN, euclideans
 from streamdml import AutoMetric, Metric, OnlineITML, batch
-from streamdml.online.auto.fixed import Frozen
-from streamdml.online.base import OnlineLearner
 
 
-def hits(model: OnlineLearner, X: NDArray, y: NDArray) -> NDArray:
+def hits(model: Any, X: NDArray, y: NDArray) -> NDArray:
     """Predict, then learn, row by row."""
     right = []
     for x, label in zip(X, y.tolist(), strict=True):
@@ -58,7 +58,7 @@ def auto_constraints(folder: Path, count: int = 20_000) -> Table:
     """Choosing without labels.
 
     As for the [single learners](#constraints), drawn at random, but only 5,000 from isolet1. In
-    brackets is the candidate that was served at the end. A chunklet is an anchor and its near
+    brackets is the map that was served at the end. A chunklet is an anchor and its near
     partner. `AutoMetric` serves what wins on the evidence, and so can still lose in 3-NN accuracy.
     """
     yield ["", "Euclidean", "from pairs", "from triplets", "from chunklets"]
@@ -135,7 +135,7 @@ def letter_ceiling(folder: Path) -> Table:
     yield ["", "accuracy"]
     yield ["`AutoMetric`, as it learns", f"{hits(AutoMetric(5, seed=0), X, y).mean():.3f}"]
     for name, metric in _hindsight(X, y):
-        yield [name, f"{hits(fixed_knn(Frozen, metric), X, y).mean():.3f}"]
+        yield [name, f"{hits(FixedKNN(metric.components), X, y).mean():.3f}"]
 
 
 def _hindsight(X: NDArray, y: NDArray, steps: int = 3000) -> Iterator[tuple[str, Metric]]:

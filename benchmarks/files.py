@@ -19,7 +19,6 @@ from benchmarks.measures import Table
 from streamdml import AutoMetric, OnlineITML, OnlineRCA
 from streamdml.base import limits
 from streamdml.base.model.events import Labeled
-from streamdml.base.model.protocol import model_of
 from streamdml.stream.engine import Engine
 from streamdml.stream.files import event_source
 from streamdml.stream.timing import predict_then_learn
@@ -63,10 +62,10 @@ def file_rate(folder: Path, rounds: int = 7) -> Table:
         for learner in (OnlineRCA, OnlineITML, AutoMetric):
             ways = [
                 lambda learner=learner: _learn_file(learner(seed=0), path),
-                lambda learner=learner: Engine(model_of(learner(seed=0)), print).run(_Ready(rows)),
+                lambda learner=learner: Engine(learner(seed=0), print).run(_Ready(rows)),
                 lambda learner=learner: predict_then_learn(learner(seed=0), rows),
             ]
-            Engine(model_of(learner(seed=0)), print).run(_Ready(rows[:2000]))
+            Engine(learner(seed=0), print).run(_Ready(rows[:2000]))
             laps = [[_processor_seconds(way) for way in ways] for _ in range(rounds)]
             file, *others = 1e6 * np.transpose(laps) / len(rows)
             cells = [[f"{np.median(each):.1f}", f"{np.median(each / file):.0%}"] for each in others]
@@ -162,7 +161,7 @@ def _processor_seconds(work: Callable[[], object]) -> float:
 
 def _learn_file(learner: OnlineITML, path: Path) -> None:
     with open_input(path) as file:
-        Engine(model_of(learner), print).run(event_source(file, Reading(label="label")))
+        Engine(learner, print).run(event_source(file, Reading(label="label")))
 
 
 def _letter(folder: Path) -> pd.DataFrame:

@@ -14,7 +14,6 @@ from benchmarks import data
 from benchmarks.measures import Table, processor_seconds, seconds
 from benchmarks.streaming import pair_events, running_broker
 from streamdml import AutoMetric, OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA
-from streamdml.base.model.protocol import model_of
 from streamdml.kafka import produce
 from streamdml.stream.checkpoint import Checkpoint
 from tests.kafka.broker import Broker, unique
@@ -137,10 +136,8 @@ def group_sizes(_: Path) -> Table:
     for width, kind in itertools.product((16, 384), (OnlineITML, OnlineRCA, AutoMetric)):
         X, model = np.random.default_rng(0).normal(size=(3000, width)), kind(seed=0)
         model.learn_many(X, np.arange(len(X)) % 10)
-        summary = sum(
-            array.nbytes for array in model_of(model).merger().summarize().arrays.values()
-        )
-        sizes = len(Checkpoint(model_of(model)).to_bytes()), summary
+        summary = sum(array.nbytes for array in model.merger().summarize().arrays.values())
+        sizes = len(Checkpoint(model).to_bytes()), summary
         yield [str(width), kind.__name__, *(f"{size / 1e6:.2g}" for size in sizes)]
 
 

@@ -2,17 +2,14 @@
 
 import gc
 import statistics
-import types
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks import data
 from benchmarks.measures import Table, in_new_process, resident_megabytes
-from streamdml import AutoMetric, Metric, OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA
-from streamdml.base.model.protocol import model_of
-from streamdml.online.auto.fixed import Euclidean, Frozen, Standardized
-from streamdml.online.base import OnlineLearner
+from benchmarks.yardstick import euclideans
+from streamdml import AutoMetric, OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA
 from streamdml.stream.timing import predict_then_learn, river_knn, scored
 
 LEARNERS = [OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA]
@@ -22,16 +19,6 @@ SMALL = ["iris", "wine", "ionosphere", "balance_scale"]
 _TOO_WIDE_FOR_RIVER = {"mnist5k", "banking77"}
 
 
-def fixed_knn(core: type[Frozen], init: Metric | None = None) -> OnlineLearner:
-    """Return a classifier that runs one of `AutoMetric`'s fixed candidates alone."""
-    kind = types.new_class(core.name, (OnlineLearner,), {"core": core})
-    return kind(n_neighbors=5, window_size=1000, n_components=None, init=init, seed=0)
-
-
-def euclideans() -> list[OnlineLearner]:
-    return [fixed_knn(Euclidean), fixed_knn(Standardized)]
-
-
 def accuracy(folder: Path) -> Table:
     """Accuracy on streams.
 
@@ -39,7 +26,7 @@ def accuracy(folder: Path) -> Table:
     `AutoMetric` has the plain vote here, and [not its default one](#predictions). A
     row with no prediction counts as wrong. River's model is `StandardScaler | KNNClassifier` with
     `LazySearch`, and is left out on the two sets where it takes minutes. "Raw" and "standardised"
-    are the two Euclidean distances among `AutoMetric`'s candidates, run alone. Then come
+    are the same vote in NumPy, under the two Euclidean distances. Then come
     `OnlineITML` and the other learners. The last four sets have 150 to 625 rows.
 
     RCA stretches every direction that varies little within a class, whether or not it tells classes
@@ -170,8 +157,4 @@ def _endure(
 
 
 def _baseline(rows: data.Rows) -> float:
-    return (
-        scored(model_of(OnlineNCA(n_components=1, learning_rate=0)), rows)
-        .totals()
-        .baseline_accuracy
-    )
+    return scored(OnlineNCA(n_components=1, learning_rate=0), rows).totals().baseline_accuracy

@@ -2,6 +2,7 @@
 
 import functools
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,20 +12,20 @@ from benchmarks.measures import Table, seconds
 from streamdml import OnlineITML
 from streamdml.compiled import contrast, itml, moments, tracking
 from streamdml.compiled.jit import entry
-from streamdml.compiled.layout import Arrays
+from streamdml.compiled.layout import EmbeddingArrays
 from streamdml.compiled.mapping import usable
-from streamdml.online.itml import ITMLCore
+from streamdml.online.embedding.linear import LinearEmbedding
 from streamdml.online.learner import core_of
 
 
-class NumPyCore(ITMLCore):
-    """The same core, but NumPy maps each pair and takes its step."""
+class NumPyEmbedding(LinearEmbedding):
+    """The same embedding, but NumPy maps each pair and takes its step."""
 
     steps = 0
 
-    def learn_pairs(self, pairs: NDArray, verdicts: NDArray, *_: object) -> None:
+    def learn_pairs(self, pairs: NDArray, labels: NDArray, *_: object) -> None:
         arrays, L = self.arrays, self.arrays.components
-        for pair, similar in zip(pairs, verdicts.tolist(), strict=True):
+        for pair, similar in zip(pairs, labels.tolist(), strict=True):
             u = L @ (pair[0] - pair[1])
             factor, due = _judge(arrays, pair, u @ u, similar == 1, self.learning_rate)
             if factor:
@@ -34,13 +35,14 @@ class NumPyCore(ITMLCore):
                 self.refresh()
 
 
-class NumPyLoop(OnlineITML, core=NumPyCore):
-    """The learner with that core."""
+def _numpy_loop(**options: Any) -> OnlineITML:
+    core_of(learner := OnlineITML(**options)).embedding.__class__ = NumPyEmbedding
+    return learner
 
 
 @entry
 def _judge(
-    arrays: Arrays, pair: NDArray, squared: float, similar: bool, rate: float
+    arrays: EmbeddingArrays, pair: NDArray, squared: float, similar: bool, rate: float
 ) -> tuple[float, bool]:
     """Keep the running statistics. Return c of `L ← (I + c u uᵀ) L`, and if a refresh is due."""
     factor = 0.0
@@ -75,18 +77,18 @@ def wide_pairs(folder: Path, turns: int = 10, size: int = 2560) -> Table:
         X, y, _ = data.load(folder, name)
         split, count = data.split(X[:, :width], y), turns * size
         batches = list(zip(*(np.split(each, turns) for each in split.pairs(count)), strict=True))
-        for learner in (NumPyLoop, OnlineITML):
+        for learner in (_numpy_loop, OnlineITML):
             learner().learn_pairs(*(each[:200] for each in batches[0]))
-        loop, ours = models = NumPyLoop(seed=0), OnlineITML(seed=0)
+        loop, ours = models = _numpy_loop(seed=0), OnlineITML(seed=0)
         square, costs, products = np.random.default_rng(0).random((width, width)), np.zeros(2), []
         for batch in batches:
             costs += [seconds(functools.partial(model.learn_pairs, *batch)) for model in models]
             products += [seconds(functools.partial(np.matmul, square, square)) for _ in range(3)]
         expected, found = (model.metric.matrix for model in models)
         full_rate = 2 * width**3 / np.median(products)
-        rate = (2 * count + 4 * core_of(loop).steps) * width**2 / costs[1]
+        rate = (2 * count + 4 * core_of(loop).embedding.steps) * width**2 / costs[1]
         yield [
-            *(f"{width}", f"{core_of(loop).steps / count:.0%}"),
+            *(f"{width}", f"{core_of(loop).embedding.steps / count:.0%}"),
             *(f"{split.accuracy(loop.metric):.3f}", f"{1e6 * costs[0] / count:.0f}"),
             *(f"{split.accuracy(ours.metric):.3f}", f"{1e6 * costs[1] / count:.1f}"),
             f"{np.abs(found - expected).max() / np.abs(expected).max():.0e}",

@@ -15,7 +15,6 @@ from benchmarks.online import SMALL
 from streamdml import AutoMetric
 from streamdml.base.model.counts import Counts
 from streamdml.base.model.events import Labeled
-from streamdml.base.model.protocol import model_of
 from streamdml.stream.timing import Rows, river_knn
 
 LONGEST, UNSCORED = 10_000, 100
@@ -76,10 +75,9 @@ def predictions(folder: Path) -> Table:
     yield ["", *header]
     for name, river in _reference(folder).groupby("stream", sort=False):
         rows, learner, counts, found = stream(folder, name), AutoMetric(seed=0), Counts(), []
-        model = model_of(learner)
         for x, y in rows:
             found.append(learner.predict_proba_one(x))
-            counts.add_label(*model.apply(Labeled(x, y), 0))
+            counts.add_label(*learner.apply(Labeled(x, y), 0))
         labels, totals = np.array([y for _, y in rows]), counts.totals()
         repeat = (labels[1:] == labels[:-1]).sum() / len(labels)
         figures = totals.accuracy, river.accuracy.max(), totals.euclidean_vote_accuracy, repeat

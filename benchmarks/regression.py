@@ -13,7 +13,6 @@ from benchmarks import data, peer_runs
 from benchmarks.measures import Table, seconds
 from benchmarks.predictions import LONGEST, UNSCORED
 from streamdml import Metric, MetricRegressor
-from streamdml.base.model.protocol import model_of
 from streamdml.batch import MLKR
 from streamdml.stream.timing import Rows, scored
 
@@ -25,7 +24,7 @@ def _river_best(folder: Path) -> pd.Series:
 
 def _errors(learner: MetricRegressor, rows: Rows) -> dict[str, float]:
     """What `streamdml learn` would report, but for the first rows."""
-    scored(model := model_of(learner), rows[:UNSCORED])
+    scored(model := learner, rows[:UNSCORED])
     return scored(model, rows[UNSCORED:]).errors()
 
 

@@ -11,7 +11,7 @@ from benchmarks.auto import hits, swapping
 from benchmarks.measures import Table
 from benchmarks.online import LEARNERS
 from streamdml import OnlineITML, OnlineRCA
-from streamdml.online.base import OnlineLearner
+from streamdml.online.classifier import Classifier
 
 _PERIOD = 1024  # The longest between two of a learner's refreshes, in rows.
 _SETTLING = 2 * _PERIOD  # They are more frequent at first.
@@ -64,7 +64,7 @@ def _synthetic(rows: int, width: int) -> tuple[NDArray, NDArray]:
 
 
 def _steady_costs(
-    models: list[OnlineLearner], streams: list[tuple[NDArray, NDArray]], periods: int
+    models: list[Classifier], streams: list[tuple[NDArray, NDArray]], periods: int
 ) -> tuple[NDArray, list[str]]:
     """Time the last periods of each model's stream, in turn. Return µs a row, and the cells."""
     timed = periods * _PERIOD

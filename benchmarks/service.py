@@ -15,7 +15,6 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measures import Table, resident_megabytes, seconds
-from streamdml.base.model.protocol import model_of
 from streamdml.search import HybridRanker
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.codec import encode_event
@@ -98,7 +97,7 @@ def service_latency(folder: Path) -> Table:
     with tempfile.TemporaryDirectory() as scratch:
         state, bodies, script = (Path(scratch, name) for name in ("state", "bodies", "post.lua"))
         with StateFolder(state) as store:
-            store.save(Checkpoint(model_of(ranker)))
+            store.save(Checkpoint(ranker))
         bodies.write_text("\n".join(map(json.dumps, asked)))
         script.write_text(_SCRIPT % bodies)
         with Served(state, "--checkpoint-every=1e6") as served:

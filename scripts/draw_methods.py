@@ -8,7 +8,6 @@ from matplotlib.figure import Figure
 from sklearn.datasets import make_s_curve
 
 from streamdml import AutoMetric, Metric, batch, neighbors
-from streamdml.base.model.protocol import model_of
 from streamdml.batch import LFDA, Kernelized
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
@@ -86,7 +85,7 @@ def draw_course(folder: Path) -> None:
     X[:, :4] += 2 * random.normal(size=(8, 4))[y]
     X /= X.std(axis=0)
     X[6000:] = X[6000:, ::-1]
-    draw = model_of(model := AutoMetric(seed=0)).start_plot(folder / "course.png")
+    draw = (model := AutoMetric(seed=0)).start_plot(folder / "course.png")
     model.learn_many(X, y)
     draw()
 

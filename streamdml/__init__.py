@@ -11,7 +11,7 @@ from streamdml.errors import FormatError, InputError, StreamError
 
 if TYPE_CHECKING:
     from streamdml.base.metric import Metric
-    from streamdml.online.auto.learner import AutoMetric
+    from streamdml.online.auto import AutoMetric
     from streamdml.online.dann import OnlineDANN
     from streamdml.online.fourier import RandomFourierFeatures
     from streamdml.online.itml import OnlineITML
@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from streamdml.online.nca import OnlineNCA
     from streamdml.online.pca import OnlinePCA
     from streamdml.online.rca import OnlineRCA
-    from streamdml.online.regression.learner import MetricRegressor
-    from streamdml.online.sparse.learner import SparseMetric
+    from streamdml.online.regressor import MetricRegressor
+    from streamdml.online.sparse_metric import SparseMetric
     from streamdml.online.transformer import MetricTransformer
 
 __all__ = [
@@ -45,9 +45,9 @@ _moved.install()
 
 # Imported on first use: a service that only applies a Metric never pays for River and numba.
 _MODULES = {
-    "AutoMetric": "online.auto.learner",
+    "AutoMetric": "online.auto",
     "Metric": "base.metric",
-    "MetricRegressor": "online.regression.learner",
+    "MetricRegressor": "online.regressor",
     "MetricTransformer": "online.transformer",
     "OnlineDANN": "online.dann",
     "OnlineITML": "online.itml",
@@ -56,7 +56,7 @@ _MODULES = {
     "OnlinePCA": "online.pca",
     "OnlineRCA": "online.rca",
     "RandomFourierFeatures": "online.fourier",
-    "SparseMetric": "online.sparse.learner",
+    "SparseMetric": "online.sparse_metric",
 }
 
 if not TYPE_CHECKING:  # A type checker would take it to allow any misspelt name.

@@ -12,19 +12,20 @@ import numpy as np
 import pytest
 
 import streamdml
-from streamdml import InputError, OnlineITML
+from streamdml import InputError, OnlineITML, SparseMetric
 from streamdml.base.model.counts import Counts
-from streamdml.base.model.protocol import model_of
 from streamdml.base.model.saving import whole_state
 from streamdml.base.model.summary import Round
-from streamdml.online.base import OnlineLearner
+from streamdml.online.classifier import Classifier
+from streamdml.online.group import sample
 from streamdml.online.learner import core_of
+from streamdml.online.peers import PeerRows
 
 # Whatever is exported gets the tests that learners share.
 _EXPORTED = [getattr(streamdml, name) for name in streamdml.__all__]
-LEARNERS = [kind for kind in _EXPORTED if issubclass(kind, OnlineLearner)]
-SINGLE = [kind for kind in LEARNERS if len(core_of(kind()).members) == 1]
-STEPWISE = [kind for kind in SINGLE if core_of(kind()).is_averaged]
+LEARNERS = [kind for kind in _EXPORTED if issubclass(kind, Classifier) and kind is not SparseMetric]
+SINGLE = [kind for kind in LEARNERS if core_of(kind()).guard is None]
+STEPWISE = [kind for kind in SINGLE if hasattr(kind(), "learning_rate")]
 
 
 def blobs(rows=600, noise=4, seed=0):
@@ -92,19 +93,34 @@ def trained(learner, rows=200, **options):
     return model
 
 
+def takes(learner, kind):
+    return kind in learner.traits.takes
+
+
+def with_new_feature(model):
+    core = core_of(model)
+    core.set_features(core.schema.features_with([{"new": 1}]))
+
+
+def with_peer_rows(model, rows, labels):
+    core = core_of(model)
+    peers = PeerRows(core.schema.features, rows, labels, np.ones(len(rows)), [0] * len(rows))
+    sample.insert(core, core.embedding, peers)
+
+
 def state_of(learner):
-    return whole_state(model_of(learner))
+    return whole_state(learner)
 
 
 def saved(learner):
     """The bytes that `save` would write."""
-    return model_of(learner).traits.format.pack(state_of(learner))
+    return learner.traits.format.pack(state_of(learner))
 
 
 def after_a_round(learner, other):
     """Let `learner` adopt what `other` has learned, but none of its rows."""
-    changed = [model_of(other).merger().summarize()]
-    model_of(learner).merger().adopt(Round(changed, changed, [], {}), Counts())
+    changed = [other.merger().summarize()]
+    learner.merger().adopt(Round(changed, changed, [], {}), Counts())
 
 
 def within_scatter(X, groups, weights):

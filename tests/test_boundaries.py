@@ -19,9 +19,9 @@ SOURCES = {
 }
 LEARNER_PACKAGES = {"online", "search"}
 ABOVE_THE_LEARNERS = {"stream", "kafka", "service", "cli"}
-# The catalogue names the learners, and the demo shows three.
-MAY_IMPORT_LEARNERS = {"stream/catalog.py", "cli/demo_runs.py"}
-KAFKA_INTERNALS, NUMBA_INTERNALS = "kafka/internals.py", "compiled/linking.py"
+# The catalogue names the learners, the demo shows three, and one more is only compiled.
+MAY_IMPORT_LEARNERS = {"stream/catalog.py", "cli/demo_runs.py", "stream/warm_up/runs.py"}
+KAFKA_INTERNALS, NUMBA_INTERNALS = "kafka/internals.py", "compiled/internals.py"
 # These are documented, despite their underscores.
 OTHER_LIBRARIES = {"_asdict", "_fields", "_replace", "_exit", "_get_params"}
 PUBLIC_KAFKA = r"kafka(\.(admin|errors|coordinator\.assignors\.\w+))?\.\w+"
@@ -119,7 +119,6 @@ def circle_of_imports(sources):
     modules = {
         file: f"streamdml.{file}".removesuffix(".py").replace("/", ".").removesuffix(".__init__")
         for file in sources
-        if package_of(file) not in LEARNER_PACKAGES
     }
     graph = {module: set() for module in modules.values()}
     for file, name in imports({file: sources[file] for file in modules}):
@@ -162,6 +161,11 @@ def test_no_package_uses_the_private_names_of_another():
 
 def test_nothing_above_the_learners_knows_their_classes():
     assert not learner_classes_known_above(SOURCES)
+
+
+def test_one_module_has_the_private_parts_of_numba():
+    used = [file for file, name in imports(SOURCES) if re.match(r"numba\.core\.(?!event$)", name)]
+    assert set(used) == {NUMBA_INTERNALS}
 
 
 def test_one_module_has_the_private_parts_of_kafka_python():

@@ -263,12 +263,11 @@ class Features:
         """Return an array with these features along its last axis, from one with `source`."""
         if source.columns == self.columns:
             return array
-        shared = [name for name in source.columns if name in self.positions]
-        table = np.full((*array.shape[:-1], self.width), blank)
-        table[..., [self.positions[name] for name in shared]] = array[
-            ..., [source.positions[name] for name in shared]
-        ]
-        return table
+        return realigned(array, self.sources_in(source), blank)
+
+    def sources_in(self, other: "Features") -> NDArray[np.int64]:
+        """Return each column's position among the `other` features, or -1."""
+        return np.array([other.positions.get(name, -1) for name in self.columns], np.int64)
 
     def _with_width(self, width: int) -> "Features":
         if self.width or not width:
@@ -343,6 +342,13 @@ def is_one_point(points: Any) -> bool:
     if is_sequence(points):
         return len(points) > 0 and not (is_mapping(points[0]) or _is_vector(points[0]))
     return is_mapping(points) or as_array(points).ndim < 2
+
+
+def realigned(array: Floats, sources: NDArray[np.int64], blank: float) -> Floats:
+    """Return an array whose last axis has the places in `sources`, and `blank` for each -1."""
+    table = np.full((*array.shape[:-1], len(sources)), blank)
+    table[..., sources >= 0] = array[..., sources[sources >= 0]]
+    return table
 
 
 def _made(names: Iterable[Hashable], options: dict[str, Any]) -> Features:

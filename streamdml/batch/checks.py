@@ -256,7 +256,7 @@ def tuples(estimator: Any, *tables: Any) -> tuple[Floats, Rows]:
 
 def pairs(estimator: Any, A: Any, B: Any, similar: Any, distance: Any) -> Evidence:
     points, rows = tuples(estimator, A, B)
-    verdicts, are_distances = evidence_checks.verdicts(similar, distance, len(rows))
+    verdicts, are_distances = evidence_checks.pair_labels(similar, distance, len(rows))
     if are_distances:
         return Evidence(points, measured=rows, distances=verdicts)
     return Evidence(points, similar=rows[verdicts == 1], dissimilar=rows[verdicts == 0])

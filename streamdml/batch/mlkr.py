@@ -13,8 +13,9 @@ from streamdml.batch.descent import Loss, MapObjective
 from streamdml.batch.evidence import Evidence, Partition, Rows, paired
 from streamdml.batch.iterative import IterativeSolver, Run, principal_axes, sized_start
 from streamdml.batch.scatter import pair_scatter
+from streamdml.compiled.estimate import REACH
 from streamdml.compiled.losses import kernel_regression_loss
-from streamdml.compiled.targets import JUDGED_FROM, REACH
+from streamdml.compiled.mlkr import JUDGED_FROM
 
 _LEAST_ERROR = 1e-4  # as a share of the targets' variance
 _CURVATURE_DIVISOR = 30

@@ -7,9 +7,8 @@ from river import datasets, evaluate, forest, metrics, neighbors, preprocessing
 
 from streamdml.base.inspection.importance import importances
 from streamdml.base.model.counts import Totals
-from streamdml.base.model.protocol import model_of
-from streamdml.online.auto.learner import AutoMetric
-from streamdml.online.regression.learner import MetricRegressor
+from streamdml.online.auto import AutoMetric
+from streamdml.online.regressor import MetricRegressor
 from streamdml.search import HybridRanker
 from streamdml.stream.timing import Timing, predict_then_learn, river_knn, scored
 
@@ -20,7 +19,7 @@ def classes() -> tuple[Totals, list[str], dict[str, Timing]]:
     """Return `AutoMetric`'s totals and leading features, and each classifier's timing."""
     rows = list(datasets.ImageSegments())  # type: ignore[no-untyped-call]
     # This pass scores the baselines, and warms up the one that is timed.
-    model = model_of(AutoMetric(seed=0))
+    model = AutoMetric(seed=0)
     counts = scored(model, rows)
     classifiers = {
         "AutoMetric": AutoMetric(seed=0),

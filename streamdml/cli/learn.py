@@ -45,7 +45,7 @@ def learn(
     """Learn a metric from a file, one record at a time."""
     from streamdml.base.model import saving
     from streamdml.base.model.events import Impression, Labeled
-    from streamdml.base.model.protocol import Plottable, learner_of, name_of
+    from streamdml.base.model.protocol import Plottable, name_of
     from streamdml.base.storage.disk import require_writable
     from streamdml.stream.checkpoint import Checkpoint, checked_seconds
     from streamdml.stream.decoder import Decoder
@@ -95,7 +95,7 @@ def learn(
             raise InputError(f"{text.name} is a table, and --learner {learner} reads events")
         if flush and Impression not in model.traits.takes:
             raise InputError("--flush is for --learner feedback or hybrid")
-        predict = getattr(learner_of(model), "predict_one", None)
+        predict = getattr(model, "predict_one", None)
         if predict and source.columns and not model.traits.takes_sparse_rows:
             predict(dict.fromkeys(source.features))  # It refuses wrong columns once, not each row.
         with console.progress(text, lambda: str(counts)):
@@ -117,7 +117,7 @@ def learn(
     if out is not None and used and used >= refused:
         model.metric.save(out)
     if save is not None and used and used >= refused:
-        saving.save(learner_of(model), save)
+        saving.save(model, save)
     if not model.traits.takes_numbers:
         console.note_if_sorted(text, source)
     console.print_summary(run.summary(), as_json)

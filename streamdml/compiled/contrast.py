@@ -1,17 +1,19 @@
 """What ITML, LMNN and NCA learn from: an anchor against points that should be near and far.
 
-A contrast is the first `count` rows of `work.differences`, `images` and `squares`. The first `near`
+A contrast is the first `count` rows of `differences`, `images` and `squares`. The first `near`
 of them should be short. Only a low-rank learner needs the differences, and others may not get them.
 """
 
 import math
 
-from streamdml.compiled import updates, wide, window
+from streamdml.compiled import index as indexing
+from streamdml.compiled import updates, wide
 from streamdml.compiled.jit import inlined
-from streamdml.compiled.layout import TILE, Arrays, Column, Floats, Scalar, is_single
-from streamdml.compiled.mapping import apply, dot, subtract, usable
+from streamdml.compiled.layout import Column, EmbeddingArrays, Floats, IndexArrays, Scalar
+from streamdml.compiled.mapping import dot, subtract, usable
 from streamdml.compiled.moments import observe_scaled
-from streamdml.compiled.tracking import measure_pair
+from streamdml.compiled.products import multiply
+from streamdml.compiled.tracking import measure_pair, measure_random_pair
 
 # How hard the prior pulls, per unit of learning. A label is compared with its nearest rows, which
 # keeps every useful direction in play. Given pairs and triplets are often far apart, and left
@@ -21,12 +23,10 @@ CONSTRAINT_PRIOR = 0.08
 
 # No single step changes a distance by more than about this share, whatever its weight.
 LARGEST_RATE = 0.5
-# Nor do the steps that wait change any distance by more than this share.
-LONGEST_WAIT = 0.05
 
 
 @inlined
-def next_rate(arrays: Arrays, rate: float, prior: float) -> float:
+def next_rate(arrays: EmbeddingArrays, rate: float, prior: float) -> float:
     """Return the size of this step. It falls as 1/√t, to a floor that lets it follow drift."""
     rank, scalars = len(arrays.components), arrays.scalars
     rate = min(
@@ -38,68 +38,72 @@ def next_rate(arrays: Arrays, rate: float, prior: float) -> float:
 
 
 @inlined
-def take_step(arrays: Arrays, terms: int) -> None:
-    """Apply the step in `work`. On a wide map, or late in a stream, let it wait for others."""
-    if is_single(arrays):
-        wide.defer(arrays.wide, arrays.scalars, arrays.work.terms, terms)
-    elif updates.may_gather(arrays, arrays.scalars[Scalar.STEPS]):
-        updates.gather(arrays, terms, LONGEST_WAIT)
-    else:
-        updates.apply_update(arrays, terms)
+def take_step(arrays: EmbeddingArrays, terms: int) -> None:
+    """Apply the step in `terms`. A wide map accumulates it with others."""
+    if arrays.accumulated.size:
+        wide.accumulate(arrays.accumulated, arrays.scalars, arrays.terms, terms)
+    elif terms:
+        updates.apply_update(arrays.components, arrays.terms, terms, arrays.along)
 
 
 @inlined
-def is_usable(arrays: Arrays, near: int, count: int) -> bool:
+def is_usable(arrays: EmbeddingArrays, near: int, count: int) -> bool:
     """Tell whether both kinds of point are there, and none coincides with the anchor."""
     for t in range(count):
-        if not usable(arrays.work.squares[t]):
+        if not usable(arrays.squares[t]):
             return False
     return 0 < near < count
 
 
 @inlined
-def of_points(arrays: Arrays, points: Floats, count: int) -> None:
+def of_points(arrays: EmbeddingArrays, points: Floats, count: int) -> None:
     """Observe all `points`, and contrast the first with the next `count`."""
-    work = arrays.work
     for i in range(len(points)):
         observe_scaled(arrays, points[i])
     for t in range(count):
-        subtract(arrays.columns, points[0], points[t + 1], work.differences[t])
-        apply(arrays, work.differences[t], work.images[t])
-        work.squares[t] = dot(work.images[t], work.images[t])
+        subtract(arrays.columns, points[0], points[t + 1], arrays.differences[t])
+        multiply(arrays.components, arrays.differences[t], arrays.images[t])
+        arrays.squares[t] = dot(arrays.images[t], arrays.images[t])
 
 
 @inlined
-def of_triplet(arrays: Arrays, points: Floats) -> None:
+def of_triplet(arrays: EmbeddingArrays, points: Floats) -> None:
     of_points(arrays, points, 2)
     for t in range(2):
-        measure_pair(arrays, t == 0, arrays.work.squares[t])
+        measure_pair(arrays.distance_stats, t == 0, arrays.squares[t])
+
+
+@inlined
+def observe_row(arrays: EmbeddingArrays, index: IndexArrays, target: float) -> None:
+    """Count the labelled row that the index has located."""
+    observe_scaled(arrays, index.cache[indexing.POINT :])
+    measure_random_pair(arrays.distance_stats, index, target, arrays.scalars[Scalar.SEED])
+    arrays.scalars[Scalar.ROWS] += 1
 
 
 @inlined
 def of_labeled(
-    arrays: Arrays, packed: bytes, label: int, weight: float, wanted: int
+    arrays: EmbeddingArrays, index: IndexArrays, packed: bytes, label: float, wanted: int
 ) -> tuple[int, int]:
-    """Store a row, and contrast it with the `wanted` nearest of its own class and of the rest."""
-    work, unscale = arrays.work, 1 / arrays.scalars[Scalar.WINDOW_SCALE]
-    window.take(arrays, packed)
-    observe_scaled(arrays, work.point)
-    window.cache_distances(arrays)
-    near, count = window.find_nearest_by_class(arrays, label, wanted)
+    """Contrast a row with the `wanted` nearest of its own class and of the rest.
+
+    They come from the index, and so do their images, although its map may lag a little behind L.
+    """
+    indexing.measure(index, packed, 0)
+    observe_row(arrays, index, label)
+    near, count = indexing.nearest_by_class(index, label, wanted)
     for t in range(count):
         if arrays.subspace_gradient.size:
-            subtract(arrays.columns, work.point, arrays.raw[work.slots[t]], work.differences[t])
-        (tile, lane), square = divmod(work.slots[t], TILE), 0.0
-        for r in range(len(work.located)):
-            u = work.images[t, r] = unscale * (work.located[r] - arrays.mapped[tile, r, lane])
-            square += u * u
-        work.squares[t] = square
-    window.store(arrays, label, weight)
+            x, other = index.cache[indexing.POINT :], index.raw[index.slots[t]]
+            subtract(arrays.columns, x, other, arrays.differences[t])
+        arrays.squares[t] = indexing.offset(index, index.slots[t], arrays.images[t])
     return near, count
 
 
 @inlined
-def add_subspace_gradient(arrays: Arrays, v: Floats, direction: Floats, stretch: float) -> None:
+def add_subspace_gradient(
+    arrays: EmbeddingArrays, v: Floats, direction: Floats, stretch: float
+) -> None:
     """Add one term, `stretch · direction · vᵀ` on scaled features, to the plain gradient.
 
     Multiplying L from the left never changes its row space, so at low rank this is what moves it.

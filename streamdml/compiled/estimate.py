@@ -11,6 +11,8 @@ Two voters are Gaussian processes on those rows alone: `m + kᵀ (K + noise)⁻�
 offsets a and b from the point, over their root mean square,
 
     K = 1 + α a·b + 1 / (1 + ‖a - b‖² / ℓ)
+
+A row whose target is an outlier is stored with a weight of 0, and has no say in anything.
 """
 
 import math
@@ -18,13 +20,12 @@ from enum import IntEnum
 
 import numpy as np
 
+from streamdml.compiled import index as indexing
 from streamdml.compiled import lanes
-from streamdml.compiled import vote as voting
 from streamdml.compiled.jit import entry, exact, query
-from streamdml.compiled.layout import TILE, Floats
+from streamdml.compiled.layout import TILE, Cache, Count, Floats, IndexArrays, Row
 from streamdml.compiled.mlkr import observe_error
-from streamdml.compiled.targets import JUDGED_FROM, SPARE
-from streamdml.compiled.vote import LABEL, WEIGHT, Count, VoteArrays
+from streamdml.compiled.vote import RECENT_SPANS
 
 
 class Voter(IntEnum):
@@ -45,122 +46,123 @@ WEIGHT_ROWS = _PRODUCTS + VOTERS
 _VOTES, _TARGETS, _WEIGHTS, _SQUARES, _SOLUTION, _INVERSES, _MATRIX = range(7)
 _GRAM = _MATRIX + TILE
 TERM_ROWS = _GRAM + TILE
-_MEAN, _ESTIMATE = VOTERS, VOTERS + 1  # places in the row of votes
+_MEAN, ESTIMATE = VOTERS, VOTERS + 1  # places in the row of votes, which is the prediction
 _FITS = ((1.0, 2.0, 0.1), (0.1, 0.5, 0.05))  # α, ℓ and the noise
 _RIDGE, _KEPT = 10.0, 0.999
 _CHANGED = 6.0  # the latest squared errors over the usual ones. One outlier cannot reach it.
 _LARGEST_ERROR, _LARGEST_VOTE = 7.0, 20.0  # in usual errors
+_SPARE = 2  # neighbours, in case some are outliers
+REACH = 4.0  # in ranges of the other targets
+_CONSTANT_RANGE = 25.0  # of targets that are all the same, as a multiple of their size
 
 
 @query
-def predict(vote: VoteArrays, packed: bytes, plain: int) -> float:
-    """Return the estimate. If `plain` is not 0, so many of the nearest rows vote alone."""
-    votes = vote.terms[_VOTES]
-    if not voting.take(vote, packed, 0):
-        voting.measure(vote)
-        rows = vote.counts[Count.MEMORY_ROWS]
-        count = _gather(vote, voting.nearest(vote, rows, plain + SPARE if plain else TILE))
-        if plain or not count:
-            votes[_ESTIMATE] = votes[_MEAN] = _plain_mean(vote, min(plain, count), 0.0)
-            for voter in range(VOTERS):
-                votes[voter] = 0
-        else:
-            _combine(vote, count)
-        vote.counts[Count.IS_CACHED] = 1
-    return float(votes[_ESTIMATE])
+def is_outlier(targets: Floats, count: int, target: float) -> bool:
+    """Tell whether a target is far outside the first `count` targets, less their two extremes."""
+    lowest = low = math.inf
+    highest = high = -math.inf
+    for other in targets[:count]:
+        lowest, low = min(lowest, other), min(low, max(lowest, other))
+        highest, high = max(highest, other), max(high, min(highest, other))
+        if low <= target <= high:
+            return False
+    reach = REACH * (high - low if high > low else _CONSTANT_RANGE * abs(high))
+    return reach > 0 and not low - reach <= target <= high + reach
 
 
-@entry
-def learn(
-    vote: VoteArrays,
-    packed: bytes,
-    target: float,
-    weight: float,
-    rate: float,
-    kept_at: int,
-    kept_weight: float,
-) -> bool:
-    """Learn from a row and store it, if it was the last to be predicted. Tell whether it was."""
-    if not voting.take(vote, packed, 0):
-        vote.counts[Count.IS_CACHED] = 0
-        return False
-    if rate > 0 and vote.counts[Count.ROWS] >= JUDGED_FROM:
-        _step_weights(vote, target, rate)
-    voting.store(vote, target, weight, kept_at, kept_weight)
-    return True
+@query
+def plain_vote(index: IndexArrays, packed: bytes, wanted: int, memory: bool) -> float:
+    """Return the mean target of the nearest rows, each by its weight over its distance."""
+    indexing.measure(index, packed, 0)
+    count = _gather(index, indexing.nearest(index, memory, wanted + _SPARE))
+    return _plain_mean(index, min(wanted, count), 0.0)
+
+
+@query
+def predict(index: IndexArrays, packed: bytes, weights: Floats, terms: Floats) -> float:
+    """Return the estimate. A second vote on the same point is taken to be in `terms` already."""
+    indexing.measure(index, packed, 0)
+    if index.cache[Cache.STAGE] != indexing.VOTED:
+        for place in range(ESTIMATE + 1):
+            terms[_VOTES, place] = 0
+        count = _gather(index, indexing.nearest(index, True, TILE))
+        if count > 0:
+            _combine(index, count, weights, terms)
+        index.cache[Cache.STAGE] = indexing.VOTED
+    return float(terms[_VOTES, ESTIMATE])
 
 
 @exact
-def _gather(vote: VoteArrays, found: int) -> int:
+def _gather(index: IndexArrays, found: int) -> int:
     """Keep in `slots` the rows that have a say, and return how many."""
     count = 0
-    for slot in vote.slots[:found]:
-        if vote.rows[WEIGHT, slot] > 0:
-            vote.slots[count], count = slot, count + 1
+    for slot in index.slots[:found]:
+        if index.rows[Row.WEIGHT, slot] > 0:
+            index.slots[count], count = slot, count + 1
     return count
 
 
 @exact
-def _plain_mean(vote: VoteArrays, count: int, origin: float) -> float:
+def _plain_mean(index: IndexArrays, count: int, origin: float) -> float:
     """Return the plain vote of the first `slots`, less `origin`. With none, it is 0."""
     if not count:
         return 0.0
-    first, total, moment = vote.rows[LABEL, vote.slots[0]], 0.0, 0.0
-    for slot in vote.slots[:count]:
-        weight = voting.row_vote(vote, slot)
-        total, moment = total + weight, moment + weight * (vote.rows[LABEL, slot] - first)
+    first, total, moment = index.rows[Row.TARGET, index.slots[0]], 0.0, 0.0
+    for slot in index.slots[:count]:
+        weight = indexing.row_vote(index, slot)
+        total, moment = total + weight, moment + weight * (index.rows[Row.TARGET, slot] - first)
     return float(first - origin + moment / total)
 
 
 @exact
-def _combine(vote: VoteArrays, count: int) -> None:
-    votes, counts = vote.terms[_VOTES], vote.counts
-    low, high = _load_neighbors(vote, count)
+def _combine(index: IndexArrays, count: int, weights: Floats, terms: Floats) -> None:
+    votes, counts = terms[_VOTES], index.counts
+    low, high = _load_neighbors(index, count, terms)
     mean = votes[_MEAN]
-    votes[Voter.NEAREST] = _plain_mean(vote, min(count, 5), mean)
-    votes[Voter.NEAREST + 1] = _plain_mean(vote, count, mean)
+    votes[Voter.NEAREST] = _plain_mean(index, min(count, 5), mean)
+    votes[Voter.NEAREST + 1] = _plain_mean(index, count, mean)
     for place in range(2):
-        votes[Voter.LOCAL_FITS + place] = _local_fit(vote.terms, count, _FITS[place])
-        recent = _gather(vote, voting.nearest_recent(vote, voting.RECENT_SPANS[place], 5))
-        votes[Voter.RECENT_ROWS + place] = _plain_mean(vote, recent, mean)
+        votes[Voter.LOCAL_FITS + place] = _local_fit(terms, count, _FITS[place])
+        recent = _gather(index, indexing.nearest_recent(index, RECENT_SPANS[place], 5))
+        votes[Voter.RECENT_ROWS + place] = _plain_mean(index, recent, mean)
         slot = (counts[Count.ROWS] - 1 - place) % counts[Count.WINDOW_SIZE]
-        has_say = place < counts[Count.ROWS] and vote.rows[WEIGHT, slot] > 0
-        previous = vote.rows[LABEL, slot] if has_say else mean
+        has_say = place < counts[Count.ROWS] and index.rows[Row.WEIGHT, slot] > 0
+        previous = index.rows[Row.TARGET, slot] if has_say else mean
         votes[Voter.PREVIOUS_TARGETS + place] = previous - mean
         low, high = min(low, previous), max(high, previous)
     for place in range(3):
-        votes[Voter.RECENT_ERRORS + place] = vote.weights[_RESIDUALS, place]
+        votes[Voter.RECENT_ERRORS + place] = weights[_RESIDUALS, place]
     correction = 0.0
     for voter in range(VOTERS):
-        correction += vote.weights[THETA, voter] * votes[voter]
-    votes[_ESTIMATE] = min(max(mean + correction, low), high)
+        correction += weights[THETA, voter] * votes[voter]
+    votes[ESTIMATE] = min(max(mean + correction, low), high)
 
 
 @exact
-def _load_neighbors(vote: VoteArrays, count: int) -> tuple[float, float]:
+def _load_neighbors(index: IndexArrays, count: int, terms: Floats) -> tuple[float, float]:
     """Write the kernel mean, and what the local fits need. Return the least and greatest target."""
-    terms, located = vote.terms, vote.distances[TILE * len(vote.mapped) :]
+    located, rank = index.point[indexing.MAPPED], index.mapped.shape[1]
     temperature, unit, usual, nearest = 1e-300, 1e-300, 0.0, min(count, 10)
     for j in range(count):
-        square = terms[_SQUARES, j] = min(vote.distances[vote.slots[j]], 1e38)
+        square = terms[_SQUARES, j] = min(index.distances[index.slots[j]], 1e38)
         temperature += 0.5 * square / nearest if j < nearest else 0.0
-        unit, usual = unit + square / count, usual + vote.rows[WEIGHT, vote.slots[j]] / count
-    low = high = first = vote.rows[LABEL, vote.slots[0]]
+        unit, usual = unit + square / count, usual + index.rows[Row.WEIGHT, index.slots[j]] / count
+    low = high = first = index.rows[Row.TARGET, index.slots[0]]
     total, moment, to_unit = 0.0, 0.0, 1 / math.sqrt(unit)
     for j in range(count):
-        target, (tile, lane) = vote.rows[LABEL, vote.slots[j]], divmod(vote.slots[j], TILE)
-        terms[_WEIGHTS, j] = max(vote.rows[WEIGHT, vote.slots[j]] / usual, 1e-100)
+        target, (tile, lane) = index.rows[Row.TARGET, index.slots[j]], divmod(index.slots[j], TILE)
+        terms[_WEIGHTS, j] = max(index.rows[Row.WEIGHT, index.slots[j]] / usual, 1e-100)
         weight = terms[_WEIGHTS, j] * math.exp(
             (terms[_SQUARES, 0] - terms[_SQUARES, j]) / temperature
         )
         total, moment = total + weight, moment + weight * (target - first)
         terms[_TARGETS, j], low, high = target, min(low, target), max(high, target)
-        for r in range(len(located)):
-            terms[TERM_ROWS + r, j] = to_unit * (vote.mapped[tile, r, lane] - located[r])
+        for r in range(rank):
+            terms[TERM_ROWS + r, j] = to_unit * (index.mapped[tile, r, lane] - located[r])
     terms[_VOTES, _MEAN] = first + moment / total
     for j in range(count):
         products = lanes.zeros(terms, TILE)
-        for r in range(TERM_ROWS, len(terms)):
+        for r in range(TERM_ROWS, TERM_ROWS + rank):
             products = lanes.add_product(products, lanes.load(terms, r * TILE, TILE), terms[r, j])
         lanes.store(terms, (_GRAM + j) * TILE, products)
         terms[_SQUARES, j] = terms[_GRAM + j, j]
@@ -210,11 +212,18 @@ def _solve(terms: Floats, count: int) -> None:
             x[i] -= terms[np.uint64(_MATRIX) + i, column] * known
 
 
+@entry
+def learn(weights: Floats, votes: Floats, target: float, rate: float, terms: Floats) -> None:
+    """Learn from how a prediction fared, which is a row of `votes`. `terms` is room to work in."""
+    _step_weights(weights, votes, target, rate, terms)
+
+
 @exact
-def _step_weights(vote: VoteArrays, target: float, rate: float) -> None:
-    terms, weights = vote.terms, vote.weights
-    votes, residuals = terms[_VOTES], weights[_RESIDUALS]
-    error, residual, largest = target - votes[_ESTIMATE], target - votes[_MEAN], 0.0
+def _step_weights(
+    weights: Floats, votes: Floats, target: float, rate: float, terms: Floats
+) -> None:
+    residuals = weights[_RESIDUALS]
+    error, residual, largest = target - votes[ESTIMATE], target - votes[_MEAN], 0.0
     residuals[0], residuals[2] = residual, residual - votes[Voter.LOCAL_FITS]
     residuals[1] += 0.1 * (residual - residuals[1])
     usual = weights[_ERRORS, 1]

@@ -4,13 +4,13 @@ import math
 
 from streamdml.compiled.contrast import add_subspace_gradient, take_step
 from streamdml.compiled.jit import inlined
-from streamdml.compiled.layout import Arrays
+from streamdml.compiled.layout import EmbeddingArrays
 from streamdml.compiled.updates import LEFT, RIGHT
 
 
 @inlined
-def descend(arrays: Arrays, count: int, rate: float) -> None:
-    """Step down a loss whose derivatives by the squared distances are `work.slopes`.
+def descend(arrays: EmbeddingArrays, count: int, rate: float) -> None:
+    """Step down a loss whose derivatives by the squared distances are `slopes`.
 
         G = Σ slope · u uᵀ        L ← (I - ηG) L
 
@@ -18,8 +18,7 @@ def descend(arrays: Arrays, count: int, rate: float) -> None:
     `η = rate / s`, where s is the mean squared distance of the pulled or of the pushed points,
     whichever is larger. Each side's slopes add up to 1 at most, so `η‖G‖ ≤ rate < 1`.
     """
-    work, size = arrays.work, 0.0
-    slopes, squares = work.slopes, work.squares
+    slopes, squares, size = arrays.slopes, arrays.squares, 0.0
     for sign in (1.0, -1.0):
         mass = moment = 0.0
         for t in range(count):
@@ -29,15 +28,15 @@ def descend(arrays: Arrays, count: int, rate: float) -> None:
         if mass:
             size = max(size, moment / mass)
 
-    left, right, terms = work.terms[LEFT], work.terms[RIGHT], 0
+    left, right, terms = arrays.terms[LEFT], arrays.terms[RIGHT], 0
     for t in range(count):
         if slopes[t] == 0:
             continue
         stretch, to_unit = -rate * slopes[t] * (squares[t] / size), 1 / math.sqrt(squares[t])
         for r in range(len(arrays.components)):
-            left[terms, r] = to_unit * work.images[t, r]
+            left[terms, r] = to_unit * arrays.images[t, r]
             right[terms, r] = stretch * left[terms, r]
         if arrays.subspace_gradient.size:
-            add_subspace_gradient(arrays, work.differences[t], left[terms], stretch)
+            add_subspace_gradient(arrays, arrays.differences[t], left[terms], stretch)
         terms += 1
     take_step(arrays, terms)

@@ -4,9 +4,8 @@ learning and fast similarity search"."""
 import math
 
 from streamdml.compiled import contrast as contrasts
-from streamdml.compiled import wide
 from streamdml.compiled.jit import entry, inlined
-from streamdml.compiled.layout import Arrays, DistanceStat, Floats, Scalar, is_single
+from streamdml.compiled.layout import DistanceStat, EmbeddingArrays, Floats, IndexArrays, Scalar
 from streamdml.compiled.mapping import dot, subtract, usable
 from streamdml.compiled.moments import observe_scaled
 from streamdml.compiled.products import multiply_rows
@@ -26,7 +25,7 @@ GAP = 1.6  # a triplet's bounds are this factor under and over the middle of its
 SIMILAR_QUANTILE = 0.2
 DISSIMILAR_QUANTILE = 0.4
 SLACK = 0.05  # on the logarithm of a bound, so that pairs which are all equally far still teach
-DISTANCE_BOOST = 5.0  # a distance says more than a verdict, so it earns a longer step
+DISTANCE_BOOST = 5.0  # a distance says more than a label, so it earns a longer step
 
 
 @inlined
@@ -43,51 +42,57 @@ def stretch_toward(squared: float, target: float, rate: float) -> float:
 
 
 @entry
-def learn_labeled(arrays: Arrays, packed: bytes, label: int, weight: float, rate: float) -> bool:
-    near, count = contrasts.of_labeled(arrays, packed, label, weight, NEIGHBORS)
+def learn_labeled(
+    arrays: EmbeddingArrays,
+    index: IndexArrays,
+    packed: bytes,
+    label: float,
+    weight: float,
+    rate: float,
+) -> bool:
+    near, count = contrasts.of_labeled(arrays, index, packed, label, NEIGHBORS)
     return step(arrays, near, count, observe_weight(arrays, weight) * rate, contrasts.LABEL_PRIOR)
 
 
 @entry
-def learn_triplet(arrays: Arrays, points: Floats, weight: float, rate: float) -> bool:
+def learn_triplet(arrays: EmbeddingArrays, points: Floats, weight: float, rate: float) -> bool:
     contrasts.of_triplet(arrays, points)
     return step(arrays, 1, 2, observe_weight(arrays, weight) * rate, contrasts.CONSTRAINT_PRIOR)
 
 
 @entry
 def learn_pairs(
-    arrays: Arrays,
+    arrays: EmbeddingArrays,
     pairs: Floats,
-    verdicts: Floats,
+    labels: Floats,
     are_distances: bool,
     weights: Floats,
     rate: float,
 ) -> tuple[int, bool]:
     """Learn from (n, 2, d) `pairs` until a refresh is due. Return how many, and whether it is.
 
-    `verdicts` are distances, or else 1 for similar and 0 for dissimilar.
+    `labels` are distances, or else 1 for similar and 0 for dissimilar.
     """
-    work = arrays.work
     for i in range(len(pairs)):
-        _compare_with_negative(arrays, pairs[i, 0], verdicts[i], are_distances)
+        _compare_with_negative(arrays, pairs[i, 0], labels[i], are_distances)
         contrasts.of_points(arrays, pairs[i], 1)
-        v, u = work.differences[0], work.images[0]
+        v, u = arrays.differences[0], arrays.images[0]
         own_rate = observe_weight(arrays, weights[i]) * rate
-        terms = _add_pair(arrays, v, u, verdicts[i], are_distances, own_rate, work.terms, 0)
-        if is_single(arrays) and len(arrays.raw):  # A step of its own would cross the window.
-            wide.defer(arrays.wide, arrays.scalars, work.terms, terms)
-        else:
-            apply_update(arrays, terms)
+        terms = _add_pair(arrays, v, u, labels[i], are_distances, own_rate, arrays.terms, 0)
+        if arrays.scalars[Scalar.ROWS]:
+            contrasts.take_step(arrays, terms)
+        elif terms:
+            apply_update(arrays.components, arrays.terms, terms, arrays.along)
         if tick(arrays):
             return i + 1, True
     return len(pairs), False
 
 
 @entry
-def gather_pairs(
-    arrays: Arrays,
+def accumulate_pairs(
+    arrays: EmbeddingArrays,
     pairs: Floats,
-    verdicts: Floats,
+    labels: Floats,
     are_distances: bool,
     weights: Floats,
     rate: float,
@@ -96,13 +101,13 @@ def gather_pairs(
     terms: Floats,
     count: int,
 ) -> tuple[int, bool, int]:
-    """As `learn_pairs`, but add the steps to `count` waiting `terms`, and leave L as it is.
+    """As `learn_pairs`, but add the steps to `count` accumulated `terms`, and leave L as it is.
 
-    Stop at the end of a block, too. Return also how many terms are now waiting.
+    Stop at the end of a block, too. Return also how many terms there now are.
     """
     clock = int(arrays.scalars[Scalar.CLOCK])
     if clock % PAIR_BLOCK == 0:  # It costs as much as a step, and L is up to date only here.
-        _compare_with_negative(arrays, pairs[0, 0], verdicts[0], are_distances)
+        _compare_with_negative(arrays, pairs[0, 0], labels[0], are_distances)
     taken, due = 0, False
     while not due and taken < min(len(pairs), PAIR_BLOCK - clock % PAIR_BLOCK):
         for side in range(2):
@@ -112,22 +117,24 @@ def gather_pairs(
     multiply_rows(arrays.components, differences, taken, images)
     for i in range(taken):
         v, u, own_rate = differences[i], images[i], observe_weight(arrays, weights[i]) * rate
-        count = _add_pair(arrays, v, u, verdicts[i], are_distances, own_rate, terms, count)
+        count = _add_pair(arrays, v, u, labels[i], are_distances, own_rate, terms, count)
     return taken, due, count
 
 
 @inlined
-def _compare_with_negative(arrays: Arrays, x: Floats, verdict: float, is_distance: bool) -> None:
-    if not is_distance and verdict and not arrays.distance_stats[DistanceStat.DISSIMILAR_PAIRS, 0]:
+def _compare_with_negative(
+    arrays: EmbeddingArrays, x: Floats, label: float, is_distance: bool
+) -> None:
+    if not is_distance and label and not arrays.distance_stats[DistanceStat.DISSIMILAR_PAIRS, 0]:
         measure_negative(arrays, x)
 
 
 @inlined
 def _add_pair(
-    arrays: Arrays,
+    arrays: EmbeddingArrays,
     v: Floats,
     u: Floats,
-    verdict: float,
+    label: float,
     is_distance: bool,
     rate: float,
     terms: Floats,
@@ -138,12 +145,12 @@ def _add_pair(
     if not usable(squared):
         return count
     if is_distance:
-        target = verdict * verdict
-        measure(arrays, DistanceStat.DISTANCE_RATIO.value, target / squared)
+        target = label * label
+        measure(arrays.distance_stats, DistanceStat.DISTANCE_RATIO.value, target / squared)
         arrays.scalars[Scalar.TARGET_NORM] = 0
         rate = contrasts.next_rate(arrays, DISTANCE_BOOST * rate, 0.0)
     else:
-        target = bounded(arrays, verdict == 1, squared)
+        target = bounded(arrays, label == 1, squared)
         rate = contrasts.next_rate(arrays, rate, contrasts.CONSTRAINT_PRIOR)
     if target == squared:
         return count
@@ -152,12 +159,12 @@ def _add_pair(
 
 
 @inlined
-def bounded(arrays: Arrays, similar: bool, squared: float) -> float:
+def bounded(arrays: EmbeddingArrays, similar: bool, squared: float) -> float:
     """Return the nearest squared distance within the pair's bound, a running quantile."""
     stat = DistanceStat.SIMILAR_PAIRS.value if similar else DistanceStat.DISSIMILAR_PAIRS.value
-    measure(arrays, stat, squared)
-    measure_pair(arrays, similar, squared)
     distance_stats = arrays.distance_stats
+    measure(distance_stats, stat, squared)
+    measure_pair(distance_stats, similar, squared)
     if similar:
         return min(squared, math.exp(_quantile(distance_stats[stat], SIMILAR_QUANTILE) - SLACK))
     # Pushes must not outnumber pulls, or the widest direction takes over. So where dissimilar
@@ -174,22 +181,22 @@ def _quantile(stat: Floats, share: float) -> float:
 
 
 @inlined
-def step(arrays: Arrays, near: int, count: int, rate: float, prior: float) -> bool:
+def step(arrays: EmbeddingArrays, near: int, count: int, rate: float, prior: float) -> bool:
     """Match the farthest of the near points with the nearest of the far, and so on inward."""
     if contrasts.is_usable(arrays, near, count):
-        work, rate, terms = arrays.work, contrasts.next_rate(arrays, rate, prior), 0
+        rate, terms = contrasts.next_rate(arrays, rate, prior), 0
         triplets = min(near, count - near, 2)
         if triplets == 2 and arrays.scalars[Scalar.STEPS] > EARLY_STEPS * len(arrays.components):
             # Steps are short by now, so one of twice the length does the same at half the cost.
             triplets, rate = 1, min(2 * rate, contrasts.LARGEST_RATE)
         for t in range(triplets):
             pulled, pushed = near - 1 - t, near + t
-            middle = math.sqrt(work.squares[pulled]) * math.sqrt(work.squares[pushed])
-            if work.squares[pulled] > middle / GAP:
+            middle = math.sqrt(arrays.squares[pulled]) * math.sqrt(arrays.squares[pushed])
+            if arrays.squares[pulled] > middle / GAP:
                 for which, target in ((pulled, middle / GAP), (pushed, middle * GAP)):
-                    v = work.differences[which]
-                    squared = _carry(work.images[which], work.terms, terms)
-                    _add_step(arrays, v, squared, target, rate, work.terms, terms)
+                    v = arrays.differences[which]
+                    squared = _carry(arrays.images[which], arrays.terms, terms)
+                    _add_step(arrays, v, squared, target, rate, arrays.terms, terms)
                     terms += 1
         contrasts.take_step(arrays, terms)
     return tick(arrays)
@@ -211,11 +218,17 @@ def _carry(u: Floats, terms: Floats, count: int) -> float:
 
 @inlined
 def _add_step(
-    arrays: Arrays, v: Floats, squared: float, target: float, rate: float, terms: Floats, count: int
+    arrays: EmbeddingArrays,
+    v: Floats,
+    squared: float,
+    target: float,
+    rate: float,
+    terms: Floats,
+    count: int,
 ) -> None:
     """Follow the steps so far with one more, `A ← (I + s e eᵀ) A`, where `e` is `Au / ‖Au‖`.
 
-    Gathered so, several exact steps cross L and the window once.
+    Accumulated so, several exact steps cross L once.
     """
     unit, right = terms[LEFT, count], terms[RIGHT, count]
     stretch, to_unit = stretch_toward(squared, target, rate), 1 / math.sqrt(squared)

@@ -10,7 +10,7 @@ import numba
 from numba.core import event
 from numba.extending import register_jitable
 
-from streamdml.compiled.linking import LinkingCompiler
+from streamdml.compiled.internals import NO_C_WRAPPER, NO_RUNTIME, LinkingCompiler
 from streamdml.compiled.waiting import Announcer
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -21,14 +21,13 @@ _OPTIONS = {
     # Full fastmath would delete the NaN tests that find missing values.
     "fastmath": {"reassoc", "contract", "nsz"},
     "error_model": "numpy",
-    "no_cfunc_wrapper": True,
-}
+} | NO_C_WRAPPER
+_LEAN = _OPTIONS | NO_RUNTIME
 
-# Without numba's runtime a loop can make no array, and pays for no counts of references.
-_LEAN = _OPTIONS | {"_nrt": False}
-
+# numba's cache does not tell loops that check their bounds from those that do not.
 _SOURCE_DIGEST = hashlib.sha256(
-    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    bytes([bool(numba.config.BOUNDSCHECK)])
+    + b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 ).hexdigest()[:8]
 
 ANNOUNCER = Announcer(_SOURCE_DIGEST)
@@ -49,8 +48,8 @@ def kernel(function: Function, options: dict[str, Any] = _OPTIONS) -> Function:
 def entry(function: Function, options: dict[str, Any] = _LEAN) -> Function:
     """Compile a loop that only Python calls and that makes no array, for its first call's types.
 
-    numba takes far longer to look up the type of `Arrays` than to pass it, so the types are never
-    looked at again: every caller must give C-ordered, writable arrays of the same dtypes.
+    numba takes far longer to look up the type of many arrays than to pass them, so the types are
+    never looked at again: every caller must give C-ordered arrays of the same dtypes.
     """
     dispatcher: Any = kernel(function, options)
     if dispatcher is function:  # NUMBA_DISABLE_JIT is set.
@@ -63,12 +62,21 @@ def entry(function: Function, options: dict[str, Any] = _LEAN) -> Function:
         if compiled is None:
             name = f"{function.__module__}.{function.__name__}"
             with ANNOUNCER.claimed(dispatcher.stats.cache_path, name):
-                compiled = dispatcher.compile(tuple(map(numba.typeof, arguments)))
+                compiled = dispatcher.compile(_types(function, arguments))
             # Those who find it through its module are spared this call from now on.
             function.__globals__[function.__name__] = compiled
         return compiled(*arguments)
 
     return cast(Function, call)
+
+
+def _types(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Return the types to compile for. That of a number is the annotated one."""
+    names = function.__code__.co_varnames
+    kinds = zip(map(function.__annotations__.get, names), arguments, strict=False)
+    return tuple(
+        numba.typeof(kind() if kind in (bool, int, float) else each) for kind, each in kinds
+    )
 
 
 def query(function: Function) -> Function:

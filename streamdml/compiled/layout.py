@@ -1,7 +1,7 @@
-"""The arrays that a learner's loops work on.
+"""The arrays that the loops of an embedding and of an index work on.
 
 Related numbers share an array, because each array passed to a loop adds to the cost of the call.
-The enums that index them are part of the saved formats: add a member only after all the others.
+The enums that index saved arrays are part of the saved formats.
 """
 
 import math
@@ -21,86 +21,57 @@ Keys = NDArray[np.int32]
 # Mapped coordinates are near 1. This bound keeps an outlier's square within single precision.
 FARTHEST = 1e12
 FIRST_MOVES = 11
-TILE = 32  # rows of the window that are kept together, and worked on at once
+TILE = 32  # rows of the index that are kept together, and worked on at once
 STRIP = 16  # the same for columns of L
 PLACES = np.arange(TILE, dtype=np.int32)  # of the rows in a tile
 MOST_TERMS = 8  # in one step
-MOST_GATHERED = 64  # components: with more, one full k x k step costs more than many short ones
 WIDE = 128  # features, from which a square map no longer fits the processor's own cache
-MOST_WAITING = 512  # pulls of a wide map, and as many pushes
+MOST_ACCUMULATED = 512  # pulls of a wide map, and as many pushes
 
 
-class Work(NamedTuple):
-    """Room for one event's work, since a loop makes no array. None of it is saved."""
+class EmbeddingArrays(NamedTuple):
+    """A dense embedding's arrays, for d features and k components."""
 
-    # The last point's distances to the window, cached for the next call.
-    cached_at: Floats  # (1,): the clock then, or -1 if the map has been changed from outside
-    point: Floats  # (d,)
-    located: Singles  # (k,): as the window's rows are mapped
-    distances: Singles  # (TILE · T,): squared, to each row
-    # A search for the nearest rows.
-    keys: Keys  # (2, TILE · T and more): see `selection`
-    slots: Slots
-    # A step: see `contrast`.
+    components: Floats  # (k, d): L
+    columns: Floats  # (COLUMN_ROWS, d)
+    subspace_gradient: Floats  # (k, d): its sum since the last refresh; (k, 0) at full rank
+    accumulated: Singles  # (2, MOST_ACCUMULATED, k) for a wide map, or empty: see `wide`
+    distance_stats: Floats  # (len(DistanceStat), 3): count, mean and variance
+    scalars: Floats  # (SCALARS,)
+    # Room for one step, since a loop makes no array: see `contrast` and `updates`.
     differences: Floats  # (MOST_TERMS, d): v
     images: Floats  # (MOST_TERMS, k): u = Lv
     squares: Floats  # (MOST_TERMS,): p = ‖u‖²
     slopes: Floats  # (MOST_TERMS,)
-    terms: Floats  # (2, MOST_TERMS, k): see `updates`
-    single_terms: Singles  # a step's terms, or the gathered step
-    along: Floats  # (MOST_GATHERED, STRIP)
-    single_along: Singles  # (MOST_GATHERED, TILE)
-
-    @staticmethod
-    def blank(rank: int, width: int, tiles: int) -> "Work":
-        return Work(
-            cached_at=np.full(1, -1.0),
-            point=np.zeros(width),
-            located=np.zeros(rank, np.float32),
-            distances=aligned_zeros((TILE * tiles,), np.float32),
-            keys=aligned_zeros((2, TILE * (tiles + whole_tiles(tiles))), np.int32),
-            slots=np.zeros(TILE * tiles, np.int64),
-            differences=aligned_zeros((MOST_TERMS, width), np.float64),
-            images=aligned_zeros((MOST_TERMS, rank), np.float64),
-            squares=np.zeros(MOST_TERMS),
-            slopes=np.zeros(MOST_TERMS),
-            terms=aligned_zeros((2, MOST_TERMS, rank), np.float64),
-            single_terms=aligned_zeros((MOST_GATHERED, rank), np.float32),
-            along=aligned_zeros((MOST_GATHERED, STRIP), np.float64),
-            single_along=aligned_zeros((MOST_GATHERED, TILE), np.float32),
-        )
+    terms: Floats  # (2, MOST_TERMS, k)
+    along: Floats  # (MOST_TERMS, TILE)
 
 
-class Arrays(NamedTuple):
-    """A learner's arrays, for d features, k components and W labelled rows in T tiles."""
+class IndexArrays(NamedTuple):
+    """An index under one map, for d features, k components and S slots in T tiles.
 
-    components: Floats  # (k, d): L
-    columns: Floats  # (max(Column) + 1, d)
-    raw: Floats  # (W, d), NaN where a value is missing
-    mapped: Singles  # (T, k, TILE): WINDOW_SCALE · L(raw - center), in the order of a scan
-    votes: Floats  # (len(Vote), TILE · T)
-    subspace_gradient: Floats  # (k, d): its sum since the last refresh; (k, 0) at full rank
-    gathered: Floats  # (k, k): the product of the steps that L has yet to take; or (0, 0)
-    wide: Singles  # (k + 2 MOST_WAITING, d) for a wide map, and else (0, 0): see `wide`
-    distance_stats: Floats  # (len(DistanceStat), 3): count, mean and variance
-    scalars: Floats  # (len(Scalar),)
-    work: Work
+    The window's rows come first, and the memory's from MEMORY_START on.
+    """
+
+    # These are the same under every map.
+    rows: Floats  # (len(Row), S)
+    raw: Floats  # (S, d), NaN where a value is missing
+    scaled: Singles  # (T, d, TILE): (raw - center) / scale, in the order of a scan
+    units: Floats  # (2, d): that centre, which is NaN for a feature with no value, and that scale
+    counts: Slots  # (len(Count) + T,): and then ROWS as of each tile's last change
+    keys: Keys  # (2, S and more): see `selection`
+    slots: Slots  # (S,): the result of a search
+    # These are the map's own.
+    matrix: Singles  # (k / TILE, d, TILE): Lᵀ on scaled features; or (1, d, 1) for a diagonal
+    mapped: Singles  # (T or only the window's, k, TILE)
+    cache: Floats  # (len(Cache) + d,): and then the point that was measured last
+    point: Singles  # (2, d or k): that point SCALED and MAPPED
+    distances: Singles  # (S,): squared, from it to each row
 
 
 @inlined
 def whole_tiles(rows: int) -> int:
     return (rows + TILE - 1) // TILE
-
-
-@inlined
-def stored_rows(arrays: Arrays) -> int:
-    return min(int(arrays.scalars[Scalar.ROWS]), len(arrays.raw))
-
-
-@inlined
-def is_single(arrays: Arrays) -> bool:
-    """Tell whether the map is applied in single precision, and takes its steps in blocks."""
-    return len(arrays.wide) > 0 and bool(arrays.scalars[Scalar.FORM] == Form.SINGLE.value)
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: type[np.generic]) -> NDArray[Any]:
@@ -111,12 +82,10 @@ def aligned_zeros(shape: tuple[int, ...], dtype: type[np.generic]) -> NDArray[An
     return buffer[start : start + size].view(dtype).reshape(shape)
 
 
-class Form(IntEnum):
-    """How a map is applied."""
-
-    DOUBLE = 0  # as it is, with each step taken as it comes
-    SINGLE = 1  # if it is wide, in single precision and with its steps taken in blocks
-    DIAGONAL = 2
+def aligned_copy(array: NDArray[Any]) -> NDArray[Any]:
+    copy = aligned_zeros(array.shape, array.dtype.type)
+    copy[...] = array
+    return copy
 
 
 class Column(IntEnum):
@@ -142,11 +111,7 @@ class Column(IntEnum):
     TAIL_AT = 27  # COUNT at the latest of those
 
 
-class Vote(IntEnum):
-    """What each row of the window votes with."""
-
-    LABEL = 0
-    WEIGHT = 1
+COLUMN_ROWS = max(Column) + 1
 
 
 class DistanceStat(IntEnum):
@@ -162,23 +127,53 @@ class DistanceStat(IntEnum):
 
 
 class Scalar(IntEnum):
-    """A learner's single numbers."""
+    """A dense embedding's single numbers."""
 
-    ROWS = 0  # labelled rows ever stored
+    ROWS = 0  # labelled rows so far
     CLOCK = 1  # updates so far
     REFRESH_AT = 2  # the clock at which the next refresh is due
-    STEPS = 3  # updates that had something to compare; the learning rate falls with them
-    WINDOW_SCALE = 4  # the factor that keeps the mapped window near 1, for single precision
-    SEED = 5
-    SHRINKAGE = 6  # the pull toward the prior that is owed when the spectrum is next shrunk
-    SPECTRUM_SHRUNK_AT = 7
-    TARGET_NORM = 8  # the size of L that shrinking restores; 0 to keep the size that it finds
-    SUBSPACE_STEPPED_AT = 9
-    REINITIALIZE_AT = 10  # the row count at which a low-rank learner next tries other subspaces
-    SUBSPACE_SUPPORT = 11  # the updates behind a low-rank learner's subspace, over the features
-    WEIGHTS = 12  # how many there have been
-    USUAL_WEIGHT = 13
-    FORM = 14
-    PULLS = 15  # that wait in `wide`
+    REFRESH_NOT_BEFORE = 3  # a clock, even if a feature calls for one
+    FOLLOW_AT = 4  # the clock at which the index's map is next compared with L
+    STEPS = 5  # updates that had something to compare; the learning rate falls with them
+    SEED = 6
+    SHRINKAGE = 7  # the pull toward the prior that is owed when the spectrum is next shrunk
+    SPECTRUM_SHRUNK_AT = 8
+    TARGET_NORM = 9  # the size of L that shrinking restores; 0 to keep the size that it finds
+    SUBSPACE_STEPPED_AT = 10
+    REINITIALIZE_AT = 11  # the ROWS at which a low-rank learner next tries other subspaces
+    SUBSPACE_SUPPORT = 12  # the updates behind a low-rank learner's subspace, over the features
+    WEIGHTS = 13  # how many there have been
+    USUAL_WEIGHT = 14
+    PULLS = 15  # in `accumulated`
     PUSHES = 16
-    REFRESH_NOT_BEFORE = 17  # a clock, even if a feature calls for one
+    ERRORS = 17  # three numbers from here are MLKR's running errors
+
+
+SCALARS = Scalar.ERRORS + 3
+
+
+class Row(IntEnum):
+    """What an index keeps beside each row."""
+
+    TARGET = 0  # a class's code, or a number
+    WEIGHT = 1
+    RETENTION = 2  # whether the memory wants it: see `online.index.base`
+
+
+class Count(IntEnum):
+    """How an index's slots are used."""
+
+    ROWS = 0  # ever stored in the window, which is a ring
+    WINDOW_SIZE = 1
+    MEMORY_START = 2
+    MEMORY_ROWS = 3
+    MOVED_TO = 4  # the slot in the memory of the row that the latest one replaced, or -1
+
+
+class Cache(IntEnum):
+    """What is known under one map."""
+
+    MAPPED_ROWS = 0  # ROWS when `mapped` was last brought up to date, or -1
+    STAGE = 1  # how far the work on the point has got, since then
+    ROUNDING = 2  # the squared distance of the point's copies
+    UNIT = 3  # the distance under L that is 1 in `mapped`

@@ -10,19 +10,28 @@ The temperature T follows the mean p of the nearest ten, so the slope through T 
 import math
 
 from streamdml.compiled import contrast as contrasts
-from streamdml.compiled import window
+from streamdml.compiled import index as indexing
 from streamdml.compiled.jit import entry, exact, inlined
-from streamdml.compiled.layout import MOST_TERMS, TILE, Arrays, Floats, Scalar, Vote, stored_rows
+from streamdml.compiled.layout import (
+    MOST_TERMS,
+    Cache,
+    Count,
+    EmbeddingArrays,
+    Floats,
+    IndexArrays,
+    Row,
+    Scalar,
+)
 from streamdml.compiled.mapping import subtract
-from streamdml.compiled.moments import observe_scaled
-from streamdml.compiled.targets import JUDGED_FROM
 from streamdml.compiled.tracking import observe_weight, tick
 from streamdml.compiled.updates import LEFT, RIGHT
 
+JUDGED_FROM = 12  # rows. Nothing is learned from fewer, as any of them may be an outlier.
 NEIGHBORS, NEAREST = 20, 10
 TEMPERATURE = 0.35  # as a share of the mean p of the NEAREST
 THROUGH_TEMPERATURE = 0.8  # the share of that slope that is followed: all of it overshoots
 SQUARES, TARGETS, WEIGHTS, SLOPES = range(4)  # the rows of `near`
+LAG = 0.12  # Its steps are noisy, and an index gains nothing by following them closely.
 _PRIOR = 0.008
 _RATE, _LONGEST_SUM, _LONGEST_STEP = 1.3, 3.3, 0.9
 _SLOW_MEMORY, _QUICK_MEMORY, _FAR_APART = 300, 16, 100.0
@@ -69,53 +78,46 @@ def differentiate(near: Floats, count: int, target: float, errors: Floats) -> No
 
 @entry
 def learn_labeled(
-    arrays: Arrays,
+    arrays: EmbeddingArrays,
+    index: IndexArrays,
     packed: bytes,
     target: float,
     weight: float,
     rate: float,
-    errors: Floats,
-    near: Floats,
 ) -> bool:
-    work, terms = arrays.work, 0
-    window.take(arrays, packed)
-    observe_scaled(arrays, work.point)
-    window.cache_distances(arrays)
+    errors, near = arrays.scalars[Scalar.ERRORS.value :], arrays.along
+    indexing.measure(index, packed, 0)
+    contrasts.observe_row(arrays, index, target)
     if weight > 0:
         rate *= observe_weight(arrays, weight)
-        if stored_rows(arrays) and arrays.scalars[Scalar.ROWS] >= JUDGED_FROM:
-            count = _gather(arrays, near)
-            if count > 1 and near[SQUARES, min(count, NEAREST) - 1] > _copy_distance(arrays):
-                differentiate(near, count, target, errors)
-                terms = _write_step(arrays, near, count, contrasts.next_rate(arrays, rate, _PRIOR))
-    window.store(arrays, target, weight)
-    contrasts.take_step(arrays, terms)
+        count = _gather(index, near) if index.counts[Count.ROWS] >= JUDGED_FROM else 0
+        if count > 1 and near[SQUARES, min(count, NEAREST) - 1] > index.cache[Cache.ROUNDING]:
+            differentiate(near, count, target, errors)
+            rate = contrasts.next_rate(arrays, rate, _PRIOR)
+            contrasts.take_step(arrays, _write_step(arrays, index, near, count, rate))
     return tick(arrays)
 
 
 @inlined
-def _copy_distance(arrays: Arrays) -> float:
-    return float(window.rounding_error(arrays.work.located))
-
-
-@inlined
-def _gather(arrays: Arrays, near: Floats) -> int:
-    """Fill `near` and `work.slots` with the nearest rows that have a say. Return how many."""
-    work, count = arrays.work, 0
-    for slot in work.slots[: window.find_nearest(arrays, min(NEIGHBORS, stored_rows(arrays)))]:
-        if arrays.votes[Vote.WEIGHT, slot] > 0 and work.distances[slot] < math.inf:
-            near[SQUARES, count] = work.distances[slot]
-            near[TARGETS, count] = arrays.votes[Vote.LABEL, slot]
-            near[WEIGHTS, count] = arrays.votes[Vote.WEIGHT, slot]
-            work.slots[count], count = slot, count + 1
+def _gather(index: IndexArrays, near: Floats) -> int:
+    """Fill `near` and `slots` with the window's nearest rows that have a say. Return how many."""
+    count = 0
+    for slot in index.slots[: indexing.nearest(index, False, NEIGHBORS)]:
+        if index.rows[Row.WEIGHT, slot] > 0 and index.distances[slot] < math.inf:
+            near[SQUARES, count] = index.distances[slot]
+            near[TARGETS, count] = index.rows[Row.TARGET, slot]
+            near[WEIGHTS, count] = index.rows[Row.WEIGHT, slot]
+            index.slots[count], count = slot, count + 1
     return count
 
 
 @inlined
-def _write_step(arrays: Arrays, near: Floats, count: int, rate: float) -> int:
+def _write_step(
+    arrays: EmbeddingArrays, index: IndexArrays, near: Floats, count: int, rate: float
+) -> int:
     """Write the largest terms of `-ηG`, and return how many. η is cut to keep `I - ηG` positive."""
-    work, slopes, total, pulls, terms = arrays.work, near[SLOPES], 1e-300, 1e-300, 0
-    left, right = work.terms[LEFT], work.terms[RIGHT]
+    slopes, total, pulls, terms = near[SLOPES], 1e-300, 1e-300, 0
+    left, right = arrays.terms[LEFT], arrays.terms[RIGHT]
     for j in range(count):
         total, pulls = total + abs(slopes[j]), pulls + max(slopes[j], 0.0)
     rate = min(_RATE * rate * min(_LONGEST_SUM / total, 1.0), _LONGEST_STEP / pulls)
@@ -123,15 +125,20 @@ def _write_step(arrays: Arrays, near: Floats, count: int, rate: float) -> int:
         best = 0
         for j in range(count):
             best = j if abs(slopes[j]) > abs(slopes[best]) else best
-        stretch, slot, slopes[best] = -rate * slopes[best], work.slots[best], 0.0
-        if stretch == 0 or near[SQUARES, best] <= _copy_distance(arrays):
+        stretch, slot, slopes[best] = -rate * slopes[best], index.slots[best], 0.0
+        if stretch == 0 or near[SQUARES, best] <= index.cache[Cache.ROUNDING]:
             continue
-        (tile, lane), to_unit = divmod(slot, TILE), 1 / math.sqrt(near[SQUARES, best])
-        for r in range(len(work.located)):
-            left[terms, r] = to_unit * (work.located[r] - arrays.mapped[tile, r, lane])
+        to_unit = 1 / math.sqrt(max(indexing.offset(index, slot, left[terms]), 1e-300))
+        for r in range(len(arrays.components)):
+            left[terms, r] *= to_unit
             right[terms, r] = stretch * left[terms, r]
         if arrays.subspace_gradient.size:
-            subtract(arrays.columns, work.point, arrays.raw[slot], work.differences[0])
-            contrasts.add_subspace_gradient(arrays, work.differences[0], left[terms], stretch)
+            subtract(
+                arrays.columns,
+                index.cache[indexing.POINT :],
+                index.raw[slot],
+                arrays.differences[0],
+            )
+            contrasts.add_subspace_gradient(arrays, arrays.differences[0], left[terms], stretch)
         terms += 1
     return terms

@@ -7,11 +7,12 @@ variance a feature that is nearly always 0 would outweigh all others whenever it
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from streamdml.compiled import lanes
-from streamdml.compiled.jit import inlined, subroutine
+from streamdml.compiled.jit import entry, inlined, subroutine
 from streamdml.compiled.lanes import Lanes
-from streamdml.compiled.layout import FIRST_MOVES, Arrays, Column, Floats, Scalar
+from streamdml.compiled.layout import FIRST_MOVES, Column, EmbeddingArrays, Floats, Scalar
 
 # In scales from the mean of the moves.
 REACH = 6.0  # A farther value counts toward the scale as if it were this far.
@@ -29,25 +30,38 @@ _LANES = 4
 
 
 @inlined
-def observe(arrays: Arrays, x: Floats) -> bool:
+def observe(columns: Floats, scalars: Floats, x: Floats) -> bool:
     """Count a point toward its features' statistics (Welford 1962). Tell if a scale has doubled."""
-    columns, scalars, cached_at, doubled = (
-        arrays.columns,
-        arrays.scalars,
-        arrays.work.cached_at,
-        False,
-    )
+    doubled = False
     for j in range(0, len(x), _LANES):
         if not (j + _LANES <= len(x) and _observe_ordinary(columns, x, j)):
-            doubled |= _observe_each(columns, x, j, min(j + _LANES, len(x)), scalars, cached_at)
+            doubled |= _observe_each(columns, x, j, min(j + _LANES, len(x)), scalars)
     return doubled
 
 
 @inlined
-def observe_scaled(arrays: Arrays, x: Floats) -> None:
+def observe_scaled(arrays: EmbeddingArrays, x: Floats) -> None:
     """Observe a point, and call for a refresh if one of its features would drown the others."""
-    if observe(arrays, x):
+    if observe(arrays.columns, arrays.scalars, x):
         arrays.scalars[Scalar.REFRESH_AT] = 0
+
+
+@entry
+def blank_outliers(
+    columns: Floats, scalars: Floats, rows: Floats, spoiled: NDArray[np.bool_]
+) -> None:
+    """Observe rows, and make outliers missing. Mark the features whose first values had one."""
+    for i in range(len(rows)):
+        for j in range(len(spoiled)):
+            is_early, restarts = columns[Column.MOVES, j] < FIRST_MOVES, columns[Column.RESTARTS, j]
+            is_left_out = is_outlier(columns, j, rows[i, j])
+            _observe_each(columns, rows[i], j, j + 1, scalars)
+            if is_early and columns[Column.RESTARTS, j] > restarts:
+                spoiled[j] = True
+                for earlier in range(i + 1):
+                    rows[earlier, j] = np.nan
+            elif is_left_out:
+                rows[i, j] = np.nan
 
 
 @inlined
@@ -136,9 +150,7 @@ def _counted(value: Lanes, share: Lanes, mean: Lanes, variance: Lanes) -> tuple[
 
 
 @subroutine
-def _observe_each(
-    columns: Floats, x: Floats, start: int, stop: int, scalars: Floats, cached_at: Floats
-) -> bool:
+def _observe_each(columns: Floats, x: Floats, start: int, stop: int, scalars: Floats) -> bool:
     doubled = False
     for j in range(start, stop):
         value = x[j]
@@ -150,7 +162,7 @@ def _observe_each(
             columns[Column.MOVE_MEAN, j] = columns[Column.LAST, j] = value
             columns[Column.FIRST, j] = value
             columns[Column.COUNT, j] = columns[Column.MOVES, j] = 1
-            cached_at[0] = -1
+            scalars[Scalar.FOLLOW_AT] = 0
             continue
         step, is_left_out = abs(value - columns[Column.LAST, j]), is_outlier(columns, j, value)
         columns[Column.LAST, j] = value

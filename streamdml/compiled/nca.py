@@ -6,7 +6,7 @@ import math
 from streamdml.compiled import contrast as contrasts
 from streamdml.compiled.gradient import descend
 from streamdml.compiled.jit import entry, exact, inlined
-from streamdml.compiled.layout import Arrays, Floats
+from streamdml.compiled.layout import EmbeddingArrays, Floats, IndexArrays
 from streamdml.compiled.tracking import observe_weight, tick
 
 CANDIDATES = 4  # of the point's class, and as many of the rest: farther rows have little say
@@ -51,20 +51,27 @@ def differentiate(squared: Floats, near: int, slope: Floats) -> None:
 
 
 @entry
-def learn_labeled(arrays: Arrays, packed: bytes, label: int, weight: float, rate: float) -> bool:
-    near, count = contrasts.of_labeled(arrays, packed, label, weight, CANDIDATES)
+def learn_labeled(
+    arrays: EmbeddingArrays,
+    index: IndexArrays,
+    packed: bytes,
+    label: float,
+    weight: float,
+    rate: float,
+) -> bool:
+    near, count = contrasts.of_labeled(arrays, index, packed, label, CANDIDATES)
     return step(arrays, near, count, observe_weight(arrays, weight) * rate, contrasts.LABEL_PRIOR)
 
 
 @entry
-def learn_triplet(arrays: Arrays, points: Floats, weight: float, rate: float) -> bool:
+def learn_triplet(arrays: EmbeddingArrays, points: Floats, weight: float, rate: float) -> bool:
     contrasts.of_triplet(arrays, points)
     return step(arrays, 1, 2, observe_weight(arrays, weight) * rate, contrasts.CONSTRAINT_PRIOR)
 
 
 @inlined
-def step(arrays: Arrays, near: int, count: int, rate: float, prior: float) -> bool:
+def step(arrays: EmbeddingArrays, near: int, count: int, rate: float, prior: float) -> bool:
     if contrasts.is_usable(arrays, near, count):
-        differentiate(arrays.work.squares[:count], near, arrays.work.slopes)
+        differentiate(arrays.squares[:count], near, arrays.slopes)
         descend(arrays, count, contrasts.next_rate(arrays, rate, prior))
     return tick(arrays)

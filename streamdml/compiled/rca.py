@@ -6,9 +6,10 @@ from enum import IntEnum
 
 import numpy as np
 
-from streamdml.compiled import updates, window
+from streamdml.compiled import index as indexing
+from streamdml.compiled import updates
 from streamdml.compiled.jit import entry, inlined, subroutine
-from streamdml.compiled.layout import Arrays, Column, Floats, Scalar
+from streamdml.compiled.layout import Column, EmbeddingArrays, Floats, IndexArrays, Scalar
 from streamdml.compiled.mapping import dot, subtract, usable
 from streamdml.compiled.moments import is_outlier, observe
 from streamdml.compiled.products import multiply
@@ -17,6 +18,7 @@ from streamdml.compiled.tracking import (
     bounded_weight,
     measure_negative,
     measure_pair,
+    measure_random_pair,
     observe_weight,
     tick,
 )
@@ -26,7 +28,6 @@ from streamdml.compiled.updates import LEFT, RIGHT
 WEIGHT, TOUCHED, HEADER = 0, 1, 2
 RESTARTED = 2
 _HEAVY = 2.0  # in usual weights
-LONGEST_WAIT = 0.01  # the share by which a distance in the window may lag
 
 
 class Pool(IntEnum):
@@ -44,23 +45,26 @@ Sums = tuple[Floats, Floats, Floats, Floats]
 
 
 @entry
-def learn_labeled(arrays: Arrays, packed: bytes, label: int, weight: float, sums: Sums) -> bool:
-    return add_labeled(arrays, packed, label, weight, sums)
-
-
-@inlined
-def add_labeled(arrays: Arrays, packed: bytes, label: int, weight: float, sums: Sums) -> bool:
-    window.take(arrays, packed)
-    observe(arrays, arrays.work.point)
-    window.locate(arrays)
-    window.store(arrays, label, weight)
-    _pool(arrays, arrays.work.point, observe_weight(arrays, weight), sums)
+def learn_labeled(
+    arrays: EmbeddingArrays,
+    index: IndexArrays,
+    packed: bytes,
+    label: float,
+    weight: float,
+    sums: Sums,
+) -> bool:
+    indexing.locate(index, packed, 0)
+    x = index.cache[indexing.POINT :]
+    observe(arrays.columns, arrays.scalars, x)
+    measure_random_pair(arrays.distance_stats, index, label, arrays.scalars[Scalar.SEED])
+    arrays.scalars[Scalar.ROWS] += 1
+    _pool(arrays, x, observe_weight(arrays, weight), sums)
     return tick(arrays)
 
 
 @entry
 def learn_members(
-    arrays: Arrays, points: Floats, weights: Floats, start: int, size: int, sums: Sums
+    arrays: EmbeddingArrays, points: Floats, weights: Floats, start: int, size: int, sums: Sums
 ) -> tuple[int, bool]:
     """Learn from `points[start:]` until a refresh is due. Return where to go on, and whether it is.
 
@@ -76,17 +80,17 @@ def learn_members(
                 chunklet[j] = 0 if j < HEADER else np.nan
         if chunklet[WEIGHT] == 0:
             measure_negative(arrays, x)
-        observe(arrays, x)
+        observe(arrays.columns, arrays.scalars, x)
         # On average two members are twice as far apart, squared, as one is from their mean.
         spread = _pool(arrays, x, weight, sums)
-        measure_pair(arrays, True, 2 * spread / weight)
+        measure_pair(arrays.distance_stats, True, 2 * spread / weight)
         if tick(arrays):
             return i + 1, True
     return len(points), False
 
 
 @inlined
-def _pool(arrays: Arrays, x: Floats, weight: float, sums: Sums) -> float:
+def _pool(arrays: EmbeddingArrays, x: Floats, weight: float, sums: Sums) -> float:
     """Add a point to the scatters, which wait in `pending` as rows r: `S += r rᵀ`. Return ‖Lr‖².
 
     L follows at once. `M = n C⁻¹` with `C ← keep · C + r rᵀ` and `n ← keep · n + w`, so by
@@ -107,12 +111,8 @@ def _pool(arrays: Arrays, x: Floats, weight: float, sums: Sums) -> float:
     pool[Pool.FREEDOM] += weight
 
     rank = len(arrays.components)
-    left, right = arrays.work.terms[LEFT], arrays.work.terms[RIGHT]
-    if len(arrays.gathered):
-        multiply(arrays.components, pending[0, row], right[0])
-        multiply(arrays.gathered, right[0], left[0])
-    else:
-        multiply(arrays.components, pending[0, row], left[0])
+    left, right = arrays.terms[LEFT], arrays.terms[RIGHT]
+    multiply(arrays.components, pending[0, row], left[0])
     squared = dot(left[0], left[0])
     # A given metric may be in any unit, so under it each row counts as one of typical length.
     novelty = (weight * rank if pool[Pool.SERVES_INIT] else squared) / before
@@ -124,24 +124,20 @@ def _pool(arrays: Arrays, x: Floats, weight: float, sums: Sums) -> float:
         for r in range(rank):
             left[0, r] *= to_unit
             right[0, r] = stretch * left[0, r]
-    growth, terms = math.sqrt(1 + weight / before), int(usable(squared))
-    if updates.may_gather(arrays, arrays.scalars[Scalar.CLOCK]):
-        _scale(arrays.gathered, growth)
-        updates.gather(arrays, terms, LONGEST_WAIT)
-    else:
-        updates.apply_update(arrays, terms)
-        _scale(arrays.components, growth)
-        arrays.scalars[Scalar.WINDOW_SCALE] /= growth  # The mapped window need not grow with L.
+        updates.apply_update(arrays.components, arrays.terms, 1, arrays.along)
+    _scale(arrays.components, math.sqrt(1 + weight / before))
     return squared
 
 
 @subroutine
-def _lightened(arrays: Arrays, x: Floats, weight: float, chunklet: Floats, out: Floats) -> float:
+def _lightened(
+    arrays: EmbeddingArrays, x: Floats, weight: float, chunklet: Floats, out: Floats
+) -> float:
     """Return a heavy point's weight, cut until it adds no more scatter than HEAVIEST usual ones.
 
     Under L a usual point's squared distance from its chunklet's mean is at most the rank.
     """
-    usual, mapped = arrays.scalars[Scalar.USUAL_WEIGHT], arrays.work.terms[LEFT][0]
+    usual, mapped = arrays.scalars[Scalar.USUAL_WEIGHT], arrays.terms[LEFT][0]
     subtract(arrays.columns, x, chunklet[HEADER:], out)
     multiply(arrays.components, out, mapped)
     room = HEAVIEST * len(mapped) / max(dot(mapped, mapped), 1e-300)
@@ -158,7 +154,7 @@ def _scale(matrix: Floats, factor: float) -> None:
 
 @inlined
 def _join(
-    arrays: Arrays, x: Floats, weight: float, chunklet: Floats, keep: float, out: Floats
+    arrays: EmbeddingArrays, x: Floats, weight: float, chunklet: Floats, keep: float, out: Floats
 ) -> bool:
     """Move a chunklet's mean m toward x, and tell whether it had members. With `δ = x - m`:
 

@@ -1,9 +1,9 @@
-"""One point under RCA's map, corrected for the change in its ridge: see `online.ridge`."""
+"""One point under RCA's map, corrected for its ridge's change: see `embedding.ridge`."""
 
 import math
 
 from streamdml.compiled.jit import query, subroutine
-from streamdml.compiled.layout import Arrays, Column, Floats
+from streamdml.compiled.layout import Column, EmbeddingArrays, Floats
 from streamdml.compiled.mapping import dot, subtract
 from streamdml.compiled.products import multiply
 from streamdml.compiled.scaling import IDLE_SCALE, has_varied
@@ -14,20 +14,15 @@ LARGEST_CHANGE = 0.6  # in a feature's ridge, as a share, that the series is use
 
 @query
 def project(
-    arrays: Arrays, x: Floats, old: Floats, weight: float, total: float, out: Floats
+    arrays: EmbeddingArrays, x: Floats, old: Floats, weight: float, total: float, out: Floats
 ) -> bool:
     """Write `(I + L diag(Δ) Lᵀ)^-½ L (x - center)` by the binomial series, unless Δ is too large.
 
     The ridge had the roots `old`, and is now `weight` times each variance. Δ is its change over
     `total`. Tell whether the result was written.
     """
-    columns, work, widest = arrays.columns, arrays.work, 0.0
-    v, changes, term, room = (
-        work.differences[0],
-        work.differences[1],
-        work.images[0],
-        work.images[1],
-    )
+    columns, term, widest = arrays.columns, arrays.images[0], 0.0
+    v, changes = arrays.differences[0], arrays.differences[1]
     for j in range(len(v)):
         widest = max(widest, columns[Column.VARIANCE, j] if has_varied(columns, j) else 0.0)
     idle = IDLE_SCALE**2 * widest if widest else 1.0
@@ -37,37 +32,21 @@ def project(
         if not abs(new - old[j] * old[j]) < LARGEST_CHANGE * old[j] * old[j] < math.inf:
             return False
     subtract(columns, x, columns[Column.CENTER], v)
-    _forward(arrays.components, arrays.gathered, v, room, term)
+    multiply(arrays.components, v, term)
     for r in range(len(out)):
         out[r] = term[r]
     power, least = 1, PRECISION**2 * dot(out, out)
     while dot(term, term) > least:
-        if len(arrays.gathered):
-            _multiply_transposed(arrays.gathered, term, room)
-        _multiply_transposed(arrays.components, room if len(arrays.gathered) else term, v)
+        _multiply_transposed(arrays.components, term, v)
         for j in range(len(v)):
             v[j] *= (0.5 / power - 1) * changes[j]
-        _forward(arrays.components, arrays.gathered, v, room, term)
+        multiply(arrays.components, v, term)
         for r in range(len(out)):
             out[r] += term[r]
         power += 1
         if power > 100:
             return False
     return True
-
-
-@query
-def project_by(components: Floats, arrays: Arrays, x: Floats, out: Floats) -> None:
-    """Write `components · (x - center)`."""
-    v = arrays.work.differences[0]
-    subtract(arrays.columns, x, arrays.columns[Column.CENTER], v)
-    multiply(components, v, out)
-
-
-@subroutine
-def _forward(components: Floats, gathered: Floats, v: Floats, room: Floats, out: Floats) -> None:
-    multiply(components, v, room if len(gathered) else out)
-    multiply(gathered, room, out)
 
 
 @subroutine

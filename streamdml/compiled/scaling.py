@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdml.compiled.jit import entry, inlined
-from streamdml.compiled.layout import Arrays, Column, Floats
+from streamdml.compiled.layout import Column, Floats
 from streamdml.compiled.moments import REACH, drop_old_tails
 
 # A feature that has not varied gets this many times the widest scale. It then barely counts, yet
@@ -28,7 +28,7 @@ def mark_restarted(columns: Floats) -> None:
 
 @entry
 def update_columns(columns: Floats) -> None:
-    """Bring each feature's centre and scale up to date. L and the window must follow."""
+    """Bring each feature's centre and scale up to date. L must follow."""
     drop_old_tails(columns)
     widest = 0.0
     for j in range(columns.shape[1]):
@@ -46,16 +46,14 @@ def update_columns(columns: Floats) -> None:
 
 
 @entry
-def typical_weight(arrays: Arrays, features: NDArray[np.bool_]) -> float:
+def typical_weight(components: Floats, columns: Floats, features: NDArray[np.bool_]) -> float:
     """Return how far one scale's step in one of `features` moves a mapped point, as an RMS."""
-    scales, count, total = arrays.work.differences[0], 0, 0.0
-    for j in range(len(features)):
-        scales[j] = arrays.columns[Column.SCALE, j] if features[j] else 0.0
-        count += features[j]
-    for r in range(len(arrays.components)):
-        component = arrays.components[r]
-        for j in range(len(scales)):
-            total += (component[j] * scales[j]) ** 2
+    total, count = 0.0, 0
+    for r in range(len(components)):
+        for j in range(len(features)):
+            total += (components[r, j] * columns[Column.SCALE, j]) ** 2 if features[j] else 0.0
+    for is_counted in features:
+        count += is_counted
     return math.sqrt(total / count) if total else 1.0
 
 

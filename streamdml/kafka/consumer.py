@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from streamdml.base.model.events import Item
-from streamdml.base.model.protocol import Learner, blank_like
+from streamdml.base.model.protocol import Model, blank_like
 from streamdml.base.signals import stop_on_signals
 from streamdml.base.storage.disk import FilePath, require_writable
 from streamdml.errors import InputError
@@ -34,7 +34,7 @@ _log = logging.getLogger("streamdml")
 
 
 def consume(
-    learner: Learner,
+    learner: Model | Asked,
     *,
     brokers: Brokers,
     topics: str | Sequence[str],

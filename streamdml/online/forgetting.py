@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from streamdml.base.storage import id_digest, key_digest, matching
+from streamdml.base.storage import id_digest, key_digest
+from streamdml.base.storage.saved import Array, Saved
 
 MOST_REQUESTS = 10_000
 
@@ -26,14 +27,28 @@ class Stamp(NamedTuple):
         return cls(time, key_digest((position.topic, position.partition)))
 
 
-class ForgetRequests:
+class ForgetRequests(Saved):
     """The latest requests to forget, each a stamp by its id's digest.
 
     Partitions are read in no common order, so a request may be read before the row that it means.
     """
 
-    def __init__(self) -> None:
+    saved = {"table": Array(None, 3, dtype=np.int64)}
+
+    def __init__(self, table: NDArray[np.int64] | None = None) -> None:
         self.stamps: dict[int, Stamp] = {}
+        if table is not None:
+            self.table = table
+
+    @property
+    def table(self) -> NDArray[np.int64]:
+        return np.array([(id, *stamp) for id, stamp in self.stamps.items()], np.int64).reshape(
+            -1, 3
+        )
+
+    @table.setter
+    def table(self, rows: NDArray[np.int64]) -> None:
+        self.stamps = {id: Stamp(time, source) for id, time, source in rows.tolist()}
 
     def add(self, stamps: Mapping[int, Stamp]) -> None:
         self.stamps.update(stamps)
@@ -54,16 +69,3 @@ class ForgetRequests:
         request = self.stamps.get(id_digest(id))
         row = request and Stamp.of(position)
         return bool(request and row and row.source != request.source and row.time <= request.time)
-
-    def add_to(self, arrays: dict[str, NDArray[Any]]) -> None:
-        if self.stamps:
-            rows = [(id, *stamp) for id, stamp in self.stamps.items()]
-            arrays["forgotten"] = np.array(rows, np.int64)
-
-    @classmethod
-    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]]) -> Self:
-        requests = cls()
-        if "forgotten" in arrays:
-            rows = matching(arrays, "forgotten", np.empty((len(arrays["forgotten"]), 3), np.int64))
-            requests.stamps = {id: Stamp(time, source) for id, time, source in rows.tolist()}
-        return requests

@@ -8,12 +8,51 @@ from collections.abc import Hashable
 import numpy as np
 
 from streamdml.base.features import Features
-from streamdml.base.validation import options
+from streamdml.base.validation.options import require_between, require_whole
 from streamdml.base.validation.values import Floats
-from streamdml.online.unsupervised import UnsupervisedMap
+from streamdml.online.options import Options
+from streamdml.online.unsupervised import MapCore, UnsupervisedMap
 
 
-class RandomFourierFeatures(UnsupervisedMap):
+class _Waves(MapCore):
+    """The frequencies of each feature. They follow from the seed, and so are not saved."""
+
+    saved = {"_gamma": float | None, "_seed": int}
+
+    def __init__(self, count: int, gamma: float | None, seed: int | None) -> None:
+        self._count, self._gamma = count, gamma
+        self._seed = secrets.randbits(48) if seed is None else seed
+        self.restored()
+
+    def restored(self) -> None:
+        # Each frequency is used twice, a quarter turn apart, which lowers the variance.
+        self._frequencies = np.empty((0, (self._count + 1) // 2))
+        phases = np.random.default_rng(self._seed).uniform(0, 2 * np.pi, self._frequencies.shape[1])
+        self._phases = np.column_stack([phases, phases + np.pi / 2])
+        self._frequencies = self._frequencies_of(self.features)
+
+    def learn(self, features: Features, rows: Floats) -> None:
+        self.features, self._frequencies = features, self._frequencies_of(features)
+        if self._gamma is None and features.width:
+            self._gamma = 1 / features.width
+
+    def map(self, features: Features, rows: Floats) -> Floats:
+        """Return z = √(2/D) cos(ωᵀx + b), with ω ~ N(0, 2γ I)."""
+        gamma = self._gamma or 1 / max(features.width, 1)
+        angles = (
+            np.sqrt(2 * gamma) * np.where(np.isnan(rows), 0, rows) @ self._frequencies_of(features)
+        )
+        waves = np.cos(angles[:, :, None] + self._phases).reshape(len(rows), self._phases.size)
+        mapped: Floats = np.sqrt(2 / self._count) * waves[:, : self._count]
+        return mapped
+
+    def _frequencies_of(self, features: Features) -> Floats:
+        known, count = self._frequencies.shape
+        new = [_drawn(self._seed, _spelled(name), count) for name in features.columns[known:]]
+        return np.vstack([self._frequencies, *new]) if new else self._frequencies
+
+
+class RandomFourierFeatures(UnsupervisedMap[_Waves]):
     """Map points so that dot products approximate `exp(-gamma ‖a - b‖²)` (Rahimi and Recht 2007).
 
     A linear learner after it learns a curved distance. The kernel is over all features jointly,
@@ -50,41 +89,13 @@ class RandomFourierFeatures(UnsupervisedMap):
         seed: int | None = None,
         prefix: str | None = None,
     ) -> None:
-        options.require_whole("n_components", n_components, 1)
-        options.require_between("n_components", n_components, 1, 100_000)
-        if gamma is not None:
-            options.require_between("gamma", gamma, 1e-300, 1e12)
-        if seed is not None:
-            options.require_whole("seed", seed, 0)
-        super().__init__(prefix)
-        self.n_components = int(n_components)
-        self.gamma = gamma
-        self.seed = seed
-        self._gamma, self._seed = gamma, secrets.randbits(48) if seed is None else int(seed)
-        # Each frequency is used twice, a quarter turn apart, which lowers the variance.
-        self._frequencies = np.empty((0, (self.n_components + 1) // 2))
-        phases = np.random.default_rng(self._seed).uniform(0, 2 * np.pi, self._frequencies.shape[1])
-        self._phases = np.column_stack([phases, phases + np.pi / 2])
+        super().__init__(n_components=n_components, gamma=gamma, seed=seed, prefix=prefix)
 
-    def _learn(self, features: Features, rows: Floats) -> None:
-        self._frequencies = self._frequencies_of(features)
-        if self._gamma is None and features.width:
-            self._gamma = 1 / features.width
-
-    def _map(self, features: Features, rows: Floats) -> Floats:
-        """Return z = √(2/D) cos(ωᵀx + b), with ω ~ N(0, 2γ I)."""
-        gamma = self._gamma or 1 / max(features.width, 1)
-        angles = (
-            np.sqrt(2 * gamma) * np.where(np.isnan(rows), 0, rows) @ self._frequencies_of(features)
-        )
-        waves = np.cos(angles[:, :, None] + self._phases).reshape(len(rows), self._phases.size)
-        mapped: Floats = np.sqrt(2 / self.n_components) * waves[:, : self.n_components]
-        return mapped
-
-    def _frequencies_of(self, features: Features) -> Floats:
-        known, count = self._frequencies.shape
-        new = [_drawn(self._seed, _spelled(name), count) for name in features.columns[known:]]
-        return np.vstack([self._frequencies, *new]) if new else self._frequencies
+    @staticmethod
+    def _assemble(options: Options) -> _Waves:
+        require_whole("n_components", options.n_components, 1)
+        require_between("n_components", options.n_components, 1, 100_000)
+        return _Waves(options.n_components, options.gamma, options.seed)
 
 
 def _spelled(name: Hashable) -> str:

@@ -1,32 +1,51 @@
-"""What every online learner has, whatever its rows and targets: options, a lock, and saving."""
+"""What every online learner does, whatever its rows and its targets."""
 
-import abc
-from collections.abc import Callable, Hashable, Iterable
-from contextlib import AbstractContextManager
-from typing import Any, ClassVar, Generic, Literal, Self
+import warnings
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import compress
+from typing import Any, ClassVar, NamedTuple, NoReturn, Self
 
 import numpy as np
-from river import base
 
-from streamdml.base.features import Point
+from streamdml.base.features import Features, Point
 from streamdml.base.metric import Metric
 from streamdml.base.model import saving
-from streamdml.base.model.protocol import Model
-from streamdml.base.storage import expanded
+from streamdml.base.model.events import Event, Forget, Labeled, Tombstone, Unlabeled, kind_of
+from streamdml.base.model.outputs import Output, Scored
+from streamdml.base.model.protocol import Merger, Model
+from streamdml.base.storage import State, compacted, expanded, id_digest
 from streamdml.base.storage.disk import FilePath
-from streamdml.base.validation import evidence
-from streamdml.compiled.layout import Floats
+from streamdml.base.storage.saved import state_of
+from streamdml.base.validation import evidence, frames
+from streamdml.base.validation.options import require_whole
+from streamdml.compiled.layout import Floats, Row
+from streamdml.compiled.waiting import in_parallel
 from streamdml.errors import InputError, brief
-from streamdml.online import calibration
-from streamdml.online.base_core import AnyCore, BaseCore, checked_option
-from streamdml.online.base_model import FORMAT, LearnerModel
-from streamdml.online.journal import Journal
+from streamdml.online.core import Core
+from streamdml.online.estimator import JournaledEstimator
+from streamdml.online.explanation import explained
+from streamdml.online.forgetting import Stamp
+from streamdml.online.format import FORMAT
+from streamdml.online.group.merger import AveragingMerger
+from streamdml.online.guard import drift
+from streamdml.online.schema.base import Plan
+from streamdml.online.schema.witnesses import LASTING
+from streamdml.online.solves import schedule
 
-Prior = float | Literal["observed"]
+
+class Neighbors(NamedTuple):
+    """Rows of the window, nearest first."""
+
+    ids: list[Hashable]
+    labels: list[Hashable]
+    distances: list[float]
 
 
-class JournaledLearner(base.Estimator, Generic[AnyCore]):
-    """A River estimator whose learned state is a core behind a journal."""
+class Learner(JournaledEstimator[Core], Model):
+    """An estimator that keeps labelled rows, and learns the distance that it searches them by.
+
+    Evidence with a weight `w` of 0 is checked, and then left out.
+    """
 
     n_neighbors: int | str
     window_size: int
@@ -35,62 +54,106 @@ class JournaledLearner(base.Estimator, Generic[AnyCore]):
     init: Metric | None
     seed: int | None
 
-    # This class checks its input, and leaves all else to a core and a model of these classes.
-    _core_class: ClassVar[type[Any]]
-    _model_class: ClassVar[type[LearnerModel[Any]]]
-    _constructor: ClassVar[Callable[..., None]]  # A user's subclass may take other arguments.
+    _learns_from: ClassVar[str]  # for messages
+    _format = FORMAT
 
-    def __init_subclass__(
-        cls,
-        core: type[BaseCore] | None = None,
-        model: type[LearnerModel[Any]] | None = None,
-        **kwargs: Any,
-    ) -> None:
-        super().__init_subclass__(**kwargs)
-        if core is not None:
-            cls._core_class, cls._constructor = core, cls.__init__
-        if model is not None:
-            cls._model_class = model
+    # Labelled rows
 
-    def __init__(self, **options: Any) -> None:
-        core = self._core_class(**options)
-        core.name = type(self).__name__
-        vars(self).update(core.options())
-        self._journal: Journal[AnyCore] = Journal(core)
+    def learn_one(self, x: Point, y: Any, w: float = 1.0, id: Hashable | None = None) -> None:
+        """Learn from a labelled point, and keep it in the window.
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        """Set an attribute, and keep the core's options the same as the learner's."""
-        if "_journal" in vars(self) and name in self._core.options():
-            value = checked_option(name, value)
-            with self._journal.unlogged() as core:
-                core.set_option(name, value)
-        elif name == "_journal":  # River's `clone` gives it a copy of another learner's.
-            for option in value.core.options():
-                value.core.set_option(option, getattr(self, option))
-        super().__setattr__(name, value)
+        `w` scales both the step and the row's vote. `kneighbors` names the row by `id`, which by
+        default is the number of labelled rows before it.
+        """
+        if type(w) is not float or w != 1.0:
+            w = evidence.checked_weight(w)
+        if id is not None:
+            id = evidence.checked_id(id)
+        journal = self._journal
+        try:  # A `with` statement here and in `predict_one` would add 7% to the cost of a row.
+            journal.lock.acquire()
+            core = journal.intact or journal.core
+            if type(y) not in (head := core.head).plain_types:
+                y = head.checked(y)
+            if y not in head.codes:
+                head.require_room([y])
+            row = core.schema.complete(x) or self._admit_row(x, w, id)
+            if w and core.events:
+                journal.apply(Core.learn_row, row, y, w, id)
+            elif w:  # The step's loop can compile while the vote's do.
+                with in_parallel([f"{part}:{type(self).__name__}" for part in ("labels", "vote")]):
+                    journal.apply(Core.learn_row, row, y, w, id)
+        finally:
+            try:  # noqa: SIM105
+                journal.lock.release()
+            except RuntimeError:  # Ctrl-C came while it waited for the lock.
+                pass
 
-    @property
-    def _core(self) -> AnyCore:
-        return self._journal.core
-
-    @property
-    def _mutable_attributes(self) -> set[str]:
-        return {"n_neighbors", "learning_rate"} & self._core.options().keys()
-
-    @property
-    def _raw_memory_usage(self) -> int:
+    def learn_many(self, X: Any, y: Any, w: Any = 1.0, ids: Any = None) -> None:
+        """Learn from each row of a table in turn. One bad row refuses them all."""
         with self._journal.lock:
-            self._journal.take_snapshot()  # Or the figure would rise and fall with the log.
-            return super()._raw_memory_usage
+            core = self._core
+            (points,), plan, is_read = core.schema.read_batch([X], core.events)
+            labels, weights, names = evidence.for_rows(len(points), y, w, ids, core.head.checked)
+            core.head.require_room(labels)
+            if not is_read:
+                core.schema.check_in_turn([points], weights, core.events)
+            elif any(weights):
+                first = core.index.next_digest(next(compress(names, weights)))
+                self._admit(plan, sum(map(bool, weights)), first)
+            for x, label, weight, id in zip(points, labels, weights, names, strict=True):
+                if weight:
+                    row = (
+                        core.schema.single(x)
+                        if is_read
+                        else core.schema.complete(x) or self._admit_row(x, weight, id)
+                    )
+                    self._journal.apply(Core.learn_row, row, label, weight, id)
 
-    def __streamdml_model__(self) -> Model:
-        return self._model_class(self)
+    def predict_one(self, x: Point, **kwargs: Any) -> Any:
+        """Return the label that the nearest rows vote for, or None before any labelled row."""
+        journal = self._journal
+        try:
+            journal.lock.acquire()
+            core = journal.intact or journal.core
+            return core.head.predict(
+                core.index.locate(core.schema.complete(x) or core.schema.query(x))
+            )
+        finally:
+            try:  # noqa: SIM105
+                journal.lock.release()
+            except RuntimeError:
+                pass
 
-    @property
-    def metric(self) -> Metric:
-        """The distance learned so far, as a snapshot that later learning never changes."""
+    def predict_many(self, X: Any) -> Any:
+        """Return a prediction for each row: a series for a frame, and else an array."""
         with self._journal.lock:
-            return self._core.metric
+            return frames.column_like(X, self._core.head.predict_rows(self._core.schema.queries(X)))
+
+    def kneighbors(
+        self, x: Any, n_neighbors: int | None = None, *, memory: bool = False
+    ) -> Neighbors:
+        """Return the `ids`, `labels` and `distances` of the window's nearest rows, in order.
+
+        With `memory`, the long-term memory is searched too. For a table of points, which a sparse
+        matrix always is, each of the three has a list for each point.
+        """
+        with self._journal.lock:
+            core, index = self._core, self._core.index
+            wanted = core.head.n_neighbors if n_neighbors is None else n_neighbors
+            require_whole("n_neighbors", wanted, 1)
+            rows = core.schema.queries([x] if (is_point := core.schema.is_point(x)) else x)
+            found: Any = [], [], []
+            for slots, distances in core.distance.nearest(rows, int(wanted), bool(memory)):
+                found[0].append([index.ids[slot] for slot in slots.tolist()])
+                found[1].append(core.head.decoded(index.rows[Row.TARGET, slots]))
+                found[2].append(distances.tolist())
+            return Neighbors(*(each[0] if is_point else each for each in found))
+
+    def debug_one(self, x: Point) -> str:
+        """Describe a prediction: the nearest rows that voted, and what made them near."""
+        with self._journal.lock:
+            return explained(self._core, self._core.schema.queries([x]))
 
     def forget(self, ids: Iterable[Hashable]) -> None:
         """Remove the labelled rows with these ids from all that the learner holds and saves.
@@ -101,11 +164,51 @@ class JournaledLearner(base.Estimator, Generic[AnyCore]):
         """
         if isinstance(ids, str | bytes) or not np.iterable(ids):
             raise InputError(f"ids must be a list, not {brief(ids)}")
-        checked = [evidence.checked_key(id, "id") for id in ids]
+        meant = [evidence.checked_key(id, "id") for id in ids]
         with self._journal.lock:
-            digests = self._core.window.digests_meant(checked)
-            self._journal.apply(type(self._core).forget, digests)
+            self._journal.apply(Core.forget, self._core.index.digests_meant(meant))
             self._journal.drop_snapshot()
+
+    def _admit(self, plan: Plan | None, events: int, witness: int = LASTING) -> None:
+        for remark in (
+            () if plan is None else self._journal.apply(Core.admit, plan, events, witness)
+        ):
+            warnings.warn(remark, stacklevel=1)
+
+    def _admit_points(self, points: Any, weight: float, witness: int = LASTING) -> Any:
+        """Read one event's points, as its last check, and make room for their new features."""
+        rows, plan = self._core.schema.read_event(points, self._core.events)
+        self._admit(plan if weight else None, 1, witness)
+        return rows
+
+    def _admit_row(self, x: Point, weight: float, id: Hashable | None) -> Any:
+        core = self._core
+        return core.schema.single(self._admit_points([x], weight, core.index.next_digest(id))[0])
+
+    def _refuse(self, kind: str) -> NoReturn:
+        raise InputError(
+            f"{type(self).__name__} cannot learn from {kind}, only from {self._learns_from}; "
+            "OnlineITML takes every kind"
+        )
+
+    # The map
+
+    @property
+    def metric(self) -> Metric:
+        """The distance learned so far, as a snapshot that later learning never changes."""
+        with self._journal.lock:
+            return self._core.distance.metric(type(self).__name__, self._core.events)
+
+    def transform_one(self, x: Point) -> dict[Any, float]:
+        """Map a point as `metric` does, keyed 0, 1, ... Before any learning it is all zeros."""
+        with self._journal.lock:
+            return dict(enumerate(self._core.distance.transform_one(x, self._core.events)))
+
+    def transform_many(self, X: Any) -> Any:
+        """Map each row as `transform_one` does: to a frame for a frame, and else an array."""
+        with self._journal.lock:
+            mapped = self._core.distance.transform_many(X, self._core.events)
+            return frames.table_like(X, mapped, range(mapped.shape[1]))
 
     # Saving
 
@@ -119,42 +222,98 @@ class JournaledLearner(base.Estimator, Generic[AnyCore]):
         """Read what `save` wrote. The learner carries on exactly as the saved one would."""
         return saving.load(cls, FORMAT, path)
 
-    def __getstate__(self) -> dict[str, Any]:
-        attributes = {name: value for name, value in vars(self).items() if name != "_journal"}
+    # The model
+
+    @property
+    def known_features(self) -> Features:
+        return self._core.schema.features
+
+    def apply(self, event: Event, position: Any) -> Sequence[Output]:
+        """It predicts each labelled event before it learns from it."""
+        match event:
+            case Labeled():
+                with self._journal.lock:
+                    scored, kept = self._core.scored(self._core.schema.query(event.x), event.y)
+                    self.learn_one(event.x, event.y, event.weight, event.id)
+                    if kept is not None and event.weight:
+                        self._journal.apply(Core.learn_baseline, kept, event.y)
+                requests = self._core.forget_requests
+                if requests.stamps and requests.covers(event.id, position):
+                    with self._journal.unlogged() as core:
+                        core.forget({id_digest(event.id)})
+                return [scored]
+            case Forget(id=None) if event.user is not None:
+                raise InputError("forgetting a user is for --learner hybrid: give a row's id")
+            case Forget():
+                id, stamp = evidence.checked_key(event.id, "id to forget"), Stamp.of(position)
+                with self._journal.unlogged() as core:
+                    # Each partition numbers its own rows, so in a group a request names a given id.
+                    core.forget(
+                        {id_digest(id)} if core.is_in_group else core.index.digests_meant([id])
+                    )
+                    core.forget_requests.add({} if stamp is None else {id_digest(id): stamp})
+                return ()
+            case Unlabeled():
+                raise InputError(f"{type(self).__name__} cannot learn from unlabeled points")
+            case Tombstone():
+                raise InputError("a tombstone holds no event")
+        if kind_of(event) in ("pair", "triplet", "chunklet"):
+            self._refuse(f"{kind_of(event)}s")
+        raise InputError(f"{kind_of(event)} events are for --learner feedback or hybrid")
+
+    def apply_rows(self, rows: Floats, labels: Sequence[Hashable]) -> Sequence[Scored] | None:
         with self._journal.lock:
-            return FORMAT.pickled(saving.whole_state(self._model_class(self)).copy(), attributes)
+            try:
+                self._core.head.require_room(labels)
+            except InputError:
+                return None
+            scores = []
+            for row, label in zip(map(bytes, rows), labels, strict=True):
+                scored, kept = self._core.scored(row, label)
+                self._journal.apply(Core.learn_row, row, label, 1.0, None)
+                if kept is not None:
+                    self._journal.apply(Core.learn_baseline, kept, label)
+                scores.append(scored)
+            return scores
 
-    def __setstate__(self, pickled: Any) -> None:
-        state, attributes = FORMAT.unpickled(pickled)
-        self._constructor(**saving.saved_options(state))
-        self._core.restore(expanded(state))
-        vars(self).update(attributes)
+    def room(self) -> int | None:
+        return None if self._core.solves is None else self._core.solves.room(self._core.events)
+
+    def close(self) -> None:
+        if self._core.solves is not None:
+            self._core.solves.release()
+
+    def merger(self) -> Merger:
+        return super().merger() if self.traits.takes_sparse_rows else AveragingMerger(self._journal)
+
+    def settings(self) -> dict[str, Any]:
+        settings, core = self._given(), self._core
+        if core.guard is not None and core.guard.monitor is not None:
+            settings["drift_detector"] = drift.described(core.guard.monitor.detector)
+        if core.solves is not None:
+            settings["solver"] = schedule.described(core.solves.solver)
+        return settings
+
+    _saved_options = settings
+
+    def saved_state(self) -> State:
+        return compacted(state_of(self._core))
+
+    def restore_state(self, state: State) -> None:
+        self._journal.load(expanded(state))
+
+    def replace_with(self, other: Self) -> None:
+        own, given = self.settings(), self._given()
+        # Where the settings agree, the user's own objects stay, such as a solver.
+        options = {
+            n: given[n] if own[n] == value else value for n, value in other.settings().items()
+        }
+        self._configure(options, state_of(other._core))
+
+    def roll_back_to(self, metric: Metric) -> None:
+        with self._journal.unlogged() as core:
+            core.roll_back_to(metric)
 
 
-class PairPredictor(JournaledLearner[AnyCore]):
-    """A learner that also says how likely two points are to be similar."""
-
-    def predict_pair(self, a: Point, b: Point, prior: Prior = 0.5) -> float:
-        """Return the probability that two points are similar, were a share `prior` of pairs so.
-
-        With "observed", the share is that among the similar and dissimilar pairs it has learned.
-        """
-        return float(self.predict_pairs([a], [b], prior)[0])
-
-    def predict_pairs(self, A: Any, B: Any, prior: Prior = 0.5) -> Floats:
-        """Return what `predict_pair` does for each row of `A` with that row of `B`, as an array."""
-        with self._journal.lock:
-            share = evidence.checked_prior(prior, self._core.similar_share)
-            return calibration.probabilities(self._pair_log_odds(A, B), share)
-
-    @abc.abstractmethod
-    def _pair_log_odds(self, A: Any, B: Any) -> Floats:
-        """Return each pair's log-odds of being similar, were half of all pairs so."""
-
-
-def core_of(learner: JournaledLearner[AnyCore]) -> AnyCore:
+def core_of(learner: Learner) -> Core:
     return learner._core
-
-
-def lock_of(learner: JournaledLearner[Any]) -> AbstractContextManager[Any]:
-    return learner._journal.lock

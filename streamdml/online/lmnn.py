@@ -1,16 +1,13 @@
 """Large-margin nearest neighbour, online."""
 
 from streamdml.compiled import lmnn
-from streamdml.online.stepwise import StepwiseCore, StepwiseLearner
+from streamdml.online.assembly import linear_core
+from streamdml.online.core import Core
+from streamdml.online.options import Options
+from streamdml.online.stepwise import StepwiseLearner
 
 
-class LMNNCore(StepwiseCore):
-    """The core of `OnlineLMNN`."""
-
-    rule = lmnn
-
-
-class OnlineLMNN(StepwiseLearner, core=LMNNCore):
+class OnlineLMNN(StepwiseLearner):
     """Learn a distance that keeps other classes a margin away from each point's neighbours.
 
     Each row pulls in its three nearest of the same class, and pushes out the nearest rows of
@@ -39,3 +36,7 @@ class OnlineLMNN(StepwiseLearner, core=LMNNCore):
     """
 
     __module__ = "streamdml"
+
+    @staticmethod
+    def _assemble(options: Options) -> Core:
+        return linear_core(options, lmnn)

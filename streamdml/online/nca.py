@@ -1,16 +1,13 @@
 """Neighbourhood components analysis, online."""
 
 from streamdml.compiled import nca
-from streamdml.online.stepwise import StepwiseCore, StepwiseLearner
+from streamdml.online.assembly import linear_core
+from streamdml.online.core import Core
+from streamdml.online.options import Options
+from streamdml.online.stepwise import StepwiseLearner
 
 
-class NCACore(StepwiseCore):
-    """The core of `OnlineNCA`."""
-
-    rule = nca
-
-
-class OnlineNCA(StepwiseLearner, core=NCACore):
+class OnlineNCA(StepwiseLearner):
     """Learn a distance under which a neighbour picked at random has the right class.
 
     Each row picks among its nearest rows by a softmax over their distances, and the step raises
@@ -39,3 +36,7 @@ class OnlineNCA(StepwiseLearner, core=NCACore):
     """
 
     __module__ = "streamdml"
+
+    @staticmethod
+    def _assemble(options: Options) -> Core:
+        return linear_core(options, nca)

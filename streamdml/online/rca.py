@@ -1,12 +1,18 @@
 """Relevant component analysis, online."""
 
 from streamdml.base.metric import Metric
-from streamdml.online.base import OnlineLearner
-from streamdml.online.rca_core import RCACore
-from streamdml.online.rca_model import RCAModel
+from streamdml.base.model.events import Chunklet, Forget, Labeled, Pair
+from streamdml.base.model.protocol import Merger, Traits
+from streamdml.online.assembly import dense_core
+from streamdml.online.classifier import Classifier
+from streamdml.online.core import Core
+from streamdml.online.embedding.rca import RCAEmbedding
+from streamdml.online.format import FORMAT
+from streamdml.online.group.rca import RCAMerger
+from streamdml.online.options import Options
 
 
-class OnlineRCA(OnlineLearner, core=RCACore, model=RCAModel):
+class OnlineRCA(Classifier):
     """Learn a distance that plays down the ways in which similar points differ.
 
     The metric is the inverse of the covariance within chunklets. A class is one chunklet, and so
@@ -42,6 +48,8 @@ class OnlineRCA(OnlineLearner, core=RCACore, model=RCAModel):
     """
 
     __module__ = "streamdml"
+    traits = Traits(FORMAT, {Labeled, Pair, Chunklet, Forget})
+    _learns_from = "labels, similar pairs and chunklets"
 
     forgetting: float
     ridge: float
@@ -68,3 +76,17 @@ class OnlineRCA(OnlineLearner, core=RCACore, model=RCAModel):
             ridge=ridge,
             seed=seed,
         )
+
+    @staticmethod
+    def _assemble(options: Options) -> Core:
+        details = (
+            options.n_components,
+            options.init,
+            options.forgetting,
+            options.ridge,
+            options.seed,
+        )
+        return dense_core(options, lambda index, _: RCAEmbedding(index, *details))
+
+    def merger(self) -> Merger:
+        return RCAMerger(self._journal)

@@ -11,9 +11,10 @@ from streamdml.base.metric import Metric
 from streamdml.base.validation import evidence, frames
 from streamdml.base.validation.values import is_missing
 from streamdml.errors import InputError, brief
-from streamdml.online.dense import DenseLearner
-from streamdml.online.sparse.learner import SparseMetric
-from streamdml.online.unsupervised import checked_prefix, keyed, output_names
+from streamdml.online.learner import Learner
+from streamdml.online.nca import OnlineNCA
+from streamdml.online.options import checked
+from streamdml.online.unsupervised import keyed, output_names
 
 
 # With fewer bases or another order, River's Pipeline trains the next step on unmapped features.
@@ -48,13 +49,11 @@ class MetricTransformer(
 
     prefix: str | None = None  # A pickle may lack it.
 
-    def __init__(
-        self, learner: DenseLearner | SparseMetric | Metric, *, prefix: str | None = None
-    ) -> None:
-        if not isinstance(learner, DenseLearner | SparseMetric | Metric):
+    def __init__(self, learner: Learner | Metric, *, prefix: str | None = None) -> None:
+        if not isinstance(learner, Learner | Metric):
             raise InputError(f"expected an online learner or a Metric, not {brief(learner)}")
         self.learner = learner
-        self.prefix = checked_prefix(prefix)
+        self.prefix = checked("prefix", prefix)
 
     @property
     def metric(self) -> Metric:
@@ -103,8 +102,6 @@ class MetricTransformer(
 
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
-        from streamdml.online.nca import OnlineNCA
-
         yield {"learner": OnlineNCA()}
 
 

@@ -2,66 +2,74 @@
 
 import abc
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from river import base
 
 from streamdml.base.features import Features, Point
+from streamdml.base.storage import Format
+from streamdml.base.storage.saved import Codec, Saved
 from streamdml.base.validation import frames
 from streamdml.base.validation.values import Floats
-from streamdml.errors import InputError, brief
+from streamdml.online.estimator import JournaledEstimator
+from streamdml.online.migrations.pickles import transformer_pickle
 
 
-class UnsupervisedMap(base.MiniBatchTransformer):
-    """Points are dicts or vectors. One that is refused leaves the model as it was."""
+class MapCore(Saved, abc.ABC):
+    """All that such a transformer has learned. It takes rows that have been checked."""
 
-    prefix: str | None = None  # A pickle may lack it.
+    saved = {"features": Codec(Features.to_json, Features.from_json)}
+    features = Features()
 
-    def __init__(self, prefix: str | None = None) -> None:
-        self.prefix = checked_prefix(prefix)
-        self._features = Features()
+    @abc.abstractmethod
+    def learn(self, features: Features, rows: Floats) -> None:
+        """Learn from rows, and take on their `features`, which begin with its own."""
+
+    @abc.abstractmethod
+    def map(self, features: Features, rows: Floats) -> Floats: ...
+
+    def read(self, X: Any) -> tuple[Features, Floats]:
+        features = self.features.including(X)
+        return features, features.rows(X)
+
+    def read_one(self, x: Point) -> tuple[Features, Floats]:
+        row = self.features.complete_row(x)
+        return self.read([x]) if row is None else (self.features, row[None])
+
+
+AnyMapCore = TypeVar("AnyMapCore", bound=MapCore)
+
+
+class UnsupervisedMap(JournaledEstimator[AnyMapCore], base.MiniBatchTransformer):
+    """A transformer whose points are dicts or vectors."""
+
+    _format = Format(kind="transformer", version=1, title="transformer")
+    prefix: str | None
 
     def learn_one(self, x: Point) -> None:
         """Learn from a point: a dict or a vector."""
-        self._keep(*self._read_one(x))
+        with self._journal.lock:
+            self._journal.apply(type(self._core).learn, *self._core.read_one(x))
 
     def learn_many(self, X: Any) -> None:
         """Learn from each row of a frame or a 2-D array. One bad row refuses them all."""
-        self._keep(*self._read(X))
+        with self._journal.lock:
+            features, rows = self._core.read(X)
+            self._journal.apply_batch(rows.nbytes, type(self._core).learn, features, rows)
 
     def transform_one(self, x: Point) -> dict[Any, float]:
         """Return the mapped point, keyed 0, 1, ..., after any `prefix`."""
-        return keyed(self._map(*self._read_one(x))[0].tolist(), self.prefix)
+        with self._journal.lock:
+            return keyed(self._core.map(*self._core.read_one(x))[0].tolist(), self.prefix)
 
     def transform_many(self, X: Any) -> Any:
         """Map each row: to a frame for a frame, and else an array."""
-        mapped = self._map(*self._read(X))
+        with self._journal.lock:
+            mapped = self._core.map(*self._core.read(X))
         return frames.table_like(X, mapped, output_names(mapped.shape[1], self.prefix))
 
-    @abc.abstractmethod
-    def _learn(self, features: Features, rows: Floats) -> None:
-        """Learn from checked rows. `features` begin with those that are known already."""
-
-    @abc.abstractmethod
-    def _map(self, features: Features, rows: Floats) -> Floats: ...
-
-    def _keep(self, features: Features, rows: Floats) -> None:
-        self._learn(features, rows)
-        self._features = features
-
-    def _read_one(self, x: Point) -> tuple[Features, Floats]:
-        row = self._features.complete_row(x)
-        return self._read([x]) if row is None else (self._features, row[None])
-
-    def _read(self, X: Any) -> tuple[Features, Floats]:
-        features = self._features.including(X)
-        return features, features.rows(X)
-
-
-def checked_prefix(prefix: Any) -> str | None:
-    if not isinstance(prefix, str | None):
-        raise InputError(f"prefix must be text or None, not {brief(prefix)}")
-    return prefix
+    def __setstate__(self, pickled: Any) -> None:
+        super().__setstate__(transformer_pickle(pickled, self._format))
 
 
 def output_names(count: int, prefix: str | None) -> Sequence[Hashable]:

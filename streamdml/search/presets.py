@@ -25,6 +25,7 @@ class FeedbackRanker(Ranker):
 
     Examples
     --------
+    >>> import numpy as np
     >>> random, ranker = np.random.default_rng(0), FeedbackRanker(seed=0)
     >>> for _ in range(2000):  # These users care only for the first feature.
     ...     query, *results = random.normal(size=(11, 4))

@@ -32,6 +32,7 @@ class QueryTransform:
 
     Examples
     --------
+    >>> from streamdml import Metric
     >>> transform = QueryTransform(Metric([[2, 0], [0, 1]]), [[1, 0], [0, 1], [-1, 0], [0, -1]])
     >>> transform([1, 1]).round(6).tolist()
     [4.0, 1.0]

@@ -4,21 +4,21 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from streamdml.base.model.protocol import Learner, Model, learner_of, model_of, name_of
+from streamdml.base.model.protocol import Model, name_of
 from streamdml.base.model.saving import restored
 from streamdml.base.storage import State
 from streamdml.base.validation.options import chosen, made
 from streamdml.errors import InputError
-from streamdml.online.auto.learner import AutoMetric
+from streamdml.online.auto import AutoMetric
 from streamdml.online.itml import OnlineITML
 from streamdml.online.lmnn import OnlineLMNN
 from streamdml.online.nca import OnlineNCA
 from streamdml.online.rca import OnlineRCA
-from streamdml.online.regression.learner import MetricRegressor
-from streamdml.online.sparse.learner import SparseMetric
+from streamdml.online.regressor import MetricRegressor
+from streamdml.online.sparse_metric import SparseMetric
 from streamdml.search import FeedbackRanker, HybridRanker
 
-LEARNERS: dict[str, type[Learner]] = {
+LEARNERS: dict[str, type[Model]] = {
     "auto": AutoMetric,
     "itml": OnlineITML,
     "lmnn": OnlineLMNN,
@@ -50,12 +50,12 @@ def make_model(name: str, options: Mapping[str, Any]) -> Model:
                 raise InputError(f"{names[0]} is set, but there is no {part}")
             given = {option.removeprefix(f"{part}__"): own.pop(option) for option in names}
             own[part] = {"name": str(kind), "options": given}
-    return model_of(made(chosen(LEARNERS, name, "learner"), own))
+    return made(chosen(LEARNERS, name, "learner"), own)
 
 
 def require_listed(model: Model) -> None:
     """Refuse a model that `restore_model` could not make again."""
-    if type(learner_of(model)) not in LEARNERS.values():
+    if type(model) not in LEARNERS.values():
         known = ", ".join(kind.__name__ for kind in LEARNERS.values())
         raise InputError(f"a checkpoint holds one of {known}, not {name_of(model)}")
 
@@ -63,4 +63,4 @@ def require_listed(model: Model) -> None:
 def restore_model(state: State, source: str) -> Model:
     """Return the model that a checkpoint holds. Its state has a format version of its own."""
     kind = {kind.__name__: kind for kind in LEARNERS.values()}[state.values["learner"]]
-    return model_of(restored(kind, model_of(kind()).traits.format.migrated(state, source)))
+    return restored(kind, kind.traits.format.migrated(state, source))

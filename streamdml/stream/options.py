@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from streamdml.base.model.protocol import Model, blank_like, learner_of, model_of
+from streamdml.base.model.protocol import Model, blank_like, checked_model
 from streamdml.errors import brief
 
 _log = logging.getLogger("streamdml")
@@ -27,22 +27,19 @@ class Asked:
     model: Model
     given: Collection[str] | None = None
 
-    def __streamdml_model__(self) -> Model:
-        return self.model
-
     @classmethod
     def of(cls, learner: Any) -> Self:
-        return learner if isinstance(learner, cls) else cls(model_of(learner))
+        return learner if isinstance(learner, cls) else cls(checked_model(learner))
 
     def settings(self, stored: Mapping[str, Any]) -> dict[str, Any]:
         """Return the model's settings, with the `stored` value of each that was not given."""
-        own, learner = self.model.settings(), learner_of(self.model)
-        defaults = inspect.signature(type(learner)).parameters
+        own = self.model.settings()
+        defaults = inspect.signature(type(self.model)).parameters
 
         def is_given(name: str) -> bool:
             if self.given is not None:
                 return name in self.given
-            is_default = getattr(learner, name) == defaults[name].default
+            is_default = getattr(self.model, name) == defaults[name].default
             return not is_default or _may_change(name, stored[name], own[name])
 
         return own | {name: stored[name] for name in own if name in stored and not is_given(name)}

@@ -9,9 +9,8 @@ from typer.testing import CliRunner
 
 from benchmarks.auto import hits, swapping
 from streamdml import AutoMetric, InputError, Metric, batch
-from streamdml.base.model.protocol import model_of
 from streamdml.cli import app
-from streamdml.online.auto import timeline
+from streamdml.online.guard import guard, timeline
 from streamdml.online.learner import core_of
 from streamdml.stream.folder import StateFolder
 from tests.helpers import as_csv, dicts
@@ -50,7 +49,7 @@ def test_a_run_that_stops_during_a_solve_resumes_to_the_same_metric(learn):
     summary = learn(flags)
     model = AutoMetric(solver=batch.NCA(max_iter=15), solve_every=400, seed=0)
     model.learn_many(dicts(X), Y)
-    model_of(model).close()
+    model.close()
     assert (summary["scores"], Metric.load("metric")) == (model.scores, model.metric)
     assert summary["solves"] == model.counts["solves"] > 4
     with pytest.raises(InputError, match="made with solver__max_iter=15, not 16"):
@@ -85,13 +84,14 @@ def test_bad_flags_are_refused_before_any_learning(learn, flags, message):
 
 def test_the_plotted_accuracy_is_what_was_served_in_bounded_memory(monkeypatch):
     monkeypatch.setattr(timeline, "_MOST_SAMPLES", 32)
-    course = timeline.Timeline(
-        core_of(model := AutoMetric(5, seed=0)).selection, Path("unused.png")
-    )
+    course = timeline.Timeline(core_of(model := AutoMetric(5, seed=0)).guard, 0, Path("unused.png"))
+    monkeypatch.setattr(guard, "sampled_rows", lambda events: 1)
     right = hits(model, X, Y)
-    events, lines, tests = course.rolling()
+    events, lines, _ = course.rolling()
     assert 8 < len(events) <= 32
-    np.testing.assert_allclose(lines["served"], [right[end - tests : end].mean() for end in events])
+    spans = zip((start for start, _ in course._samples), events, strict=False)
+    expected = [right[start:end].mean() for start, end in spans]
+    np.testing.assert_allclose(lines["served"][1:], expected[1:])  # The first row has no test.
     assert course.marks == model.changes
 
 

@@ -13,7 +13,7 @@ import pytest
 from streamdml import Metric, OnlineNCA
 from tests.helpers import accuracy, as_csv, blobs, dicts
 
-X, Y = blobs(400)
+X, Y = blobs(800)
 
 
 @pytest.fixture
@@ -130,4 +130,4 @@ def test_a_terminal_gets_a_progress_bar(streamdml):
     os.close(terminal)
     assert b"%" in os.read(screen, 65536)
     os.close(screen)
-    assert json.loads(result.stdout)["events"] == 400
+    assert json.loads(result.stdout)["events"] == len(X)

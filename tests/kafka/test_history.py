@@ -1,7 +1,6 @@
 """Pinning and rolling back what a consumer publishes."""
 
 from streamdml import AutoMetric, Metric
-from streamdml.base.model.protocol import model_of
 from streamdml.kafka import History
 from tests.helpers import mixed_events, taught
 from tests.kafka.broker import eventually
@@ -60,5 +59,5 @@ def test_a_rollback_is_a_new_revision_and_happens_once(job):
     metrics, model = published(job), AutoMetric(seed=0)
     assert (list(metrics), metrics[3]) == ([1, 2, 3, 4, 5], metrics[1])
     taught(EVENTS[:600], model)
-    model_of(model).roll_back_to(metrics[1])
+    model.roll_back_to(metrics[1])
     assert metrics[5] == taught(EVENTS[600:], model)

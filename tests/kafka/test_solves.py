@@ -8,7 +8,6 @@ import urllib.request
 import pytest
 
 from streamdml import AutoMetric, Metric
-from streamdml.base.model.protocol import model_of
 from streamdml.online.learner import core_of
 from tests.helpers import mixed_events, taught
 from tests.kafka.broker import eventually, free_port
@@ -29,7 +28,7 @@ def model():
 @pytest.fixture(scope="module")
 def unbroken():
     taught(EVENTS, learner := model())
-    model_of(learner).close()
+    learner.close()
     assert learner.counts["solves"] == 3
     return learner
 
@@ -50,7 +49,7 @@ def test_a_solve_that_outlasts_the_poll_interval_pauses_reading_and_no_more(job,
 
     with job.running(model=learner, monitor=port, kafka_options=limits):
         job.await_saved(700)
-        before, (solver,) = members(), core_of(learner).selection.solves._worker._running
+        before, (solver,) = members(), core_of(learner).solves._process._running
         os.kill(solver.pid, signal.SIGSTOP)  # The next solve takes as long as we like.
         job.send(EVENTS[700:])
         job.await_saved(1000)

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from streamdml import AutoMetric, OnlineITML, OnlineRCA
-from streamdml.base.model.protocol import blank_like, model_of
+from streamdml.base.model.protocol import blank_like
 from tests.helpers import LEARNERS, after_a_round, blobs, dicts, refused, saved, trained
 
 X, LABELS = blobs(1000)
@@ -39,10 +39,10 @@ def test_an_id_as_a_key_leaves_no_feature_and_a_real_one_still_joins(learner, op
     model = learner(seed=0, window_size=100, **options)
     for row, (x, y) in enumerate(zip(POINTS, LABELS, strict=True)):
         model.learn_one(x | junk(1, row) | ({"real": row % 3} if row >= 500 else {}), y)
-        assert model_of(model).known_features.width <= 6 + 9
+        assert model.known_features.width <= 6 + 9
         if row == 501:
-            assert model_of(model).known_features.names == (*NAMES, "real")
-    assert names(model) == model_of(model).known_features.names == (*NAMES, "real")
+            assert model.known_features.names == (*NAMES, "real")
+    assert names(model) == model.known_features.names == (*NAMES, "real")
     assert np.mean(model.predict_many(POINTS[:200]) == LABELS[:200]) > 0.8
 
 
@@ -51,13 +51,13 @@ def test_junk_in_the_first_event_is_soon_dropped(learner):
     model = learner(seed=0)
     model.learn_one(junk(100) | POINTS[0], 0)
     model.learn_many(POINTS[:6], LABELS[:6])
-    assert model_of(model).known_features.names == NAMES
+    assert model.known_features.names == NAMES
 
 
 def test_a_few_new_features_join_at_once_and_many_when_they_recur():
     model = trained(OnlineITML)
     model.learn_one(POINTS[0] | junk(2), 0)
-    assert (model_of(model).known_features.width, names(model)) == (8, NAMES)
+    assert (model.known_features.width, names(model)) == (8, NAMES)
     model.learn_one(POINTS[0] | junk(50), 0)
     assert len(names(model)) == 8
     model.learn_pair(POINTS[0] | junk(50), POINTS[1], True)
@@ -101,7 +101,7 @@ def test_dropping_a_feature_keeps_the_distances_on_the_others(learner):
     model.learn_one(POINTS[0], LABELS[0], w=1e-9)
     assert (before.feature_names[-1], names(model)) == ("stray", NAMES)
     assert np.allclose(model.metric.matrix, before.matrix[:6, :6], atol=0.06 * before.matrix.max())
-    model_of(model).roll_back_to(before)
+    model.roll_back_to(before)
     assert np.allclose(model.metric.matrix, before.matrix[:6, :6])
 
 
@@ -131,6 +131,6 @@ def test_a_group_takes_on_only_established_features(learner):
     other.learn_many([x | {"real": row} for row, x in enumerate(POINTS[:20])], LABELS[:20])
     other.learn_one(POINTS[0] | junk(3), 0)
     after_a_round(model, other)
-    merged = blank_like(model_of(model))
-    merged.merger().merge([model_of(each).merger().summarize() for each in (model, other)])
+    merged = blank_like(model)
+    merged.merger().merge([each.merger().summarize() for each in (model, other)])
     assert names(merged) == (*NAMES, "real") and "junk0" not in names(model)

@@ -11,7 +11,6 @@ from river import preprocessing
 
 from streamdml import AutoMetric, InputError, Metric, OnlineITML, OnlineNCA
 from streamdml.base import limits
-from streamdml.base.model.protocol import model_of
 from streamdml.batch import LMNN, RCA
 from streamdml.stream.codec import decode_event
 from streamdml.stream.engine import Engine
@@ -71,7 +70,7 @@ def test_events_equal_the_same_rows_in_python():
         decode = staticmethod(decode_event)
 
     events = [{"type": "labeled", "x": x, "y": y} for x, y in zip(POINTS, LABELS, strict=True)]
-    direct, engine = AutoMetric(seed=0), Engine(model_of(AutoMetric(seed=0)), pytest.fail)
+    direct, engine = AutoMetric(seed=0), Engine(AutoMetric(seed=0), pytest.fail)
     engine.run(Lines(enumerate(json.dumps(event).encode() for event in events)))
     assert engine.counts.totals().accuracy == accuracy(direct, POINTS, LABELS)
     assert engine.model.metric == direct.metric
@@ -130,7 +129,7 @@ def test_a_column_of_ids_is_bounded_and_gets_one_warning(repeats):
         for row, (x, y) in enumerate(zip(points, labels, strict=True)):
             model.learn_one(x | {"order": f"o{row // repeats}"}, y)
     assert len(caught) == 1
-    known = model_of(model).known_features.encoding.columns["order"]
+    known = model.known_features.encoding.columns["order"]
     counts = len(known), len(model.metric.categories.get("order", ()))
     assert counts == ((32, 0), (limits.MOST_CATEGORIES,) * 2)[repeats - 1]
 

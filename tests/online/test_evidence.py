@@ -6,7 +6,7 @@ from sklearn.linear_model import LogisticRegression
 
 from benchmarks.data import split
 from streamdml import OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA
-from streamdml.online import chunklets
+from streamdml.online.embedding import chunklets
 from tests.helpers import (
     STEPWISE,
     assert_positive_definite,
@@ -145,7 +145,8 @@ def test_open_chunklets_are_bounded_and_saved(learner, monkeypatch, tmp_path):
         model.learn_chunklet([x], group=("g", number))
     model.save(tmp_path / "learner")
     loaded = learner.load(tmp_path / "learner")
-    assert len(state_of(loaded).values["chunklets"]) == 10
+    table = "chunklets" if isinstance(loaded, OnlineRCA) else "last_points"
+    assert len(state_of(loaded).values["embedding"][table]["names"]) == 10
     for each in (model, loaded):
         for x in X[50:]:
             each.learn_chunklet([x], group=("g", 45))

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 from streamdml import AutoMetric, OnlineITML, OnlineRCA
-from streamdml.base.model.protocol import model_of
 from streamdml.kafka.internals import BareRecord
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.shard import Shard, exchange
@@ -65,7 +64,7 @@ def test_a_row_leaves_the_solvers_sample_and_its_running_solve():
     assert not holds(saved(model), 30) and holds(saved(model), 31)
     model.learn_many(X[120:160], LABELS[120:160])
     assert model.counts["solves"] == 1
-    model_of(model).close()
+    model.close()
 
 
 @pytest.mark.parametrize("ids", ["row-1.", 7, [None], [[1]]])
@@ -78,12 +77,12 @@ def test_ids_must_be_a_list_of_ids(ids):
 
 class Group:
     def __init__(self, learner):
-        models = (model_of(learner(seed=0)) for _ in range(3))
+        models = (learner(seed=0) for _ in range(3))
         self.shards = {
             part: Shard(Checkpoint(model), self.fail) for part, model in enumerate(models)
         }
         for shard in self.shards.values():
-            shard.model.merger().adopt_features(model_of(trained_on_vectors()).known_features)
+            shard.model.merger().adopt_features(trained_on_vectors().known_features)
 
     def fail(self, record, reason):
         raise AssertionError(reason)

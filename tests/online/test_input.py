@@ -57,7 +57,7 @@ def test_awkward_tables(learner, case):
 
 @pytest.mark.parametrize("rank", [None, 2])
 @pytest.mark.parametrize("units", [1e-9, 1e12, [1e-9, 1e12, 1, 1e-3, 1e12, 1e-9]])
-@pytest.mark.parametrize("learner", SINGLE)  # They do to one of AutoMetric's candidates.
+@pytest.mark.parametrize("learner", SINGLE)  # They do to AutoMetric's raw Euclidean distance.
 def test_units_and_offsets_do_not_matter(learner, units, rank):
     plain = predictions(learner(seed=0, n_components=rank), X, Y)
     scaled = predictions(learner(seed=0, n_components=rank), (X + 1e6) * units, Y)

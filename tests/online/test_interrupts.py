@@ -72,7 +72,7 @@ def test_save_keeps_the_old_file_if_the_state_could_not_be_loaded(tmp_path):
     model, path = trained(OnlineRCA), tmp_path / "model"
     model.save(path)
     good = path.read_bytes()
-    core_of(model).window.ids.clear()
+    core_of(model).index.ids.clear()
     with pytest.raises(ValueError, match="do not match"):
         model.save(path)
     assert path.read_bytes() == good

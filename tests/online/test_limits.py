@@ -4,6 +4,7 @@ import pytest
 
 from streamdml import MetricRegressor, OnlineDANN, OnlinePCA, SparseMetric
 from streamdml.base import limits
+from streamdml.base.model.events import Chunklet
 from tests.helpers import LEARNERS, blobs, dicts, refused, trained
 
 POINT = dicts(blobs(1)[0])[0]
@@ -45,7 +46,7 @@ def test_a_key_that_could_not_be_saved_is_refused(kind, rows, key):
         lambda: model.learn_many([POINT, POINT | {key: 1.0}], [0, 1]),
         lambda: model.forget([key]),
     ]
-    if kind in LEARNERS and model._core.takes_chunklets:
+    if kind in LEARNERS and Chunklet in model.traits.takes:
         calls.append(lambda: model.learn_chunklet([POINT], group=key))
     for call in calls:
         with refused(model, "limit"):

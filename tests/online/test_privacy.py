@@ -20,7 +20,7 @@ from streamdml import (
     SparseMetric,
 )
 from streamdml.base import limits
-from streamdml.base.model.protocol import blank_like, model_of
+from streamdml.base.model.protocol import blank_like
 from streamdml.base.storage import Format
 from streamdml.batch import LDA
 from streamdml.kafka.internals import BareRecord
@@ -53,7 +53,7 @@ def taught(kind, extras, rows=60, **options):
 
 
 def summary_bytes(learner):
-    return Format("summary", 1, "").pack(model_of(learner).merger().summarize().to_state())
+    return Format("summary", 1, "").pack(learner.merger().summarize().to_state())
 
 
 def holds(learner, text=b"secret"):
@@ -67,9 +67,8 @@ def shows(learner, text=b"secret"):
 
 
 def send(learner, **event):
-    model = model_of(learner)
-    model.apply(decode_event(json.dumps(event).encode()), 1)
-    model.end_batch()
+    learner.apply(decode_event(json.dumps(event).encode()), 1)
+    learner.end_batch()
 
 
 # Forgetting
@@ -154,7 +153,7 @@ def test_a_rollback_does_not_bring_a_name_back_and_init_keeps_its_own(kind):
     model = taught(kind, {5: {"secret": 1.0}, 6: {"secret": 1.0}})
     earlier = model.metric
     model.forget(["row-5", "row-6"])
-    model_of(model).roll_back_to(earlier)
+    model.roll_back_to(earlier)
     assert not holds(model)
     started = taught(kind, {5: {"secret": 1.0}}, init=earlier)
     started.forget(["row-5"])
@@ -196,7 +195,7 @@ def test_a_metric_shows_a_name_from_its_second_row_on(kind, secret):
     found = model.kneighbors(point(0), 60)
     assert found.distances[found.ids.index("row-3")] == pytest.approx(metric.distance(*points[:2]))
     kind(init=metric).learn_one(point(0), 0)
-    model_of(model).roll_back_to(metric)
+    model.roll_back_to(metric)
     model.learn_one(point(0) | secret, 0)
     assert shows(model)
 
@@ -245,7 +244,7 @@ def test_a_number_names_a_row_where_none_was_given_as_an_id():
 
 class Group:
     def __init__(self, kind):
-        self.template, self.time = model_of(kind(seed=0)), 0
+        self.template, self.time = kind(seed=0), 0
         models = [blank_like(self.template) for _ in range(3)]
         self.shards = {n: Shard(Checkpoint(model), pytest.fail) for n, model in enumerate(models)}
 
@@ -278,11 +277,11 @@ def test_a_group_shows_what_has_recurred_until_its_rows_are_forgotten(kind, rows
     assert sorted(group.round().categories["colour"]) == ["blue", "red"]
     group.send(0, labeled(0, {"colour": "secret"}, "b"))
     assert "secret" in group.round().categories["colour"]
-    assert holds(group.shards[1].model.learner)
+    assert holds(group.shards[1].model)
     group.send(2, {"type": "forget", "id": "a"}, {"type": "forget", "id": "b"})
     for _ in range(2):
         assert sorted(group.round().categories["colour"]) == ["blue", "red"]
-        assert not any(holds(shard.model.learner) for shard in group.shards.values())
+        assert not any(holds(shard.model) for shard in group.shards.values())
 
 
 def test_in_a_group_a_request_never_names_a_row_number():
@@ -292,7 +291,7 @@ def test_in_a_group_a_request_never_names_a_row_number():
     group.send(2, labeled(0, id=3))
     group.send(0, {"type": "forget", "id": 3})
     group.round()
-    found = [each.model.learner.kneighbors(point(0), 99).ids for each in group.shards.values()]
+    found = [each.model.kneighbors(point(0), 99).ids for each in group.shards.values()]
     assert [3 in ids for ids in found] == [True, True, False]
 
 
@@ -335,5 +334,6 @@ def test_a_saved_learner_with_categories_opens_and_can_forget(version):
     assert all(holds(model, text) for text in gone)
     model.forget(["row-1", "row-31", 36, "row-37"])
     assert not any(holds(model, text) for text in gone)
-    assert model.metric.categories == {"colour": ["red", "blue", "pink"]}
+    # Version 2 cannot tell whether pink was that of "row-1", which it no longer holds.
+    assert model.metric.categories == {"colour": ["red", "blue", "pink"][:version]}
     assert len(model.kneighbors(point(0), 99).ids) == 7

@@ -151,8 +151,6 @@ def test_a_prefix_is_an_option_like_any_other(step):
         assert (list(mapped.columns), list(mapped.index)) == (["p0", "p1"], [7, 8])
     assert step(prefix="p").transform_many(X).shape == (300, 2)
     assert list(step(prefix="").transform_one(POINTS[0])) == ["0", "1"]
-    del (old := step()).prefix
-    assert list(old.transform_one(POINTS[0])) == list(old.clone().transform_many(frame)) == [0, 1]
     with pytest.raises(InputError, match="prefix must be text"):
         step(prefix=1)
 

@@ -15,7 +15,6 @@ from typer.testing import CliRunner
 
 from streamdml import InputError, Metric, MetricTransformer, OnlineNCA, SparseMetric
 from streamdml.base import limits
-from streamdml.base.model.protocol import model_of
 from streamdml.batch import LMNN, NCA
 from streamdml.cli import app
 from tests.helpers import accuracy, interrupted, predictions, refused, saved, topics
@@ -162,7 +161,7 @@ def test_at_the_limit_the_rarest_names_make_room(monkeypatch):
     model = SparseMetric(seed=0)
     points = [x | {f"rare{row}": 0.1} for row, x in enumerate(POINTS)]
     assert accuracy(model, points, LABELS) > accuracy(SparseMetric(seed=0), POINTS, LABELS) - 0.03
-    names = set(model_of(model).known_features.names)
+    names = set(model.known_features.names)
     assert len(names) <= 400 and {"w0", "rare1199"} <= names and "rare0" not in names
 
 
@@ -194,7 +193,7 @@ def test_its_formats_open():
         Metric.load(FORMATS / "metric-2.safetensors"),
         Counter(itertools.chain(*POINTS[:60])),
     )
-    assert list(model_of(model).known_features.names) == metric.feature_names
+    assert list(model.known_features.names) == metric.feature_names
     places = [place for place, name in enumerate(metric.feature_names) if uses[name] > 1]
     assert model.metric.feature_names == [metric.feature_names[place] for place in places]
     assert np.array_equal(model.metric.components, metric.components[:, places])

@@ -166,7 +166,7 @@ def test_rca_weights_and_forgetting_match_a_weighted_covariance():
     given = np.random.default_rng(0).uniform(0.5, 2, size=300)
     model = OnlineRCA(forgetting=0.01)
     model.learn_many(X, y, w=given)
-    core_of(model).refresh()
+    core_of(model).embedding.refresh()
     weights = given * 0.99 ** np.arange(299, -1, -1)
     freedom = weights.sum() - weights[np.unique(y, return_index=True)[1]].sum()
     covariance = regularized(within_scatter(X, y, weights), X, freedom)
@@ -177,7 +177,7 @@ def test_rca_keeps_fishers_directions():
     X, y = correlated(300)
     model = OnlineRCA(n_components=2)
     model.learn_many(X, y)
-    core_of(model).refresh()
+    core_of(model).embedding.refresh()
     within = regularized(within_scatter(X, y, np.ones(300)), X, 296)
     fisher = linalg.eigh(np.cov(X.T), within)[1][:, -2:]
     np.testing.assert_allclose(model.metric.matrix, fisher @ fisher.T, rtol=1e-7)

@@ -10,10 +10,9 @@ import pytest
 from sklearn.neighbors import KNeighborsClassifier
 
 from benchmarks import predictions
-from streamdml import AutoMetric, InputError, Metric, OnlineITML, OnlineNCA
+from streamdml import AutoMetric, InputError, Metric, MetricRegressor, OnlineITML, OnlineNCA
 from streamdml.base.model.counts import Counts
-from streamdml.base.model.events import Labeled
-from streamdml.base.model.protocol import model_of
+from streamdml.base.model.events import Chunklet, Labeled
 from streamdml.compiled import vote
 from streamdml.online.learner import core_of
 from streamdml.stream.checkpoint import Checkpoint
@@ -45,7 +44,7 @@ def test_each_span_votes_as_numpy_does(size):
     spans = [(8, 2), (64, 2), (256, 3), (size, 4), (10**6, 3)]
     for row in range(700):
         if row > 30 and row % 7 == 0:
-            given, voting = model.predict_proba_one(X[row]), core_of(model).voting
+            given, head = model.predict_proba_one(X[row]), core_of(model).head
             distances, expected = np.linalg.norm(X[:row] - X[row], axis=1), []
             for number, (span, voters) in enumerate(spans):
                 first = max(row - (min(span, size) if number < 4 else span), 0)
@@ -53,9 +52,9 @@ def test_each_span_votes_as_numpy_does(size):
                 for near in (order[:count] for count in vote.NEAREST[:voters]):
                     votes = np.bincount(labels[near], 1 / distances[near], 4)[list(given)]
                     expected.append(np.log1p(votes / votes.sum() / (0.3 / 4 + 0.02)))
-            arrays = voting._ready[0][1]
-            np.testing.assert_allclose(arrays.terms[:14, :4], expected, rtol=1e-4)
-            odds = np.exp(arrays.weights[0] @ arrays.terms[: vote.VOTERS, :4])
+            terms = head.prediction(X[row].tobytes()).terms
+            np.testing.assert_allclose(terms[:14, :4], expected, rtol=1e-4)
+            odds = np.exp(head.weights[0] @ terms[: vote.VOTERS, :4])
             np.testing.assert_allclose(list(given.values()), odds / odds.sum())
         model.learn_one(X[row], labels[row])
 
@@ -82,7 +81,7 @@ def test_the_memory_helps_and_keeps_rows_near_the_boundaries():
     without, with_it = (hits(model, points, labels)[-3000:].mean() for model in models)
     assert with_it > without + 0.03
     margins = np.abs(8 * points - np.rint(8 * points)).min(axis=1)
-    kept = core_of(models[1]).voting.memory.ids
+    kept = (index := core_of(models[1]).index).ids[index.memory_start :]
     assert len(kept) == 800 and margins[kept].mean() < 0.85 * margins.mean()
 
 
@@ -136,7 +135,7 @@ def feed(model, start, stop, reads=False):
     for row, x in enumerate(dicts(X[start:stop]), start):
         x |= {"late": row % 3} if row > 320 else {"brief": 1.0} if row == 30 else {}
         if reads:
-            model.predict_one(X[0].tolist() + [0] * (core_of(model).features.width - 6))
+            model.predict_one(X[0].tolist() + [0] * (model.known_features.width - 6))
         model.learn_one(x, Y[row] if row % 3 else f"junk{row}")
         if row % 40 == 0:
             model.learn_pair(x, x | {"f0": 3}, True)
@@ -146,7 +145,7 @@ def feed(model, start, stop, reads=False):
 
 
 def test_it_resumes_exactly_and_readers_have_no_say(learner, tmp_path):
-    learner = learner if core_of(learner()).takes_chunklets else OnlineITML
+    learner = learner if Chunklet in learner.traits.takes else OnlineITML
     model = feed(learner("auto", window_size=30, seed=0), 0, 300)
     model.save(tmp_path / "model")
     copies = learner.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))
@@ -189,21 +188,21 @@ def test_debug_one_names_the_rows_and_the_features_that_count():
 
 def test_a_run_reports_the_same_vote_under_euclidean_distance():
     (points, labels), counts, alone = blobs(1500, noise=30), Counts(), AutoMetric(seed=0)
-    model = model_of(AutoMetric(seed=0))
+    model = AutoMetric(seed=0)
     for x, y in zip(points, labels.tolist(), strict=True):
         counts.add_label(*model.apply(Labeled(x, y), 0))
     totals = counts.totals()
     assert totals.accuracy == hits(alone, points, labels).mean()
     assert totals.baseline_accuracy < totals.euclidean_vote_accuracy < totals.accuracy
-    assert saved(copy.deepcopy(model.learner)) == saved(model.learner)
+    assert saved(copy.deepcopy(model)) == saved(model)
 
 
 def test_a_state_with_the_earlier_default_keeps_its_vote(tmp_path):
     with StateFolder(tmp_path) as folder:
-        folder.save(Checkpoint(model_of(AutoMetric(5))))
-        resume(folder, model_of(learner := AutoMetric()))
-        assert learner.n_neighbors == 5 and core_of(learner).voting is None
-        resume(folder, model_of(learner := AutoMetric(3)))
+        folder.save(Checkpoint(AutoMetric(5)))
+        resume(folder, learner := AutoMetric())
+        assert learner.n_neighbors == 5 and core_of(learner).head.is_plain
+        resume(folder, learner := AutoMetric(3))
         assert learner.n_neighbors == 3
 
 
@@ -223,12 +222,24 @@ def test_bad_options_are_refused(learner, options):
 
 
 @pytest.mark.parametrize("known", range(2, 12))
-def test_a_vote_that_is_added_later_has_room_for_each_new_class(known):
+def test_a_vote_that_is_turned_on_later_has_room_for_each_new_class(known):
     """The loops check no index, and would write past the end of a table that is too short."""
-    model, (X, _) = OnlineITML("auto", window_size=50, learning_rate=0, seed=0), blobs(1040)
+    model, (X, _) = OnlineITML(window_size=50, learning_rate=0, seed=0), blobs(1040)
     model.learn_many(X[:1000], np.arange(1000) % known)
-    core = core_of(model)
-    core.voting.add_euclidean(core)
+    model.n_neighbors = "auto"
     for label, x in enumerate(X[1000:], known):
+        assert len(core_of(model).head.table) > label
         model.learn_one(x, label)
-        assert min(len(each.classes) for each in core.voting.votes) > label
+
+
+@pytest.mark.parametrize("kind", [OnlineNCA, MetricRegressor])
+def test_a_prediction_can_be_kept_and_learned_from_later(kind):
+    (model := kind("auto", seed=0)).learn_many(X[:200], Y[:200])
+    head, prompt = core_of(model).head, core_of(copy.deepcopy(model)).head
+    kept = copy.deepcopy(head.prediction(point := X[200].tobytes()))
+    before = head.weights.copy()
+    model.predict_many(X[300:400])
+    head.learn_from(kept, 1, 1.0)
+    prompt.learn(point, 1, 1.0)
+    assert np.array_equal(head.weights, prompt.weights)
+    assert not np.array_equal(head.weights, before)

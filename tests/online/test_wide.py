@@ -1,4 +1,4 @@
-"""Maps of 128 features or more, which are applied in single precision and step in blocks."""
+"""Maps of 128 features or more, which step in blocks."""
 
 import pickle
 from pathlib import Path
@@ -7,11 +7,9 @@ import numpy as np
 import pytest
 
 from streamdml import AutoMetric, OnlineITML, OnlineLMNN, OnlineRCA
-from streamdml.base.model.protocol import blank_like, model_of
+from streamdml.base.model.protocol import blank_like
 from streamdml.base.storage import State, compacted, expanded
-from streamdml.compiled.candidates import CandidateId
-from streamdml.compiled.layout import MOST_WAITING, WIDE
-from streamdml.online import wide
+from streamdml.compiled.layout import MOST_ACCUMULATED, WIDE
 from streamdml.online.learner import core_of
 from streamdml.stream.checkpoint import Checkpoint
 from tests.helpers import (
@@ -44,11 +42,11 @@ def test_it_learns_which_features_matter(kind):
 
 def test_a_block_is_its_formula():
     model = learned(OnlineLMNN, 600)
-    arrays = core_of(model).arrays
-    pulls, pushes = (each.astype(np.float64) for each in wide.waiting(arrays))
-    assert 0 < min(len(pulls), len(pushes)) <= MOST_WAITING
-    stepped, identity = arrays.components.copy(), np.eye(WIDE)
-    wide.take_steps(arrays, stepped)
+    embedding = core_of(model).embedding
+    arrays = embedding.arrays
+    pulls, pushes = (each[each.any(axis=1)].astype(np.float64) for each in arrays.accumulated)
+    assert 0 < min(len(pulls), len(pushes)) <= MOST_ACCUMULATED
+    stepped, identity = embedding.latest_components(), np.eye(WIDE)
     expected = np.linalg.solve(identity + pulls.T @ pulls, identity + pushes.T @ pushes)
     np.testing.assert_allclose(stepped, expected @ arrays.components, atol=1e-5)
     assert np.abs(stepped - arrays.components).max() > 1e-3
@@ -96,8 +94,8 @@ def test_a_map_can_grow_wide_and_narrow_again(learner):
     model, widths = learner(seed=0, window_size=200), set()
     for x, y in zip(points, Y.tolist(), strict=False):
         model.learn_one(x, y)
-        widths.add(core_of(model).features.width)
-    assert widths == {WIDE - 4, WIDE + 4} and core_of(model).features.width == WIDE - 4
+        widths.add(model.known_features.width)
+    assert widths == {WIDE - 4, WIDE + 4} and model.known_features.width == WIDE - 4
     assert model.kneighbors(points[-1], 1).ids == [899]
     assert pickle.loads(pickle.dumps(model)).metric == model.metric
 
@@ -114,45 +112,8 @@ def test_a_partition_takes_up_what_another_has_learned(kind):
     assert share_of_the_classes(model) > 2 * before
 
 
-def awake(model):
-    return set(core_of(model).members)
-
-
-def test_candidates_that_are_behind_rest_until_pairs_come():
-    model = learned(AutoMetric, 1000)
-    everyone = {"euclidean", "standardized", "itml", "lmnn", "nca", "rca"}
-    assert model.leader in awake(model) and len(awake(model)) <= 3
-    assert next(iter(model.scores)) in awake(model)
-    assert "rca" in model.scores and "nca" not in model.scores  # Only one of them has had a turn.
-    model.learn_pair(X[0], X[1], similar=False)
-    model.learn_many(X[1000:], Y[1000:])
-    assert awake(model) >= everyone
-
-
-def test_a_resting_candidate_wakes_and_wins_where_it_is_better():
-    """Loud noise in a few directions is what RCA is quickest to find, and it starts at rest."""
-    random = np.random.default_rng(0)
-    labels = random.integers(4, size=1500)
-    rows = 0.3 * random.normal(size=(4, WIDE))[labels] + random.normal(size=(1500, WIDE))
-    rows += random.normal(size=(1500, 30)) @ random.normal(size=(30, WIDE))
-    model = AutoMetric(seed=0)
-    model.learn_many(rows[:10], labels[:10])
-    assert "rca" not in awake(model)
-    model.learn_many(rows[10:900], labels[10:900])
-    assert model.leader == "rca"
-
-
-def test_drift_wakes_every_candidate():
-    model = learned(AutoMetric, 1200)
-    for x, y in zip(X[1200:], Y[1200:].tolist(), strict=True):
-        model.learn_one(x, (y + 1) % 4)
-        if model.counts["drifts"]:
-            break
-    assert model.counts["drifts"] and awake(model) >= {"itml", "lmnn", "nca", "rca"}
-
-
 @pytest.mark.parametrize("detector", ["adwin", None])
-def test_the_kept_metric_is_the_way_back_from_nonsense_though_it_rested(detector):
+def test_the_snapshot_is_the_way_back_from_nonsense(detector):
     random = np.random.default_rng(0)
     labels = random.integers(20, size=8500)
     rows = random.normal(size=(8500, WIDE))
@@ -169,7 +130,7 @@ def test_the_kept_metric_is_the_way_back_from_nonsense_though_it_rested(detector
     assert model.leader == "kept" and held_out() > before - 0.05 > 0.5
 
 
-def test_a_candidate_does_not_win_by_the_scores_that_it_shared_at_rest():
+def test_euclidean_distance_is_left_when_a_huge_feature_wakes():
     rows = X[:800].copy()
     rows[:, :-2] *= 0.01
     rows[300:, 0] *= 1e12
@@ -182,19 +143,14 @@ def test_a_candidate_does_not_win_by_the_scores_that_it_shared_at_rest():
     assert ours > theirs - 0.05
 
 
-@pytest.mark.parametrize("served", [CandidateId.ITML, CandidateId.NCA])
-def test_it_saves_merges_and_learns_while_its_first_learner_rests(served, tmp_path):
-    model = learned(AutoMetric, 100)
-    selection = core_of(model).selection
-    selection.candidates.wake(served)
-    selection.served = served
-    selection.candidates.rest(CandidateId.LMNN)
-    model.learn_one(X[100], Y[100].item())
-    assert "lmnn" not in awake(model)
+def test_it_saves_merges_and_learns_while_euclidean_distance_is_served(tmp_path):
+    model = AutoMetric(seed=0)
+    model.learn_many(X[:300] * np.r_[np.full(WIDE - 2, 0.01), 1, 1], Y[:300])
+    assert model.leader == "euclidean"
     model.save(tmp_path / "learner")
     copy = AutoMetric.load(tmp_path / "learner")
-    merged = blank_like(model_of(model), model_of(model).known_features)
-    merged.merger().merge([model_of(model).merger().summarize()])
+    merged = blank_like(model, model.known_features)
+    merged.merger().merge([model.merger().summarize()])
     assert_positive_definite(merged.metric)
     for each in (model, copy):
         each.learn_triplet(*X[:3])
@@ -207,7 +163,7 @@ def test_a_checkpoint_of_768_features_is_small(tmp_path):
     rows, labels = blobs(1100, noise=766)
     model = AutoMetric(memory_size=0, seed=0)
     model.learn_many(rows.astype(np.float32), labels)
-    assert len(Checkpoint(model_of(model)).to_bytes()) < 71e6 / 4
+    assert len(Checkpoint(model).to_bytes()) < 71e6 / 4
     model.save(tmp_path / "learner")
     for copy in (AutoMetric.load(tmp_path / "learner"), pickle.loads(pickle.dumps(model))):
         assert saved(copy) == saved(model)

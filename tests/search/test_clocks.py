@@ -8,7 +8,6 @@ import pytest
 
 from streamdml import InputError
 from streamdml.base.model.events import Impression
-from streamdml.base.model.protocol import model_of
 from streamdml.evaluation import evaluate
 from streamdml.search import FeedbackRanker, HybridRanker
 
@@ -62,7 +61,7 @@ def test_an_impression_with_no_time_is_held_by_when_it_was_received():
     ranker = FeedbackRanker(join_window=60)
     for n in range(2000):
         position = SimpleNamespace(topic="t", partition=0, offset=n, timestamp=1000 * (NOW + n))
-        model_of(ranker).apply(Impression(*SHOWN[::-1], id=n), position)
+        ranker.apply(Impression(*SHOWN[::-1], id=n), position)
     ranker.learn_click(1935, 0)
     with pytest.raises(InputError, match="has expired"):
         ranker.learn_click(1000, 0)

@@ -9,7 +9,6 @@ import pytest
 
 from benchmarks import ranklens, shop
 from streamdml import FormatError, InputError, Metric
-from streamdml.base.model.protocol import model_of
 from streamdml.kafka import consume
 from streamdml.search import FeedbackRanker, HybridRanker
 from streamdml.stream.codec import decode_event
@@ -133,7 +132,7 @@ def test_a_forgotten_user_leaves_no_taste_and_no_query():
     ranker.learn_impression(secret, [1, 2], [0], user=1, id="page", time=0)
     ranker.learn_impression(secret, [3, 4], [0], user=1)
     assert secret.tobytes() in saved(ranker)
-    model_of(ranker).apply(decode_event(b'{"type": "forget", "user": 1}'), 1)
+    ranker.apply(decode_event(b'{"type": "forget", "user": 1}'), 1)
     ranker.forget([2, "never seen"])
     ranker.learn_click("page", 1, time=1)
     ranker.flush()

@@ -12,7 +12,6 @@ from scipy.spatial.distance import cdist
 
 from benchmarks import clicks
 from streamdml import FormatError, InputError, Metric, OnlineITML
-from streamdml.base.model.protocol import model_of
 from streamdml.search import FeedbackRanker, QueryTransform, cache, examples, step
 from tests.helpers import assert_positive_definite, dicts, refused
 from tests.search import synthetic
@@ -174,7 +173,7 @@ def test_named_features_and_an_init():
         order = np.argsort(ranker.metric.distance(query, results)).tolist()
         assert ranker.rerank(dict(reversed(query.items())), results) == order
         earlier = ranker.metric
-        model_of(ranker).roll_back_to(earlier)
+        ranker.roll_back_to(earlier)
         assert np.array_equal(ranker.metric.components, earlier.components)
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from streamdml import FormatError
-from streamdml.base.model.protocol import model_of
 from streamdml.search import HybridRanker
 from streamdml.search.click_model import ClickModel
 from streamdml.stream.log import EventLog
@@ -90,7 +89,7 @@ def test_each_log_format_opens(tmp_path, version):
 
 def test_a_rerank_is_answered_in_the_middle_of_a_step(monkeypatch):
     ranker, learn, answers = HybridRanker(batch_size=1), ClickModel.learn, []
-    scorer = model_of(ranker).scorer()
+    scorer = ranker.scorer()
 
     def interrupted(*arguments):
         reader = threading.Thread(target=lambda: answers.append(scorer.score(None, [1, 2])))

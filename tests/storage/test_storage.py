@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from streamdml import FormatError, InputError, Metric, OnlineITML, OnlineNCA
 from streamdml.base.storage import Format, Rows, State
-from streamdml.online.base_model import FORMAT
+from streamdml.online.format import FORMAT
 from tests.helpers import (
     LEARNERS,
     blobs,
@@ -149,16 +149,18 @@ def test_each_learner_format_opens(learner, version):
     assert np.mean(predictions(model, X, y) == y) > 0.85
 
 
-def assert_writes_back(model, name, key):
+def assert_writes_back(model, name, key, new_key):
     arrays = safetensors.numpy.load_file(FORMATS / name)
-    np.testing.assert_array_equal(state_of(model).arrays[key], arrays[key])
+    np.testing.assert_array_equal(state_of(model).arrays[new_key], arrays[key])
     return arrays
 
 
 def test_a_learner_saved_with_gathered_steps_opens():
     """It was made by `OnlineNCA(window_size=256, seed=0).learn_many(*blobs(400, noise=0))`."""
     model = OnlineNCA.load(FORMATS / "OnlineNCA-gathered-1.safetensors")
-    assert_writes_back(model, "OnlineNCA-gathered-1.safetensors", "gathered")
+    assert_writes_back(
+        model, "OnlineNCA-gathered-1.safetensors", "components", "embedding.components"
+    )
     X, y = blobs(400, noise=0)
     assert model.kneighbors(X[395], 1) == ([395], [y[395]], [0])
     X, y = blobs(300, noise=0, seed=1)
@@ -168,7 +170,9 @@ def test_a_learner_saved_with_gathered_steps_opens():
 def test_a_learner_saved_within_a_block_of_pairs_opens():
     """It was made by `OnlineITML(seed=0).learn_pairs(*wide_pairs(170, 64))`."""
     model = OnlineITML.load(FORMATS / "OnlineITML-steps-1.safetensors")
-    arrays = assert_writes_back(model, "OnlineITML-steps-1.safetensors", "steps")
+    arrays = assert_writes_back(
+        model, "OnlineITML-steps-1.safetensors", "steps", "embedding.block.terms"
+    )
     (left, right), L = arrays["steps"], arrays["components"]
     np.testing.assert_allclose(model.metric.components, L + left.T @ right @ L, atol=1e-12)
     model.learn_pairs(*wide_pairs(2000, 64, seed=1))

@@ -11,7 +11,6 @@ import pytest
 
 from streamdml import FormatError, InputError, Metric, OnlineITML
 from streamdml.base.metric import fingerprint
-from streamdml.base.model.protocol import model_of
 from streamdml.search import FeedbackRanker
 from streamdml.stream.codec import decode_event
 from streamdml.stream.engine import Engine
@@ -72,11 +71,11 @@ def refusals(event):
         ranker = FeedbackRanker(seed=0)
         ranker.add_items(["sku-1"], [[4, 4]])
         ranker.learn_impression([0, 1], [[1, 1], [2, 3]], [], id="page-1", time=1796119200)
-        engine = Engine(model_of(ranker), note)
+        engine = Engine(ranker, note)
     else:
         learner = OnlineITML(seed=0)
         learner.learn_chunklet([{"a": 4, "b": 4}, {"a": 5, "b": 3}], group="g2")
-        engine = Engine(model_of(learner), note)
+        engine = Engine(learner, note)
     engine.run(OneLine([(1, line)]))
     # No online learner takes these, however well formed.
     return [reason for reason in reasons if "cannot learn from unlabeled" not in reason]

@@ -11,10 +11,8 @@ import pytest
 
 from streamdml import AutoMetric, InputError, Metric, OnlineITML
 from streamdml.base import limits
-from streamdml.base.model.protocol import model_of
-from streamdml.online.auto.timeline import Timeline
-from streamdml.online.learner import core_of
-from streamdml.online.model import OnlineModel
+from streamdml.online.guard.timeline import Timeline
+from streamdml.online.learner import Learner, core_of
 from streamdml.stream import blocks
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.engine import Engine
@@ -51,13 +49,13 @@ def opened(content, *, is_pipe=False):
 @pytest.fixture
 def block_lengths(monkeypatch):
     """The length of each block that went the quick way."""
-    lengths, real = [], OnlineModel.apply_rows
+    lengths, real = [], Learner.apply_rows
 
     def counting(self, rows, labels):
         lengths.extend([len(rows)] * ((scores := real(self, rows, labels)) is not None))
         return scores
 
-    monkeypatch.setattr(OnlineModel, "apply_rows", counting)
+    monkeypatch.setattr(Learner, "apply_rows", counting)
     return lengths
 
 
@@ -68,7 +66,7 @@ def compare(monkeypatch, caplog, block_lengths):
 
     def outcome(file, learner, reading, seed):
         caplog.clear()
-        run, said = Checkpoint(model_of(learner), owner=""), []
+        run, said = Checkpoint(learner, owner=""), []
         source = event_source(file, reading, known=run.model.known_features)
         engine = Engine(run.model, lambda *refusal: said.append(refusal), run.counts)
         records = ResumableFile(
@@ -157,11 +155,9 @@ def test_the_course_of_model_selection_is_the_same(tmp_path):
     courses = []
     for is_pipe in (True, False):
         timeline = Timeline(
-            core_of(learner := AutoMetric(seed=0)).selection, tmp_path / "course.png"
+            core_of(learner := AutoMetric(seed=0)).guard, 0, tmp_path / "course.png"
         )
-        Engine(model_of(learner), print).run(
-            event_source(opened(CLEAN, is_pipe=is_pipe), Reading("kind"))
-        )
+        Engine(learner, print).run(event_source(opened(CLEAN, is_pipe=is_pipe), Reading("kind")))
         courses.append((timeline.rolling(), timeline.marks))
     assert len(courses[0][0][0]) > 1
     np.testing.assert_equal(*courses)
@@ -169,7 +165,7 @@ def test_the_course_of_model_selection_is_the_same(tmp_path):
 
 def test_a_checkpoint_may_fall_anywhere_in_a_block(monkeypatch, block_lengths):
     def checkpoints(is_pipe):
-        run, saved = Checkpoint(model_of(OnlineITML(seed=0)), owner=""), []
+        run, saved = Checkpoint(OnlineITML(seed=0), owner=""), []
         source = event_source(opened(CLEAN, is_pipe=is_pipe), Reading("kind"))
         engine = Engine(run.model, print, run.counts)
         folder = SimpleNamespace(save=lambda _: saved.append(run.to_bytes()))
@@ -189,5 +185,5 @@ def test_long_rows_make_short_blocks(monkeypatch, block_lengths):
     rows = (f"{n % 7},{n % 5},{'x' * 300_000},c{n % 2}\n" for n in range(40))
     file = opened("".join(["a,b,text,kind\n", *rows]))
     source = event_source(file, Reading("kind", drop=["text"]))
-    Engine(model_of(OnlineITML()), print).run(source)
+    Engine(OnlineITML(), print).run(source)
     assert max(block_lengths) < 10

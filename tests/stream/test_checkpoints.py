@@ -10,7 +10,6 @@ from typer.testing import CliRunner
 
 from streamdml import AutoMetric, FormatError, InputError, OnlineITML, StreamError
 from streamdml.base.model.counts import Counts
-from streamdml.base.model.protocol import model_of
 from streamdml.base.storage import Format, State
 from streamdml.cli import app
 from streamdml.stream.checkpoint import Checkpoint
@@ -38,7 +37,7 @@ def learn(tmp_path, monkeypatch):
 def save(folder, *counts):
     with StateFolder(folder) as store:
         for events in counts:
-            store.save(Checkpoint(model_of(OnlineITML()), Counts(events)))
+            store.save(Checkpoint(OnlineITML(), Counts(events)))
     return sorted(folder.glob("checkpoint-*"))
 
 

@@ -7,7 +7,6 @@ import pytest
 from typer.testing import CliRunner
 
 from streamdml import AutoMetric, InputError, Metric, MetricRegressor, OnlineITML, OnlineRCA
-from streamdml.base.model.protocol import model_of
 from streamdml.cli import app
 from streamdml.search import FeedbackRanker
 from streamdml.stream import recent
@@ -29,7 +28,7 @@ Record = namedtuple(
 
 def run(*batches, map=None, learner=None, ids=None):
     reasons = []
-    model = model_of(learner or OnlineITML(seed=0))
+    model = learner or OnlineITML(seed=0)
     engine = Engine(model, lambda _, reason: reasons.append(reason), ids=ids, dedupe=True)
     for batch in batches:
         values = (each if isinstance(each, bytes) else json.dumps(each).encode() for each in batch)
@@ -164,8 +163,8 @@ def test_failure_is_of_the_recent_records_and_names_the_commonest_reason():
 )
 def test_options_that_leave_the_shape_alone_may_change_on_a_resume(kind, options, tmp_path, caplog):
     with StateFolder(tmp_path) as folder:
-        folder.save(Checkpoint(model_of(before := trained(kind))))
-        resumed = resume(folder, model_of(after := kind(seed=0, **options)))
+        folder.save(Checkpoint(before := trained(kind)))
+        resumed = resume(folder, (after := kind(seed=0, **options)))
         folder.save(resumed)
         assert folder.load().model.settings().items() >= options.items()
     assert f"{next(iter(options))} changes from" in caplog.text

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from sklearn.neighbors import KNeighborsClassifier
 
 from streamdml import OnlineITML, OnlineRCA
-from streamdml.base.model.protocol import model_of
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.codec import decode_event
 from streamdml.stream.engine import Engine
@@ -37,7 +36,7 @@ def learn(tmp_path):
     def run(content, name="data.csv", **options):
         path, refused = tmp_path / name, {}
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        engine = Engine(model_of(OnlineITML(seed=0)), refused.__setitem__)
+        engine = Engine(OnlineITML(seed=0), refused.__setitem__)
         with open_input(path) as file:
             engine.run(event_source(file, Reading(**options)))
         assert engine.counts.rejected == len(refused)
@@ -99,7 +98,7 @@ def test_every_kind_of_event_and_point(learn):
     model.learn_chunklet([c], differs_from=["g"])
     engine, _ = learn(lines(events).replace("\n", "\r\n\n").encode("utf-8-sig"), "events.jsonl")
     assert engine.model.metric == model.metric
-    assert engine.model.learner.kneighbors(a) == (["r1"], [("cat", 1)], [0])
+    assert engine.model.kneighbors(a) == (["r1"], [("cat", 1)], [0])
 
 
 @pytest.mark.parametrize(
@@ -149,7 +148,7 @@ def test_any_record_is_learned_or_refused_and_leaves_a_state_that_can_be_saved(r
     events = mixed_events(21)
     events[row] = json.dumps(json.loads(events[row]) | {field: value}).encode()
     refused = {}
-    engine = Engine(model_of(OnlineITML(seed=0)), refused.__setitem__)
+    engine = Engine(OnlineITML(seed=0), refused.__setitem__)
     engine.run(Listed(events))
     assert engine.counts.events + len(refused) == 21
     saved = Checkpoint.from_bytes(Checkpoint(engine.model).to_bytes(), "")
@@ -168,7 +167,7 @@ def test_how_pairs_are_batched_changes_no_bit(learner, rank, size):
         for a, b in itertools.pairwise(points)
     )
     events = [json.dumps(pair).encode() for pair in pairs]
-    engine = Engine(model_of(learner(seed=0, n_components=rank)), print)
+    engine = Engine(learner(seed=0, n_components=rank), print)
     for start in range(0, len(events), size):
         engine.run(Listed(events[start : start + size]))
     expected = taught(events, learner(seed=0, n_components=rank))

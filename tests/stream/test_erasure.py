@@ -7,7 +7,6 @@ import pytest
 from typer.testing import CliRunner
 
 from streamdml import OnlineNCA, SparseMetric
-from streamdml.base.model.protocol import model_of
 from streamdml.cli import app
 from streamdml.kafka import History
 from streamdml.kafka.internals import BareRecord
@@ -55,7 +54,7 @@ def test_a_crash_puts_the_erasure_off_only_until_the_next_start(tmp_path, monkey
         return real(*arguments, **options)
 
     with StateFolder(tmp_path) as folder:
-        apply(run := resume(folder, model_of(OnlineNCA(seed=0))), *ROWS)
+        apply(run := resume(folder, OnlineNCA(seed=0)), *ROWS)
         folder.save(run)
         dead_letters.append(
             tmp_path / dead_letters.DEFAULT_FILE, dead_letters.new_dead_letter(record(ROWS[33]), "")
@@ -67,7 +66,7 @@ def test_a_crash_puts_the_erasure_off_only_until_the_next_start(tmp_path, monkey
             folder.save(run)
     assert holders(tmp_path, "row-33.")
     with StateFolder(tmp_path) as folder:
-        assert resume(folder, model_of(OnlineNCA(seed=0))).counts.forgotten == 1
+        assert resume(folder, OnlineNCA(seed=0)).counts.forgotten == 1
     assert holders(tmp_path, "row-33.") == []
 
 
@@ -84,7 +83,7 @@ def test_dead_letters_lose_that_users_records_and_no_others(tmp_path, monkeypatc
         )
         dead_letters.append(tmp_path / dead_letters.DEFAULT_FILE, letter + b"\n")
     with StateFolder(tmp_path) as folder:
-        apply(run := Checkpoint(model_of(HybridRanker())), {"type": "forget", "user": name})
+        apply(run := Checkpoint(HybridRanker()), {"type": "forget", "user": name})
         folder.save(run)
     files = list(tmp_path.glob("dead-letters*"))
     kept = [json.loads(line) for file in files for line in file.read_bytes().splitlines()]
@@ -99,7 +98,7 @@ def test_kept_revisions_and_a_pin_lose_the_rows_own_words(tmp_path):
         return {"type": "labeled", "x": {"card": 1, word: 1}, "y": word[0], "id": id}
 
     with StateFolder(tmp_path) as folder:
-        run = Checkpoint(model_of(SparseMetric(seed=0)))
+        run = Checkpoint(SparseMetric(seed=0))
         apply(run, *(row(n, word) for n, word in enumerate(["late", "lost", "4111-1111"] * 3)))
         before = run.model.metric
         keep_revision(FolderStore(tmp_path), 1, before.to_bytes(), {}, None)
@@ -117,7 +116,7 @@ def test_a_request_covers_the_earlier_records_of_other_partitions_through_a_rest
         event = {"type": "impression", "results": [1, 2], "clicked": [0], "user": user}
         return record(event, partition, timestamp)
 
-    run = Checkpoint(model_of(HybridRanker()))
+    run = Checkpoint(HybridRanker())
     apply(run, *(record({"type": "forget", "user": user}, 0, 1000) for user in "abc"))
     run = Checkpoint.from_bytes(run.to_bytes(), "")
     apply(run, page("a", 1, 999), page("a", 2, 1000))
@@ -135,6 +134,6 @@ def test_a_request_covers_the_earlier_records_of_other_partitions_through_a_rest
 
 
 def test_it_covers_a_labelled_row_too():
-    run = Checkpoint(model_of(OnlineNCA(seed=0)))
+    run = Checkpoint(OnlineNCA(seed=0))
     apply(run, record(FORGET, 0, 1000), *(record(each, 1, 999) for each in ROWS))
     assert b"row-33." not in run.to_bytes() and b"row-34." in run.to_bytes()

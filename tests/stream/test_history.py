@@ -8,7 +8,6 @@ import pytest
 from typer.testing import CliRunner
 
 from streamdml import InputError, Metric, OnlineITML, StreamError
-from streamdml.base.model.protocol import model_of
 from streamdml.cli import app
 from streamdml.kafka import History
 from streamdml.stream.checkpoint import Checkpoint
@@ -38,7 +37,7 @@ def test_old_revisions_are_thinned_and_a_pin_outlives_that(tmp_path):
     assert kept[-16:] == list(range(285, 301))
     assert kept[:4] == [64, 96, 128, 160]
     assert len(kept) < 34
-    revisions = RevisionSelector(FolderStore(tmp_path), Checkpoint(model_of(OnlineITML())))
+    revisions = RevisionSelector(FolderStore(tmp_path), Checkpoint(OnlineITML()))
     assert revisions.review()
     assert revisions.metric() == Metric([[3]])
 
@@ -75,7 +74,7 @@ def test_a_learner_goes_back_to_an_earlier_metric_and_learns_on(learner, rank):
     model, (X, y) = trained(learner, rows=600, n_components=rank), blobs(1200, seed=1)
     earlier, points = model.metric, dicts(X)
     model.learn_many([x | {"a": x["f0"]} for x in points[:600]], X[:600, 0] > 0)
-    model_of(model).roll_back_to(earlier)
+    model.roll_back_to(earlier)
     a, b = points[:2]
     assert model.metric.distance(a | {"a": 5}, b) == pytest.approx(earlier.distance(a, b))
     found = model.kneighbors(a, 1000)
@@ -86,9 +85,7 @@ def test_a_learner_goes_back_to_an_earlier_metric_and_learns_on(learner, rank):
 
 def test_a_rollback_that_does_not_fit_is_reported_once_and_changes_nothing(tmp_path, caplog):
     keep(tmp_path, 1).roll_back(1)
-    revisions = RevisionSelector(
-        FolderStore(tmp_path), Checkpoint(model_of(model := trained(OnlineITML)))
-    )
+    revisions = RevisionSelector(FolderStore(tmp_path), Checkpoint(model := trained(OnlineITML)))
     before = model.metric
     assert (revisions.review(), revisions.review()) == (True, False)
     assert revisions.metric() == before
@@ -99,7 +96,7 @@ def test_a_damaged_pin_is_never_taken_for_none(tmp_path):
     keep(tmp_path, 1).pin(1)
     (tmp_path / "history" / "pinned.safetensors").write_bytes(b"")
     with pytest.raises(StreamError, match="pin again"):
-        RevisionSelector(FolderStore(tmp_path), Checkpoint(model_of(OnlineITML()))).review()
+        RevisionSelector(FolderStore(tmp_path), Checkpoint(OnlineITML())).review()
 
 
 def test_other_damaged_files_are_reported_and_passed_over(tmp_path, caplog):
@@ -108,7 +105,7 @@ def test_other_damaged_files_are_reported_and_passed_over(tmp_path, caplog):
         (tmp_path / "history" / f"{name}.safetensors").write_bytes(b"")
     with pytest.warns(UserWarning, match="left out"):
         assert [entry.revision for entry in History(tmp_path).entries()] == [2]
-    assert not RevisionSelector(FolderStore(tmp_path), Checkpoint(model_of(OnlineITML()))).review()
+    assert not RevisionSelector(FolderStore(tmp_path), Checkpoint(OnlineITML())).review()
     assert "ask for it again" in caplog.text
 
 

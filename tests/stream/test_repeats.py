@@ -7,7 +7,6 @@ import pytest
 from typer.testing import CliRunner
 
 from streamdml import OnlineNCA
-from streamdml.base.model.protocol import model_of
 from streamdml.cli import app
 from streamdml.kafka.internals import BareRecord
 from streamdml.search import HybridRanker
@@ -38,7 +37,7 @@ def test_the_very_same_event_counts_once(tmp_path):
 
 
 def test_another_event_under_the_same_id_counts_also_after_a_restart():
-    run(saved := Checkpoint(model_of(OnlineNCA())), ROWS)
+    run(saved := Checkpoint(OnlineNCA()), ROWS)
     saved = Checkpoint.from_bytes(saved.to_bytes(), "")
     run(saved, [ROWS[0], ROWS[0] | {"y": "other"}, ROWS[0], ROWS[0]])
     assert (saved.counts.events, saved.counts.repeated) == (202, 2)
@@ -54,7 +53,7 @@ def test_a_checkpoint_keeps_its_ids(version):
 
 
 def test_a_run_of_tombstones_does_not_fail_a_learner():
-    run(saved := Checkpoint(model_of(OnlineNCA())), ROWS)
+    run(saved := Checkpoint(OnlineNCA()), ROWS)
     assert failure([run(saved, [None] * 300, b'{"id": 1}').rejections]) is None
     assert (saved.counts.events, saved.counts.rejected, saved.counts.skipped) == (200, 0, 300)
 
@@ -71,7 +70,7 @@ def test_a_run_of_tombstones_does_not_fail_a_learner():
     ],
 )
 def test_a_tombstone_deletes_the_item_that_its_key_names(id, key):
-    saved = Checkpoint(model_of(HybridRanker()))
+    saved = Checkpoint(HybridRanker())
     run(saved, [{"type": "item", "id": each, "x": [1, 2]} for each in (id, "other")])
     run(saved, [None], key(id).encode())
     assert list(saved.model.item_store) == ["other"]

@@ -9,9 +9,9 @@ from benchmarks import data
 from streamdml import AutoMetric, Metric, OnlineITML, OnlineRCA
 from streamdml.base.model.average import mean_map
 from streamdml.base.model.counts import Counts
-from streamdml.base.model.protocol import blank_like, learner_of, model_of
+from streamdml.base.model.protocol import blank_like
 from streamdml.kafka.internals import BareRecord
-from streamdml.online.auto.report import AutoReport
+from streamdml.online.guard.report import AutoReport
 from streamdml.online.learner import core_of
 from streamdml.search import FeedbackRanker
 from streamdml.stream import shard
@@ -35,7 +35,7 @@ def together(model, events, partitions, *, exchange=True):
     def refuse(record, reason):
         raise AssertionError(reason)
 
-    template = model_of(model)
+    template = model
     shards = {p: shard.Shard(Checkpoint(blank_like(template)), refuse) for p in set(partitions)}
     for offset, (event, partition) in enumerate(zip(events, partitions, strict=True)):
         shards[partition].backlog.append(
@@ -58,7 +58,7 @@ def together(model, events, partitions, *, exchange=True):
     published = merged.metric.to_bytes()
     merged.merger().prepare_to_predict(summaries)
     assert merged.metric.to_bytes() == published
-    return learner_of(merged), shards
+    return merged, shards
 
 
 def test_the_mean_is_of_matrices_in_a_common_unit():
@@ -91,7 +91,7 @@ def test_rca_merges_exactly_from_every_kind_of_evidence(n_components, keyed):
     merged, _ = together(alone, events, y if keyed else np.arange(1500) % 5)
     taught(events, alone)
     if n_components:
-        core_of(alone).refresh()  # At low rank the steps in between are not exact.
+        core_of(alone).embedding.refresh()  # At low rank the steps in between are not exact.
     sizes = np.sqrt(np.diag(alone.metric.matrix)) + 1e-9
     scaled = [each.metric.matrix / np.outer(sizes, sizes) for each in (merged, alone)]
     np.testing.assert_allclose(*scaled, atol=1e-6)
@@ -206,9 +206,7 @@ def test_one_fooled_guard_among_many_changes_nothing():
     for ranker in rankers:
         ranker._metric.learned = 100
     rankers[0]._metric.promote(np.diag([1.0, 9.0]))
-    model_of(rankers[6]).merger().merge(
-        [model_of(ranker).merger().summarize() for ranker in rankers[:6]]
-    )
+    rankers[6].merger().merge([ranker.merger().summarize() for ranker in rankers[:6]])
     np.testing.assert_array_equal(rankers[6].metric.matrix, np.eye(2))
 
 

@@ -8,7 +8,6 @@ import joblib
 import pytest
 
 from streamdml import AutoMetric, OnlineNCA
-from streamdml.base.model.protocol import model_of
 from streamdml.search import HybridRanker
 from streamdml.stream.warm_up import ahead
 from streamdml.stream.warm_up.ahead import warm_ups_of
@@ -50,17 +49,16 @@ def run(*arguments, **settings):
 
 
 def test_the_warm_ups_reach_every_loop():
-    # Only the benchmarks run a Euclidean candidate by itself.
-    assert run("-c", UNREACHED).stdout.split() == ["fixed.learn_labeled"]
+    assert run("-c", UNREACHED).stdout.split() == []
 
 
 def test_a_model_has_only_its_own_warm_ups():
     class Mine(OnlineNCA):
         pass
 
-    assert warm_ups_of(model_of(HybridRanker())) == []
+    assert warm_ups_of(HybridRanker()) == []
     for learner, name in ((Mine(), "OnlineNCA"), (AutoMetric(), "AutoMetric")):
-        assert {each.partition(":")[2] for each in warm_ups_of(model_of(learner))} == {name}
+        assert {each.partition(":")[2] for each in warm_ups_of(learner)} == {name}
 
 
 def test_a_warm_up_logs_no_switch_of_its_own(caplog, monkeypatch):

@@ -17,7 +17,6 @@ import safetensors.numpy
 from streamdml import FormatError, InputError, Metric
 from streamdml.base.features import Features
 from streamdml.base.inspection.importance import importances
-from streamdml.base.model.protocol import model_of
 from streamdml.base.storage import Format, State
 from streamdml.search import FeedbackRanker
 from streamdml.stream.checkpoint import Checkpoint
@@ -91,8 +90,8 @@ def events(data):
         gathering.evidence()
     with _own_errors(), _opened(b"{}\n" + data) as file:
         ranker = FeedbackRanker(seed=0)
-        Engine(model_of(ranker), _ignore).run(event_source(file, Reading()))
-        Checkpoint(model_of(ranker)).to_bytes()
+        Engine(ranker, _ignore).run(event_source(file, Reading()))
+        Checkpoint(ranker).to_bytes()
 
 
 def metrics(data):
@@ -125,7 +124,7 @@ def _checkpoints():
     loaded = (kind.load(_FORMATS / f"{name}.safetensors") for name, kind in learners.items())
     return [
         _kept("checkpoint-1"),
-        *(Checkpoint(model_of(learner)).to_bytes() for learner in loaded),
+        *(Checkpoint(learner).to_bytes() for learner in loaded),
     ]
 
 

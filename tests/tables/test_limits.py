@@ -12,7 +12,6 @@ import pytest
 
 from streamdml import FormatError, InputError, Metric, OnlineITML
 from streamdml.base import limits
-from streamdml.base.model.protocol import model_of
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.codec import decode_event
 from streamdml.stream.files import event_source
@@ -99,7 +98,7 @@ def sized(size):
     [(chunklet, limits.MOST_POINTS), (nested, limits.DEEPEST_EVENT), (sized, limits.LARGEST_EVENT)],
 )
 def test_an_event_at_a_limit_is_learned_and_saved_and_one_past_it_is_refused(event, limit):
-    model = model_of(OnlineITML())
+    model = OnlineITML()
     model.apply(decode_event(event(limit)), 1)
     assert Checkpoint.from_bytes(Checkpoint(model).to_bytes(), "").model.metric.events
     with pytest.raises(InputError, match=f"limit .. {limit:,}"):

@@ -5,7 +5,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamdml import AutoMetric, FormatError
-from streamdml.base.model.protocol import model_of
 from streamdml.base.storage import Format, State
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.tables.cells import Notation
@@ -43,15 +42,15 @@ def test_the_quick_way_reads_numbers_as_python_does(cells):
         ("counts.labeled", [1]),
         ("revision", None),
         ("model.events", []),
-        ("model.features", []),
-        ("model.contest.served", 1),
-        ("model.contest.counts.switches", {}),
+        ("model.schema.features", []),
+        ("model.guard.champion", 99),
+        ("model.guard.counts.switches", {}),
         ("model.options.drift_detector.options.max_buckets", 1 << 40),
     ],
 )
 def test_a_checkpoint_with_a_true_checksum_and_a_senseless_value_is_refused(path, value):
     kind = Format("checkpoint", 2, "")
-    with kind.unpack(Checkpoint(model_of(AutoMetric())).to_bytes()) as (values, arrays):
+    with kind.unpack(Checkpoint(AutoMetric()).to_bytes()) as (values, arrays):
         *parents, key = path.split(".")
     part = values
     for name in parents:

@@ -6,7 +6,6 @@ import pytest
 
 from streamdml import InputError, Metric, OnlineITML
 from streamdml.base.categories import Indicator
-from streamdml.base.model.protocol import model_of
 from streamdml.cli import flags
 from streamdml.stream.codec import decode_event
 from streamdml.stream.files import sparse_event_source
@@ -87,7 +86,7 @@ def test_bad_input(content, options, message):
 @pytest.fixture
 def seen(monkeypatch):
     """The points that `learn` gives to a model that takes sparse rows, and only records them."""
-    points, kind = [], type(model_of(OnlineITML()))
+    points, kind = [], type(OnlineITML())
     monkeypatch.setattr(kind, "traits", kind.traits._replace(takes_sparse_rows=True))
     monkeypatch.setattr(kind, "apply", lambda _, event, *__: points.append(event.x) or ())
     monkeypatch.setattr(OnlineITML, "predict_one", pytest.fail)

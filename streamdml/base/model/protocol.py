@@ -1,10 +1,10 @@
 """The one interface between a learner or a ranker and everything that runs it."""
 
 import inspect
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
+from typing import Any, ClassVar, NamedTuple, Protocol, Self, runtime_checkable
 
 from streamdml.base.features import Features
 from streamdml.base.metric import Metric
@@ -16,12 +16,6 @@ from streamdml.base.model.summary import ModelSummary, Round
 from streamdml.base.storage import Format, State
 from streamdml.base.validation.values import Floats
 from streamdml.errors import InputError, brief
-
-
-class Learner(Protocol):
-    """A learner or a ranker as users hold it. Its `Model` is separate, to keep that private."""
-
-    def __streamdml_model__(self) -> "Model": ...
 
 
 class ItemStore(Protocol):
@@ -56,17 +50,14 @@ class Traits(NamedTuple):
     is_its_metric: bool = True  # Its metric is of use without the rest of it.
 
 
-class Model(Learner, Protocol):
+class Model(ABC):
     """All that the engine, the checkpoints and the commands know of a learner or a ranker.
 
     A subclass writes the abstract members, and the others only where their defaults do not suit.
     It may also give a `Merger`, and be `Servable` or `Plottable`.
     """
 
-    traits: Traits
-
-    def __streamdml_model__(self) -> "Model":
-        return self
+    traits: ClassVar[Traits]
 
     @property
     @abstractmethod
@@ -204,20 +195,15 @@ class Plottable(Protocol):
         """Record the run from now on, and return a function that draws it in `path`."""
 
 
-def model_of(learner: Learner) -> Model:
-    if isinstance(learner, type) or not hasattr(learner, "__streamdml_model__"):
+def checked_model(learner: Any) -> Model:
+    if not isinstance(learner, Model):
         raise InputError(f"expected one of streamdml's learners or rankers, not {brief(learner)}")
-    return learner.__streamdml_model__()
-
-
-def learner_of(model: Model) -> Any:
-    """Undo `model_of`. A model that is not itself the user's object has that as its `learner`."""
-    return getattr(model, "learner", model)
+    return learner
 
 
 def name_of(model: Model) -> str:
     """Return a model's name in saved states and summaries."""
-    return type(learner_of(model)).__name__
+    return type(model).__name__
 
 
 def blank_like(model: Model, features: Features | None = None, **changes: Any) -> Model:
@@ -225,7 +211,7 @@ def blank_like(model: Model, features: Features | None = None, **changes: Any) -
 
     It has the same settings, but for the `changes`.
     """
-    blank = model_of(type(learner_of(model))(**model.settings() | changes))
+    blank = type(model)(**model.settings() | changes)
     offer_features(blank, features)
     return blank
 

@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from streamdml.base.metric import Metric
-from streamdml.base.model.protocol import Learner, Model, model_of, name_of
+from streamdml.base.model.protocol import Model, name_of
 from streamdml.base.storage import Format, State, Unsavable
 from streamdml.base.storage.disk import FilePath
 from streamdml.errors import FormatError, InputError, brief
 
-AnyLearner = TypeVar("AnyLearner", bound=Learner)
+AnyModel = TypeVar("AnyModel", bound=Model)
 
 
 def with_options(state: State, name: str, options: dict[str, Any]) -> State:
@@ -41,21 +41,20 @@ def whole_state(model: Model) -> State:
     return with_options(model.saved_state(), name_of(model), model.settings())
 
 
-def restored(kind: Callable[..., AnyLearner], state: State) -> AnyLearner:
+def restored(kind: Callable[..., AnyModel], state: State) -> AnyModel:
     """Return a learner of this class, from what `whole_state` returned."""
     learner = kind(**saved_options(state))
-    model_of(learner).restore_state(state)
+    learner.restore_state(state)
     return learner
 
 
-def save(learner: Learner, path: FilePath) -> None:
-    """Write a learner's state, once a copy has shown that it can be restored."""
-    copy.copy(learner)
-    model = model_of(learner)
+def save(model: Model, path: FilePath) -> None:
+    """Write a model's state, once a copy has shown that it can be restored."""
+    copy.copy(model)
     model.traits.format.write(path, whole_state(model))
 
 
-def load(kind: type[AnyLearner], format: Format, path: FilePath) -> AnyLearner:
+def load(kind: type[AnyModel], format: Format, path: FilePath) -> AnyModel:
     with format.unpack(format.read(path), str(path)) as state:
         if (name := state.values["learner"]) != kind.__name__:
             raise FormatError(f"{path} holds a saved {brief(name)}, not {kind.__name__!r}")

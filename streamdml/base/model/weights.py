@@ -18,20 +18,20 @@ class UsualWeight:
     """The usual weight of an event, a clipped running mean, as `compiled.tracking` keeps it."""
 
     def __init__(self, count: int = 0, usual: float = 1.0) -> None:
-        self._count, self._usual = count, usual
+        self._count, self.usual = count, usual
 
     def bounded(self, weight: float) -> float:
-        return min(weight, HEAVIEST * self._usual)
+        return min(weight, HEAVIEST * self.usual)
 
     def relative(self, weight: float) -> float:
         """Count an event's weight, and return it in usual ones, up to `HEAVIEST`."""
         self._count += 1
         horizon = min(self._count + PRIOR_WEIGHTS, WEIGHT_MEMORY)
-        self._usual += (min(weight, 4 * self._usual) - self._usual) / horizon
-        return min(weight / self._usual, HEAVIEST)
+        self.usual += (min(weight, 4 * self.usual) - self.usual) / horizon
+        return min(weight / self.usual, HEAVIEST)
 
     def to_json(self) -> list[float]:
-        return [self._count, self._usual]
+        return [self._count, self.usual]
 
     @classmethod
     def from_json(cls, saved: Any) -> Self:

@@ -9,9 +9,8 @@ from streamdml.base.storage.keys import (
     key_from_json,
     key_to_json,
     keys_to_json,
-    stored_key,
 )
-from streamdml.base.storage.state import Rows, State, grown, matching, typed
+from streamdml.base.storage.state import Rows, State, typed
 
 __all__ = [
     "Format",
@@ -20,13 +19,10 @@ __all__ = [
     "Unsavable",
     "compacted",
     "expanded",
-    "grown",
     "id_digest",
     "key_digest",
     "key_from_json",
     "key_to_json",
     "keys_to_json",
-    "matching",
-    "stored_key",
     "typed",
 ]

@@ -1,4 +1,4 @@
-"""Keys in saved states: the spelling of our own, and users' feature names, labels and ids."""
+"""Users' feature names, labels and ids, as saved states hold them."""
 
 import hashlib
 import math
@@ -9,27 +9,6 @@ from typing import Any
 import numpy as np
 
 from streamdml.errors import brief
-
-# The code's name for a thing, and its key in files and state topics. The keys can never change.
-_STORED_KEYS = {
-    # A learner
-    "distance_stats": "gauges",
-    "scalars": "tally",
-    "subspace_gradient": "tilt",
-    # AutoMetric
-    "attributes": "remarks",
-    "pair_evaluator": "trials",
-    "recovering_until": "wary_until",
-    "rules": "judge",
-    "selection": "contest",
-    "soft_hits": "merits",
-    "waiting_attributes": "said",
-}
-
-
-def stored_key(name: str) -> str:
-    """Return the key under which the thing that the code calls `name` is stored."""
-    return _STORED_KEYS.get(name, name)
 
 
 @dataclass(frozen=True)

@@ -14,13 +14,18 @@ class Array:
     """The form of an array, which is checked on loading because compiled loops check no bounds.
 
     Each length is a number, None for any, or a name that has one value in the whole state. An
-    `optional` array may be None.
+    `optional` array may be None. Where an array has spare room, `used` takes from its owner the
+    part that is worth saving.
     """
 
     def __init__(
-        self, *shape: int | str | None, dtype: Any = np.float64, optional: bool = False
+        self,
+        *shape: int | str | None,
+        dtype: Any = np.float64,
+        optional: bool = False,
+        used: Callable[[Any], Any] | None = None,
     ) -> None:
-        self.shape, self.dtype, self.optional = shape, np.dtype(dtype), optional
+        self.shape, self.dtype, self.optional, self.used = shape, np.dtype(dtype), optional, used
 
     def checked(self, arrays: Mapping[str, Any], key: str, lengths: dict[str, int]) -> Any:
         if self.optional and key not in arrays:
@@ -61,6 +66,9 @@ class Saved:
 
     saved: ClassVar[Mapping[str, Any]] = {}
 
+    def saving(self) -> None:
+        """Bring what is saved into its one form, with no effect on any result."""
+
     def restored(self) -> None:
         """Check what was loaded, raising `ValueError`, and rebuild whatever follows from it."""
 
@@ -68,6 +76,7 @@ class Saved:
 def state_of(part: Saved, prefix: str = "") -> State:
     """Return all that a part declares. The arrays are its live ones."""
     state = State({}, {})
+    part.saving()
     for name, key, form in _declared(type(part)):
         value = getattr(part, name)
         if form is Saved:
@@ -76,7 +85,7 @@ def state_of(part: Saved, prefix: str = "") -> State:
                 state.arrays.update(arrays)
         elif isinstance(form, Array):
             if value is not None:
-                state.arrays[prefix + key] = value
+                state.arrays[prefix + key] = form.used(part) if form.used else value
         else:
             state.values[key] = (form.to_json if type(form) is Codec else _plain)(value)
     return state

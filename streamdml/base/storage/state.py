@@ -1,6 +1,6 @@
 """A saved state, and the checks on each value that is read back from one."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -55,29 +55,3 @@ def typed(value: Any, kind: type[T]) -> T:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
         raise ValueError(str(error)) from None
-
-
-def matching(arrays: Mapping[str, NDArray[Any]], name: str, like: NDArray[Any]) -> NDArray[Any]:
-    """Return a saved array if it has the shape and dtype of `like`.
-
-    Any other is refused, because compiled loops check no bounds.
-    """
-    array = arrays[name]
-    if array.shape != like.shape or array.dtype != like.dtype:
-        raise ValueError(f"{name} is {array.dtype}{array.shape}, not {like.dtype}{like.shape}")
-    return array
-
-
-def grown(
-    arrays: Mapping[str, NDArray[Any]], name: str, blank: NDArray[Any], *axes: int
-) -> NDArray[Any]:
-    """Return a saved array as `matching` does, but let it be shorter along `axes`.
-
-    Those are the axes that an enum indexes. A member that was added to its end since the array was
-    saved starts with its value in `blank`.
-    """
-    lengths = enumerate(arrays[name].shape[: blank.ndim])
-    saved = tuple(slice(length if axis in axes else None) for axis, length in lengths)
-    array = blank.copy()
-    array[saved] = matching(arrays, name, blank[saved])
-    return array

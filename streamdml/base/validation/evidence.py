@@ -142,8 +142,8 @@ def checked_similar(similar: Any) -> bool:
     raise InputError(f"similar must be True or False, not {brief(similar)}")
 
 
-def verdicts(similar: Any, distance: Any, count: int | None) -> tuple[Floats, bool]:
-    """Return the checked targets of `count` pairs, and whether they are distances.
+def pair_labels(similar: Any, distance: Any, count: int | None) -> tuple[Floats, bool]:
+    """Return the checked labels of `count` pairs, and whether they are distances.
 
     `count` is None for a single pair.
     """

@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Iterator, Sequence
 
-from streamdml.base.model.protocol import Model, learner_of
+from streamdml.base.model.protocol import Model
 from streamdml.compiled.jit import cache_folder
 from streamdml.compiled.waiting import claimed_if_free, in_parallel
 from streamdml.stream.warm_up.runs import WARM_UPS
@@ -14,7 +14,7 @@ _done: set[str] = set()
 
 def warm_ups_of(model: Model) -> list[str]:
     """Return the warm-ups that reach the loops which a model may run. A ranker has none."""
-    names = {kind.__name__ for kind in type(learner_of(model)).__mro__}
+    names = {kind.__name__ for kind in type(model).__mro__}
     return [name for name in WARM_UPS if name.partition(":")[2] in names]
 
 

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from streamdml.base.model.events import Chunklet, Event, Labeled, Pair, Triplet
-from streamdml.base.model.protocol import Model, learner_of, model_of
+from streamdml.base.model.protocol import Model
 from streamdml.compiled.layout import WIDE, Floats
 from streamdml.errors import InputError
+from streamdml.online.pca import OnlinePCA
 from streamdml.stream.catalog import LEARNERS
 
 _NARROW = 3  # features
@@ -22,49 +23,41 @@ def _rows(count: int, width: int = _NARROW) -> Floats:
     return np.random.default_rng(0).normal(size=(count, width))
 
 
-def _learned(learner: Any, rows: Floats) -> Any:
-    model = model_of(learner)
+def _learned(model: Any, rows: Floats) -> Any:
     for number, row in enumerate(rows):
         model.apply(Labeled(row, row[0] if model.traits.takes_numbers else number % 2), number)
-    return learner
+    return model
 
 
-def _labels(kind: Any) -> None:
-    learner = _learned(kind(n_neighbors=5, seed=0), _rows(40))
-    _ask(learner)
-    for row in _rows(40):  # RCA has another loop for many points under one map.
-        learner.transform_one(row)
-    kind(init=learner.metric).predict_one(_rows(1)[0])
-
-
-def _vote(kind: Any) -> None:
-    learner = kind(n_neighbors="auto", seed=0)
-    _ask(_learned(learner, _rows(40)))
-
-
-def _ask(learner: Any) -> None:
-    rows = _rows(2, model_of(learner).known_features.width)
-    for name in ("predict_one", "predict_proba_one", "kneighbors", "transform_one"):
-        if hasattr(learner, name):
-            getattr(learner, name)(rows[0])
+def _vote(kind: Any, n_neighbors: int | str) -> None:
+    learner, rows = _learned(kind(n_neighbors, seed=0), _rows(40)), _rows(40)
+    for name in ("predict_proba_one", "kneighbors"):
+        getattr(learner, name, learner.predict_one)(rows[0])
     learner.predict_many(rows)
+    for row in rows:  # RCA has another loop for many points under one map.
+        learner.transform_one(row)
+    kind(init=learner.metric).predict_one(rows[0])
 
 
 def _other_evidence(kind: Any, width: int = _NARROW, pairs: int = 20) -> Model:
-    model, rows = model_of(kind(seed=0)), _rows(pairs + 1, width)
+    model, rows = kind(seed=0), _rows(pairs + 1, width)
     events: list[Event] = [Pair(a, b, similar=True) for a, b in itertools.pairwise(rows)]
     events += [Chunklet(list(rows[:3])), Triplet(*rows[:3])]
     for event in events:
         with contextlib.suppress(InputError):  # Most learners refuse some kinds.
             model.apply(event, 0)
     model.end_batch()
-    return model
+    return model  # type: ignore[no-any-return]
 
 
 def _wide(kind: Any) -> None:
-    """Run what only wide rows reach: steps in blocks, and a map in single precision."""
+    """Run what only wide rows reach, which is steps in blocks."""
     _other_evidence(kind, WIDE // 2, pairs=200)  # Pairs go in blocks after the first hundred.
-    _ask(_learned(learner_of(_other_evidence(kind, WIDE)), _rows(20, WIDE)))
+    _learned(kind(seed=0), _rows(20, WIDE))
+
+
+def _transformers() -> None:
+    OnlinePCA().learn_many(_rows(2))
 
 
 def _batch_solvers() -> None:
@@ -84,18 +77,16 @@ def _local_classifiers() -> None:
 
 def _warm_ups() -> Iterator[tuple[str, Callable[[], object]]]:
     runs: dict[str, Callable[[Any], object]] = {
-        "labels": _labels,
-        "vote": _vote,
+        "labels": partial(_vote, n_neighbors=5),
+        "vote": partial(_vote, n_neighbors="auto"),
         "other": _other_evidence,
         "wide": _wide,
     }
     for what, run in runs.items():
         for kind in LEARNERS.values():
-            model = model_of(kind())
-            if Labeled in model.traits.takes and not (
-                model.traits.takes_sparse_rows and run in (_vote, _wide)
-            ):
+            if Labeled in kind.traits.takes:
                 yield f"{what}:{kind.__name__}", partial(run, kind)
+    yield "transformers", _transformers
     yield "batch solvers", _batch_solvers
     yield "local classifiers", _local_classifiers
 

@@ -7,7 +7,6 @@ from kafka import TopicPartition
 
 from streamdml import OnlineITML
 from streamdml.base.model.counts import Counts
-from streamdml.base.model.protocol import model_of
 from streamdml.kafka.group.blobs import Blobs, as_records
 from streamdml.kafka.group.outcome import Outcome
 from streamdml.kafka.group.records import Entry, Place
@@ -54,7 +53,7 @@ def test_a_partition_that_has_gone_quiet_loses_its_weight():
             Counts(100),
             {},
             Place(0, 0, 1),
-            model_of(model).merger().summarize(),
+            model.merger().summarize(),
         )
         entries[TopicPartition("events", number)] = entry
     weights = [each.weight for each in Outcome(entries, None, 5).summaries.values()]

@@ -1,1 +1,0 @@
-"""AutoMetric: candidates on one window, their scores, drift, and periodic batch solves."""

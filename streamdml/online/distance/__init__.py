@@ -1,0 +1,1 @@
+"""The champion's distance as users read it: as a `Metric`, a map, neighbours and pairs."""

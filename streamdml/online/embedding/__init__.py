@@ -1,0 +1,1 @@
+"""Embeddings: the maps that are learned, each with its step."""

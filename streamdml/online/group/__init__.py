@@ -1,0 +1,1 @@
+"""A dense learner in a group of workers."""

@@ -1,0 +1,1 @@
+"""Heads, which turn a point's neighbours into a prediction, and learn from how that fared."""

@@ -1,0 +1,125 @@
+"""What a learner does differently for classes and for numbers, but for its step."""
+
+import abc
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import Any, ClassVar
+
+from streamdml.base.storage.saved import Saved
+from streamdml.compiled.layout import Floats, IndexArrays, Slots
+from streamdml.online.index.base import Index
+
+PLAIN_NEIGHBORS = 5  # wherever a learner with the learned vote needs a number of them
+
+
+class Head(Saved, abc.ABC):
+    """A vote of a point's neighbours: the plain one of `n_neighbors` rows, or the learned one.
+
+    An index holds each target as a number, its code. A point comes as an index has located it.
+    """
+
+    plain_types: ClassVar[frozenset[type]]  # of the targets that need no check
+    checked: Callable[..., Any]
+    voters: ClassVar[dict[int, str]]  # the place of each kind's first weight, with its name
+    weights: Floats  # The first row has the voters'.
+
+    def __init__(self, index: Index, n_neighbors: int | str) -> None:
+        self._index = index
+        self.is_plain = n_neighbors != "auto"
+        self.n_neighbors = int(n_neighbors) if self.is_plain else PLAIN_NEIGHBORS
+        self.codes: dict[Hashable, int] = {}  # of the targets that need no `encode`
+        self.review_at = 0  # the number of the row before which `review` is next due
+
+    # Predicting
+
+    @abc.abstractmethod
+    def predict(self, point: bytes) -> Any:
+        """Return the target that it votes for, or None if there is no row."""
+
+    @abc.abstractmethod
+    def prediction(self, point: bytes) -> Any:
+        """Return the learned vote on a point, for `learn_from`. To keep it, copy it."""
+
+    @abc.abstractmethod
+    def predict_rows(self, rows: Any) -> list[Any]:
+        """Return what a user gets for each row of a table."""
+
+    @abc.abstractmethod
+    def plain_vote(self, arrays: IndexArrays, point: bytes, *, memory: bool) -> Any:
+        """Return the plain vote under any map."""
+
+    @abc.abstractmethod
+    def baseline_vote(self, arrays: IndexArrays, point: bytes) -> tuple[Any, Any]:
+        """Return the learned vote under the baseline's map, and the prediction to learn from.
+
+        That has weights of its own, or it would be at a disadvantage.
+        """
+
+    @abc.abstractmethod
+    def learn_baseline(self, prediction: Any, target: Any) -> None: ...
+
+    @abc.abstractmethod
+    def in_words(self, row: Any) -> str:
+        """Describe a prediction."""
+
+    # Learning
+
+    @abc.abstractmethod
+    def encode(self, target: Any, weight: float) -> tuple[float, float]:
+        """Return the code that a target has or would get, and the weight that its row keeps."""
+
+    @abc.abstractmethod
+    def learn(self, point: bytes, code: Any, rate: float) -> float:
+        """Predict a point, and learn from how that fared. Return its nearest's share in `code`."""
+
+    @abc.abstractmethod
+    def learn_from(self, prediction: Any, code: Any, rate: float) -> Any:
+        """Learn from a prediction that was made at any time, given the code of its target."""
+
+    @abc.abstractmethod
+    def test(
+        self, views: Sequence[tuple[IndexArrays, Floats]], point: bytes, code: float
+    ) -> list[tuple[float, float]]:
+        """Score the plain vote under each map, given with its distance statistics.
+
+        A score is a hit, and a finer measure of the same. Both are from 0 to 1.
+        """
+
+    # Targets
+
+    @property
+    def trusts_targets(self) -> bool:
+        """Whether a target that kept its weight is known to be no outlier."""
+        return True
+
+    @abc.abstractmethod
+    def decoded(self, codes: Floats) -> list[Any]: ...
+
+    @abc.abstractmethod
+    def as_classes(self, codes: Floats) -> Floats:
+        """Return a class for each of some rows, such that rows of one class should be near."""
+
+    @abc.abstractmethod
+    def are_new(self, own: Sequence[Any], others: Sequence[Any]) -> list[bool]:
+        """Mark the `others` that are unlike all of its `own` targets."""
+
+    def set_features(self, sources: Slots) -> None:
+        """Follow a change of features, each of which was at its place in `sources`."""
+
+    # Classes. Numbers have none.
+
+    def require_room(self, targets: Sequence[Any]) -> None:
+        """Refuse targets that would be too many classes."""
+
+    def add(self, target: Any, id: Hashable | None) -> None:
+        """Give a target the code that `encode` promised."""
+
+    def review(self, target: Any) -> Slots | None:
+        """Before a row, drop the classes that have not recurred.
+
+        Return each old code's new one, which is -1 for those. Return None if there is no change.
+        """
+        return None
+
+    def forget(self, digests: Collection[int], before: Floats) -> Slots | None:
+        """Drop the classes whose last rows were forgotten, given the targets held `before`."""
+        return None

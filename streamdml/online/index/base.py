@@ -1,0 +1,230 @@
+"""The labelled rows that a learner keeps: its window, and a long-term memory of older ones."""
+
+import abc
+import math
+from collections.abc import Callable, Collection, Hashable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streamdml.base.storage import id_digest
+from streamdml.base.storage.keys import RowNumber
+from streamdml.base.storage.saved import IDS, Array, Saved
+from streamdml.compiled import index as loops
+from streamdml.compiled.layout import (
+    TILE,
+    Cache,
+    Count,
+    Floats,
+    IndexArrays,
+    Row,
+    Slots,
+    aligned_zeros,
+    whole_tiles,
+)
+
+# A row's retention. A full memory takes only the hard rows, and none takes another partition's.
+PEER, EASY, HARD = -1, 0, 1
+_WEIGHT, _RETENTION = int(Row.WEIGHT), int(Row.RETENTION)
+
+
+class Index(Saved, abc.ABC):
+    """The rows' ids, targets and weights, by slot. A subclass holds their features.
+
+    The window is a ring in the first slots. A row that leaves it moves to the memory while there is
+    room, and after that takes the place of the memory's oldest row if it is hard.
+    """
+
+    saved = {
+        "count": int,
+        "number": int,
+        "_oldest": int,
+        "_has_numeric_ids": bool,
+        "ids": IDS,
+        "rows": Array(len(Row), "slots", used=lambda index: index.rows[:, : len(index.ids)]),
+    }
+    arrays: IndexArrays  # under the map that is served
+    locate: Callable[..., bytes]  # It gives a row as the loops that search `arrays` take it.
+
+    def __init__(self, window_size: int, memory_size: int) -> None:
+        self.window_size, self.memory_size = window_size, memory_size
+        self.memory_start = TILE * whole_tiles(window_size)
+        self.count = 0  # the rows stored in the window, since any was forgotten
+        self.number = 0  # of the next labelled row
+        self.ids: list[Hashable] = []  # None for an empty slot, or another partition's row
+        self.rows = np.zeros((len(Row), 0))
+        self._oldest = 0  # of the memory's rows
+        self._has_numeric_ids = False  # whether it has ever been given one
+
+    @property
+    @abc.abstractmethod
+    def inputs(self) -> int:
+        """How many numbers stand for a point in a linear model."""
+
+    @abc.abstractmethod
+    def located(self, rows: Any) -> Iterator[tuple[bytes, int]]:
+        """Yield a table as `locate` would give it, in parts, each with its number of points."""
+
+    @abc.abstractmethod
+    def _link(self, capacity: int) -> None:
+        """Make `arrays`, with so many slots."""
+
+    @abc.abstractmethod
+    def _move(self, sources: Slots) -> None:
+        """Give each slot the features of another, or with -1 none."""
+
+    # Slots
+
+    @property
+    def window_rows(self) -> int:
+        return min(self.count, self.window_size)
+
+    @property
+    def memory_rows(self) -> int:
+        return max(len(self.ids) - self.memory_start, 0)
+
+    def slots(self, *, memory: bool = True) -> Slots:
+        kept = np.arange(self.memory_start, self.memory_start + memory * self.memory_rows)
+        return np.concatenate([np.arange(self.window_rows), kept])
+
+    def oldest_first(self) -> Slots:
+        """Return the window's slots."""
+        return np.arange(self.count - self.window_rows, self.count) % self.window_size
+
+    def targets(self, *, memory: bool = True) -> Floats:
+        return self.rows[Row.TARGET].take(self.slots(memory=memory))  # type: ignore[no-any-return]
+
+    # Ids
+
+    def next_id(self, id: Hashable | None) -> Hashable:
+        """Count a labelled row, and return its id. One that has none gets its number."""
+        self.number += 1
+        if id is None:
+            return RowNumber(self.number - 1)
+        if not self._has_numeric_ids and type(id) is not RowNumber:
+            self._has_numeric_ids = isinstance(id, int | float)
+        return id
+
+    def next_digest(self, id: Hashable | None) -> int:
+        """Return the digest of the id that the next labelled row will have."""
+        return id_digest(RowNumber(self.number) if id is None else id)
+
+    def digests_meant(self, ids: Collection[Hashable]) -> set[int]:
+        """Return the digests for a request. Unless numbers were given as ids, they number rows."""
+        numbers = [] if self._has_numeric_ids else [i for i in ids if isinstance(i, int | float)]
+        rows = [RowNumber(n) for n in numbers if 0 <= n < 2**48 and n % 1 == 0]
+        return set(map(id_digest, [*ids, *rows]))
+
+    # Adding and dropping rows
+
+    def add(
+        self,
+        row: bytes,
+        code: float,
+        weight: float,
+        id: Hashable,
+        retention: int = HARD,
+        heaviest: float = math.inf,
+    ) -> None:
+        """Store a row. One that moves to the memory for it weighs no more than `heaviest` there."""
+        slot, moved_to = self.count % self.window_size, -1
+        if slot == len(self.ids):
+            self._extend(slot)
+        elif self.memory_size and self.count >= self.window_size:
+            moved_to = self._memory_slot(slot, heaviest)
+        loops.store(self.arrays, row, code, weight, retention, moved_to)
+        self.ids[slot] = id
+        self.count += 1
+
+    def _memory_slot(self, slot: int, heaviest: float) -> int:
+        """Return the slot to which a row moves as it leaves the window, or -1."""
+        retention, moved_to = (
+            self.rows.item(_RETENTION, slot),
+            max(len(self.ids), self.memory_start),
+        )
+        if retention != PEER and moved_to < self.memory_start + self.memory_size:
+            self._extend(moved_to)
+        elif retention == HARD:
+            moved_to = self.memory_start + self._oldest
+            self._oldest = (self._oldest + 1) % self.memory_size
+        else:
+            return -1
+        self.ids[moved_to] = self.ids[slot]
+        self.rows[_WEIGHT, moved_to] = min(self.rows.item(_WEIGHT, slot), heaviest)
+        return moved_to
+
+    def _extend(self, slot: int) -> None:
+        """Make room for a row in a slot beyond the others."""
+        if slot >= self.rows.shape[1]:
+            self._link(min(2 * slot + 64, self.memory_start + self.memory_size))
+        self.ids += [None] * (slot + 1 - len(self.ids))
+
+    def forget(self, digests: Collection[int]) -> Floats:
+        """Remove the rows whose ids have these digests, and all peer rows. Return their `raw`."""
+        stays = [id is not None and id_digest(id) not in digests for id in self.ids]
+        is_kept, slots = np.array(stays, np.bool_), self.slots()
+        if len(gone := self.arrays.raw[slots[~is_kept[slots]]]):
+            self._keep(is_kept)
+        return gone
+
+    def recode(self, codes: Slots) -> None:
+        """Give each class the new code at its old one's place. With -1 its rows are dropped."""
+        slots = self.slots()
+        self.rows[Row.TARGET, slots] = codes[self.targets().astype(np.int64)]
+        self._keep(self.rows[Row.TARGET] >= 0)
+
+    def _keep(self, is_kept: NDArray[np.bool_]) -> None:
+        """Keep the marked slots' rows: of the memory's, no more than the newest that fit."""
+        window = self.slots(memory=False)
+        if not is_kept[window].all():
+            window = self.oldest_first()[is_kept[self.oldest_first()]]
+            self.count = len(window)
+        memory = self.memory_start + np.roll(np.arange(self.memory_rows), -self._oldest)
+        memory = memory[is_kept[memory]][::-1][: self.memory_size][::-1]
+        gap = np.full(self.memory_start - len(window) if len(memory) else 0, -1)
+        sources = np.concatenate([window, gap, memory])
+        self._move(sources)
+        self.ids = [None if slot < 0 else self.ids[slot] for slot in sources.tolist()]
+        self.rows, self._oldest = np.where(sources < 0, 0, self.rows[:, sources]), 0
+        self._link(len(sources))
+
+    def restored(self) -> None:
+        end = len(self.ids) if self.memory_rows else self.window_rows
+        if not (
+            self.count >= 0
+            and end == len(self.ids) == self.rows.shape[1]
+            and 0 <= self._oldest < max(self.memory_rows, 1)
+        ):
+            raise ValueError("the index's parts do not match")
+        self._link(end)
+        if self.memory_rows > self.memory_size or (
+            self._oldest and self.memory_rows < self.memory_size
+        ):
+            self._keep(np.ones(end, np.bool_))  # Its size is another now.
+
+    def _blank_arrays(self, capacity: int, raw: Floats, units: Floats) -> IndexArrays:
+        """Return arrays with so many slots that hold its rows, but no map and no scaled rows."""
+        tiles, held, width = whole_tiles(capacity), len(self.ids), raw.shape[1]
+        rows, counts = (
+            aligned_zeros((len(Row), TILE * tiles), np.float64),
+            np.zeros(len(Count) + tiles, np.int64),
+        )
+        rows[:, :held], self.rows = self.rows[:, :held], rows
+        counts[: Count.MOVED_TO] = self.count, self.window_size, self.memory_start, self.memory_rows
+        return IndexArrays(
+            rows=rows,
+            raw=np.pad(
+                raw[:held], [(0, TILE * tiles - len(raw[:held])), (0, 0)], constant_values=np.nan
+            ),
+            scaled=aligned_zeros((tiles, width, TILE), np.float32),
+            units=units,
+            counts=counts,
+            keys=aligned_zeros((2, TILE * (tiles + 2 + whole_tiles(tiles + 2))), np.int32),
+            slots=np.zeros(TILE * tiles, np.int64),
+            matrix=np.zeros((0, width, TILE), np.float32),
+            mapped=np.zeros((tiles, 0, TILE), np.float32),
+            cache=np.zeros(len(Cache) + width),
+            point=np.zeros((2, self.inputs), np.float32),
+            distances=aligned_zeros((TILE * tiles,), np.float32),
+        )

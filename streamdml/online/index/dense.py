@@ -1,0 +1,147 @@
+"""An index of dense rows, and views of it under other maps than the one that is served."""
+
+from collections.abc import Iterator
+from typing import cast
+
+import numpy as np
+
+from streamdml.base.features import realigned
+from streamdml.base.storage.saved import Array, Saved
+from streamdml.compiled import index as loops
+from streamdml.compiled.layout import (
+    TILE,
+    Column,
+    Count,
+    Floats,
+    IndexArrays,
+    Slots,
+    aligned_zeros,
+    whole_tiles,
+)
+from streamdml.online.index.base import Index
+
+_NUMBERS_AT_ONCE = 1 << 16
+
+
+class View(Saved):
+    """A copy of a map, which may lag behind it, and an index's rows under that copy.
+
+    It has only the window's rows, unless it is made with `memory`.
+    """
+
+    saved = {"components": Array("rank", "width", optional=True)}
+    is_diagonal = False
+
+    def __init__(self, *, memory: bool = False) -> None:
+        self.components: Floats | None = None
+        self._has_memory = memory
+        self._arrays: IndexArrays | None = None
+
+    def replace(self, components: Floats | None) -> None:
+        copy = None if components is None else np.array(components, order="C")
+        self.components, self._arrays = copy, None
+
+    def follow(self, base: IndexArrays, components: Floats, lag: float) -> IndexArrays:
+        """Take on a map if it is further from its own than a share `lag`, and do as `over`."""
+        if self.components is None or self.components.shape != components.shape:
+            self.replace(components)
+        loops.follow(arrays := self.over(base), cast(Floats, self.components), components, lag)
+        return arrays
+
+    def over(self, base: IndexArrays) -> IndexArrays:
+        """Return an index's arrays, under its own map."""
+        if self._arrays is not None and self._arrays.scaled is base.scaled:
+            return self._arrays
+        self._arrays, (tiles, width, _) = None, base.scaled.shape
+        L = np.empty((0, width)) if self.components is None else self.components
+        rank = width if self.is_diagonal else len(L)
+        if not self._has_memory:
+            tiles = min(tiles, base.counts.item(Count.MEMORY_START) // TILE)
+        shape = (1, width, 1) if self.is_diagonal else (whole_tiles(rank), width, TILE)
+        arrays = base._replace(
+            matrix=aligned_zeros(shape, np.float32),
+            mapped=aligned_zeros((tiles, rank, TILE), np.float32),
+            cache=np.zeros(base.cache.shape),
+            point=aligned_zeros((2, TILE * whole_tiles(max(width, rank))), np.float32),
+            distances=aligned_zeros((TILE * tiles,), np.float32),
+        )
+        loops.follow(arrays, L, L, -1.0)
+        self._arrays = arrays
+        return arrays
+
+    def squares(self, differences: Floats) -> Floats:
+        """Return the squared length of each row under its map."""
+        assert self.components is not None
+        L = self.components
+        images = differences * L if self.is_diagonal else differences @ L.T
+        squares: Floats = np.fmin(np.einsum("ij,ij->i", images, images), 1e300)
+        return squares
+
+
+class DiagonalView(View):
+    """A view under a weight for each feature."""
+
+    saved = {"components": Array(1, "width", optional=True)}
+    is_diagonal = True
+
+
+class DenseIndex(Index):
+    """An index whose rows are the bytes of their doubles, in the order of the features."""
+
+    saved = {
+        "raw": Array("slots", "width", used=lambda index: index.raw[: len(index.ids)]),
+        "units": Array(2, "width"),
+        "view": Saved,
+    }
+    locate = staticmethod(bytes)
+
+    def __init__(self, window_size: int, memory_size: int) -> None:
+        super().__init__(window_size, memory_size)
+        self.raw, self.units, self.view = np.empty((0, 0)), np.empty((2, 0)), View(memory=True)
+        self._link(0)
+
+    @property
+    def inputs(self) -> int:
+        return int(self.units.shape[1])
+
+    def located(self, rows: Floats) -> Iterator[tuple[bytes, int]]:
+        step = _NUMBERS_AT_ONCE // (rows.shape[1] + 1) + 1
+        for start in range(0, len(rows), step):
+            yield rows[start : start + step].tobytes(), min(step, len(rows) - start)
+
+    def follow(self, columns: Floats, components: Floats | None, lag: float) -> None:
+        """Take on the features' centres and scales, and a map, where they have moved by `lag`."""
+        if loops.have_units_moved(self.units, columns, lag):
+            self.units = _units(columns)
+            scaled = aligned_zeros(self.arrays.scaled.shape, np.float32)
+            self._rescale(self.arrays._replace(units=self.units, scaled=scaled))
+        if components is not None:
+            self.arrays = self.view.follow(self.arrays, components, lag)
+
+    def set_features(self, sources: Slots, columns: Floats) -> None:
+        """Take on other features. It has no map until it next follows one."""
+        self.raw = realigned(self.raw[: len(self.ids)], sources, np.nan)
+        self.units = _units(columns)
+        self.view.replace(None)
+        self.relink()
+
+    def relink(self) -> None:
+        """Take in a change that was made to `raw` or `rows` from outside."""
+        self._link(self.rows.shape[1])
+
+    def _move(self, sources: Slots) -> None:
+        self.raw = np.where(sources[:, None] < 0, np.nan, self.raw[sources])
+
+    def _link(self, capacity: int) -> None:
+        arrays = self._blank_arrays(capacity, self.raw, self.units)
+        self.raw = arrays.raw
+        self._rescale(arrays)
+
+    def _rescale(self, arrays: IndexArrays) -> None:
+        loops.rescale(arrays, len(self.ids))
+        self.arrays = self.view.over(arrays)
+
+
+def _units(columns: Floats) -> Floats:
+    center = np.where(columns[Column.COUNT] > 0, columns[Column.CENTER], np.nan)
+    return np.array([center, columns[Column.SCALE]])

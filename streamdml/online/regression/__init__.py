@@ -1,1 +1,0 @@
-"""Regression from comparable rows, under a metric that is learned for it."""

@@ -1,0 +1,1 @@
+"""Schemas: the features that a learner knows, and how its rows are read."""

@@ -1,0 +1,1 @@
+"""Periodic batch solves, whose results challenge the map that is served."""

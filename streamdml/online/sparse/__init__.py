@@ -1,1 +1,0 @@
-"""`SparseMetric`: a learner for rows in which an absent feature is 0."""
