@@ -61,7 +61,7 @@ def _check_first_text(point: Any, name: Hashable, value: str) -> None:
         if not is_grade:
             raise InputError(
                 f"feature {brief(name)} is {brief(value)}, not a number: convert it with float(), "
-                "or if it is a category, put a letter before it"
+                "or with to_number() in a map. If it is a category, put a letter before it"
             )
     if not isinstance(name, str):
         raise InputError(
@@ -93,7 +93,8 @@ def many_values_warning(column: str) -> str:
     return (
         f"feature {brief(column)} looks like ids, measurements or free text, but is read as "
         f"categories. At most {limits.MOST_CATEGORIES} get a feature, and the rest count as "
-        "unknown: leave it out, or give its words to SparseMetric"
+        "unknown: leave it out, or give its words to SparseMetric. If it holds Kafka Connect's "
+        "decimals in base64, send them with their schema, or set decimal.format=NUMERIC"
     )
 
 

@@ -9,6 +9,8 @@ from streamdml.search.clock import Clock
 _SPAN = 255
 _FEWEST = 15
 _UNTIMED_HALF_LIFE = 100_000  # impressions
+# A leap of over so many half-lives is made up slowly, at one half-life in so many impressions.
+_LEAP, _LEAP_HALF_LIFE = 1.0, 2000
 
 
 class Fading:
@@ -27,10 +29,13 @@ class Fading:
         if time is None:
             self.growth *= 2 ** (1 / _UNTIMED_HALF_LIFE)
             return
-        now = self._clock.advance(time)
+        before, now = self._clock.now, self._clock.advance(time)
         if self._now is None or len(self._clock) < _FEWEST or now < self._now - self._half_life:
             self._now = now
         elif now > self._now:
+            if now - self._now > _LEAP * self._half_life:  # A long pause, or a run of wrong dates.
+                step = now - before if 0 < now - before <= _LEAP * self._half_life else 0.0
+                now = self._now + step + self._half_life / _LEAP_HALF_LIFE
             self.growth *= 2 ** min((now - self._now) / self._half_life, 100)
             self._now = now
 

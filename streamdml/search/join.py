@@ -27,6 +27,7 @@ MISSING_IMPRESSIONS = (
     "same partitioner: with librdkafka, set partitioner=murmur2_random"
 )
 UNTIMED = " untimed"  # after a source's name, for its impressions that have no time
+_LOCAL = "", UNTIMED  # the sources of events that come from no topic
 _REMEMBERED = 100_000
 # The events whose majority ends a wait. To learn too early does no harm, unlike to drop too early.
 _SPAN_TO_LEARN, _SPAN_TO_DROP = 15, 1001
@@ -254,6 +255,10 @@ class Join:
             self._drop(id, timeline)
         for id in _older(timeline.early, timeline.to_drop.expired):
             self._refuse_early(id)
+        if source not in _LOCAL:  # It has moved to a topic, so its earlier time stands still.
+            for earlier in filter(None, map(self._timelines.get, _LOCAL)):
+                for id in _older(earlier.unlearned, earlier.events):
+                    self._learn(id, earlier)
 
     def _learn(self, id: Hashable, timeline: Timeline) -> None:
         if timeline.unlearned.pop(id, None) is not None and id in self._open:

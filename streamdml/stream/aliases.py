@@ -76,7 +76,7 @@ def _fits(field: str, value: Any) -> bool:
     """Tell whether a value is of a field's kind. `"clicks": 3` is something else."""
     match field:
         case "weight":
-            return type(value) in (int, float)
+            return type(value) in (int, float) or (type(value) is str and value[:1].isdigit())
         case "scores" | "clicked" | "differs_from":
             return type(value) is list
         case "time":

@@ -67,6 +67,17 @@ def test_an_impression_with_no_time_is_held_by_when_it_was_received():
         ranker.learn_click(1000, 0)
 
 
+def test_what_waited_in_a_single_service_is_learned_once_it_follows_a_topic():
+    ranker = FeedbackRanker(batch_size=1)
+    for n in range(30):
+        ranker.apply(Impression(*SHOWN[::-1], id=n, time=NOW + n, clicked=[1]), n)
+    assert ranker.counts["waiting_impressions"] == 30
+    position = SimpleNamespace(topic="t", partition=0, offset=0, timestamp=1000 * (NOW + 60))
+    ranker.apply(Impression(*SHOWN[::-1], id="new", time=NOW + 60), position)
+    assert ranker.counts["waiting_impressions"] == 1
+    ranker.learn_click(29, 0)  # They still take clicks.
+
+
 def untimed_log(delay):
     """Users like item 7. Each click comes `delay` searches after its own."""
     random, events = np.random.default_rng(0), []

@@ -157,6 +157,17 @@ def test_counts_fade_but_not_by_a_few_wrong_dates(wrong):
     assert browse(ranker, liking(3), 100, time=400 * DAY).rerank(None, range(20))[0] == 3
 
 
+def test_counts_outlast_a_run_of_wrong_dates_and_fade_after_a_long_pause():
+    ranker = browse(HybridRanker(seed=0, half_life=DAY), liking(7), time=0)
+    before = ranker.explain(None, [7])["appeal"][0]
+    for time in [365 * DAY] * 300 + [0] * 300:
+        ranker.learn_impression(None, ["other"], time=time)
+    assert ranker.explain(None, [7])["appeal"][0] == pytest.approx(before, rel=0.02)
+    for _ in range(25_000):
+        ranker.learn_impression(None, ["other"], time=365 * DAY)
+    assert abs(ranker.explain(None, [7])["appeal"][0]) < 0.05 * before
+
+
 def test_queries_and_users_are_bounded():
     ranker, sizes = HybridRanker(max_queries=20, max_users=10, batch_size=10), []
     for number in range(600):

@@ -199,6 +199,10 @@ def test_other_fields_stay_ignored(event, others):
     assert decoded(event | others) == decoded(event)
 
 
+def test_a_weight_as_text_is_not_ignored_under_another_name():
+    assert decoded(LABELED | {"w": "5"}) == decoded(LABELED | {"weight": "5"}) != decoded(LABELED)
+
+
 @pytest.mark.parametrize(
     ("event", "name", "field"),
     [
