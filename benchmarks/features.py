@@ -153,12 +153,12 @@ def matching(folder: Path) -> Table:
         for record in records:
             words.learn_one(record)
         rows = {record: words.transform_one(record) for record in records}
-        (*train, verdicts), (*test, y) = (
+        (*train, pair_labels), (*test, y) = (
             [*(side[is_in].map(rows).tolist() for side in sides), table.match[is_in] == "1"]
             for is_in in (table.split == "train", table.split == "test")
         )
         model = SparseMetric(seed=0)
-        model.learn_pairs(*train, verdicts)
+        model.learn_pairs(*train, pair_labels)
         chances = model.predict_pairs(*test, prior="observed")
         cosines = [sum(a[n] * b.get(n, 0) for n in a) for a, b in zip(*test, strict=True)]
         scores = chances, -model.metric.distance(*test), cosines

@@ -5,12 +5,19 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TypeVar
+from unittest import mock
 
 # Each benchmark yields the rows of a table, its header first.
 Table = Iterator[list[str]]
 Result = TypeVar("Result")
+
+
+def exact_baselines() -> AbstractContextManager[object]:
+    """Have a run's baselines predict every row, and not only a sample."""
+    return mock.patch("streamdml.online.core.sampled_rows", lambda events: 1)
 
 
 def rows_of(measure: Callable[[Path], Table], folder: Path) -> list[list[str]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import data
-from benchmarks.measures import Table, in_new_process, resident_megabytes
+from benchmarks.measures import Table, exact_baselines, in_new_process, resident_megabytes
 from benchmarks.yardstick import euclideans
 from streamdml import AutoMetric, OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA
 from streamdml.stream.timing import predict_then_learn, river_knn, scored
@@ -157,4 +157,5 @@ def _endure(
 
 
 def _baseline(rows: data.Rows) -> float:
-    return scored(OnlineNCA(n_components=1, learning_rate=0), rows).totals().baseline_accuracy
+    with exact_baselines():
+        return scored(OnlineNCA(n_components=1, learning_rate=0), rows).totals().baseline_accuracy

@@ -10,7 +10,7 @@ from river import forest, linear_model, preprocessing
 from sklearn.metrics import roc_auc_score
 
 from benchmarks import data
-from benchmarks.measures import Table
+from benchmarks.measures import Table, exact_baselines
 from benchmarks.online import SMALL
 from streamdml import AutoMetric
 from streamdml.base.model.counts import Counts
@@ -75,9 +75,10 @@ def predictions(folder: Path) -> Table:
     yield ["", *header]
     for name, river in _reference(folder).groupby("stream", sort=False):
         rows, learner, counts, found = stream(folder, name), AutoMetric(seed=0), Counts(), []
-        for x, y in rows:
-            found.append(learner.predict_proba_one(x))
-            counts.add_label(*learner.apply(Labeled(x, y), 0))
+        with exact_baselines():
+            for x, y in rows:
+                found.append(learner.predict_proba_one(x))
+                counts.add_label(*learner.apply(Labeled(x, y), 0))
         labels, totals = np.array([y for _, y in rows]), counts.totals()
         repeat = (labels[1:] == labels[:-1]).sum() / len(labels)
         figures = totals.accuracy, river.accuracy.max(), totals.euclidean_vote_accuracy, repeat

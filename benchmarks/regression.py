@@ -10,7 +10,7 @@ from river import forest, neighbors
 from sklearn.neighbors import KNeighborsRegressor
 
 from benchmarks import data, peer_runs
-from benchmarks.measures import Table, seconds
+from benchmarks.measures import Table, exact_baselines, seconds
 from benchmarks.predictions import LONGEST, UNSCORED
 from streamdml import Metric, MetricRegressor
 from streamdml.batch import MLKR
@@ -24,8 +24,9 @@ def _river_best(folder: Path) -> pd.Series:
 
 def _errors(learner: MetricRegressor, rows: Rows) -> dict[str, float]:
     """What `streamdml learn` would report, but for the first rows."""
-    scored(model := learner, rows[:UNSCORED])
-    return scored(model, rows[UNSCORED:]).errors()
+    with exact_baselines():
+        scored(learner, rows[:UNSCORED])
+        return scored(learner, rows[UNSCORED:]).errors()
 
 
 def regression(folder: Path) -> Table:

@@ -235,8 +235,8 @@ def _poll(job: Job, count: int) -> None:
 
 
 def pair_events(A: np.ndarray, B: np.ndarray, similar: np.ndarray) -> Iterator[dict]:
-    for a, b, verdict in zip(A, B, similar, strict=True):
-        yield {"type": "pair", "a": a, "b": b, "similar": verdict}
+    for a, b, label in zip(A, B, similar, strict=True):
+        yield {"type": "pair", "a": a, "b": b, "similar": label}
 
 
 def _mixed(folder: Path, count: int = 100_000) -> list[bytes]:

@@ -43,8 +43,8 @@ def wide_rows(folder: Path, first: int = 3000) -> Table:
     nearest of 1,000 rows, and learns nothing. The two take turns for 250 rows each. The rows of
     1,536 features are **synthetic**: the cosines of random projections of banking77's embeddings.
 
-    `AutoMetric` reads its window twice for a row, once for its vote and once for the learner that
-    is awake, and its memory of up to 4,000 older rows as well. From about 700 features these no
+    `AutoMetric` reads its memory of up to 4,000 older rows as well as its window, and tests other
+    maps on some rows. From about 700 features these no
     longer fit the processor's cache together, while a scan's arrays still do.
     """
     X, y, _ = data.load(folder, "banking77")

@@ -256,10 +256,10 @@ def tuples(estimator: Any, *tables: Any) -> tuple[Floats, Rows]:
 
 def pairs(estimator: Any, A: Any, B: Any, similar: Any, distance: Any) -> Evidence:
     points, rows = tuples(estimator, A, B)
-    verdicts, are_distances = evidence_checks.pair_labels(similar, distance, len(rows))
+    pair_labels, are_distances = evidence_checks.pair_labels(similar, distance, len(rows))
     if are_distances:
-        return Evidence(points, measured=rows, distances=verdicts)
-    return Evidence(points, similar=rows[verdicts == 1], dissimilar=rows[verdicts == 0])
+        return Evidence(points, measured=rows, distances=pair_labels)
+    return Evidence(points, similar=rows[pair_labels == 1], dissimilar=rows[pair_labels == 0])
 
 
 def chunklets(estimator: Any, X: Any, groups: Any, conflicts: Any = ()) -> Evidence:

@@ -84,7 +84,7 @@ class MLKR(IterativeSolver):
 
 
 def _standardized(y: Floats) -> Floats:
-    """Return the targets with a deviation of 1. A wild one is first clipped."""
+    """Return the targets with a deviation of 1. An outlier is first clipped."""
     low, high = np.sort(y)[[1, -2]]
     if len(y) > JUDGED_FROM and high > low:
         is_wild = np.maximum(low - y, y - high) > REACH * (high - low)

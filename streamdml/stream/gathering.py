@@ -198,11 +198,9 @@ def _checked(event: Event, takes_targets: bool) -> tuple[str, list[Any], Any]:
             groups = evidence_checks.checked_groups(event.group, event.differs_from)
             return "chunklets", event.points, groups
         case Pair():
-            (verdict,), is_distance = evidence_checks.pair_labels(
-                event.similar, event.distance, None
-            )
-            kind = "distances" if is_distance else f"{'' if verdict else 'dis'}similar pairs"
-            return kind, [event.a, event.b], verdict
+            (label,), is_distance = evidence_checks.pair_labels(event.similar, event.distance, None)
+            kind = "distances" if is_distance else f"{'' if label else 'dis'}similar pairs"
+            return kind, [event.a, event.b], label
         case Forget():
             raise InputError("forget events are for `streamdml learn`: leave the row out instead")
     raise InputError(f"{kind_of(event)} events are for `streamdml learn --learner feedback`")

@@ -55,7 +55,7 @@ def test_it_ends_at_a_minimum_of_the_papers_loss():
 
 
 @pytest.mark.parametrize("y", [1e-9 * Y, 1e90 * Y, Y + 1e12, np.r_[1e12, Y[1:]]])
-def test_units_offsets_and_one_wild_target_do_not_matter(y):
+def test_units_offsets_and_one_outlier_target_do_not_matter(y):
     assert held_out_rmse(MLKR(random_state=0), y) < 0.4 * held_out_rmse(None)
 
 

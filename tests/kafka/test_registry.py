@@ -188,7 +188,7 @@ def test_confluents_decimal_is_a_number_also_in_a_reference(registry, folder):
         ),
     ],
 )
-def test_no_any_and_no_wild_time_refuses_a_record(registry, kind, payload, expected):
+def test_no_any_and_no_extreme_time_refuses_a_record(registry, kind, payload, expected):
     pool, built_in = descriptor_pool.DescriptorPool(), (any_pb2, timestamp_pb2)
     file = proto(
         'name: "order.proto"'

@@ -82,8 +82,8 @@ def test_batches_of_pairs_equal_single_pairs(data, learner, rank):
     similar |= learner is OnlineRCA
     weights = np.arange(700) % 3
     one, many = learner(n_components=rank, seed=0), learner(n_components=rank, seed=0)
-    for a, b, verdict, w in zip(first, second, similar, weights, strict=True):
-        one.learn_pair(a, b, verdict, w=w)
+    for a, b, label, w in zip(first, second, similar, weights, strict=True):
+        one.learn_pair(a, b, label, w=w)
     for part in np.split(np.arange(700), [1, 90, 90, 650]):
         many.learn_pairs(first[part], second[part], similar[part], w=weights[part])
     assert many.metric.to_bytes() == one.metric.to_bytes()

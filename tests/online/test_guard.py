@@ -165,8 +165,8 @@ def test_a_batch_of_pairs_equals_its_rows(data):
     A, B, similar = data.pairs(1500)
     whole, single = AutoMetric(window_size=100, seed=0), AutoMetric(window_size=100, seed=0)
     whole.learn_pairs(A, B, similar)
-    for a, b, verdict in zip(A, B, similar.tolist(), strict=True):
-        single.learn_pair(a, b, verdict)
+    for a, b, label in zip(A, B, similar.tolist(), strict=True):
+        single.learn_pair(a, b, label)
     assert pickle.dumps(state_of(whole)) == pickle.dumps(state_of(single))
 
 

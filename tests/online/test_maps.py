@@ -1,5 +1,7 @@
 """OnlinePCA, RandomFourierFeatures and OnlineDANN."""
 
+import copy
+import itertools
 import pickle
 
 import numpy as np
@@ -12,7 +14,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 from streamdml import InputError, OnlineDANN, OnlinePCA, RandomFourierFeatures
 from streamdml.neighbors import DANN
-from tests.helpers import accuracy, blobs, dicts, refused, rings
+from tests.helpers import accuracy, blobs, dicts, interrupted, refused, rings
 
 
 @pytest.mark.parametrize("kind", [OnlinePCA, RandomFourierFeatures, OnlineDANN])
@@ -119,6 +121,45 @@ def test_online_dann_from_its_first_row_with_gaps_and_outliers():
     X, y = blobs(600)
     X[::7, 0], X[5, 1], X[:, 2] = np.nan, 1e150, 0.1
     assert accuracy(model, dicts(X), y) > 0.85
+
+
+def test_an_outlier_does_not_turn_the_principal_axes():
+    X, _ = blobs(1000)
+    clean, spoiled = OnlinePCA(2), OnlinePCA(2)
+    clean.learn_many(X)
+    X[300, 0] = 999_999
+    spoiled.learn_many(X)
+    assert subspace_angles(clean.metric.components.T, spoiled.metric.components.T).max() < 0.01
+
+
+@pytest.mark.parametrize("model", [OnlinePCA(), RandomFourierFeatures(4, seed=0), OnlineDANN()])
+def test_an_interrupted_row_is_learned_whole_or_not_at_all(model):
+    def learn(model, x, y):
+        model.learn_one(x, y) if isinstance(model, OnlineDANN) else model.learn_one(x)
+
+    X, y = blobs(65)
+    for x, label in zip(dicts(X[:63]), y, strict=False):
+        learn(model, x, label)
+    last, before, outcomes = dicts(X)[63] | {"new": 1}, pickle.dumps(model), set()
+    learn(model, last, 0)
+    for line in itertools.count(0, 5):
+        copied = pickle.loads(before)
+        if not interrupted(lambda: learn(copied, last, 0), line):  # noqa: B023
+            break
+        outcomes.add(answers(copied, last))
+    unchanged = answers(pickle.loads(before), last)
+    assert unchanged in outcomes <= {unchanged, answers(model, last)}
+
+
+def answers(model, x):
+    """The answer to a point now, and after more rows that bring any hidden damage out."""
+    model, (X, y) = copy.deepcopy(model), blobs(70, seed=1)
+    is_dann = isinstance(model, OnlineDANN)
+    ask = model.predict_proba_one if is_dann else model.transform_one
+    first = ask(x)
+    for point, label in zip(dicts(X), y, strict=True):
+        model.learn_one(point, label) if is_dann else model.learn_one(point)
+    return repr([first, ask(x)])
 
 
 @pytest.mark.parametrize("kind", [OnlinePCA, RandomFourierFeatures, OnlineDANN])

@@ -119,14 +119,14 @@ def test_a_heavy_tail_and_mostly_zeros_are_learned(y):
 
 @pytest.mark.parametrize("vote", ["auto", 5])
 @pytest.mark.parametrize(("row", "value"), [(0, 1e12), (5, -1e100), (12, 999), (900, 1e12)])
-def test_one_wild_target_does_no_lasting_harm(vote, row, value):
+def test_one_outlier_target_does_no_lasting_harm(vote, row, value):
     y = Y.copy()
     y[row] = value
     found, start = errors(y, vote), max(row + 1, 500)
     assert rmse(found, start) < 1.1 * rmse(errors(Y, vote), start)
 
 
-def test_a_new_level_is_not_taken_for_wild():
+def test_a_new_level_is_not_taken_for_an_outlier():
     assert rmse(errors(Y + 1e6 * (np.arange(2000) > 300), window_size=200), 1700) < 2 * USUAL
 
 

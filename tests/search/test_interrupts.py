@@ -1,4 +1,4 @@
-"""Ctrl-C, threads and wild weights leave a ranker whole."""
+"""Ctrl-C, threads and huge weights leave a ranker whole."""
 
 import itertools
 import threading

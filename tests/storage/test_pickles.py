@@ -40,10 +40,11 @@ def answers(thing, points):
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 @pytest.mark.parametrize(
-    ("data", "points", "expected"), [*kept("pickles-attributes.pickle"), *kept("pickles-1.pickle")]
+    ("data", "points", "expected"),
+    [case for path in sorted(FORMATS.glob("pickles-*.pickle")) for case in kept(path.name)],
 )
 def test_a_kept_pickle_opens_and_answers_as_it_did(data, points, expected):
-    """The first file is from the release whose pickles held attributes, and not a saved state."""
+    """One file is from the release whose pickles held attributes, and not a saved state."""
     thing = pickle.loads(data)
     for each in (thing, copy.deepcopy(thing)):
         np.testing.assert_allclose(answers(each, points), expected, rtol=1e-6, atol=1e-8)
