@@ -50,9 +50,10 @@ def file_rate(folder: Path, rounds: int = 7) -> Table:
     What `learn` does with letter as a CSV file, from opening it to the last row, against the same
     engine on dicts that are in memory already. A share is the file's rate over the other's. The
     file is read a block of rows at a time and needs no dicts, which makes up for its parsing. The
-    engine also predicts some rows by Euclidean distance, for `baseline_accuracy`; the Python loop, of
-    `predict_one` and `learn_one`, does not. The three take turns for seven rounds after a warm-up,
-    and the table has the medians, in processor time. Starting Python and importing are not counted.
+    engine also predicts some rows by Euclidean distance, for `baseline_accuracy`; the Python loop,
+    of `predict_one` and `learn_one`, does not. The three take turns for seven rounds after a
+    warm-up, and the table has the medians, in processor time. Starting Python and importing are not
+    counted.
     """
     yield ["", "file, µs a row", "engine in memory", "share", "Python loop", "share"]
     rows = data.stream(folder, "letter")

@@ -44,8 +44,8 @@ def wide_rows(folder: Path, first: int = 3000) -> Table:
     1,536 features are **synthetic**: the cosines of random projections of banking77's embeddings.
 
     `AutoMetric` reads its memory of up to 4,000 older rows as well as its window, and tests other
-    maps on some rows. From about 700 features these no
-    longer fit the processor's cache together, while a scan's arrays still do.
+    maps on some rows. From about 700 features these no longer fit the processor's cache together,
+    while a scan's arrays still do.
     """
     X, y, _ = data.load(folder, "banking77")
     random = np.random.default_rng(0)

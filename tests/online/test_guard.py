@@ -10,6 +10,7 @@ from benchmarks.auto import euclideans, hits, swapping, with_noise
 from benchmarks.data import split
 from streamdml import AutoMetric, InputError, Metric, OnlineITML, OnlineLMNN
 from streamdml.online.guard.drift import detectors
+from streamdml.online.learner import core_of
 from tests.helpers import blobs, mixed_events, refused, state_of, taught
 
 LEARNED = {"itml", "lmnn", "kept"}
@@ -21,14 +22,16 @@ def data():
 
 
 @pytest.mark.slow
-def test_the_scores_are_those_that_each_candidate_gets_alone():
+def test_the_scores_are_those_that_each_map_gets_alone():
     X, y = blobs(321, noise=10)
-    hits(model := AutoMetric(drift_detector=None, seed=0), X, y)
+    model, reviews = AutoMetric(drift_detector=None, seed=0), []
+    core_of(model).guard.on_review = lambda guard, events: reviews.append(events)
+    hits(model, X, y)
     alone = dict(zip(["euclidean", "standardized"], euclideans(), strict=True))
     alone |= {"lmnn": OnlineLMNN(seed=0)}
-    fading = np.repeat(0.5 ** (16 * np.arange(20)[::-1] / 3000), 16)
-    for name, candidate in alone.items():
-        expected = np.average(hits(candidate, X, y)[1:], weights=fading)
+    fading = np.repeat(0.5 ** ((reviews[-1] - np.array(reviews)) / 3000), np.diff([1, *reviews]))
+    for name, each in alone.items():
+        expected = np.average(hits(each, X, y)[1 : reviews[-1]], weights=fading)
         assert model.scores[name] == pytest.approx(expected), name
     others = [score for name, score in model.scores.items() if name != model.leader]
     assert model.lead == model.scores[model.leader] - max(others)

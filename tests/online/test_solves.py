@@ -70,6 +70,7 @@ def test_a_better_result_is_served_from_the_same_event_however_long_it_takes(aut
     quick, slow = (
         auto(Scripted(does=does), solve_every=200, solve_delay=7) for does in ("well", "dawdle")
     )
+    X, Y = blobs(900, noise=300)  # Among fewer features it needs no solver.
     right = hits(quick, X, Y)
     assert (hits(slow, X, Y) == right).all()
     assert times(slow, "solve") == [207, 407, 607, 807]
