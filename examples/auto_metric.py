@@ -10,5 +10,5 @@ for x, y in datasets.ImageSegments():
 
 for change in model.changes:
     print(f"{change.kind} after {change.events} rows: {change.detail}")
-for name, score in model.scores.items():
-    print(f"{name}: {score:.1%}")
+for candidate in ("euclidean", "standardized", model.leader):
+    print(f"{candidate}: {model.scores[candidate]:.1%}")

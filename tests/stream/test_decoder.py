@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 from streamdml import AutoMetric, InputError, Metric, MetricRegressor, OnlineITML, OnlineRCA
 from streamdml.cli import app
+from streamdml.online.learner import core_of
 from streamdml.search import FeedbackRanker
 from streamdml.stream import recent
 from streamdml.stream.checkpoint import Checkpoint
@@ -171,4 +172,6 @@ def test_options_that_leave_the_shape_alone_may_change_on_a_resume(kind, options
     assert set(after.kneighbors(X[0], 200).ids) == set(before.kneighbors(X[0], 200).ids) != set()
     for each in (before, after):
         each.learn_many(X, Y)
-    assert (after.metric == before.metric) == (kind is AutoMetric)
+    # A guard may serve both the same fixed map, so it is the learned maps that must differ.
+    maps = (core_of(each).embedding.exact_components().tolist() for each in (before, after))
+    assert (next(maps) == next(maps)) == (kind is AutoMetric)

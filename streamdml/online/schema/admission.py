@@ -75,9 +75,11 @@ class Admission(Saved):
     def settle(self, now: int) -> None:
         """Record the events up to `now`. It does so in one step, as no journal would mend that."""
         waiting = (pair for pair in self._waiting.items() if pair[1].time > now - self._patience)
+        provisional = self.provisional(now)
         vars(self).update(
-            _provisional=self.provisional(now),
-            _recorded_until=max(now, self._recorded_until),  # An event is recorded, then learned.
+            _provisional=provisional,
+            # An event is recorded before it is learned, which matters only to these features.
+            _recorded_until=max(now, self._recorded_until) if provisional else now,
             _waiting=OrderedDict(waiting),
         )
 
