@@ -13,6 +13,7 @@ from benchmarks import (
     features,
     files,
     group,
+    late,
     local,
     online,
     pairs,
@@ -54,6 +55,12 @@ CHAPTERS = {
         untimed(predictions.reliability, 60, plot=plots.reliability),
         untimed(predictions.rare_classes, 150),
         untimed(predictions.vote_on_little_data, 15),
+    ],
+    "Late labels": [
+        untimed(late.late_classes, 60, remark=remarks.late_classes),
+        untimed(late.late_numbers, 40, remark=remarks.late_numbers),
+        untimed(late.intervals, 60),
+        untimed(late.novelty, 40),
     ],
     "Categories, words and judgments": [
         untimed(features.categories, 100),

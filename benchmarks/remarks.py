@@ -1,6 +1,6 @@
 """What stands under a table: who loses where, worked out from its figures."""
 
-from pandas import DataFrame
+from pandas import DataFrame, Series
 
 
 def columns_under_euclidean(figures: DataFrame) -> str:
@@ -65,6 +65,33 @@ def predictions(figures: DataFrame) -> str:
         f"is behind on {behind or 'none'}. Its log loss is the least on {(ratios < 1).sum()} of "
         f"{len(ratios)} streams, and at most {ratios.max():.2f} times River's."
     )
+
+
+def late_classes(figures: DataFrame) -> str:
+    leads, boosted = (
+        100 * (figures["accuracy"] - figures[name]) for name in ("anchor", "LightGBM")
+    )
+    losses, anchors, new = figures["log loss"], figures["anchor's"], figures["new classes"]
+    behind = ", ".join(f"{name} ({lead:.1f})" for name, lead in leads[leads < -0.05].items())
+    return (
+        f"Its mean lead over the anchor is {leads.mean():.1f} points, and over LightGBM "
+        f"{boosted.mean():.1f}. It is behind the anchor on {behind or 'none'}. Its log loss is "
+        f"{_ratios(losses / anchors)} Without the rows of new classes on either side, it is "
+        f"{_ratios((losses - new) / (anchors - new))}"
+    )
+
+
+def late_numbers(figures: DataFrame) -> str:
+    ours = figures.iloc[:, 0]
+    ahead = ", ".join(figures.index[figures["LightGBM"] < ours])
+    return (
+        f"Its RMSE is {_ratios(ours / figures['anchor'])} LightGBM is ahead on {ahead or 'none'}."
+    )
+
+
+def _ratios(ratios: Series) -> str:
+    mean = ratios.prod() ** (1 / len(ratios))
+    return f"{mean:.2f} times the anchor's in the geometric mean, and {ratios.max():.2f} at worst."
 
 
 def search_quality(figures: DataFrame) -> str:

@@ -16,6 +16,7 @@ from streamdml import InputError, OnlineITML, SparseMetric
 from streamdml.base.model.counts import Counts
 from streamdml.base.model.saving import whole_state
 from streamdml.base.model.summary import Round
+from streamdml.base.storage import State
 from streamdml.online.classifier import Classifier
 from streamdml.online.group import sample
 from streamdml.online.learner import core_of
@@ -115,6 +116,15 @@ def state_of(learner):
 def saved(learner):
     """The bytes that `save` would write."""
     return learner.traits.format.pack(state_of(learner))
+
+
+def saved_learning(learner):
+    """The same, less the notes of what it has been asked to predict."""
+    values, arrays = state_of(learner)
+    values = {key: value for key, value in values.items() if key not in ("waiting", "timing")}
+    values["head"].pop("selected_hits", None)
+    arrays = {key: array for key, array in arrays.items() if not key.startswith("waiting.")}
+    return learner.traits.format.pack(State(values, arrays))
 
 
 def after_a_round(learner, other):

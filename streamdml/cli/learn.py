@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -20,6 +21,9 @@ def learn(
     reading: Reading,
     map: flags.Map = None,
     shuffle: flags.Shuffle = False,
+    delay: Annotated[
+        int, Option(min=0, metavar="N", help="Hold each label back for N more labelled rows.")
+    ] = 0,
     learner: flags.Learner = "auto",
     solver: flags.PeriodicSolver = None,
     solve_every: flags.SolveEvery = None,
@@ -47,6 +51,7 @@ def learn(
     from streamdml.base.model.events import Impression, Labeled
     from streamdml.base.model.protocol import Plottable, name_of
     from streamdml.base.storage.disk import require_writable
+    from streamdml.online.delayed import with_delay
     from streamdml.stream.checkpoint import Checkpoint, checked_seconds
     from streamdml.stream.decoder import Decoder
     from streamdml.stream.files import Shuffled, event_source, sparse_event_source
@@ -67,6 +72,8 @@ def learn(
             f"a {name_of(model)} is more than the distance that --out saves: give --save FILE "
             "for all of it"
         )
+    if delay and (state or Labeled not in model.traits.takes):
+        raise InputError("--delay measures a learner of labels in one run, without --state")
     with (
         open_input(file, reading.encoding) as text,
         StateFolder(state) if state else contextlib.nullcontext() as folder,
@@ -75,7 +82,7 @@ def learn(
         stack.callback(model.close)
         for path in filter(None, (out, save, plot)):
             require_writable(path, file)
-        run = resume(folder, asked) if folder else Checkpoint(model)
+        run = resume(folder, asked) if folder else Checkpoint(with_delay(model, delay))
         run.require_map("files", map, folder)
         draw = None
         if plot is not None:
@@ -118,9 +125,14 @@ def learn(
         model.metric.save(out)
     if save is not None and used and used >= refused:
         saving.save(model, save)
-    if not model.traits.takes_numbers:
+    run.model = model
+    totals = (summary := run.summary()).totals
+    if totals.delay is not None:
+        totals = replace(totals, delay=delay)
+    if not model.traits.takes_numbers and source.order.is_sorted:
         console.note_if_sorted(text, source)
-    console.print_summary(run.summary(), as_json)
+        totals = totals.without_accuracy()
+    console.print_summary(replace(summary, totals=totals), as_json)
     if counts.skipped and not used + refused:
         raise InputError(f"--map gave null for every record of {text.name}: try streamdml preview")
     console.require_mostly_used(text, used, refused)

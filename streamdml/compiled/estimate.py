@@ -4,8 +4,8 @@ With m the kernel mean of the 32 nearest rows, and v_e what voter e says less m,
 
     ŷ = m + θ·v        θ = (Σ ω v vᵀ + λI)⁻¹ Σ ω v (y - m)
 
-Each row is predicted before it is learned. Its ω is 1 over the usual squared error, or less where
-it is far out, and fades with age. ŷ stays within the targets of those rows and the previous one.
+A row's ω is 1 over the usual squared error, or less where it is far out, and fades with
+age. ŷ stays within the targets of those rows and the previous one.
 
 Two voters are Gaussian processes on those rows alone: `m + kᵀ (K + noise)⁻¹ (y - m)`, where for
 offsets a and b from the point, over their root mean square,
@@ -17,6 +17,7 @@ A row whose target is an outlier is stored with a weight of 0, and has no say in
 
 import math
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
@@ -36,60 +37,109 @@ class Voter(IntEnum):
     LOCAL_FITS = 4  # a smooth Gaussian process, and a close one
     PREVIOUS_TARGETS = 6  # the last two
     RECENT_ERRORS = 8  # m's last, m's running mean, and the smooth process's last
+    RECENT_MEAN = 11  # of about 50 targets
+    MEAN = 12  # of all
 
 
-VOTERS = 11
+VOTERS = max(Voter) + 1
 # The rows of `weights`. After them comes Σ ω v vᵀ.
 THETA, _MOMENTS, _ERRORS, _RESIDUALS, _PRODUCTS = range(5)
+_RECENT_MEAN, _ALL_MEAN, _COUNT = range(3, 6)  # after the three residuals
 WEIGHT_ROWS = _PRODUCTS + VOTERS
 # The rows of `terms`, each of TILE numbers. After them come the offsets' coordinates.
 _VOTES, _TARGETS, _WEIGHTS, _SQUARES, _SOLUTION, _INVERSES, _MATRIX = range(7)
 _GRAM = _MATRIX + TILE
 TERM_ROWS = _GRAM + TILE
-_MEAN, ESTIMATE = VOTERS, VOTERS + 1  # places in the row of votes, which is the prediction
+# Places in the row of votes, which is the prediction. UNORDERED is the estimate without the voters
+# that go by the order of the rows, and SCALE is the size of error that is to be expected.
+_MEAN, _LOW, _HIGH, ESTIMATE, UNORDERED, SCALE, VOTES = range(VOTERS, VOTERS + 7)
 _FITS = ((1.0, 2.0, 0.1), (0.1, 0.5, 0.05))  # α, ℓ and the noise
-_RIDGE, _KEPT = 10.0, 0.999
+_RECENT_TARGETS, _SCALE_FLOOR = 25, 0.2
 _CHANGED = 6.0  # the latest squared errors over the usual ones. One outlier cannot reach it.
 _LARGEST_ERROR, _LARGEST_VOTE = 7.0, 20.0  # in usual errors
 _SPARE = 2  # neighbours, in case some are outliers
 REACH = 4.0  # in ranges of the other targets
+_COMMON = 0.05  # No target that this share of the rows have is an outlier.
 _CONSTANT_RANGE = 25.0  # of targets that are all the same, as a multiple of their size
 
 
 @query
 def is_outlier(targets: Floats, count: int, target: float) -> bool:
-    """Tell whether a target is far outside the first `count` targets, less their two extremes."""
+    """Tell whether a target is far outside the other values in `targets`, less their extremes.
+
+    A value counts once however many rows have it, so that a code such as -999 stays an outlier.
+    """
     lowest = low = math.inf
     highest = high = -math.inf
+    copies = 0
     for other in targets[:count]:
-        lowest, low = min(lowest, other), min(low, max(lowest, other))
-        highest, high = max(highest, other), max(high, min(highest, other))
-        if low <= target <= high:
+        copies += other == target
+        if other != target and other != lowest:
+            lowest, low = min(lowest, other), min(low, max(lowest, other))
+        if other != target and other != highest:
+            highest, high = max(highest, other), max(high, min(highest, other))
+        if low <= target <= high or copies > max(2, _COMMON * count):
             return False
+    if not low < high:  # There are too few values to leave any out.
+        low, high = lowest, highest
     reach = REACH * (high - low if high > low else _CONSTANT_RANGE * abs(high))
-    return reach > 0 and not low - reach <= target <= high + reach
+    return 0 < reach < math.inf and not low - reach <= target <= high + reach
 
 
 @query
-def plain_vote(index: IndexArrays, packed: bytes, wanted: int, memory: bool) -> float:
+def plain_vote(index: IndexArrays, packed: bytes, wanted: int, memory: bool, delay: int) -> float:
     """Return the mean target of the nearest rows, each by its weight over its distance."""
     indexing.measure(index, packed, 0)
+    indexing.hide_latest(index, delay)
     count = _gather(index, indexing.nearest(index, memory, wanted + _SPARE))
     return _plain_mean(index, min(wanted, count), 0.0)
 
 
 @query
-def predict(index: IndexArrays, packed: bytes, weights: Floats, terms: Floats) -> float:
-    """Return the estimate. A second vote on the same point is taken to be in `terms` already."""
+def predict(
+    index: IndexArrays, packed: bytes, plain: int, weights: Floats, theta: Floats, terms: Floats
+) -> None:
+    """Write the votes, and the estimates by the θ in `theta`, or else by so many `plain` rows.
+
+    For a second vote on the same point, the votes are taken to be in `terms` already.
+    """
     indexing.measure(index, packed, 0)
+    votes = terms[_VOTES]
     if index.cache[Cache.STAGE] != indexing.VOTED:
-        for place in range(ESTIMATE + 1):
-            terms[_VOTES, place] = 0
-        count = _gather(index, indexing.nearest(index, True, TILE))
-        if count > 0:
-            _combine(index, count, weights, terms)
+        for place in range(VOTES):
+            votes[place] = 0
+        count = _gather(index, indexing.nearest(index, True, max(TILE, plain + _SPARE)))
+        votes[SCALE] = _scale(index, min(count, TILE), math.sqrt(weights[_ERRORS, 1]))
+        if plain:
+            votes[_MEAN] = votes[_LOW] = votes[_HIGH] = _plain_mean(index, min(plain, count), 0.0)
+        elif count > 0:
+            _ask_voters(index, count, weights, terms)
         index.cache[Cache.STAGE] = indexing.VOTED
-    return float(terms[_VOTES, ESTIMATE])
+    _combine(theta, votes)
+
+
+@exact
+def _scale(index: IndexArrays, count: int, usual: float) -> float:
+    """Return the mean error on the first `slots`, plus a part of the usual one."""
+    total, known = usual, 1
+    for slot in index.slots[:count]:
+        total, known = (
+            total + index.rows[Row.ERROR, slot],
+            known + (index.rows[Row.ERROR, slot] > 0),
+        )
+    return total / known + _SCALE_FLOOR * usual
+
+
+@exact
+def _combine(weights: Floats, votes: Floats) -> None:
+    whole = unordered = 0.0
+    for voter in range(VOTERS):
+        part = weights[THETA, voter] * votes[voter]
+        is_recent = Voter.RECENT_ROWS <= voter < Voter.LOCAL_FITS
+        by_order = is_recent or Voter.PREVIOUS_TARGETS <= voter < Voter.MEAN
+        whole, unordered = whole + part, unordered + (0.0 if by_order else part)
+    votes[ESTIMATE] = min(max(votes[_MEAN] + whole, votes[_LOW]), votes[_HIGH])
+    votes[UNORDERED] = min(max(votes[_MEAN] + unordered, votes[_LOW]), votes[_HIGH])
 
 
 @exact
@@ -115,7 +165,7 @@ def _plain_mean(index: IndexArrays, count: int, origin: float) -> float:
 
 
 @exact
-def _combine(index: IndexArrays, count: int, weights: Floats, terms: Floats) -> None:
+def _ask_voters(index: IndexArrays, count: int, weights: Floats, terms: Floats) -> None:
     votes, counts = terms[_VOTES], index.counts
     low, high = _load_neighbors(index, count, terms)
     mean = votes[_MEAN]
@@ -132,10 +182,11 @@ def _combine(index: IndexArrays, count: int, weights: Floats, terms: Floats) -> 
         low, high = min(low, previous), max(high, previous)
     for place in range(3):
         votes[Voter.RECENT_ERRORS + place] = weights[_RESIDUALS, place]
-    correction = 0.0
-    for voter in range(VOTERS):
-        correction += weights[THETA, voter] * votes[voter]
-    votes[ESTIMATE] = min(max(mean + correction, low), high)
+    reach = _LARGEST_ERROR * math.sqrt(weights[_ERRORS, 1]) * (weights[_RESIDUALS, _COUNT] > 0)
+    for place in range(2):  # After a change of level, a mean would drown the other voters.
+        gap = weights[_RESIDUALS, _RECENT_MEAN + place] - mean
+        votes[Voter.RECENT_MEAN + place] = min(max(gap, -reach), reach)
+    votes[_LOW], votes[_HIGH] = low, high
 
 
 @exact
@@ -213,21 +264,36 @@ def _solve(terms: Floats, count: int) -> None:
 
 
 @entry
-def learn(weights: Floats, votes: Floats, target: float, rate: float, terms: Floats) -> None:
-    """Learn from how a prediction fared, which is a row of `votes`. `terms` is room to work in."""
-    _step_weights(weights, votes, target, rate, terms)
+def learn(
+    weights: Floats, votes: Floats, target: float, rate: float, fit: Any, terms: Floats
+) -> float:
+    """Learn from a row of `votes`, and return the size of their error under θ as it is now.
+
+    `fit` is λ, and the share of each ω that is kept. `terms` is room to work in.
+    """
+    _combine(weights, votes)
+    _observe(weights[_RESIDUALS], votes, target)
+    _step_weights(weights, votes, target, rate, fit, terms)
+    return float(min(abs(target - votes[ESTIMATE]), _LARGEST_VOTE * votes[SCALE] or math.inf))
+
+
+@exact
+def _observe(residuals: Floats, votes: Floats, target: float) -> None:
+    residual = target - votes[_MEAN]
+    residuals[0], residuals[2] = residual, residual - votes[Voter.LOCAL_FITS]
+    residuals[1] += 0.1 * (residual - residuals[1])
+    count = residuals[_COUNT] = residuals[_COUNT] + 1
+    residuals[_RECENT_MEAN] += (target - residuals[_RECENT_MEAN]) / min(count, _RECENT_TARGETS)
+    residuals[_ALL_MEAN] += (target - residuals[_ALL_MEAN]) / count
 
 
 @exact
 def _step_weights(
-    weights: Floats, votes: Floats, target: float, rate: float, terms: Floats
+    weights: Floats, votes: Floats, target: float, rate: float, fit: Any, terms: Floats
 ) -> None:
-    residuals = weights[_RESIDUALS]
     error, residual, largest = target - votes[ESTIMATE], target - votes[_MEAN], 0.0
-    residuals[0], residuals[2] = residual, residual - votes[Voter.LOCAL_FITS]
-    residuals[1] += 0.1 * (residual - residuals[1])
     usual = weights[_ERRORS, 1]
-    kept = _KEPT * (observe_error(weights[_ERRORS], error) if error else 1.0)
+    kept = fit[1] * (observe_error(weights[_ERRORS], error) if error else 1.0)
     if weights[_ERRORS, 2] > _CHANGED * weights[_ERRORS, 1] > _CHANGED * usual:
         kept *= (usual / weights[_ERRORS, 1]) ** 2  # Rows from before a change lose their say.
     for voter in range(VOTERS):
@@ -240,7 +306,9 @@ def _step_weights(
         weights[_MOMENTS, a] = kept * weights[_MOMENTS, a] + share * residual
         for b in range(VOTERS):
             weights[_PRODUCTS + a, b] = kept * weights[_PRODUCTS + a, b] + share * votes[b]
-            terms[_MATRIX + a, b] = weights[_PRODUCTS + a, b] + _RIDGE * (a == b)
+            terms[_MATRIX + a, b] = weights[_PRODUCTS + a, b]
+        # The trivial answer is held back least, so that it soon takes over where nothing beats it.
+        terms[_MATRIX + a, a] += fit[0] * (0.05 if a == Voter.MEAN else 1.0)
         terms[_SOLUTION, a] = weights[_MOMENTS, a]
     _solve(terms, VOTERS)
     for voter in range(VOTERS):

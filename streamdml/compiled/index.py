@@ -33,6 +33,7 @@ SCALED, MAPPED = range(2)  # the rows of `point`
 NEW, LOCATED, MEASURED, VOTED = range(4)  # the stages
 POINT = len(Cache)  # where the last point begins in `cache`
 _COUNTS = len(Count)
+_FAR = 4.0  # in each coordinate, of which a usual one is 1
 
 
 @inlined
@@ -59,7 +60,13 @@ def _scaled(index: IndexArrays, j: int, x: float) -> float:
 
 @entry
 def store(
-    index: IndexArrays, packed: bytes, target: float, weight: float, retention: int, moved_to: int
+    index: IndexArrays,
+    packed: bytes,
+    target: float,
+    weight: float,
+    retention: int,
+    error: float,
+    moved_to: int,
 ) -> None:
     """Put a row in the place of the window's oldest, which moves to a slot unless that is -1."""
     counts, rows, raw, scaled = index.counts, index.rows, index.raw, index.scaled
@@ -74,7 +81,8 @@ def store(
             raw[moved_to, j] = raw[slot, j]
         _copy_lane(scaled, slot, moved_to)
         rows[Row.TARGET, moved_to] = rows[Row.TARGET, slot]
-    rows[Row.TARGET, slot], rows[Row.WEIGHT, slot] = target, weight
+        rows[Row.ERROR, moved_to] = rows[Row.ERROR, slot]
+    rows[Row.TARGET, slot], rows[Row.WEIGHT, slot], rows[Row.ERROR, slot] = target, weight, error
     rows[Row.RETENTION, slot], (tile, lane) = retention, divmod(slot, TILE)
     for j in range(raw.shape[1]):
         raw[slot, j] = lanes.unpack(packed, j)
@@ -134,6 +142,7 @@ def _load_map(index: IndexArrays, components: Floats, unit: float) -> None:
                 value = components[first + lane, j] * factor
                 tile[j, lane] = value if abs(value) > 1e-30 else 0.0  # Subnormals are slow.
     index.cache[Cache.MAPPED_ROWS], index.cache[Cache.UNIT] = -1, unit
+    index.cache[Cache.FAR] = _FAR**2 * index.mapped.shape[1]
 
 
 @entry
@@ -266,6 +275,28 @@ def nearest(index: IndexArrays, memory: bool, wanted: int) -> int:
         is_held = selection.within(tile, rows if tile * TILE < start else start + kept)
         selection.put(index.keys[0], tiles, tile, lanes.where(is_held, keys, ABSENT))
     return selection.draw(index.keys[0], tiles, index.slots, 0, min(wanted, rows + kept))
+
+
+@query
+def isolation(index: IndexArrays, packed: bytes) -> float:
+    """Return `p₁ / p₄₀^0.6`, of the nearest rows' squared distances. It is 0 for a copy.
+
+    The divisor makes some allowance for regions in which all rows are far apart.
+    """
+    measure(index, packed, 0)
+    found, squares = nearest(index, True, 40), index.distances
+    if not found or squares[index.slots[0]] <= index.cache[Cache.ROUNDING]:
+        return 0.0
+    first, last = float(squares[index.slots[0]]), float(squares[index.slots[found - 1]])
+    return min(first, 1e38) / math.pow(min(last, 1e38), 0.6)
+
+
+@inlined
+def hide_latest(index: IndexArrays, rows: int) -> None:
+    """Keep so many rows out of the next search, but no more than half of the window's."""
+    for age in range(min(rows, window_rows(index) // 2)):
+        slot = (index.counts[Count.ROWS] - 1 - age) % index.counts[Count.WINDOW_SIZE]
+        index.distances[slot], index.cache[Cache.STAGE] = 1e38, LOCATED
 
 
 @subroutine

@@ -158,6 +158,7 @@ class Row(IntEnum):
     TARGET = 0  # a class's code, or a number
     WEIGHT = 1
     RETENTION = 2  # whether the memory wants it: see `online.index.base`
+    ERROR = 3  # how far off its number was estimated, or 0 if that is unknown
 
 
 class Count(IntEnum):
@@ -177,3 +178,5 @@ class Cache(IntEnum):
     STAGE = 1  # how far the work on the point has got, since then
     ROUNDING = 2  # the squared distance of the point's copies
     UNIT = 3  # the distance under L that is 1 in `mapped`
+    FAR = 4  # the squared distance from which a row says ever less about a point
+    REMOTENESS = 5  # from 0 to 1: how far beyond that the point's nearest row is

@@ -219,6 +219,7 @@ def _write_distances(
         lanes.store(index.distances, tile * TILE, lanes.where(cosines < 1 - 1e-5, squares, _COPY))
     index.cache[Cache.MAPPED_ROWS], index.cache[Cache.STAGE] = counts[Count.ROWS], indexing.MEASURED
     index.cache[Cache.ROUNDING] = 2 * _COPY
+    index.cache[Cache.FAR] = 2.0**8 / 2  # Twice that is a cosine of 0.
 
 
 @entry

@@ -4,9 +4,10 @@ With `s_e` the shares that voter e gives the C classes, and `ε = 0.3 / C + 0.02
 
     P(c) ∝ exp(Σ_e θ_e log(1 + s_e(c) / ε))
 
-Each row is predicted before it is learned, and θ then takes an AdaGrad step (Duchi, Hazan and
-Singer 2011). Voting over spans of several lengths is from Losing, Hammer and Wersing (2016), "KNN
-classifier with self adjusting memory for heterogeneous concept drift".
+When a row's label comes, θ takes an AdaGrad step (Duchi, Hazan and Singer 2011). A point that is
+far from every row gets mostly the classes' shares. Voting over spans of several lengths is from
+Losing, Hammer and Wersing (2016), "KNN classifier with self adjusting memory for heterogeneous
+concept drift".
 """
 
 import math
@@ -38,19 +39,20 @@ class Voter(IntEnum):
 
 
 VOTERS = max(Voter) + 1
-RESULT, _LINEAR_SHARES, _TALLY = range(VOTERS, VOTERS + 3)  # the last rows of `terms`
+RESULT, _LINEAR_SHARES, _SHARES, _TALLY, TERM_ROWS = range(VOTERS, VOTERS + 5)  # of `terms`
 CLASS_HEADER = 2  # A class's row has its recent and usual counts, its slopes, and their sums.
 _RATE, _SUM_KEPT = 0.1, 0.9995
 _LINEAR_RATE, _LINEAR_SUM_KEPT, _LINEAR_REACH = 0.2, 0.999, 6.0
 _RECENT_KEPT, _USUAL_KEPT = 0.98, 0.999
 _ENOUGH_COPIES = 4  # A linear model, which extrapolates, has no say against so many.
+_FAR_SAY = 0.05  # what is left of the vote on the farthest point
 _LOWEST_SCORE = -30.0  # below the best, so that no class gets exactly 0
 
 
 class Prediction(NamedTuple):
     """A vote on one point: all that is needed to learn from it, once its label is known."""
 
-    terms: Floats  # (VOTERS + 3, C or more): each voter's, and then the three above
+    terms: Floats  # (TERM_ROWS, C): each voter's, and then the rows named above
     inputs: Floats  # (d + 1,): those of the linear voter
     classes: int  # C
 
@@ -66,11 +68,12 @@ def plain_vote(
 
 @entry
 def test(
-    index: IndexArrays, packed: bytes, wanted: int, label: float, distance_stats: Floats
+    index: IndexArrays, packed: bytes, wanted: int, label: float, distance_stats: Floats, delay: int
 ) -> tuple[int, float]:
     """Do as `plain_vote` in the window, and count a pair toward the map's `distance_stats`."""
     indexing.measure(index, packed, 0)
     measure_random_pair(distance_stats, index, label, 0.0)
+    indexing.hide_latest(index, delay)
     return _winner(index, nearest(index, False, wanted), label)
 
 
@@ -113,8 +116,8 @@ def predict(
 ) -> int:
     """Vote, and return the likeliest class. Each one's probability is in `terms[RESULT]`.
 
-    `weights` are θ and AdaGrad's sums, and `table` has a row for each class. A second vote on the
-    same point is taken to be in `out` already.
+    `weights` are θ and AdaGrad's sums, and `table` has a row for each class. For a second vote on
+    the same point, the voters' terms are taken to be in `out` already.
     """
     return _vote(index, packed, 0, weights, table, out)
 
@@ -148,14 +151,26 @@ def _vote(
                 terms[voter, label] = 0
         _class_voters(index, table, out)
         _span_voters(index, out)
-        for voter in range(VOTERS):
-            for label in range(out.classes):
-                terms[RESULT, label] += weights[0, voter] * terms[voter, label]
-        _softmax(terms[RESULT], out.classes)
         index.cache[Cache.STAGE] = VOTED
+    _combine(weights, out)
+    for label in range(out.classes):
+        share = index.cache[Cache.REMOTENESS] * (terms[_SHARES, label] - terms[RESULT, label])
+        terms[RESULT, label] += share
     for label in range(out.classes):
         best = label if terms[RESULT, label] > terms[RESULT, best] else best
     return best
+
+
+@subroutine
+def _combine(weights: Floats, out: Prediction) -> None:
+    result = out.terms[RESULT]
+    for label in range(out.classes):
+        result[label] = 0
+    for voter in range(VOTERS):
+        weight, terms = weights[0, voter], out.terms[voter]
+        for label in range(out.classes):
+            result[label] += weight * terms[label]
+    _softmax(result, out.classes)
 
 
 @inlined
@@ -174,6 +189,8 @@ def _span_voters(index: IndexArrays, out: Prediction) -> None:
     _tally(index, nearest(index, False, NEAREST[3]), Voter.WINDOW.value, 4, out)
     found = nearest(index, True, NEAREST[2])
     _tally(index, found, Voter.ALL_ROWS.value, 3, out)
+    beyond = index.distances[index.slots[0]] / (index.cache[Cache.FAR] or 1.0) - 1 if found else 0.0
+    index.cache[Cache.REMOTENESS] = min(max(beyond, 0), 1 - _FAR_SAY)
     if found and index.distances[index.slots[0]] <= rounding:
         _tally(index, found, Voter.COPIES.value, 1, out)
     if found >= _ENOUGH_COPIES and index.distances[index.slots[_ENOUGH_COPIES - 1]] <= rounding:
@@ -227,6 +244,7 @@ def _class_voters(index: IndexArrays, table: Floats, out: Prediction) -> None:
     _softmax(shares, classes)
     for label in range(classes):
         terms[Voter.RECENT_CLASSES, label] = math.log(1 + 10 / floor * table[label, 0] / recent)
+        terms[_SHARES, label] = table[label, 1] / usual if usual > 1e-100 else 1 / classes
         terms[Voter.USUAL_CLASSES, label] = math.log(1 + 10 / floor * table[label, 1] / usual)
         terms[Voter.LINEAR, label] = math.log(1 + 20 / floor * shares[label])
 
@@ -245,12 +263,18 @@ def _softmax(scores: Floats, count: int) -> None:
 
 @entry
 def learn(weights: Floats, table: Floats, given: Prediction, label: int, rate: float) -> float:
-    """Learn from how a prediction fared. Return the share that its five nearest gave `label`."""
+    """Learn from a prediction's terms. Return the share that its five nearest gave `label`."""
     _step_classes(table, given, label, rate)
     if label >= given.classes:
         return 0.0
+    _combine(weights, given)
     _step_weights(weights, given, label, rate)
-    return _floor(given.classes) * math.expm1(given.terms[Voter.ALL_ROWS + 1, label])
+    return nearest_share(given.terms, label)
+
+
+@inlined
+def nearest_share(terms: Floats, label: int) -> float:
+    return _floor(terms.shape[1]) * math.expm1(terms[Voter.ALL_ROWS + 1, label])
 
 
 @inlined

@@ -30,25 +30,25 @@ class Classifier(Learner, base.MiniBatchClassifier):
         """Return each label's probability, which under a plain vote is its share of the votes."""
         with self._journal.lock:
             core = self._core
-            point, head = core.index.locate(core.schema.query(x)), cast(ClassHead, core.head)
-            return dict(zip(head.labels, head.point_probabilities(point), strict=True))
+            asked, head = core.ask(core.schema.query(x)), cast(ClassHead, core.head)
+            return dict(zip(head.labels, head.point_probabilities(*asked), strict=True))
 
     def predict_proba_many(self, X: Any) -> Any:
         """Return a column for each label, in the order in which they were first seen."""
         with self._journal.lock:
-            head = cast(ClassHead, self._core.head)
-            return frames.table_like(
-                X, head.probabilities(self._core.schema.queries(X)), head.labels
-            )
+            core = self._core
+            asked, head = core.ask_table(core.schema.queries(X)), cast(ClassHead, core.head)
+            return frames.table_like(X, head.probabilities(*asked), head.labels)
 
-    def predict_pair(self, a: Point, b: Point, prior: Prior = 0.5) -> float:
+    def predict_pair(self, a: Point, b: Point, prior: Prior = "observed") -> float:
         """Return the probability that two points are similar, were a share `prior` of pairs so.
 
-        With "observed", the share is that among the similar and dissimilar pairs it has learned.
+        By default the share is that among the pairs that it has learned, or a half until it has
+        had both similar and dissimilar ones.
         """
         return float(self.predict_pairs([a], [b], prior)[0])
 
-    def predict_pairs(self, A: Any, B: Any, prior: Prior = 0.5) -> Floats:
+    def predict_pairs(self, A: Any, B: Any, prior: Prior = "observed") -> Floats:
         """Return what `predict_pair` does for each row of `A` with that row of `B`, as an array."""
         with self._journal.lock:
             core = self._core

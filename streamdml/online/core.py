@@ -11,19 +11,23 @@ from streamdml.base.metric import Metric
 from streamdml.base.model.outputs import Baselines, Scored
 from streamdml.base.storage import id_digest
 from streamdml.base.storage.saved import Saved
-from streamdml.compiled.layout import Floats, Slots
+from streamdml.compiled.layout import Floats, Row, Slots
 from streamdml.compiled.tracking import HEAVIEST
 from streamdml.online.distance.base import Distance
 from streamdml.online.embedding.base import Embedding
 from streamdml.online.forgetting import ForgetRequests
 from streamdml.online.guard.guard import Guard, sampled_rows
 from streamdml.online.head.base import Head
-from streamdml.online.index.base import EASY, HARD, Index
+from streamdml.online.index.base import EASY, HARD, SAMPLED, Index
 from streamdml.online.peers import PeerRows
+from streamdml.online.recent import RecentValues
 from streamdml.online.schema.base import Plan, Schema
 from streamdml.online.solves.schedule import Solves
+from streamdml.online.timing import LabelTiming
+from streamdml.online.waiting import Given, WaitingPredictions
 
 _SURE = 0.9  # A row is hard if its class had less of its nearest rows' votes.
+_NOVELTY_ROWS, _NOVELTY_STEP = 300, 5  # After the first rows, only every fifth is measured.
 
 
 class Core(Saved):
@@ -43,6 +47,8 @@ class Core(Saved):
         "forget_requests": Saved,
         # Each checks itself against those before it.
         **dict.fromkeys(("schema", "index", "embedding", "head", "guard", "solves"), Saved),
+        "timing": LabelTiming,
+        **dict.fromkeys(("waiting", "_isolations"), Saved),
     }
 
     def __init__(
@@ -59,6 +65,8 @@ class Core(Saved):
         self.distance, self.guard, self.solves = distance, guard, solves
         self.events, self.forget_requests = 0, ForgetRequests()
         self._judged = 0, 0  # pairs, and the similar ones among them
+        self.waiting, self.timing = WaitingPredictions(index, head.terms), LabelTiming()
+        self._isolations = RecentValues(_NOVELTY_ROWS)
         self._asks_head = not head.is_plain or index.memory_size > 0 or guard is not None
         # In a group: the peer rows, and the count of labelled events at which they are next stored.
         self.is_in_group, self.peers, self.insert_peers_at = False, list[PeerRows](), 0
@@ -72,32 +80,56 @@ class Core(Saved):
 
     @property
     def similar_share(self) -> float:
-        """The share of judged pairs that were similar. It is never 0 or 1, and starts at a half."""
-        (pairs, similar), least = self._judged, 1 / (self._judged[0] + 2)
-        return min(max(similar / max(pairs, 1), least), 1 - least)
+        """The share of judged pairs that were similar. It is a half until both kinds came."""
+        pairs, similar = self._judged
+        return similar / pairs if 0 < similar < pairs else 0.5
 
-    def scored(self, row: Any, target: Any) -> tuple[Scored, Any]:
-        """Predict the next event's row, and by the baselines too if it is in the sample.
+    # Predictions
 
-        Return also any prediction for `learn_baseline`.
+    def mode(self, more: int = 0) -> tuple[bool, bool]:
+        """Return whether the latest prediction, or that after `more`, is late and ordered."""
+        return self.timing.delay > 0, self.waiting.place + more < self.timing.horizon
+
+    def ask(self, row: Any) -> tuple[bytes, bool, bool]:
+        """Note that a row is predicted. Return its point and its mode, as a head takes them."""
+        if not (self.head.learns_late and self.index.ids):
+            return self.index.locate(row), False, False
+        self.waiting.add(row)
+        return self.index.locate(row), *self.mode()
+
+    def ask_table(self, rows: Any) -> tuple[Any, bool, bool]:
+        if self.head.learns_late and self.index.ids:
+            self.waiting.add_table(rows, self.schema.single)
+        return rows, *self.mode()
+
+    def novelty(self, row: Any) -> float:
+        return self._isolations.share_below(self.index.isolation(self.index.locate(row)))
+
+    def scored(self, row: Any, target: Any, *, at_once: bool = True) -> tuple[Scored, Any]:
+        """Predict a labelled event's row, and by the baselines too if it is in the sample.
+
+        If its label is learned `at_once`, nobody has the prediction, and so it tells nothing of how
+        labels come. Return also any prediction for `learn_baseline`.
         """
-        head, point = self.head, self.index.locate(row)
+        head, asked = self.head, (self.index.locate(row), False, True) if at_once else self.ask(row)
         if not ((rows := sampled_rows(self.events)) and self.index.count):
-            return Scored(target, head.predict(point)), None
-        (arrays, is_whole), same, kept = self.distance.baseline(row), None, None
+            return Scored(target, head.predict(*asked)), None
+        (arrays, is_whole), point, same, kept = self.distance.baseline(row), asked[0], None, None
         if is_whole and not head.is_plain:
             same, kept = head.baseline_vote(arrays, point)
         elif is_whole and self.index.memory_size:
             same = head.plain_vote(arrays, point, memory=True)
         baselines = Baselines(rows, head.plain_vote(arrays, point, memory=False), same)
-        return Scored(target, head.predict(point), baselines), kept
+        return Scored(target, head.predict(*asked), baselines), kept
 
     def learn_baseline(self, prediction: Any, target: Any) -> None:
         self.head.learn_baseline(prediction, self.head.checked(target))
 
     # Evidence
 
-    def learn_row(self, row: Any, target: Any, weight: float, id: Hashable | None) -> None:
+    def learn_row(
+        self, row: Any, target: Any, weight: float, id: Hashable | None, given: Given | None = None
+    ) -> None:
         """Let the head, the guard and the embedding learn from a labelled row, and store it."""
         head, index = self.head, self.index
         if self.solves is not None:
@@ -105,18 +137,23 @@ class Core(Saved):
         code: Any = head.codes.get(target)
         if is_unknown := code is None or index.number >= head.review_at:
             self._recode(head.review(target))
-            code, weight = head.encode(target, weight)
+            code, weight = head.encode(target, weight, row)
+        if (id is not None or (given is not None and given.is_repeat)) and self._learn_again(
+            row, target, code, weight, id, given
+        ):
+            return
         id, retention, heaviest = index.next_id(id), HARD, math.inf
+        if not self.events % _NOVELTY_STEP or self._isolations.count < _NOVELTY_ROWS:
+            self._measure_novelty(row, given)
         if self._asks_head:
-            point, usual = index.locate(row), self.embedding.usual_weight
-            share = head.learn(point, code, min(weight / usual, HEAVIEST))
-            retention, heaviest = HARD if share < _SURE else EASY, HEAVIEST * usual
-            if self.guard is not None and weight:
-                self.guard.test_row(point, code, share, self.events)
+            usual = self.embedding.usual_weight
+            share = self._teach_head(index.locate(row), code, min(weight / usual, HEAVIEST), given)
+            retention = SAMPLED if head.is_sorted else HARD if share < _SURE else EASY
+            heaviest = HEAVIEST * usual
         if is_unknown:
             head.add(target, id)
         self.embedding.learn_labeled(row, code, weight)
-        index.add(row, code, weight, id, retention, heaviest)
+        index.add(row, code, weight, id, retention, heaviest, head.error)
         if self.schema.needs_witnesses:
             self.schema.witness_row(row, id_digest(id))
         self.events += 1
@@ -126,6 +163,53 @@ class Core(Saved):
                 self.solves.sample.add(self.solves.row_kind, rows, code, id=id_digest(id))
             if self.solves is not None or self.events >= self.guard.look_at:
                 self._tend(self.guard)
+
+    def _teach_head(self, point: bytes, code: Any, rate: float, given: Given | None) -> float:
+        """Return the share that the row's nearest give its label now."""
+        timing, head = self.timing, self.head
+        timing.observe(given)
+        share, delay = head.learn(point, code, rate, timing.is_selective), timing.delay
+        as_given = None if delay else share
+        if given is not None and given.terms is not None:
+            as_given = head.learn_late(given.terms, code, rate)
+        if self.guard is not None and rate:
+            self.guard.test_row(point, code, as_given, self.events, delay)
+        return share
+
+    def _measure_novelty(self, row: Any, given: Given | None) -> None:
+        if given is not None and given.delay:
+            self._isolations.add(given.isolation)
+        elif self.index.ids:
+            self._isolations.add(self.index.isolation(self.index.locate(row)))
+
+    def _learn_again(
+        self, row: Any, target: Any, code: Any, weight: float, id: Any, given: Given | None
+    ) -> bool:
+        """Tell whether a row is held already, and if so change that one.
+
+        With the same id, it takes the new label. A sampler's repeat adds to its weight, and the
+        vote learns from its one prediction again.
+        """
+        index, head = self.index, self.head
+        if id is not None:
+            if (slot := index.slot_of(id, row)) is None:
+                return False
+            head.add(target, id)
+        else:
+            slot = (index.count - 1) % index.window_size
+            if given is None or not index.count or index.rows[Row.TARGET, slot] != code:
+                return False
+            head.learn(
+                None, code, rate := min(weight / self.embedding.usual_weight, HEAVIEST), False
+            )
+            if given.terms is not None:
+                head.learn_late(given.terms, code, rate)
+            weight += index.rows.item(Row.WEIGHT, slot)
+        index.relabel(slot, code, weight)
+        index.number, self.events = index.number + 1, self.events + 1
+        if self.guard is not None:
+            self._tend(self.guard)
+        return True
 
     def learn_pairs(self, pairs: Any, labels: Floats, are_distances: bool, weights: Floats) -> None:
         """Learn from pairs, in parts that end where one by one something would be due."""
@@ -202,6 +286,7 @@ class Core(Saved):
     def set_features(self, features: Features | None) -> None:
         if features is not None and features is not self.schema.features:
             sources = features.sources_in(self.schema.features)
+            self.waiting.freeze()
             self.schema.set_features(features)
             for part in (self.embedding, self.head, self.guard, self.solves):
                 if part is not None:
@@ -209,6 +294,7 @@ class Core(Saved):
 
     def _recode(self, codes: Slots | None) -> None:
         if codes is not None:
+            self.waiting.clear()
             self.index.recode(codes)
             self.embedding.recode(codes)
             if self.solves is not None:
@@ -217,6 +303,7 @@ class Core(Saved):
     def forget(self, digests: Collection[int]) -> None:
         """Remove the rows whose ids have these digests, and the names that only they had."""
         index, before = self.index, self.index.targets()
+        self.waiting.clear()  # They have no ids, so any might be for these rows.
         gone = index.forget(digests)
         self._recode(self.head.forget(digests, before))
         self.embedding.forget(digests, gone)

@@ -93,7 +93,8 @@ class OnlineDANN(JournaledEstimator[Core], base.Classifier):
         with self._journal.lock:
             schema, head = cast(DenseSchema, self._core.schema), cast(LocalHead, self._core.head)
             _check_width(schema.features.width or schema.features_with([x]).width)
-            return dict(zip(head.labels, head.point_probabilities(schema.query(x)), strict=True))
+            shares = head.point_probabilities(schema.query(x), False, False)
+            return dict(zip(head.labels, shares, strict=True))
 
     @property
     def _multiclass(self) -> bool:

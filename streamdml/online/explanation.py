@@ -16,9 +16,10 @@ def explained(core: Core, rows: Any) -> str:
     head, index = core.head, core.index
     if not index.ids:
         return "There is no labelled row to vote."
-    lines = [f"Prediction: {head.in_words(rows)}"]
+    late, ordered = core.mode(not core.waiting.place)
+    lines = [f"Prediction: {head.in_words(rows, late, ordered)}"]
     if not head.is_plain:
-        sums = np.add.reduceat(head.weights[0], list(head.voters))
+        sums = np.add.reduceat((head.late_weights if late else head.weights)[0], list(head.voters))
         named = zip(head.voters.values(), sums, strict=True)
         lines.append("Weights of the voters: " + ", ".join(f"{n} {w:.2f}" for n, w in named))
     table = [["id", "label", "distance", "kept in", "near by"]]

@@ -34,7 +34,7 @@ from streamdml.online.solves import schedule
 
 
 class Neighbors(NamedTuple):
-    """Rows of the window, nearest first."""
+    """Rows that a learner holds, nearest first."""
 
     ids: list[Hashable]
     labels: list[Hashable]
@@ -63,7 +63,8 @@ class Learner(JournaledEstimator[Core], Model):
         """Learn from a labelled point, and keep it in the window.
 
         `w` scales both the step and the row's vote. `kneighbors` names the row by `id`, which by
-        default is the number of labelled rows before it.
+        default is the number of labelled rows before it. A row that is held, with the same id and
+        the same point, just takes the new label.
         """
         if type(w) is not float or w != 1.0:
             w = evidence.checked_weight(w)
@@ -79,7 +80,8 @@ class Learner(JournaledEstimator[Core], Model):
                 head.require_room([y])
             row = core.schema.complete(x) or self._admit_row(x, w, id)
             if w and core.events:
-                journal.apply(Core.learn_row, row, y, w, id)
+                given = core.waiting.take(row) if head.learns_late else None
+                journal.apply(Core.learn_row, row, y, w, id, given)
             elif w:  # The step's loop can compile while the vote's do.
                 with in_parallel([f"{part}:{type(self).__name__}" for part in ("labels", "vote")]):
                     journal.apply(Core.learn_row, row, y, w, id)
@@ -108,7 +110,8 @@ class Learner(JournaledEstimator[Core], Model):
                         if is_read
                         else core.schema.complete(x) or self._admit_row(x, weight, id)
                     )
-                    self._journal.apply(Core.learn_row, row, label, weight, id)
+                    given = core.waiting.take(row) if core.head.learns_late else None
+                    self._journal.apply(Core.learn_row, row, label, weight, id, given)
 
     def predict_one(self, x: Point, **kwargs: Any) -> Any:
         """Return the label that the nearest rows vote for, or None before any labelled row."""
@@ -116,9 +119,10 @@ class Learner(JournaledEstimator[Core], Model):
         try:
             journal.lock.acquire()
             core = journal.intact or journal.core
-            return core.head.predict(
-                core.index.locate(core.schema.complete(x) or core.schema.query(x))
-            )
+            row = core.schema.complete(x) or core.schema.query(x)
+            if (head := core.head).learns_late:
+                return head.predict(*core.ask(row))
+            return head.predict(core.index.locate(row), False, False)
         finally:
             try:  # noqa: SIM105
                 journal.lock.release()
@@ -128,14 +132,23 @@ class Learner(JournaledEstimator[Core], Model):
     def predict_many(self, X: Any) -> Any:
         """Return a prediction for each row: a series for a frame, and else an array."""
         with self._journal.lock:
-            return frames.column_like(X, self._core.head.predict_rows(self._core.schema.queries(X)))
+            asked = self._core.ask_table(self._core.schema.queries(X))
+            return frames.column_like(X, self._core.head.predict_rows(*asked))
+
+    def score_one(self, x: Point) -> float:
+        """Return a point's novelty: the share of recent rows that lay nearer to their neighbours.
+
+        It is from 0 to 1, and over 0.95 for about one ordinary row in twenty.
+        """
+        with self._journal.lock:
+            return self._core.novelty(self._core.schema.query(x))
 
     def kneighbors(
-        self, x: Any, n_neighbors: int | None = None, *, memory: bool = False
+        self, x: Any, n_neighbors: int | None = None, *, memory: bool = True
     ) -> Neighbors:
-        """Return the `ids`, `labels` and `distances` of the window's nearest rows, in order.
+        """Return the `ids`, `labels` and `distances` of the nearest rows, in order.
 
-        With `memory`, the long-term memory is searched too. For a table of points, which a sparse
+        Without `memory`, only the window is searched. For a table of points, which a sparse
         matrix always is, each of the three has a list for each point.
         """
         with self._journal.lock:
@@ -234,9 +247,7 @@ class Learner(JournaledEstimator[Core], Model):
             case Labeled():
                 with self._journal.lock:
                     scored, kept = self._core.scored(self._core.schema.query(event.x), event.y)
-                    self.learn_one(event.x, event.y, event.weight, event.id)
-                    if kept is not None and event.weight:
-                        self._journal.apply(Core.learn_baseline, kept, event.y)
+                    self._learn_event(event, kept)
                 requests = self._core.forget_requests
                 if requests.stamps and requests.covers(event.id, position):
                     with self._journal.unlogged() as core:
@@ -261,16 +272,22 @@ class Learner(JournaledEstimator[Core], Model):
             self._refuse(f"{kind_of(event)}s")
         raise InputError(f"{kind_of(event)} events are for --learner feedback or hybrid")
 
+    def _learn_event(self, event: Labeled, baseline: Any) -> None:
+        self.learn_one(event.x, event.y, event.weight, event.id)
+        if baseline is not None and event.weight:
+            self._journal.apply(Core.learn_baseline, baseline, event.y)
+
     def apply_rows(self, rows: Floats, labels: Sequence[Hashable]) -> Sequence[Scored] | None:
         with self._journal.lock:
             try:
                 self._core.head.require_room(labels)
             except InputError:
                 return None
-            scores = []
+            scores, core = [], self._core
             for row, label in zip(map(bytes, rows), labels, strict=True):
-                scored, kept = self._core.scored(row, label)
-                self._journal.apply(Core.learn_row, row, label, 1.0, None)
+                scored, kept = core.scored(row, label)
+                given = core.waiting.take(row) if core.head.learns_late else None
+                self._journal.apply(Core.learn_row, row, label, 1.0, None, given)
                 if kept is not None:
                     self._journal.apply(Core.learn_baseline, kept, label)
                 scores.append(scored)

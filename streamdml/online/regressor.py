@@ -1,6 +1,6 @@
 """The learner whose targets are numbers."""
 
-from typing import Any
+from typing import Any, cast
 
 from river import base
 
@@ -8,6 +8,7 @@ from streamdml.base.features import Point
 from streamdml.base.metric import Metric
 from streamdml.base.model.events import Forget, Labeled
 from streamdml.base.model.protocol import Traits
+from streamdml.base.validation.options import require_between
 from streamdml.compiled import mlkr
 from streamdml.online.assembly import guarded, linear_core
 from streamdml.online.core import Core
@@ -99,3 +100,13 @@ class MetricRegressor(Learner, base.MiniBatchRegressor):
     def predict_one(self, x: Point, **kwargs: Any) -> float:
         """Return the estimate for a point. As in River, it is 0 before any row."""
         return super().predict_one(x) or 0.0
+
+    def predict_interval_one(self, x: Point, coverage: float = 0.8) -> tuple[float, float]:
+        """Return two bounds, between which a share `coverage` of such points' targets will be.
+
+        They are wider where its estimates have been poorer, and infinite for the first rows.
+        """
+        require_between("coverage", coverage, 1e-9, 1 - 1e-9)
+        with self._journal.lock:
+            asked = self._core.ask(self._core.schema.query(x))
+            return cast(NumberHead, self._core.head).interval(*asked, coverage)

@@ -88,7 +88,7 @@ class Engine:
 
     def end_file(self, flush: bool) -> None:
         """Tell the model that no more lines will come, now or with `flush`, ever."""
-        self._take(self.model.end_stream(flush), reads_lines=True)
+        self.counts.events += self._take(self.model.end_stream(flush), reads_lines=True) - 1
 
     def _apply_first(self, records: Iterable[tuple[Any, Any]], source: Source) -> None:
         """Decode some records, let them vote on the width, and only then apply them."""

@@ -197,7 +197,7 @@ def test_neighbors_agree_with_the_metric_while_the_index_lags(learner, width):
     ids = np.arange(len(X) - 301, len(X))
     for x in queries[:30]:
         distances = model.metric.distance(x, X[ids])
-        found, best = model.kneighbors(x), np.argsort(distances)[:5]
+        found, best = model.kneighbors(x, memory=False), np.argsort(distances)[:5]
         assert found.ids == ids[best].tolist()
         np.testing.assert_allclose(found.distances, distances[best])
 

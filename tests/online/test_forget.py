@@ -40,7 +40,7 @@ def test_the_rows_leave_and_the_others_stay_in_order(learner, count):
         each.learn_many(X[count : count + 30], LABELS[count : count + 30])
     assert saved(model) == saved(resumed)
     latest = [*(IDS[row] for row in kept), *range(count, count + 30)][-100:]
-    assert set(model.kneighbors(X[0], 200).ids) == set(latest)
+    assert set(model.kneighbors(X[0], 200, memory=False).ids) == set(latest)
 
 
 @pytest.mark.parametrize("learner", LEARNERS)

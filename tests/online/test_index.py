@@ -21,6 +21,7 @@ from tests.helpers import (
     blobs,
     dicts,
     saved,
+    saved_learning,
     takes,
     trained,
     with_new_feature,
@@ -88,12 +89,12 @@ def test_predicting_first_changes_no_bit_of_what_is_learned(learner, rank):
             asked.kneighbors,
             asked.transform_one,
             lambda x: with_baseline(asked, x),
-            lambda x: asked.predict_one(points[0]),
+            lambda x: asked.predict_one(dict.fromkeys(x, 50.0)),
             lambda x: None,
         ]
         afterwards[row % len(afterwards)](x)
         asked.learn_one(x, label)
-    assert saved(asked) == saved(alone)
+    assert saved_learning(asked) == saved_learning(alone)
 
 
 def adopted(model, x):

@@ -11,7 +11,7 @@ import pytest
 
 from streamdml import AutoMetric, OnlineITML, OnlineRCA
 from streamdml.online.learner import core_of
-from tests.helpers import LEARNERS, blobs, dicts, interrupted, saved, trained
+from tests.helpers import LEARNERS, blobs, dicts, interrupted, saved, saved_learning, trained
 
 X, LABELS = blobs(3000)
 POINTS = dicts(X)
@@ -85,7 +85,7 @@ def test_readers_have_no_say_in_what_is_learned(learner, eager_threads):
 
     def read():
         for row in itertools.takewhile(lambda _: not done.is_set(), itertools.count()):
-            x = POINTS[row % 100]
+            x = POINTS[row % 100] | {"f0": 50.0}  # It never gets a label.
             assert sum(model.predict_proba_one(x).values()) == pytest.approx(1)
             assert model.predict_one(x) in range(4) and len(model.kneighbors(x).ids) == 5
             assert np.isfinite(list(model.transform_one(x).values())).all()
@@ -99,7 +99,7 @@ def test_readers_have_no_say_in_what_is_learned(learner, eager_threads):
         done.set()
         assert all(reader.result() > 0 for reader in readers)
     alone.learn_many(points, LABELS[:1000])
-    assert saved(model) == saved(alone)
+    assert saved_learning(model) == saved_learning(alone)
 
 
 def test_threads_that_learn_together_lose_no_event(eager_threads):

@@ -16,6 +16,7 @@ from tests.helpers import (
     blobs,
     dicts,
     predictions,
+    saved_learning,
     trained,
 )
 
@@ -72,7 +73,7 @@ def test_a_metric_is_a_snapshot(learner):
 
 def test_predicting_changes_nothing(learner):
     model, x = trained(learner), {"f0": 1e9, "new": 1}
-    before = pickle.dumps(model)
+    before = saved_learning(model)
     for method in (
         model.predict_one,
         model.predict_proba_one,
@@ -83,7 +84,7 @@ def test_predicting_changes_nothing(learner):
     for method in (model.predict_many, model.predict_proba_many, model.transform_many):
         method([x])
     model.predict_pair(x, {})
-    assert pickle.dumps(model) == before
+    assert saved_learning(model) == before
 
 
 def read_only_copy(model):

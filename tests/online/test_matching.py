@@ -28,15 +28,17 @@ def model(request):
 
 def test_the_observed_prior_gives_nearly_the_best_f1(model):
     A, B, similar = judged(1500, 1)
-    chances = model.predict_pairs(A, B, prior="observed")
+    chances = model.predict_pairs(A, B)
     best = max(f1(chances >= threshold, similar) for threshold in chances)
-    assert f1(chances > 0.5, similar) > best - 0.05 > f1(model.predict_pairs(A, B) > 0.5, similar)
+    assert (
+        f1(chances > 0.5, similar) > best - 0.05 > f1(model.predict_pairs(A, B, 0.5) > 0.5, similar)
+    )
     assert chances[3] == pytest.approx(model.predict_pair(A[3], B[3], prior="observed"))
 
 
 def test_a_prior_multiplies_the_odds(model):
     A, B, _ = judged(20, 1)
-    even, rare = model.predict_pairs(A, B), model.predict_pairs(A, B, prior=0.1)
+    even, rare = model.predict_pairs(A, B, 0.5), model.predict_pairs(A, B, prior=0.1)
     np.testing.assert_allclose(rare / (1 - rare), even / (1 - even) / 9)
 
 

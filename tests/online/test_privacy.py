@@ -336,4 +336,4 @@ def test_a_saved_learner_with_categories_opens_and_can_forget(version):
     assert not any(holds(model, text) for text in gone)
     # Version 2 cannot tell whether pink was that of "row-1", which it no longer holds.
     assert model.metric.categories == {"colour": ["red", "blue", "pink"][:version]}
-    assert len(model.kneighbors(point(0), 99).ids) == 7
+    assert len(model.kneighbors(point(0), 99, memory=False).ids) == 7

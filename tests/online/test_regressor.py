@@ -14,7 +14,7 @@ from river import checks, linear_model, preprocessing
 from streamdml import AutoMetric, InputError, MetricRegressor, MetricTransformer, OnlineNCA
 from streamdml.compiled import mlkr
 from streamdml.online.learner import core_of
-from tests.helpers import dicts, interrupted, predictions, refused, saved, waves
+from tests.helpers import dicts, interrupted, predictions, refused, saved, saved_learning, waves
 
 FORMATS = Path(__file__).parents[1] / "formats"
 X, Y = waves(2000)
@@ -182,7 +182,8 @@ def test_a_loaded_regressor_carries_on_exactly(cut, options, tmp_path):
     model.save(tmp_path / "model")
     loaded, rest = MetricRegressor.load(tmp_path / "model"), (POINTS[cut:1100], Y[cut:1100])
     assert predictions(loaded, *rest) == predictions(model, *rest)
-    assert saved(loaded) == saved(model) == saved(trained(1100, window_size=300, **options))
+    assert saved(loaded) == saved(model)
+    assert saved_learning(model) == saved_learning(trained(1100, window_size=300, **options))
 
 
 @pytest.mark.slow

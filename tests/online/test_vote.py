@@ -10,14 +10,14 @@ import pytest
 from sklearn.neighbors import KNeighborsClassifier
 
 from benchmarks import predictions
-from streamdml import AutoMetric, InputError, Metric, MetricRegressor, OnlineITML, OnlineNCA
+from streamdml import AutoMetric, InputError, Metric, OnlineITML, OnlineNCA
 from streamdml.base.model.counts import Counts
 from streamdml.base.model.events import Chunklet, Labeled
 from streamdml.compiled import vote
 from streamdml.online.learner import core_of
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.folder import StateFolder, resume
-from tests.helpers import blobs, dicts, saved
+from tests.helpers import blobs, dicts, saved, saved_learning
 
 X, Y = blobs(1500)
 
@@ -43,8 +43,9 @@ def test_each_span_votes_as_numpy_does(size):
     model = frozen("auto", window_size=size, memory_size=1000)
     spans = [(8, 2), (64, 2), (256, 3), (size, 4), (10**6, 3)]
     for row in range(700):
+        given = model.predict_proba_one(X[row])
         if row > 30 and row % 7 == 0:
-            given, head = model.predict_proba_one(X[row]), core_of(model).head
+            head = core_of(model).head
             distances, expected = np.linalg.norm(X[:row] - X[row], axis=1), []
             for number, (span, voters) in enumerate(spans):
                 first = max(row - (min(span, size) if number < 4 else span), 0)
@@ -52,7 +53,7 @@ def test_each_span_votes_as_numpy_does(size):
                 for near in (order[:count] for count in vote.NEAREST[:voters]):
                     votes = np.bincount(labels[near], 1 / distances[near], 4)[list(given)]
                     expected.append(np.log1p(votes / votes.sum() / (0.3 / 4 + 0.02)))
-            terms = head.prediction(X[row].tobytes()).terms
+            terms = head.terms(X[row].tobytes()).reshape(vote.VOTERS, -1)
             np.testing.assert_allclose(terms[:14, :4], expected, rtol=1e-4)
             odds = np.exp(head.weights[0] @ terms[: vote.VOTERS, :4])
             np.testing.assert_allclose(list(given.values()), odds / odds.sum())
@@ -70,8 +71,8 @@ def test_a_plain_vote_with_a_memory_is_knn_on_both():
     assert ids == expected.kneighbors(X[400:600])[1].tolist()
     np.testing.assert_allclose(distances, expected.kneighbors(X[400:600])[0])
     assert (
-        min(model.kneighbors(X[3], 100).ids) == 350
-        and model.kneighbors(X[3], memory=True).ids[0] == 3
+        min(model.kneighbors(X[3], 100, memory=False).ids) == 350
+        and model.kneighbors(X[3]).ids[0] == 3
     )
 
 
@@ -135,7 +136,7 @@ def feed(model, start, stop, reads=False):
     for row, x in enumerate(dicts(X[start:stop]), start):
         x |= {"late": row % 3} if row > 320 else {"brief": 1.0} if row == 30 else {}
         if reads:
-            model.predict_one(X[0].tolist() + [0] * (model.known_features.width - 6))
+            model.predict_one([50.0] * 6 + [0] * (model.known_features.width - 6))
         model.learn_one(x, Y[row] if row % 3 else f"junk{row}")
         if row % 40 == 0:
             model.learn_pair(x, x | {"f0": 3}, True)
@@ -149,8 +150,10 @@ def test_it_resumes_exactly_and_readers_have_no_say(learner, tmp_path):
     model = feed(learner("auto", window_size=30, seed=0), 0, 300)
     model.save(tmp_path / "model")
     copies = learner.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))
-    expected = saved(feed(model, 300, 700))
-    assert [saved(feed(each, 300, 700, each is copies[0])) for each in copies] == [expected] * 2
+    expected = saved_learning(feed(model, 300, 700))
+    assert [saved_learning(feed(each, 300, 700, each is copies[0])) for each in copies] == [
+        expected
+    ] * 2
 
 
 def test_forget_reaches_the_memory():
@@ -161,7 +164,7 @@ def test_forget_reaches_the_memory():
     assert X[20].tobytes() not in saved(model) and b"r20." not in saved(model)
     assert "alone" not in model.predict_proba_one(X[20])
     model.forget([f"r{n}." for n in range(150, 200)])
-    assert model.kneighbors(X[0]).ids == [] and model.predict_one(X[0]) == Y[0]
+    assert model.kneighbors(X[0], memory=False).ids == [] and model.predict_one(X[0]) == Y[0]
 
 
 @pytest.mark.parametrize("n_neighbors", ["auto", 5])
@@ -230,16 +233,3 @@ def test_a_vote_that_is_turned_on_later_has_room_for_each_new_class(known):
     for label, x in enumerate(X[1000:], known):
         assert len(core_of(model).head.table) > label
         model.learn_one(x, label)
-
-
-@pytest.mark.parametrize("kind", [OnlineNCA, MetricRegressor])
-def test_a_prediction_can_be_kept_and_learned_from_later(kind):
-    (model := kind("auto", seed=0)).learn_many(X[:200], Y[:200])
-    head, prompt = core_of(model).head, core_of(copy.deepcopy(model)).head
-    kept = copy.deepcopy(head.prediction(point := X[200].tobytes()))
-    before = head.weights.copy()
-    model.predict_many(X[300:400])
-    head.learn_from(kept, 1, 1.0)
-    prompt.learn(point, 1, 1.0)
-    assert np.array_equal(head.weights, prompt.weights)
-    assert not np.array_equal(head.weights, before)

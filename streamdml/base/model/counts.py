@@ -2,7 +2,7 @@
 
 import math
 import operator
-from dataclasses import asdict, astuple, dataclass
+from dataclasses import asdict, astuple, dataclass, replace
 from typing import Any
 
 from streamdml.base.model.outputs import Scored
@@ -23,6 +23,7 @@ class Totals:
     mae: float | None = None
     baseline_rmse: float | None = None
     euclidean_vote_rmse: float | None = None
+    delay: int | None = None  # the rows for which those figures assume that a label is unknown
     skipped: int | None = None  # by a mapping
     repeated: int | None = None  # and so dropped
 
@@ -42,7 +43,14 @@ class Totals:
             if self.euclidean_vote_rmse is not None:
                 text += f", and {self.euclidean_vote_rmse:.4g} with the same vote"
             text += ")" if self.mae is None else f"), MAE {self.mae:.4g}"
+        if self.delay is not None:
+            text += f", if labels come {f'{self.delay:,} rows late' if self.delay else 'at once'}"
         return text
+
+    def without_accuracy(self) -> "Totals":
+        return replace(
+            self, accuracy=None, baseline_accuracy=None, euclidean_vote_accuracy=None, delay=None
+        )
 
     def to_json(self) -> dict[str, Any]:
         values = asdict(self) | {"lost": self.lost or None}
@@ -135,6 +143,7 @@ class Counts:
             scores["baseline_accuracy"] = self._share(self.baseline_correct)
             if self.euclidean_votes:
                 scores["euclidean_vote_accuracy"] = self._share(self.euclidean_vote_correct)
+        scores["delay"] = 0 if scores else None
         skipped, repeated = self.skipped or (0 if is_mapped else None), self.repeated or None
         return Totals(
             self.events, self.rejected, self.lost, skipped=skipped, repeated=repeated, **scores

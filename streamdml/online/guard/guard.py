@@ -136,16 +136,21 @@ class Guard(Saved):
 
     # Tests
 
-    def test_row(self, point: bytes, code: float, share: float, events: int) -> None:
-        """Test on a labelled row, of which the head's nearest rows have given its label `share`."""
-        if self.monitor is not None:
+    def test_row(
+        self, point: bytes, code: float, share: float | None, events: int, delay: int
+    ) -> None:
+        """Test on a labelled row, without the `delay` latest ones, which a prediction would lack.
+
+        `share` is what its nearest rows gave its label when it was predicted, if that is known.
+        """
+        if self.monitor is not None and share is not None:
             self.monitor.waiting.append(share < 0.5)
         is_wary = self._rules.is_contested or events < self._recovering_until
         is_open = self._embedding.learning_rate or self._solved.components is not None
         if (is_wary or sampled_rows(events)) and self._index.count and is_open:
             present, self.rule = self.present(), "lmnn"
             views = [(self._arrays(each), self._stats[each]) for each in present]
-            scores = dict(zip(present, self._head.test(views, point, code), strict=True))
+            scores = dict(zip(present, self._head.test(views, point, code, delay), strict=True))
             # An absent one ties with the champion.
             self._results.append([scores.get(each, scores[self.champion]) for each in Contender])
 

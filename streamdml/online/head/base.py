@@ -15,32 +15,41 @@ class Head(Saved, abc.ABC):
     """A vote of a point's neighbours: the plain one of `n_neighbors` rows, or the learned one.
 
     An index holds each target as a number, its code. A point comes as an index has located it.
+
+    The learned vote has two sets of weights. One learns from a vote that is taken as a label comes,
+    and so fits labels that come at once. The `late` one learns from votes as they were given, long
+    before their labels. A vote that is not `ordered` leaves out the voters that go by the order of
+    the rows. They still have their part in learning, so that the others are not credited with it.
     """
 
     plain_types: ClassVar[frozenset[type]]  # of the targets that need no check
     checked: Callable[..., Any]
     voters: ClassVar[dict[int, str]]  # the place of each kind's first weight, with its name
     weights: Floats  # The first row has the voters'.
+    late_weights: Floats
+    is_sorted = False  # whether, as of `learn`, the classes have come one after another
+    error = 0.0  # of the estimate for the row that it has just learned from
 
     def __init__(self, index: Index, n_neighbors: int | str) -> None:
         self._index = index
         self.is_plain = n_neighbors != "auto"
         self.n_neighbors = int(n_neighbors) if self.is_plain else PLAIN_NEIGHBORS
+        self.learns_late = not self.is_plain  # whether it has any use for predictions as given
         self.codes: dict[Hashable, int] = {}  # of the targets that need no `encode`
         self.review_at = 0  # the number of the row before which `review` is next due
 
     # Predicting
 
     @abc.abstractmethod
-    def predict(self, point: bytes) -> Any:
+    def predict(self, point: bytes, late: bool, ordered: bool) -> Any:
         """Return the target that it votes for, or None if there is no row."""
 
     @abc.abstractmethod
-    def prediction(self, point: bytes) -> Any:
-        """Return the learned vote on a point, for `learn_from`. To keep it, copy it."""
+    def terms(self, point: bytes) -> Floats:
+        """Return what the voters say of a point, to keep for `learn_late`."""
 
     @abc.abstractmethod
-    def predict_rows(self, rows: Any) -> list[Any]:
+    def predict_rows(self, rows: Any, late: bool, ordered: bool) -> list[Any]:
         """Return what a user gets for each row of a table."""
 
     @abc.abstractmethod
@@ -58,30 +67,35 @@ class Head(Saved, abc.ABC):
     def learn_baseline(self, prediction: Any, target: Any) -> None: ...
 
     @abc.abstractmethod
-    def in_words(self, row: Any) -> str:
+    def in_words(self, row: Any, late: bool, ordered: bool) -> str:
         """Describe a prediction."""
 
     # Learning
 
     @abc.abstractmethod
-    def encode(self, target: Any, weight: float) -> tuple[float, float]:
+    def encode(self, target: Any, weight: float, row: Any) -> tuple[float, float]:
         """Return the code that a target has or would get, and the weight that its row keeps."""
 
     @abc.abstractmethod
-    def learn(self, point: bytes, code: Any, rate: float) -> float:
-        """Predict a point, and learn from how that fared. Return its nearest's share in `code`."""
+    def learn(self, point: bytes | None, code: Any, rate: float, is_selected: bool) -> float:
+        """Predict a point, and learn from how that fared. Return its nearest's share in `code`.
+
+        With None, it learns from the last such vote again. A row that `is_selected` may have its
+        label only because it was predicted wrongly.
+        """
 
     @abc.abstractmethod
-    def learn_from(self, prediction: Any, code: Any, rate: float) -> Any:
-        """Learn from a prediction that was made at any time, given the code of its target."""
+    def learn_late(self, terms: Floats, code: Any, rate: float) -> float:
+        """After `learn`, do the same for the late weights, with the terms as they were given."""
 
     @abc.abstractmethod
     def test(
-        self, views: Sequence[tuple[IndexArrays, Floats]], point: bytes, code: float
+        self, views: Sequence[tuple[IndexArrays, Floats]], point: bytes, code: float, delay: int
     ) -> list[tuple[float, float]]:
         """Score the plain vote under each map, given with its distance statistics.
 
-        A score is a hit, and a finer measure of the same. Both are from 0 to 1.
+        The latest `delay` rows are left out. A score is a hit, and a finer measure of the same.
+        Both are from 0 to 1.
         """
 
     # Targets

@@ -29,11 +29,28 @@ _FIRST_SUM = 10.0  # AdaGrad's, which keeps the first steps short
 _FIRST_WEIGHTS = {Voter.WINDOW + 1: 0.3, Voter.ALL_ROWS: 0.2, Voter.ALL_ROWS + 1: 0.3}
 _FIRST_WEIGHTS |= {Voter.ALL_ROWS + 2: 0.2, Voter.LINEAR: 0.1, Voter.COPIES: 1.0}
 
+_UNORDERED = np.ones(VOTERS)
+_UNORDERED[: Voter.WINDOW] = _UNORDERED[Voter.PREVIOUS_LABEL : Voter.USUAL_CLASSES] = 0
+_BY_NEAREST = np.zeros(VOTERS)
+_BY_NEAREST[[*range(Voter.ALL_ROWS, Voter.PREVIOUS_LABEL), Voter.COPIES]] = 0.3, 0.7, 0.9, 1.0
+_FIRST_HITS, _HITS_KEPT = (3.0, 3.0), 0.95
+_LATE_RIDGE, _LATE_KEPT = 200 * np.eye(VOTERS), 0.9999
+
 
 def first_weights() -> Floats:
     weights = np.array([np.zeros(VOTERS), np.full(VOTERS, _FIRST_SUM)])
     weights[0, list(_FIRST_WEIGHTS)] = list(_FIRST_WEIGHTS.values())
     return weights
+
+
+def _unordered(weights: Floats) -> Floats:
+    """Return θ without the voters that go by order.
+
+    Where labels have come in runs, the other weights are no guide either, as the window, the linear
+    voter and the classes' shares all lean toward the latest class. The nearest rows then decide.
+    """
+    in_runs = min(max((weights.item(0, Voter.PREVIOUS_LABEL) - 0.2) / 0.3, 0.0), 1.0)
+    return weights[:1] * ((1 - in_runs) * _UNORDERED) + in_runs * _BY_NEAREST
 
 
 class ClassHead(Head):
@@ -42,10 +59,13 @@ class ClassHead(Head):
     saved = {
         "labels": KEYS,
         "review_at": int,
+        "_runs": tuple[int, int],
         "_credits": list[int],
         "_first_ids": list[int],
         "weights": Array(2, VOTERS),
+        "late_weights": Array(1 + VOTERS, VOTERS),
         "_baseline_weights": Array(2, VOTERS),
+        "_selected_hits": tuple[float, float],
         "table": Array(None, None, used=lambda head: head.table[: len(head.labels)]),
     }
     plain_types = frozenset({str, int, bool})
@@ -65,8 +85,11 @@ class ClassHead(Head):
         self.labels: list[Hashable] = []
         self._credits: list[int] = []  # by code: the reviews that a class may still miss
         self._first_ids: list[int] = []  # by code: the digest of its first row's id, or 0
+        self._runs = 0, -1  # of rows with one class: their number, and the last one's code
         self._fractional_labels = FractionalLabels()
         self.weights, self._baseline_weights = first_weights(), first_weights()
+        self.late_weights = np.zeros((1 + VOTERS, VOTERS))  # θ, and then Σ g gᵀ
+        self._selected_hits = _FIRST_HITS  # the recent hits, and those that it expected
         self.table = np.zeros((0, CLASS_HEADER + 2 * (index.inputs + 1)))  # see `compiled.vote`
         self._link()
 
@@ -89,43 +112,44 @@ class ClassHead(Head):
         self._prediction = self._blank_prediction(count)
 
     def _blank_prediction(self, classes: int) -> Prediction:
-        terms = np.zeros((VOTERS + 3, classes))
+        terms = np.zeros((vote.TERM_ROWS, classes))
         return Prediction(terms, np.zeros(self._index.inputs + 1), classes)
 
     # Predicting
 
-    def predict(self, point: bytes) -> Any:
+    def _weights(self, late: bool, ordered: bool) -> Floats:
+        weights = self.late_weights if late else self.weights
+        return weights if ordered else _unordered(weights)
+
+    def predict(self, point: bytes, late: bool, ordered: bool) -> Any:
         if not self.labels:
             return None
+        arrays = self._index.arrays
         if self.is_plain:
-            return self.labels[
-                vote.plain_vote(self._index.arrays, point, self.n_neighbors, True, 0)[0]
-            ]
-        return self.labels[
-            vote.predict(self._index.arrays, point, self.weights, self.table, self._prediction)
-        ]
+            return self.labels[vote.plain_vote(arrays, point, self.n_neighbors, True, 0)[0]]
+        weights = self._weights(late, ordered)
+        return self.labels[vote.predict(arrays, point, weights, self.table, self._prediction)]
 
-    def prediction(self, point: bytes) -> Prediction:
-        vote.predict(self._index.arrays, point, self.weights, self.table, self._prediction)
-        return self._prediction
+    def terms(self, point: bytes) -> Floats:
+        self.predict(point, False, True)
+        return self._prediction.terms[:VOTERS].flatten()
 
-    def predict_rows(self, rows: Any) -> list[Any]:
-        winners = self._votes(rows, 0)[0].tolist()
+    def predict_rows(self, rows: Any, late: bool, ordered: bool) -> list[Any]:
+        winners = self._votes(rows, 0, self._weights(late, ordered))[0].tolist()
         return [self.labels[code] for code in winners] if self.labels else [None] * len(rows)
 
-    def probabilities(self, rows: Any) -> Floats:
-        return self._votes(rows, len(self.labels))[1]
+    def probabilities(self, rows: Any, late: bool, ordered: bool) -> Floats:
+        return self._votes(rows, len(self.labels), self._weights(late, ordered))[1]
 
-    def point_probabilities(self, point: bytes) -> list[float]:
+    def point_probabilities(self, point: bytes, late: bool, ordered: bool) -> list[float]:
         if not self.is_plain:
-            return self.prediction(point).terms[vote.RESULT].tolist()  # type: ignore[no-any-return]
-        shares = np.zeros((1, len(self.labels)))
-        vote.plain_shares(
-            self._index.arrays, point, self.n_neighbors, np.zeros(1, np.int64), shares
-        )
+            self.predict(point, late, ordered)
+            return self._prediction.terms[vote.RESULT].tolist()  # type: ignore[no-any-return]
+        shares, winner = np.zeros((1, len(self.labels))), np.zeros(1, np.int64)
+        vote.plain_shares(self._index.arrays, point, self.n_neighbors, winner, shares)
         return shares[0].tolist()  # type: ignore[no-any-return]
 
-    def _votes(self, rows: Any, classes: int) -> tuple[Slots, Floats]:
+    def _votes(self, rows: Any, classes: int, weights: Floats) -> tuple[Slots, Floats]:
         winners, shares, end = np.zeros(len(rows), np.int64), np.zeros((len(rows), classes)), 0
         for points, count in self._index.located(rows) if self.labels else ():
             start, end, arrays = end, end + count, self._index.arrays
@@ -133,7 +157,7 @@ class ClassHead(Head):
             if self.is_plain:
                 vote.plain_shares(arrays, points, self.n_neighbors, *out)
             else:
-                vote.predict_rows(arrays, points, self.weights, self.table, self._prediction, *out)
+                vote.predict_rows(arrays, points, weights, self.table, self._prediction, *out)
         return winners, shares
 
     def plain_vote(self, arrays: IndexArrays, point: bytes, *, memory: bool) -> Any:
@@ -146,31 +170,75 @@ class ClassHead(Head):
         ], kept
 
     def learn_baseline(self, prediction: Prediction, target: Hashable) -> None:
-        if prediction.classes == len(self.labels):  # Or classes have come or gone since.
-            vote.learn(self._baseline_weights, self.table[:0], prediction, self.codes[target], 1.0)
+        if prediction.classes <= len(self.labels):  # Or classes have gone since.
+            code = self.codes.get(target, len(self.labels))
+            vote.learn(self._baseline_weights, self.table[:0], prediction, code, 1.0)
 
-    def in_words(self, row: Any) -> str:
-        shares = self.probabilities(row)[0]
+    def in_words(self, row: Any, late: bool, ordered: bool) -> str:
+        shares = self.probabilities(row, late, ordered)[0]
         best = np.argsort(-shares, kind="stable")[:_LIKELIEST]
         return ", ".join(f"{self.labels[code]} {shares[code]:.1%}" for code in best)
 
     # Learning
 
-    def encode(self, target: Hashable, weight: float) -> tuple[float, float]:
+    def encode(self, target: Hashable, weight: float, row: Any) -> tuple[float, float]:
         return self.codes.get(target, len(self.labels)), weight
 
-    def learn(self, point: bytes, code: int, rate: float) -> float:
+    def learn(self, point: bytes | None, code: int, rate: float, is_selected: bool) -> float:
+        arrays, given, trust = self._index.arrays, self._prediction, 1.0
+        if code != self._runs[1]:
+            self._runs = self._runs[0] + 1, code
+        self.is_sorted = 2 < self._runs[0] <= min(2 * len(self.labels), self._index.count // 5)
         if self.is_plain:
-            return vote.plain_vote(self._index.arrays, point, self.n_neighbors, True, code)[1]
-        return self.learn_from(self.prediction(point), code, rate)
+            return vote.plain_vote(arrays, point or b"", self.n_neighbors, True, code)[1]
+        best = (
+            code if point is None else vote.predict(arrays, point, self.weights, self.table, given)
+        )
+        if is_selected and best < given.classes:
+            hits, expected = (_HITS_KEPT * each for each in self._selected_hits)
+            self._selected_hits = (
+                hits + (best == code),
+                expected + given.terms.item(vote.RESULT, best),
+            )
+            trust = self._trust()
+        else:
+            self._selected_hits = _FIRST_HITS
+        return vote.learn(self.weights, self.table, given, code, rate * trust)
 
-    def learn_from(self, prediction: Prediction, code: int, rate: float) -> float:
-        return vote.learn(self.weights, self.table, prediction, code, rate)
+    def _trust(self) -> float:
+        """Return 1, or less where the labelled rows have under half of the hits that it expects.
+
+        Corrections alone would teach it that every voter is always wrong.
+        """
+        hits, expected = self._selected_hits
+        return min(2 * hits / expected, 1.0) ** 4
+
+    def learn_late(self, terms: Floats, code: int, rate: float) -> float:
+        """Take an online Newton step (Hazan, Agarwal and Kale 2007): `θ += (λI + Σ g gᵀ)⁻¹ g`.
+
+        Late errors come in long runs, which AdaGrad's steps would chase.
+        """
+        terms, theta, products = (
+            terms.reshape(VOTERS, -1),
+            self.late_weights[0],
+            self.late_weights[1:],
+        )
+        if not theta.any():
+            theta[:] = _unordered(self.weights)[0]
+        if code >= terms.shape[1]:
+            return 0.0
+        odds = np.exp((scores := theta @ terms) - scores.max())
+        slopes = rate * self._trust() * (terms[:, code] - terms @ odds / odds.sum())
+        products[:] = _LATE_KEPT * products + slopes[:, None] * slopes
+        theta += np.linalg.solve(products + _LATE_RIDGE, slopes)
+        return vote.nearest_share(terms, code)
 
     def test(
-        self, views: Sequence[tuple[IndexArrays, Floats]], point: bytes, code: float
+        self, views: Sequence[tuple[IndexArrays, Floats]], point: bytes, code: float, delay: int
     ) -> list[tuple[float, float]]:
-        votes = (vote.test(arrays, point, self.n_neighbors, code, stats) for arrays, stats in views)
+        votes = (
+            vote.test(own, point, self.n_neighbors, code, stats, delay) for own, stats in views
+        )
         return [(float(winner == code), share) for winner, share in votes]
 
     # Targets

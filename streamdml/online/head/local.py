@@ -14,7 +14,7 @@ class LocalHead(ClassHead):
 
     rule: Callable[[int], dann.Rule]  # for so many rows
 
-    def point_probabilities(self, point: bytes) -> list[float]:
+    def point_probabilities(self, point: bytes, late: bool, ordered: bool) -> list[float]:
         arrays, count, classes = self._index.arrays, self._index.window_rows, len(self.labels)
         codes, slots = self._index.targets().astype(np.int64), np.arange(count)
         if count and (width := self._index.inputs):

@@ -2,6 +2,8 @@
 
 import abc
 import math
+import zlib
+from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterator
 from typing import Any
 
@@ -25,8 +27,18 @@ from streamdml.compiled.layout import (
 )
 
 # A row's retention. A full memory takes only the hard rows, and none takes another partition's.
-PEER, EASY, HARD = -1, 0, 1
+# It keeps an even sample of sorted rows, which are hard only against the classes before them.
+PEER, EASY, HARD, SAMPLED = -1, 0, 1, 2
+SKETCH = 8
+SKETCH_SIGNS = (
+    np.sign(np.sin(np.arange(1, 1 + 1021 * SKETCH) ** 2)).reshape(-1, SKETCH) / SKETCH**0.5
+)
 _WEIGHT, _RETENTION = int(Row.WEIGHT), int(Row.RETENTION)
+
+
+def scattered(number: int, end: int) -> int:
+    """Return a place before `end` that looks random, and is always the same for a number."""
+    return zlib.crc32(b"%d" % number**3) * end >> 32
 
 
 class Index(Saved, abc.ABC):
@@ -56,6 +68,7 @@ class Index(Saved, abc.ABC):
         self.rows = np.zeros((len(Row), 0))
         self._oldest = 0  # of the memory's rows
         self._has_numeric_ids = False  # whether it has ever been given one
+        self._count_ids()
 
     @property
     @abc.abstractmethod
@@ -65,6 +78,18 @@ class Index(Saved, abc.ABC):
     @abc.abstractmethod
     def located(self, rows: Any) -> Iterator[tuple[bytes, int]]:
         """Yield a table as `locate` would give it, in parts, each with its number of points."""
+
+    @abc.abstractmethod
+    def digest(self, row: Any) -> int:
+        """Return 32 bits that tell a row from most others."""
+
+    @abc.abstractmethod
+    def sketch(self, row: Any) -> Floats:
+        """Return SKETCH random sums of a row's scaled values. Their length is about 1."""
+
+    def isolation(self, point: bytes) -> float:
+        """Return a measure that rises with the distance of the nearest row, from 0 for a copy."""
+        return loops.isolation(self.arrays, point)
 
     @abc.abstractmethod
     def _link(self, capacity: int) -> None:
@@ -116,7 +141,30 @@ class Index(Saved, abc.ABC):
         rows = [RowNumber(n) for n in numbers if 0 <= n < 2**48 and n % 1 == 0]
         return set(map(id_digest, [*ids, *rows]))
 
+    def slot_of(self, id: Hashable, row: Any) -> int | None:
+        """Return the slot of a row that has this given id and the same point, if there is one."""
+        slot = -1
+        for _ in range(self._given_ids.get(id, 0)):
+            slot = self.ids.index(id, slot + 1)
+            is_copy = self.isolation(self.locate(row)) == 0
+            if is_copy and self.arrays.distances[slot] <= self.arrays.cache[Cache.ROUNDING]:
+                return slot
+        return None
+
+    def _count_ids(self) -> None:
+        self._given_ids = Counter(i for i in self.ids if type(i) is not RowNumber and i is not None)
+
+    def _release(self, id: Hashable) -> None:
+        if type(id) is not RowNumber and (count := self._given_ids.pop(id, 0)) > 1:
+            self._given_ids[id] = count - 1
+
     # Adding and dropping rows
+
+    def relabel(self, slot: int, code: float, weight: float) -> None:
+        self.rows[[Row.TARGET, Row.WEIGHT], slot], self.arrays.cache[Cache.STAGE] = (
+            (code, weight),
+            0,
+        )
 
     def add(
         self,
@@ -126,6 +174,7 @@ class Index(Saved, abc.ABC):
         id: Hashable,
         retention: int = HARD,
         heaviest: float = math.inf,
+        error: float = 0.0,
     ) -> None:
         """Store a row. One that moves to the memory for it weighs no more than `heaviest` there."""
         slot, moved_to = self.count % self.window_size, -1
@@ -133,7 +182,11 @@ class Index(Saved, abc.ABC):
             self._extend(slot)
         elif self.memory_size and self.count >= self.window_size:
             moved_to = self._memory_slot(slot, heaviest)
-        loops.store(self.arrays, row, code, weight, retention, moved_to)
+        loops.store(self.arrays, row, code, weight, retention, error, moved_to)
+        if self._given_ids and moved_to < 0:
+            self._release(self.ids[slot])
+        if type(id) is not RowNumber and id is not None:
+            self._given_ids[id] += 1
         self.ids[slot] = id
         self.count += 1
 
@@ -148,8 +201,14 @@ class Index(Saved, abc.ABC):
         elif retention == HARD:
             moved_to = self.memory_start + self._oldest
             self._oldest = (self._oldest + 1) % self.memory_size
+        elif (
+            retention == SAMPLED and (place := scattered(self.count, self.count)) < self.memory_size
+        ):
+            moved_to = self.memory_start + place  # Vitter's reservoir
         else:
             return -1
+        if self._given_ids:
+            self._release(self.ids[moved_to])
         self.ids[moved_to] = self.ids[slot]
         self.rows[_WEIGHT, moved_to] = min(self.rows.item(_WEIGHT, slot), heaviest)
         return moved_to
@@ -188,6 +247,7 @@ class Index(Saved, abc.ABC):
         self.ids = [None if slot < 0 else self.ids[slot] for slot in sources.tolist()]
         self.rows, self._oldest = np.where(sources < 0, 0, self.rows[:, sources]), 0
         self._link(len(sources))
+        self._count_ids()
 
     def restored(self) -> None:
         end = len(self.ids) if self.memory_rows else self.window_rows
@@ -198,6 +258,7 @@ class Index(Saved, abc.ABC):
         ):
             raise ValueError("the index's parts do not match")
         self._link(end)
+        self._count_ids()
         if self.memory_rows > self.memory_size or (
             self._oldest and self.memory_rows < self.memory_size
         ):

@@ -1,5 +1,6 @@
 """An index of dense rows, and views of it under other maps than the one that is served."""
 
+import zlib
 from collections.abc import Iterator
 from typing import cast
 
@@ -18,7 +19,7 @@ from streamdml.compiled.layout import (
     aligned_zeros,
     whole_tiles,
 )
-from streamdml.online.index.base import Index
+from streamdml.online.index.base import SKETCH_SIGNS, Index
 
 _NUMBERS_AT_ONCE = 1 << 16
 
@@ -108,6 +109,15 @@ class DenseIndex(Index):
         step = _NUMBERS_AT_ONCE // (rows.shape[1] + 1) + 1
         for start in range(0, len(rows), step):
             yield rows[start : start + step].tobytes(), min(step, len(rows) - start)
+
+    def digest(self, row: bytes) -> int:
+        return zlib.crc32(row.rstrip(b"\0"))  # A category that has joined since adds a 0.
+
+    def sketch(self, row: bytes) -> Floats:
+        loops.isolation(self.arrays, row)
+        values = self.arrays.point[loops.SCALED, : self.inputs]
+        signs = SKETCH_SIGNS.take(np.arange(len(values)), axis=0, mode="wrap")
+        return values @ signs / (len(values) or 1) ** 0.5  # type: ignore[no-any-return]
 
     def follow(self, columns: Floats, components: Floats | None, lag: float) -> None:
         """Take on the features' centres and scales, and a map, where they have moved by `lag`."""

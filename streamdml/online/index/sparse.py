@@ -1,5 +1,6 @@
 """An index of sparse rows."""
 
+import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,9 +11,9 @@ from scipy.sparse import csr_array
 from streamdml.base.sparse_rows import SparseRow
 from streamdml.base.storage.saved import Array
 from streamdml.compiled import sparse as loops
-from streamdml.compiled.layout import TILE, Slots, aligned_zeros, whole_tiles
+from streamdml.compiled.layout import TILE, Floats, Slots, aligned_zeros, whole_tiles
 from streamdml.compiled.sparse import Entries, SparseArrays
-from streamdml.online.index.base import Index
+from streamdml.online.index.base import SKETCH_SIGNS, Index
 from streamdml.online.schema.vocabulary import Vocabulary
 
 STEP_ROWS = 1 + loops.OWN + loops.OTHERS
@@ -61,6 +62,14 @@ class SparseIndex(Index):
 
     def located(self, rows: Sequence[SparseRow]) -> Iterator[tuple[bytes, int]]:
         return ((self.locate(row), 1) for row in rows)
+
+    def digest(self, row: SparseRow) -> int:
+        return zlib.crc32(self.sketch(row).astype(np.float32).tobytes())
+
+    def sketch(self, row: SparseRow) -> Floats:
+        places = [zlib.crc32(ascii(name).encode()) for name in row.entries]
+        signs = SKETCH_SIGNS.take(np.array(places, np.int64), axis=0, mode="wrap")
+        return np.array([*row.entries.values()]) / (row.length or 1) @ signs  # type: ignore[no-any-return]
 
     def drop_point(self) -> None:
         """Have the last point measured again, as the map has changed."""

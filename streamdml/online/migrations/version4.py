@@ -18,6 +18,7 @@ _CANDIDATES = ["euclidean", "standardized", "itml", "lmnn", "nca", "rca", "kept"
 _CANDIDATES += ["challenger"]
 _STEPWISE, _LIVE = ("lmnn", "itml", "nca"), 2
 _COUNTED = ("switches", "drifts", "solves", "failed_solves", "skipped_solves")
+_NO_VALUES = {"count": 0, "values": np.empty(0)}
 
 Part = dict[str, Any]  # of values, arrays and other parts
 
@@ -27,6 +28,10 @@ def in_parts(state: State) -> State:
     is_sparse = "vocabulary" in values
     core: Part = {"events": values["events"], "judged": values.get("judged", [0, 0])}
     core["forget_requests"] = {"table": arrays.get("forgotten", np.empty((0, 3), np.int64))}
+    core["timing"] = {"horizon": 1e300}  # Until its next label, it predicts as it did.
+    core["waiting"] = {"place": 0, "stored": 0, "has_last": False, "notes": np.empty((0, 12))}
+    core["waiting"] |= {"ends": np.empty(0, np.int64), "packed": np.empty(0)}
+    core["isolations"] = _NO_VALUES
     core |= (_sparse if is_sparse else _dense)(values, arrays)
     if "solves" in values:
         core["solves"] = _solves(values["solves"], arrays)
@@ -65,7 +70,7 @@ def _index(values: Part, count: int, votes: Floats, is_hard: Any) -> tuple[Part,
         "oldest": oldest % max(len(kept), 1),
         "has_numeric_ids": window["has_numeric_ids"],
         "ids": [ids[place] for place in places],
-        "rows": _placed(np.vstack([votes, retention]).T, places, 0).T,
+        "rows": _placed(np.vstack([votes, retention, 0 * retention]).T, places, 0).T,
     }
     return index, places
 
@@ -82,7 +87,10 @@ def _classes(window: Part, weights: Floats, table: Floats) -> Part:
         "credits": [*window.get("credits", []), *[0] * count][:count],
         "first_ids": [*window["first_ids"], *[0] * count][:count],
         "weights": weights,
+        "late_weights": np.zeros((20, 19)),
         "baseline_weights": weights,
+        "runs": [2**40, -1],
+        "selected_hits": [1.0, 1.0],
         "table": table,
     }
 
@@ -125,9 +133,10 @@ def _dense(values: Part, arrays: Part) -> Part:
     }
     core = {"index": index, "schema": schema}
     if "solve_counts" in values:
-        weights = arrays.get("vote.weights", np.zeros((15, 11)))
+        weights = _two_more_voters(arrays.get("vote.weights", np.zeros((15, 11))))
         core["head"] = {"weights": weights, "usual_error": float(arrays["errors"][1])}
-        core["head"]["baseline_weights"] = weights
+        core["head"] |= {"baseline_weights": weights, "late_weights": 0 * weights}
+        core["head"] |= dict.fromkeys(("errors", "unordered_errors", "late_errors"), _NO_VALUES)
         core["guard"] = _guard(values["events"], values["solve_counts"], width)
     else:
         table = arrays.get("vote.classes", np.zeros((0, 4 + 2 * width)))
@@ -135,13 +144,20 @@ def _dense(values: Part, arrays: Part) -> Part:
             values["window"], arrays.get("vote.weights", first_weights()), table
         )
     if "euclidean_vote.weights" in arrays:
-        core["head"]["baseline_weights"] = arrays["euclidean_vote.weights"]
+        own = arrays["euclidean_vote.weights"]
+        core["head"]["baseline_weights"] = (
+            _two_more_voters(own) if "solve_counts" in values else own
+        )
     if "contest" in values:
         return core | _contest(values, arrays)
     core["embedding"] = (_rca if "pool" in arrays else _linear)(values, arrays)
     if "solve_counts" in values:
         core["embedding"]["scalars"][-3:] = arrays["errors"]
     return core
+
+
+def _two_more_voters(weights: Floats) -> Floats:
+    return np.pad(weights, [(0, 2), (0, 2)])
 
 
 def _searched_map(values: Part, arrays: Part) -> tuple[Floats, Floats]:
