@@ -164,7 +164,9 @@ def matching(folder: Path) -> Table:
         scores = chances, -model.metric.distance(*test), cosines
         precision, recall, _ = metrics.precision_recall_curve(y, chances)
         figures = [metrics.average_precision_score(y, each) for each in scores]
-        figures += [metrics.f1_score(y, p > 0.5) for p in (chances, model.predict_pairs(*test))]
+        figures += [
+            metrics.f1_score(y, p > 0.5) for p in (chances, model.predict_pairs(*test, 0.5))
+        ]
         figures += np.max(2 * precision * recall / (precision + recall + 1e-12)), chances.mean()
         yield [name, *(f"{figure:.3f}" for figure in (*figures, y.mean()))]
 

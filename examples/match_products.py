@@ -38,6 +38,4 @@ def f1(found: np.ndarray) -> float:
 
 
 print(f"F1 of the cosine, at its best threshold: {max(f1(cosines >= c) for c in cosines):.1%}")
-print(
-    f"F1 of SparseMetric: {f1(model.predict_pairs(list(A), list(B), prior='observed') > 0.5):.1%}"
-)
+print(f"F1 of SparseMetric: {f1(model.predict_pairs(list(A), list(B)) > 0.5):.1%}")

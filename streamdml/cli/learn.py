@@ -51,7 +51,6 @@ def learn(
     from streamdml.base.model.events import Impression, Labeled
     from streamdml.base.model.protocol import Plottable, name_of
     from streamdml.base.storage.disk import require_writable
-    from streamdml.online.delayed import with_delay
     from streamdml.stream.checkpoint import Checkpoint, checked_seconds
     from streamdml.stream.decoder import Decoder
     from streamdml.stream.files import Shuffled, event_source, sparse_event_source
@@ -72,8 +71,8 @@ def learn(
             f"a {name_of(model)} is more than the distance that --out saves: give --save FILE "
             "for all of it"
         )
-    if delay and (state or Labeled not in model.traits.takes):
-        raise InputError("--delay measures a learner of labels in one run, without --state")
+    if delay and state:
+        raise InputError("--delay measures one whole run, and so does not take --state")
     with (
         open_input(file, reading.encoding) as text,
         StateFolder(state) if state else contextlib.nullcontext() as folder,
@@ -82,7 +81,11 @@ def learn(
         stack.callback(model.close)
         for path in filter(None, (out, save, plot)):
             require_writable(path, file)
-        run = resume(folder, asked) if folder else Checkpoint(with_delay(model, delay))
+        run = (
+            resume(folder, asked)
+            if folder
+            else Checkpoint(model.with_delay(delay) if delay else model)
+        )
         run.require_map("files", map, folder)
         draw = None
         if plot is not None:

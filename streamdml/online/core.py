@@ -27,7 +27,7 @@ from streamdml.online.timing import LabelTiming
 from streamdml.online.waiting import Given, WaitingPredictions
 
 _SURE = 0.9  # A row is hard if its class had less of its nearest rows' votes.
-_NOVELTY_ROWS, _NOVELTY_STEP = 300, 5  # After the first rows, only every fifth is measured.
+_NOVELTY_ROWS, _NOVELTY_STEP = 300, 16  # Ever fewer rows are measured, down to one in so many.
 
 
 class Core(Saved):
@@ -47,6 +47,7 @@ class Core(Saved):
         "forget_requests": Saved,
         # Each checks itself against those before it.
         **dict.fromkeys(("schema", "index", "embedding", "head", "guard", "solves"), Saved),
+        "_measure_at": int,
         "timing": LabelTiming,
         **dict.fromkeys(("waiting", "_isolations"), Saved),
     }
@@ -66,7 +67,7 @@ class Core(Saved):
         self.events, self.forget_requests = 0, ForgetRequests()
         self._judged = 0, 0  # pairs, and the similar ones among them
         self.waiting, self.timing = WaitingPredictions(index, head.terms), LabelTiming()
-        self._isolations = RecentValues(_NOVELTY_ROWS)
+        self._isolations, self._measure_at = RecentValues(_NOVELTY_ROWS), 0
         self._asks_head = not head.is_plain or index.memory_size > 0 or guard is not None
         # In a group: the peer rows, and the count of labelled events at which they are next stored.
         self.is_in_group, self.peers, self.insert_peers_at = False, list[PeerRows](), 0
@@ -88,14 +89,14 @@ class Core(Saved):
 
     def mode(self, more: int = 0) -> tuple[bool, bool]:
         """Return whether the latest prediction, or that after `more`, is late and ordered."""
-        return self.timing.delay > 0, self.waiting.place + more < self.timing.horizon
+        return self.timing.is_late, self.waiting.place + more < self.timing.horizon
 
     def ask(self, row: Any) -> tuple[bytes, bool, bool]:
         """Note that a row is predicted. Return its point and its mode, as a head takes them."""
         if not (self.head.learns_late and self.index.ids):
             return self.index.locate(row), False, False
-        self.waiting.add(row)
-        return self.index.locate(row), *self.mode()
+        (waiting := self.waiting).add(row)
+        return self.index.locate(row), self.timing.is_late, waiting.place < self.timing.horizon
 
     def ask_table(self, rows: Any) -> tuple[Any, bool, bool]:
         if self.head.learns_late and self.index.ids:
@@ -143,7 +144,7 @@ class Core(Saved):
         ):
             return
         id, retention, heaviest = index.next_id(id), HARD, math.inf
-        if not self.events % _NOVELTY_STEP or self._isolations.count < _NOVELTY_ROWS:
+        if self.events >= self._measure_at:
             self._measure_novelty(row, given)
         if self._asks_head:
             usual = self.embedding.usual_weight
@@ -168,7 +169,10 @@ class Core(Saved):
         """Return the share that the row's nearest give its label now."""
         timing, head = self.timing, self.head
         timing.observe(given)
-        share, delay = head.learn(point, code, rate, timing.is_selective), timing.delay
+        share, delay = (
+            head.learn(point, code, rate, timing.is_selective),
+            timing.is_late and timing.delay,
+        )
         as_given = None if delay else share
         if given is not None and given.terms is not None:
             as_given = head.learn_late(given.terms, code, rate)
@@ -177,6 +181,9 @@ class Core(Saved):
         return share
 
     def _measure_novelty(self, row: Any, given: Given | None) -> None:
+        # Rows lie ever closer until the index is full, so until then old measures would mislead.
+        fills = 4 * self.events // (self.index.window_size + self.index.memory_size)
+        self._measure_at = self.events + min(fills + 1, _NOVELTY_STEP)
         if given is not None and given.delay:
             self._isolations.add(given.isolation)
         elif self.index.ids:

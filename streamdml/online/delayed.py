@@ -7,7 +7,6 @@ from typing import Any
 from streamdml.base.model.events import Event, Forget, Labeled, origin_of
 from streamdml.base.model.outputs import Applied, Output, Rejection
 from streamdml.errors import InputError
-from streamdml.online.learner import Learner, core_of
 
 
 class DelayedLabels:
@@ -16,7 +15,7 @@ class DelayedLabels:
     All else is the learner's own. The rows that come before it has learned any are not scored.
     """
 
-    def __init__(self, learner: Learner, delay: int) -> None:
+    def __init__(self, learner: Any, delay: int) -> None:
         self._learner, self._delay = learner, delay
         self._held: deque[tuple[Labeled, Any, Any]] = deque()  # with position and baseline's vote
 
@@ -32,7 +31,7 @@ class DelayedLabels:
         if type(event) is not Labeled:
             return self._learner.apply(event, position)
         self._learner.end_batch()
-        core = core_of(self._learner)
+        core = self._learner._core
         row, target = core.schema.query(event.x), core.head.checked(event.y)
         scored, kept = core.scored(row, target, at_once=False)
         self._held.append((event, position, kept))
@@ -51,7 +50,3 @@ class DelayedLabels:
                 refused.append(Rejection(origin_of(position), {}, str(error)))
         # Each was counted as an event when it came.
         return [*refused, Applied(1 - len(refused))]
-
-
-def with_delay(model: Any, delay: int) -> Any:
-    return DelayedLabels(model, delay) if delay else model

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import compress
-from typing import Any, ClassVar, NamedTuple, NoReturn, Self
+from typing import Any, ClassVar, NamedTuple, NoReturn, Self, cast
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from streamdml.compiled.layout import Floats, Row
 from streamdml.compiled.waiting import in_parallel
 from streamdml.errors import InputError, brief
 from streamdml.online.core import Core
+from streamdml.online.delayed import DelayedLabels
 from streamdml.online.estimator import JournaledEstimator
 from streamdml.online.explanation import explained
 from streamdml.online.forgetting import Stamp
@@ -121,7 +122,8 @@ class Learner(JournaledEstimator[Core], Model):
             core = journal.intact or journal.core
             row = core.schema.complete(x) or core.schema.query(x)
             if (head := core.head).learns_late:
-                return head.predict(*core.ask(row))
+                point, late, ordered = core.ask(row)
+                return head.predict(point, late, ordered)
             return head.predict(core.index.locate(row), False, False)
         finally:
             try:  # noqa: SIM105
@@ -292,6 +294,9 @@ class Learner(JournaledEstimator[Core], Model):
                     self._journal.apply(Core.learn_baseline, kept, label)
                 scores.append(scored)
             return scores
+
+    def with_delay(self, rows: int) -> Model:
+        return cast(Model, DelayedLabels(self, rows))
 
     def room(self) -> int | None:
         return None if self._core.solves is None else self._core.solves.room(self._core.events)

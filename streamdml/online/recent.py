@@ -8,29 +8,29 @@ from streamdml.base.storage.saved import Array, Saved
 class RecentValues(Saved):
     """A ring of numbers."""
 
-    saved = {"count": int, "_values": Array(None, used=lambda ring: ring._values[: ring.count])}
+    saved = {"count": int, "values": Array(None, used=lambda own: own.values[: own.count])}
 
     def __init__(self, size: int) -> None:
-        self._size, self.count, self._values = size, 0, np.zeros(size)
+        self._size, self.count, self.values = size, 0, np.zeros(size)
 
     def restored(self) -> None:
-        if len(self._values) != min(self.count, self._size):
+        if len(self.values) != min(self.count, self._size):
             raise ValueError("the recent values do not match their count")
-        self._values = np.pad(self._values, (0, self._size - len(self._values)))
+        self.values = np.pad(self.values, (0, self._size - len(self.values)))
 
     def add(self, value: float) -> None:
-        self._values[self.count % self._size] = value
+        self.values[self.count % self._size] = value
         self.count += 1
 
     def share_below(self, value: float) -> float:
-        return float(np.mean(self._values[: self.count] < value)) if self.count else 0.0
+        return float(np.mean(self.values[: self.count] < value)) if self.count else 0.0
 
     def middle(self, share: float) -> tuple[float, float]:
         """Return bounds that the next value falls between with this chance, as far as it has any.
 
         They are the conformal ones (Lei et al. 2018), and infinite while it is empty.
         """
-        if not len(values := np.sort(self._values[: self.count])):
+        if not len(values := np.sort(self.values[: self.count])):
             return -np.inf, np.inf
         outside = max(round((1 - share) / 2 * (len(values) + 1)), 1)
         return values.item(outside - 1), values.item(-outside)

@@ -18,8 +18,12 @@ class LabelTiming:
     horizon: float = 0.0
     log_delay: float = 0.0  # the mean of log(1 + delay)
     unlabeled: float = 0.0  # the predictions beyond what a label for most of them would explain
+    is_late: bool = False
+    is_selective: bool = False  # Many predictions get no label, so those that do may be the wrong.
 
     def observe(self, given: Given | None) -> None:
+        if given is AT_ONCE and self.horizon == 2 and not (self.log_delay or self.unlabeled):
+            return
         horizon = _KEPT * self.horizon if self.horizon < 1e9 else 0.0
         asked, place = (0, 0) if given is None else given[:2]
         self.horizon = 2.0 * place if 2 * place > horizon else horizon
@@ -27,13 +31,9 @@ class LabelTiming:
             self.unlabeled = max(_KEPT * self.unlabeled + asked - _ASKED_PER_LABEL, 0.0)
         if given is not None and place and (given.delay or self.log_delay):
             self.log_delay += _DELAY_RATE * (math.log1p(given.delay) - self.log_delay)
+        self.is_late, self.is_selective = self.log_delay > _LATE, self.unlabeled > _SELECTIVE
 
     @property
     def delay(self) -> int:
         """The rows that are usually learned between a prediction and its label."""
-        return math.ceil(math.expm1(self.log_delay)) if self.log_delay > _LATE else 0
-
-    @property
-    def is_selective(self) -> bool:
-        """Whether many predictions get no label, so that those which do may be the wrong ones."""
-        return self.unlabeled > _SELECTIVE
+        return math.ceil(math.expm1(self.log_delay))

@@ -11,7 +11,7 @@ from benchmarks.data import split
 from streamdml import AutoMetric, InputError, Metric, OnlineITML, OnlineLMNN
 from streamdml.online.guard.drift import detectors
 from streamdml.online.learner import core_of
-from tests.helpers import blobs, mixed_events, refused, state_of, taught
+from tests.helpers import blobs, mixed_events, refused, state_of, taught, trained
 
 LEARNED = {"itml", "lmnn", "kept"}
 
@@ -207,3 +207,8 @@ def test_refused_evidence_changes_no_score():
         model.learn_triplet({"f0": 1}, {"new": 1}, {"f0": "x"})
     with refused(model, "similar"):
         model.learn_pair({"f0": 1}, {"f0": 2})
+
+
+def test_a_map_with_no_rival_has_no_lead():
+    model = trained(AutoMetric, 100, n_components=2)
+    assert list(model.scores) == ["lmnn"] and model.lead == 0

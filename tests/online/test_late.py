@@ -59,7 +59,13 @@ def test_late_targets_are_no_worse_than_their_mean():
     rows = slow_series()
     spread = np.std([y for _, y in rows])
     assert score(MetricRegressor(seed=0), rows, None, metrics.RMSE) < 0.5 * spread
-    assert score(MetricRegressor(seed=0), rows, 100, metrics.RMSE) < 1.05 * spread
+    y, model, errors = np.array([y for _, y in rows]), MetricRegressor(seed=0), []
+    for place in range(100, len(rows)):
+        model.learn_one(*rows[place - 100])
+        answers = model.predict_one(rows[place][0]), y[: place - 99].mean()
+        errors.append(answers - y[place])
+    ours, trivial = np.sqrt(np.mean(np.square(errors[200:]), axis=0))  # once late labels have come
+    assert ours < 1.02 * trivial
 
 
 def test_labels_that_come_at_night_sorted_by_outcome():

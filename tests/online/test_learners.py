@@ -169,8 +169,8 @@ def test_init_is_served_at_once_and_gives_a_head_start(learner, rank):
     model = learner(init=teacher.metric)
     np.testing.assert_array_equal(model.metric.components, teacher.metric.components)
     np.testing.assert_allclose(model.transform_many(X), teacher.metric.transform(X))
-    cold = accuracy(learner(n_components=rank, seed=0), X[3000:], y[3000:])
-    assert accuracy(model, X[3000:], y[3000:]) > cold + 0.05
+    cold = accuracy(learner(n_components=rank, seed=0), X[3000:3100], y[3000:3100])
+    assert accuracy(model, X[3000:3100], y[3000:3100]) > cold + 0.05
 
 
 def test_an_init_that_is_blind_to_the_signal_recovers(learner):

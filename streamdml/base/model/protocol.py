@@ -98,6 +98,10 @@ class Model(ABC):
         """Learn checked, labelled rows at once, or return None to be given them as events."""
         return None
 
+    def with_delay(self, rows: int) -> "Model":
+        """Return a view of it that learns each labelled event only after so many more."""
+        raise InputError(f"--delay holds labels back, and a {name_of(self)} takes none")
+
     def room(self) -> int | None:
         """Return how many more events can be applied without waiting. None if it never waits."""
         return None

@@ -17,7 +17,8 @@ from streamdml.online.embedding.dense import DenseEmbedding
 
 STEP_EVERY = 32
 _REINITIALIZE_EVERY = 1024
-_FEWEST_ROWS = 48
+_FEWEST_ROWS = 20
+_RIDGE = 0.05
 _SAMPLE_ROWS = 1000
 # The size of a subspace step, over the learning rate. It is larger without labels, as the subspace
 # is then never reinitialised.
@@ -61,11 +62,11 @@ def step(embedding: DenseEmbedding, learning_rate: float) -> None:
 
 
 def reinitialize(embedding: DenseEmbedding, as_classes: Callable[[Floats], Floats]) -> None:
-    """Periodically, move to a closed-form subspace if it is clearly better on the window.
+    """Periodically, move to a closed-form subspace if it is better on the window.
 
     In a subspace that misses the signal, neighbours are unrelated points, and their gradient is
     uninformative. Each candidate is fitted to the older rows, and scored by its 1-NN accuracy on
-    the newer ones.
+    the newer ones. The winner is fitted again to all.
     """
     rows = int(embedding.scalars[Scalar.ROWS])
     count = min(embedding.index.window_rows, _SAMPLE_ROWS)
@@ -87,14 +88,15 @@ def reinitialize(embedding: DenseEmbedding, as_classes: Callable[[Floats], Float
         nearest = np.argmin(np.square(known).sum(axis=1) - 2 * queries @ known.T, axis=1)
         return (labels[nearest] == labels[older:]).astype(np.int64)  # type: ignore[no-any-return]
 
-    best, best_hits = current, hits(current)
-    for directions in _candidates(points[:older], labels[:older], rank):
-        candidate = _completed(directions, current)
-        candidate_hits = hits(candidate)
-        gains = candidate_hits - best_hits
-        if gains.sum() > 2 * math.sqrt(np.count_nonzero(gains)):  # a sign test
-            best, best_hits = candidate, candidate_hits
-    if best is not current:
+    # The bars of a sign test. The current map has learned from the newer rows, which flatters it
+    # while rows are few, so LDA need not be clearly better.
+    chosen, best_hits, bars = None, hits(current), (-1 if rows < 2 * width else 0, 2, 2)
+    for number, directions in enumerate(_candidates(points[:older], labels[:older], rank)):
+        gains = (own := hits(_completed(directions, current))) - best_hits
+        if gains.sum() > bars[number] * math.sqrt(np.count_nonzero(gains)):
+            chosen, best_hits = number, own
+    if chosen is not None:
+        best = _completed(_candidates(points, labels, rank)[chosen], current)
         support = embedding.scalars[Scalar.SUBSPACE_SUPPORT]
         embedding.scalars[Scalar.SUBSPACE_SUPPORT] = max(support, GIVEN_SUPPORT)
         size = float(np.linalg.norm(current) / np.linalg.norm(best))
@@ -102,7 +104,7 @@ def reinitialize(embedding: DenseEmbedding, as_classes: Callable[[Floats], Float
 
 
 def _candidates(points: Floats, labels: Floats, rank: int) -> list[Floats]:
-    """Return the directions that separate the class means, and the most informative features."""
+    """Return LDA's directions, in full and in diagonal form, and the most informative features."""
     members = (labels == np.unique(labels)[:, None]).astype(np.float64)
     counts = members.sum(axis=1, keepdims=True)
     points = points - points.mean(axis=0)
@@ -118,7 +120,25 @@ def _candidates(points: Floats, labels: Floats, rank: int) -> list[Floats]:
     informative = np.argsort(-evidence, kind="stable")[:rank]
     features = np.zeros((rank, len(total)))
     features[np.arange(rank), informative] = np.maximum(evidence[informative], 1) ** 0.25
-    return [between / within, features]
+    residuals = (points - members.T @ means) / within
+    return [
+        _discriminants(residuals, np.sqrt(counts) * means / within, rank) / within,
+        between / within,
+        features,
+    ]
+
+
+def _discriminants(residuals: Floats, means: Floats, rank: int) -> Floats:
+    """Return LDA's directions, under a covariance within classes that is shrunk toward I."""
+    count, width = residuals.shape
+    _, spreads, axes = svd(residuals / math.sqrt(count))
+    ridge = _RIDGE + width / count
+    changes = (1 + spreads**2 / ridge) ** -0.5 - 1
+
+    def whitened(rows: Floats) -> Floats:
+        return rows + rows @ axes.T * changes @ axes
+
+    return whitened(svd(whitened(means))[2][: min(rank, len(means) - 1)])
 
 
 def _completed(directions: Floats, current: Floats) -> Floats:

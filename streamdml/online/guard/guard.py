@@ -124,9 +124,10 @@ class Guard(Saved):
         return {self.name(c): accuracies[c] for c in sorted(present, key=lambda c: -accuracies[c])}
 
     def lead(self) -> float:
-        """Return the champion's score less the best of the others."""
+        """Return the champion's score less the best of the others, or 0 if there are none."""
         scores = self.scores()
-        return scores.pop(self.name(self.champion), 0.0) - max(scores.values(), default=0.0)
+        own = scores.pop(self.name(self.champion), 0.0)
+        return own - max(scores.values(), default=own)
 
     def record(self, events: int, count: str, detail: str, level: int = logging.INFO) -> None:
         kind = "switch" if count == "switches" else count.replace("_", " ").removesuffix("s")

@@ -127,7 +127,7 @@ class ClassHead(Head):
         arrays = self._index.arrays
         if self.is_plain:
             return self.labels[vote.plain_vote(arrays, point, self.n_neighbors, True, 0)[0]]
-        weights = self._weights(late, ordered)
+        weights = self.weights if ordered and not late else self._weights(late, ordered)
         return self.labels[vote.predict(arrays, point, weights, self.table, self._prediction)]
 
     def terms(self, point: bytes) -> Floats:
@@ -188,7 +188,8 @@ class ClassHead(Head):
         arrays, given, trust = self._index.arrays, self._prediction, 1.0
         if code != self._runs[1]:
             self._runs = self._runs[0] + 1, code
-        self.is_sorted = 2 < self._runs[0] <= min(2 * len(self.labels), self._index.count // 5)
+        runs = self._runs[0]
+        self.is_sorted = 2 < runs <= 2 * len(self.labels) and 5 * runs <= self._index.count
         if self.is_plain:
             return vote.plain_vote(arrays, point or b"", self.n_neighbors, True, code)[1]
         best = (

@@ -31,7 +31,7 @@ def in_parts(state: State) -> State:
     core["timing"] = {"horizon": 1e300}  # Until its next label, it predicts as it did.
     core["waiting"] = {"place": 0, "stored": 0, "has_last": False, "notes": np.empty((0, 12))}
     core["waiting"] |= {"ends": np.empty(0, np.int64), "packed": np.empty(0)}
-    core["isolations"] = _NO_VALUES
+    core |= {"isolations": _NO_VALUES, "measure_at": 0}
     core |= (_sparse if is_sparse else _dense)(values, arrays)
     if "solves" in values:
         core["solves"] = _solves(values["solves"], arrays)
