@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from streamdml.online.waiting import Given
+from streamdml.online.waiting import AT_ONCE, Given
 
 _KEPT = 0.998  # from one label to the next
 _DELAY_RATE, _LATE = 0.05, 0.3
