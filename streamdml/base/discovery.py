@@ -1,16 +1,19 @@
-"""Finding the numeric features and the categories in points, where nobody has declared them."""
+"""Finding what each column of a point holds: numbers, categories, tags or times."""
 
 import warnings
-from collections.abc import Collection, Container, Hashable, Iterable
+from collections.abc import Collection, Container, Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from streamdml.base import limits
-from streamdml.base.categories import Encoding, Indicator, as_text
+from streamdml.base.calendar import is_time, parts_of
+from streamdml.base.categories import Encoding, Indicator, as_text, is_tags
 from streamdml.base.validation import frames
-from streamdml.base.validation.values import MISSING_WORDS, is_missing
+from streamdml.base.validation.values import MISSING_WORDS, is_missing, spells_number
 from streamdml.errors import InputError, brief
 
 FIRST_CATEGORIES = 32  # of a column. Beyond these, a category must recur to get a feature.
+KINDS = ("number", "category", "tags", "time")
+NO_KINDS: Mapping[Hashable, str] = {}
 
 
 class Declared(str):
@@ -20,72 +23,94 @@ class Declared(str):
 class Found(NamedTuple):
     """What a point has."""
 
-    names: list[Hashable]  # of its numbers, and of all known categories of its columns
+    names: list[Hashable]  # of its numbers, and of the known features of its raw columns
     categories: list[Indicator]  # that are not known yet
-    texts: list[Hashable]  # the names that have text, and are not known columns of categories
+    texts: list[Hashable]  # its raw columns that are not known yet
+    digits: list[Hashable]  # its new features whose value is a whole number written as text
 
 
 def find(
-    point: Any, numeric: Container[Hashable], encoding: Encoding, blank: Container[Hashable] = ()
+    point: Any,
+    numeric: Container[Hashable],
+    encoding: Encoding,
+    blank: Container[Hashable] = (),
+    kinds: Mapping[Hashable, str] = NO_KINDS,
 ) -> Found:
-    """Sort a dict's keys. Text in a `numeric` feature is left to be refused, unless it is `blank`.
+    """Sort a dict's keys. `kinds` overrule the guess for a column that is new.
 
-    A feature is blank while all of its values have been missing.
+    What is no number in a `numeric` feature is left to be refused, unless that feature is `blank`:
+    one that has not yet shown that it holds numbers.
     """
-    found = Found([], [], [])
+    found = Found([], [], [], [])
     for name, value in point.items():
         if (known := encoding.columns.get(name)) is not None:
             found.names.extend(known.values())
-            text = value if type(value) is str and value in known else as_text(value)
-            if text and text not in known:
-                found.categories.append(Indicator(name, text))
-        elif isinstance(value, str) and (name not in numeric or name in blank):
-            found.texts.append(name)
-            # "NA" does not show that its column holds categories: numbers may follow.
-            text = as_text(value)
-            if text and (text.lower() not in MISSING_WORDS or type(value) is Declared):
-                _check_first_text(point, name, value)
-                found.categories.append(Indicator(name, text))
-        else:
+            if type(value) is not str or value not in known:
+                found.categories.extend(Indicator(name, t) for t in _texts(value) if t not in known)
+        elif name in encoding.times:
+            found.names.extend(encoding.times[name])
+        elif (name in numeric and name not in blank) or (
+            kind := kinds.get(name) or _guessed_kind(point, value)
+        ) == "number":
             found.names.append(name)
+            if isinstance(value, str) and name not in numeric and name not in kinds:
+                found.digits.extend([name] * value.strip().isdecimal())
+        elif kind is None:  # "NA" does not show what its column holds.
+            (found.names if name in numeric else found.texts).append(name)
+        elif not isinstance(name, str):
+            raise InputError(
+                f"feature {brief(name)} is {brief(value)}, not a number: a column of categories "
+                "or times needs a name that is text"
+            )
+        else:
+            found.texts.append(name)
+            if kind == "time":
+                found.names.extend(parts_of(name))
+            else:
+                found.categories.extend(Indicator(name, text) for text in _texts(value))
     for name in found.categories:
         if name in numeric and name not in point.keys():  # noqa: SIM118 (a series has no `in`)
             raise InputError(f"two features would be called {brief(str(name))}: rename one")
     return found
 
 
-def _check_first_text(point: Any, name: Hashable, value: str) -> None:
-    """Refuse a number written as text. Beside words, one digit is a grade, as in 1, 2, more."""
-    if _spells_number(value) and type(value) is not Declared:
-        is_grade = len(as_text(value)) == 1 and any(_is_word(each) for _, each in point.items())
-        if not is_grade:
-            raise InputError(
-                f"feature {brief(name)} is {brief(value)}, not a number: convert it with float(), "
-                "or with to_number() in a map. If it is a category, put a letter before it"
-            )
-    if not isinstance(name, str):
-        raise InputError(
-            f"feature {brief(name)} is {brief(value)}, not a number: a column of categories "
-            "needs a name that is text"
-        )
+def _texts(value: Any) -> list[str]:
+    texts = sorted(set(map(as_text, value))) if is_tags(value) else [as_text(value)]
+    return list(filter(None, texts))
 
 
-def _spells_number(text: str) -> bool:
-    try:
-        float(text)
-    except ValueError:
-        return False
-    return True
+def _guessed_kind(point: Any, value: Any) -> str | None:
+    if is_time(value):
+        return "time"
+    if not isinstance(value, str):
+        return "tags" if is_tags(value) else "number"
+    if type(value) is Declared:
+        return "category"
+    if (text := value.strip()).lower() in MISSING_WORDS:
+        return None
+    # A code may begin with 0. Beside words, one digit is a grade, as in 1, 2, more.
+    is_code = text.isdecimal() and (
+        text[0] == "0" if len(text) > 1 else any(is_word(each) for _, each in point.items())
+    )
+    return "number" if spells_number(text) and not is_code else "category"
 
 
-def _is_word(value: Any) -> bool:
-    return isinstance(value, str) and bool(value.strip()) and not _spells_number(value)
+def is_raw(value: Any) -> bool:
+    """Tell whether a value is text, tags or a time."""
+    return type(value) is not float and (isinstance(value, str) or is_time(value) or is_tags(value))
+
+
+def is_word(value: Any) -> bool:
+    """Tell whether a value is raw, and is neither a number in text nor a missing value."""
+    if isinstance(value, str):
+        return value.strip().lower() not in MISSING_WORDS and not spells_number(value)
+    return is_raw(value)
 
 
 def is_usable(name: Indicator) -> bool:
     """Tell whether a value could be a category, as neither free text nor a fraction can."""
     text = name.category
-    is_fraction = "." in text and _spells_number(text)
+    is_fraction = "." in text and spells_number(text)
     return len(text) <= limits.LONGEST_CATEGORY and not is_fraction
 
 
@@ -112,11 +137,11 @@ def with_room(encoding: Encoding, categories: Iterable[Indicator]) -> list[Indic
 
 
 def text_columns(frame: Any) -> list[Hashable]:
-    """Return the names of a frame's columns that hold any text."""
+    """Return the names of a frame's columns that hold any text, tags or times."""
     return [
         name
         for name in frames.other_than_numbers(frame)
-        if any(isinstance(cell, str) for cell in frames.read_cells(frame, name))
+        if any(map(is_raw, frames.read_cells(frame, name)))
     ]
 
 
@@ -125,9 +150,9 @@ def points_of(frame: Any, columns: Collection[Hashable]) -> list[dict[Hashable, 
     points = frames.to_dicts(frame)
     for name in columns:
         cells = [point[name] for point in points if not is_missing(point[name])]
-        if frames.is_categorical(frame, name) or any(map(_is_word, cells)):
+        if frames.is_categorical(frame, name) or any(map(is_word, cells)):
             spelt = {each for each in cells if isinstance(each, str)}
-            declared = {each: Declared(each) for each in spelt if _spells_number(each)}
+            declared = {each: Declared(each) for each in spelt if spells_number(each)}
             for point in points if declared else ():
                 if isinstance(point[name], str):
                     point[name] = declared.get(point[name], point[name])

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdml.base import discovery, limits
+from streamdml.base.calendar import TimePart, time_values
 from streamdml.base.categories import Encoding, Indicator, plain
 from streamdml.base.storage import key_from_json, key_to_json
 from streamdml.base.validation import frames
@@ -20,7 +21,8 @@ from streamdml.base.validation.values import (
     Floats,
     as_array,
     is_missing,
-    to_number,
+    read_number,
+    spells_number,
     to_numbers,
 )
 from streamdml.errors import InputError, brief, in_row
@@ -35,7 +37,7 @@ class Features:
     the one that a plain vector is read in. `columns` is the order of the rows that come out,
     which does not depend on the order of a dict's keys, so neither does rounding.
     Features learned from plain vectors have no names: they are numbered from 0, and never grow.
-    A raw column of categories is taken in place of the features that stand for it.
+    A raw column of categories or times is taken in place of the features that stand for it.
     """
 
     def __init__(
@@ -62,8 +64,9 @@ class Features:
         quick = self.width > 1 and not normalize
         self._pick = operator.itemgetter(*self.columns) if quick else None
         self._number_places = [
-            (n, p) for n, p in self.positions.items() if type(n) is not Indicator
+            (n, p) for n, p in self.positions.items() if type(n) not in (Indicator, TimePart)
         ]
+        self._first_raw = min(self.encoding.raw, default=None)
         self._category_places = [
             (column, {category: self.positions[name] for category, name in known.items()})
             for column, known in self.encoding.columns.items()
@@ -98,7 +101,7 @@ class Features:
         """Return what `complete_row` does, but as bytes, which are quicker to make."""
         try:
             if type(point) is dict and self._pick is not None:
-                if self._category_places and self._category_places[0][0] in point:
+                if self._first_raw is not None and self._first_raw in point:
                     return self._encoded_bytes(point)
                 values = self._pick(point)
             elif type(point) is list and self._pick is not None and self._in_order:
@@ -119,7 +122,12 @@ class Features:
             values[place] = point[name]
         for column, places in self._category_places:
             values[places[point[column]]] = 1.0
-        is_complete = len(point) == len(self._number_places) + len(self._category_places)
+        for column, parts in (times := self.encoding.times).items():
+            for name, value in zip(parts, time_values(point[column], column), strict=True):
+                values[self.positions[name]] = value
+        is_complete = len(point) == len(self._number_places) + len(self._category_places) + len(
+            times
+        )
         return self._pack(*values) if is_complete and math.hypot(*values) < LARGEST_VALUE else None
 
     def row(self, point: Any) -> Floats:
@@ -129,7 +137,7 @@ class Features:
             return row
         if not is_mapping(point):
             return self._read_vectors(_as_vector(point)[None])[0]  # type: ignore[no-any-return]
-        if self.encoding.columns:
+        if self._first_raw is not None:
             point = self.encoding.applied(point)
         if type(point) is dict and len(point) >= self.width and self.named:
             row = self.complete_row(
@@ -140,7 +148,7 @@ class Features:
         row = np.full(self.width, np.nan)
         for name, value in point.items():
             if name in self.positions:
-                row[self.positions[name]] = to_number(value, name)
+                row[self.positions[name]] = read_number(value, name)
             elif not self.named:
                 raise InputError(
                     f"feature {brief(name)} is unknown: this model was made from plain vectors "
@@ -170,7 +178,7 @@ class Features:
         """
         if frames.is_frame(points) and self.named:
             texts = discovery.text_columns(points)
-            if texts or self.encoding.columns:
+            if texts or self.encoding.raw:
                 points = discovery.points_of(points, texts)
         if not (is_sequence(points) and self.named and has_categories(self, points)):
             return self.including_numbers(points)
@@ -214,12 +222,13 @@ class Features:
         }
 
     def categories_entry(self) -> dict[str, Any]:
-        """Return a file's entry for the categories, which is empty if there are none."""
-        return {"categories": self.encoding.to_json()} if self.encoding.columns else {}
+        """Return a file's entries for the raw columns, of the kinds that there are."""
+        entries = {"categories": self.encoding.to_json(), "times": list(self.encoding.times)}
+        return {key: entry for key, entry in entries.items() if entry}
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> Self:
-        encoding = Encoding.from_json(saved.get("categories", {}))
+        encoding = Encoding.from_json(saved.get("categories", {}), saved.get("times", ()))
         names = encoding.marked(map(key_from_json, saved["names"]))
         columns = [names[position] for position in np.argsort(saved["order"])]
         return cls(names, columns=columns, named=saved["named"], normalize=saved["normalize"])
@@ -228,7 +237,7 @@ class Features:
         """Return these features and the new names of each group, added a group at a time."""
         if not self.named:
             return self
-        known, raw = self.positions, self.encoding.columns
+        known, raw = self.positions, self.encoding.raw
         added: dict[Hashable, None] = {}
         columns: list[Hashable] = []
         for names in groups:
@@ -291,17 +300,14 @@ class Features:
         names = frames.column_names(frame)
         if not self.named:
             return self._read_vectors(frames.read_columns(frame, range(len(names))))
-        encoded = [name for name in self.encoding.columns if name in names]
-        if not encoded:
-            self._warn_if_all_unknown(names)
+        others = set(frames.other_than_numbers(frame)) & self.positions.keys()
+        if others or not self.encoding.raw.isdisjoint(names):
+            return self.rows(frames.to_dicts(frame))
+        self._warn_if_all_unknown(names)
         known = [position for position, name in enumerate(names) if name in self.positions]
         values = frames.read_columns(frame, known)
         rows = np.full((len(values), self.width), np.nan)
         rows[:, [self.positions[names[position]] for position in known]] = values
-        for column in encoded:
-            places = [self.positions[name] for name in self.encoding.columns[column].values()]
-            for row, cell in zip(rows, frames.read_cells(frame, column), strict=True):
-                row[places] = list(self.encoding.applied({column: cell}).values())
         return self._finished(rows)
 
     def _warn_if_all_unknown(self, names: Collection[Hashable]) -> None:
@@ -319,10 +325,10 @@ class Features:
 
 
 def has_categories(features: Features, points: Sequence[Any]) -> bool:
-    """Tell whether any of the points has text, or a column that `features` reads as categories."""
-    raw = features.encoding.columns
+    """Tell whether any of the points has text, tags or a time, or one of the raw columns."""
+    raw = features.encoding.raw
     return any(
-        isinstance(value, str) or name in raw
+        discovery.is_raw(value) or name in raw
         for point in points
         if is_mapping(point)
         for name, value in point.items()
@@ -330,9 +336,10 @@ def has_categories(features: Features, points: Sequence[Any]) -> bool:
 
 
 def _is_number(points: Sequence[Any], name: Hashable) -> bool:
-    """Tell whether a feature's first value that is not missing is anything but text."""
+    """Tell whether a feature's first value that is not missing is a number."""
     values = (point.get(name) for point in points if is_mapping(point))
-    return not isinstance(next((each for each in values if not is_missing(each)), None), str)
+    first = next((each for each in values if not is_missing(each)), None)
+    return spells_number(first) if isinstance(first, str) else not discovery.is_raw(first)
 
 
 def is_one_point(points: Any) -> bool:

@@ -18,7 +18,7 @@ from streamdml.errors import InputError, brief
 
 _FORMAT = Format(
     kind="mahalanobis",
-    version=2,
+    version=3,
     title="metric file",
     largest_header=limits.LARGEST_METRIC_HEADER,
     migrations={1: lambda state: State(state.values | {"sparse": False}, state.arrays)},
@@ -49,6 +49,9 @@ class Metric:
     categories
         For each raw column of categories, a list of them. Each has a feature called
         `column=category`, which is 1 or 0. A category that is not listed makes all of them 0.
+    times
+        The raw columns that hold times. Their features are called `column:days`, `column:weekday`,
+        `column:day_sin`, `column:day_cos`, `column:year_sin` and `column:year_cos`.
     normalize
         Scale each point to unit length first, as cosine distance does.
     sparse
@@ -76,6 +79,7 @@ class Metric:
         *,
         feature_scales: ArrayLike | None = None,
         categories: Mapping[str, Sequence[str]] | None = None,
+        times: Sequence[str] = (),
         normalize: bool = False,
         sparse: bool = False,
         learner: str | None = None,
@@ -92,7 +96,7 @@ class Metric:
         )
         names = range(width) if feature_names is None else feature_names
         self._known_features = Features(
-            names if categories is None else Encoding.from_json(categories).marked(names),
+            Encoding.from_json({} if categories is None else categories, times).marked(names),
             named=feature_names is not None,
             normalize=bool(normalize),
         )
@@ -101,6 +105,8 @@ class Metric:
             raise InputError(f"{self._known_features.width} feature names for {width} columns")
         if not isinstance(learner, str | None):
             raise InputError(f"learner must be a name, not {brief(learner)}")
+        if sparse and self.times:
+            raise InputError("a sparse metric has no times")
         if sparse and (normalize or self._center.any()):
             raise InputError("a sparse metric has its centre at 0, and takes no normalize")
         self._sparse = bool(sparse)
@@ -131,6 +137,11 @@ class Metric:
     def categories(self) -> dict[str, list[str]]:
         """For each raw column of categories, those that have a feature. Empty if there is none."""
         return self._known_features.encoding.to_json()
+
+    @property
+    def times(self) -> list[str]:
+        """The raw columns that hold times."""
+        return list(self._known_features.encoding.times)
 
     @property
     def feature_scales(self) -> Floats | None:
@@ -263,7 +274,7 @@ class Metric:
         features = self._known_features
         if features.named and frames.is_frame(points):
             names = frames.column_names(points)
-            if set(names).isdisjoint([*features.names, *features.encoding.columns]):
+            if set(names).isdisjoint([*features.names, *features.encoding.raw]):
                 raise InputError(
                     f"none of the columns {brief(names)} is a feature of this metric, "
                     f"which has {brief(features.names)}"
@@ -277,6 +288,7 @@ class Metric:
             *(None if array is None else array.tobytes() for array in arrays),
             (self._known_features.names, self._known_features.named, self.normalize, self._sparse),
             frozenset((column, *known) for column, known in self.categories.items()),
+            frozenset(self.times),
             (self._learner, self._events),
         )
 
@@ -333,6 +345,7 @@ def _arguments(state: State) -> dict[str, Any]:
         "center": state.arrays["center"],
         "feature_names": None if names is None else map(key_from_json, names),
         "categories": values.get("categories"),
+        "times": values.get("times", ()),
     } | {name: values[name] for name in options}
 
 

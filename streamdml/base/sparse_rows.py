@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from streamdml.base.categories import Indicator, as_text
+from streamdml.base.categories import Indicator, as_text, is_tags
 from streamdml.base.features import Features, is_mapping, is_one_point, is_sequence
 from streamdml.base.validation import frames
 from streamdml.base.validation.values import (
@@ -113,7 +113,7 @@ def read(point: Any, columns: Container[Hashable]) -> SparseRow:
     entries: dict[Hashable, float] = {}
     for name, value in point.items():
         if name in columns:
-            if category := as_text(value):
+            for category in filter(None, map(as_text, value if is_tags(value) else [value])):
                 entries[Indicator(name, category)] = 1.0
         elif (number := to_number(value, name)) and not math.isnan(number):
             entries[name] = number

@@ -32,7 +32,7 @@ def dense_core(
     index = DenseIndex(options.window_size, memory_size(options))
     embedding = embedded(index, head := head_class(index, options.n_neighbors))
     head.set_features(np.full(index.inputs, -1))
-    schema = DenseSchema(embedding, options.window_size)
+    schema = DenseSchema(embedding, options.window_size, getattr(options, "kinds", None) or {})
     return Core(schema, embedding, index, head, DenseDistance(schema, embedding))
 
 

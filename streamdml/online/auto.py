@@ -30,6 +30,9 @@ class AutoMetric(Classifier):
     ----------
     n_neighbors, window_size, memory_size, n_components, init, seed
         As for `OnlineITML`. With fewer components than features, Euclidean distance is not tried.
+    kinds
+        What some columns hold, where its guess would be wrong: "number", "category", "tags" or
+        "time".
     drift_detector
         One of River's, or its name, or None. It watches the errors of the map that is served.
     solver
@@ -59,6 +62,7 @@ class AutoMetric(Classifier):
     traits = Traits(FORMAT, {Labeled, Pair, Triplet, Chunklet, Forget})
 
     drift_detector: Any
+    kinds: dict[str, str] | None
     solver: Any
     solve_every: int
     solve_delay: int | None
@@ -73,6 +77,7 @@ class AutoMetric(Classifier):
         memory_size: int | None = None,
         n_components: int | None = None,
         init: Metric | None = None,
+        kinds: dict[str, str] | None = None,
         drift_detector: Any = "adwin",
         solver: Any = None,
         solve_every: int = 2000,
@@ -87,6 +92,7 @@ class AutoMetric(Classifier):
             memory_size=memory_size,
             n_components=n_components,
             init=init,
+            kinds=kinds,
             drift_detector=drift_detector,
             solver=solver,
             solve_every=solve_every,

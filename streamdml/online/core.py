@@ -220,7 +220,7 @@ class Core(Saved):
 
     def learn_pairs(self, pairs: Any, labels: Floats, are_distances: bool, weights: Floats) -> None:
         """Learn from pairs, in parts that end where one by one something would be due."""
-        guard, solves, start = self.guard, self.solves, 0
+        guard, solves, start, pairs = self.guard, self.solves, 0, self.schema.comparable(pairs)
         while start < len(pairs):
             count = (
                 len(pairs) - start if guard is None else min(len(pairs) - start, guard.pairs.room)

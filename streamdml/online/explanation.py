@@ -4,11 +4,18 @@ from typing import Any
 
 import numpy as np
 
+from streamdml.base.features import Features
 from streamdml.compiled.layout import Row
 from streamdml.errors import printable
 from streamdml.online.core import Core
 
 _FEATURES = 3
+
+
+def described(features: Features) -> str:
+    """Say which columns are not read as numbers."""
+    kinds = {"categories or tags": features.encoding.columns, "times": features.encoding.times}
+    return "; ".join(f"{kind}: {', '.join(names)}" for kind, names in kinds.items() if names)
 
 
 def explained(core: Core, rows: Any) -> str:
@@ -22,6 +29,8 @@ def explained(core: Core, rows: Any) -> str:
         sums = np.add.reduceat((head.late_weights if late else head.weights)[0], list(head.voters))
         named = zip(head.voters.values(), sums, strict=True)
         lines.append("Weights of the voters: " + ", ".join(f"{n} {w:.2f}" for n, w in named))
+    if read_as := described(core.schema.features):
+        lines.append(f"Read as {read_as}")
     table = [["id", "label", "distance", "kept in", "near by"]]
     for slot, distance, by_name in core.distance.voters(rows, head.n_neighbors):
         gains = sorted(((n, g) for n, g in by_name.items() if g > 0), key=lambda pair: -pair[1])

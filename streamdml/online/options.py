@@ -1,8 +1,10 @@
 """The learners' options, and their checks."""
 
+from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any
 
+from streamdml.base.discovery import KINDS
 from streamdml.base.validation.options import require_between, require_whole
 from streamdml.errors import InputError, brief
 
@@ -15,7 +17,7 @@ _RANGES = {"learning_rate": (0, 10), "forgetting": (0, 0.5), "ridge": (1e-9, 1e3
 _RANGES |= {"solve_timeout": (0, 1e6), "epsilon": (1e-6, 1e12), "shrinkage": (0, 1)}
 _RANGES |= {"half_life": (1, 1e18), "gamma": (1e-300, 1e12)}
 _MAY_BE_NONE = {"memory_size", "n_components", "seed", "solve_delay", "neighborhood_size"}
-_MAY_BE_NONE |= {"shrinkage", "half_life", "gamma", "prefix"}
+_MAY_BE_NONE |= {"shrinkage", "half_life", "gamma", "prefix", "kinds"}
 
 
 def checked(name: str, value: Any) -> Any:
@@ -24,6 +26,8 @@ def checked(name: str, value: Any) -> Any:
         return None
     if name == "prefix" and not isinstance(value, str):
         raise InputError(f"prefix must be text or None, not {brief(value)}")
+    if name == "kinds":
+        return checked_kinds(value)
     if name == "n_neighbors" and isinstance(value, str):
         if value != "auto":
             raise InputError(f"n_neighbors must be 'auto' or a whole number, not {brief(value)}")
@@ -34,6 +38,17 @@ def checked(name: str, value: Any) -> Any:
         require_between(name, value, *_RANGES[name])
         return float(value)
     return value
+
+
+def checked_kinds(kinds: Any) -> dict[str, str]:
+    if not isinstance(kinds, Mapping) or not all(
+        isinstance(name, str) and isinstance(kind, str) and kind in KINDS
+        for name, kind in kinds.items()
+    ):
+        raise InputError(
+            f"kinds must give each of some columns one of {', '.join(KINDS)}; not {brief(kinds)}"
+        )
+    return dict(kinds)
 
 
 def memory_size(options: Options) -> int:

@@ -30,7 +30,7 @@ class MetricRegressor(Learner, base.MiniBatchRegressor):
     ----------
     n_neighbors, window_size, memory_size, n_components, init, learning_rate, seed
         As for `OnlineITML`.
-    solver, solve_every, solve_delay, solve_timeout, sample_size
+    kinds, solver, solve_every, solve_delay, solve_timeout, sample_size
         As for `AutoMetric`. The solver is "mlkr", or an `MLKR`.
 
     Examples
@@ -51,6 +51,7 @@ class MetricRegressor(Learner, base.MiniBatchRegressor):
     _learns_from = "rows with a number as their target"
 
     learning_rate: float
+    kinds: dict[str, str] | None
     solver: Any
     solve_every: int
     solve_delay: int | None
@@ -65,6 +66,7 @@ class MetricRegressor(Learner, base.MiniBatchRegressor):
         memory_size: int | None = None,
         n_components: int | None = None,
         init: Metric | None = None,
+        kinds: dict[str, str] | None = None,
         learning_rate: float = 0.2,
         solver: Any = None,
         solve_every: int = 2000,
@@ -79,6 +81,7 @@ class MetricRegressor(Learner, base.MiniBatchRegressor):
             memory_size=memory_size,
             n_components=n_components,
             init=init,
+            kinds=kinds,
             learning_rate=learning_rate,
             solver=solver,
             solve_every=solve_every,

@@ -142,7 +142,8 @@ def _table_points(metric: Metric, table: Table, keep: Sequence[str]) -> _Points:
     kept = table.find_all(keep)
     places, encoded = _places(metric, table, kept), metric.categories
     categories = {name: places.pop(name) for name in encoded if name in places}
-    reader = PointReader(table.notation, places, categories)
+    times = {name: places.pop(name) for name in metric.times if name in places}
+    reader = PointReader(table.notation, places, categories, times)
     warn_once = functools.cache(_log.warning)
 
     def point(row: Row) -> Any:
@@ -175,7 +176,7 @@ def _places(metric: Metric, table: Table, kept: list[str]) -> dict[Any, int]:
             return {name: table.columns[table.find(str(name))] for name in names}
     # The order of the columns is lost once some are encoded.
     is_numbered = all(name.isdecimal() or name == table.label for name in table.columns)
-    if raw and (metric.categories or not is_numbered):
+    if raw and (metric.categories or metric.times or not is_numbered):
         missing = [str(name) for name in raw if str(name) not in table.columns]
         missing = [name for name in missing if table.lookup(name) is None] or missing
         raise InputError(

@@ -5,6 +5,7 @@ import logging
 from typing import Any, Literal
 
 from streamdml.base import limits
+from streamdml.base.calendar import TimePart
 from streamdml.base.categories import Encoding, Indicator
 from streamdml.base.features import Features
 from streamdml.base.model.events import Labeled, Unlabeled
@@ -40,10 +41,10 @@ class LabeledRows:
     ) -> None:
         self._table, self._needs_label = table, labels not in ("partial", "optional")
         spread_vectors(table, reading, list(map(str, raw_columns(known))))
-        label, numbers, categories = assign_roles(
+        label, numbers, categories, times = assign_roles(
             table, reading, known, needs_label=labels != "optional", any_numbers=labels == "numbers"
         )
-        self.columns: dict[str, Any] = {"label": label, "features": numbers + categories}
+        self.columns: dict[str, Any] = {"label": label, "features": numbers + categories + times}
         self.order = ClassOrder()
         self._numbers, self._label = numbers, table.columns.get(label or "")
         if labels == "as found" and label and holds_fractions(table, label):
@@ -55,10 +56,11 @@ class LabeledRows:
             table.notation,
             positions,
             {name: table.columns[name] for name in categories},
+            {name: table.columns[name] for name in times},
         )
         self._warn_once = functools.cache(_log.warning)
         self._spellings: dict[tuple[str, str], str] = {}
-        self._encoding, self._taken = Encoding(), set(table.columns)
+        self._encoding, self._taken = Encoding.from_json({}, times), set(table.columns)
         for name in categories:
             self._encoding.columns[name] = dict(known.encoding.columns.get(name, {}))
             cells = table.cells_at(table.columns[name])
@@ -73,14 +75,15 @@ class LabeledRows:
         limits.require_within(len(self.features), limits.MOST_FEATURES, "features")
         self.blocks: BlockReader | None = None
         # A pipe may pause, and the rows that have come must not wait for a block to fill.
-        if file.size and self._label is not None and not categories:
+        if file.size and self._label is not None and not (categories or times):
             self.blocks = BlockReader(
                 file, table.notation, positions, self._label, self._labels, self.order
             )
 
     @property
     def features(self) -> list[str]:
-        return [*self._numbers, *self._encoding.names]
+        times = (name for parts in self._encoding.times.values() for name in parts)
+        return [*self._numbers, *self._encoding.names, *times]
 
     def __iter__(self) -> Rows:
         if self._label is None:
@@ -94,7 +97,7 @@ class LabeledRows:
 
     def decode(self, record: Row) -> Labeled | Unlabeled:
         point, label = self._read(record)
-        if self._encoding.columns:
+        if self._encoding.columns or self._encoding.times:
             point = self._encoding.applied(point)
         if label is None:
             return Unlabeled(point, weight=_weight(record))
@@ -177,9 +180,11 @@ class NonZeroRows(LabeledRows):
 
 
 def raw_columns(features: Features) -> list[Any]:
-    """Return the columns that features are read from, with a column of categories once."""
+    """Return the columns that features are read from, each once."""
     names = features.names if features.named else ()
-    return list(dict.fromkeys(n.column if isinstance(n, Indicator) else n for n in names))
+    return list(
+        dict.fromkeys(n.column if isinstance(n, Indicator | TimePart) else n for n in names)
+    )
 
 
 def _weight(row: Row) -> float:

@@ -6,6 +6,7 @@ import math
 import re
 from typing import Any
 
+from streamdml.base.calendar import is_time
 from streamdml.errors import InputError, brief
 from streamdml.tables.cells import ANY_NUMBER, Notation, looks_numeric, with_advice
 from streamdml.tables.points import category_in
@@ -39,12 +40,15 @@ class Kind(enum.StrEnum):
     NUMBERS = "numbers"
     CATEGORIES = "categories"
     IDENTIFIERS = "identifiers"
-    DATES = "dates"
+    TIMES = "times"
+    DATES = "dates that are not written as 2026-03-01"
     TEXT = "free text"
 
 
 def kind_of(table: Table, column: str, *, is_wanted: bool) -> Kind:
     """Infer what a column holds. One that `is_wanted` is never left out for what it looks like."""
+    if _holds_times(table.cells_at(table.columns[column])):
+        return Kind.TIMES
     if column in table.nominal:
         values = list(filter(None, map(category_in, table.cells_at(table.columns[column]))))
         return Kind.IDENTIFIERS if hardly_repeat(values) and not is_wanted else Kind.CATEGORIES
@@ -74,6 +78,15 @@ def kind_of(table: Table, column: str, *, is_wanted: bool) -> Kind:
     if repeats and distinct <= _MOST_GUESSED_CATEGORIES:
         return Kind.CATEGORIES
     return Kind.TEXT if 2 * sum(" " in text for text in texts) > count else Kind.IDENTIFIERS
+
+
+def _holds_times(cells: list[Any]) -> bool:
+    if isinstance(next(iter(cells), 0.0), float | int):
+        return False
+    given = [
+        cell for cell in cells if not isinstance(cell, float | None) and category_in(str(cell))
+    ]
+    return sum(map(is_time, given)) > 0.9 * len(given)
 
 
 def hardly_repeat(values: list[Any]) -> bool:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from streamdml.base import limits
+from streamdml.base.calendar import as_datetime
 from streamdml.base.categories import as_text
 from streamdml.base.validation.evidence import checked_target
 from streamdml.errors import InputError, brief
@@ -29,13 +30,18 @@ _SCIENTIFIC = re.compile(r"[-+]?[0-9]\.[0-9]+[eE]\+0[0-9]")  # as numpy.savetxt 
 class PointReader:
     """A reader of points from rows.
 
-    `numbers` and `categories` give each feature's position. Categories stay text.
+    `numbers`, `categories` and `times` give each column's position. The last two become text.
     """
 
     def __init__(
-        self, notation: Notation, numbers: Mapping[Any, int], categories: Mapping[str, int]
+        self,
+        notation: Notation,
+        numbers: Mapping[Any, int],
+        categories: Mapping[str, int],
+        times: Mapping[str, int],
     ) -> None:
         self._notation, self._names, self._categories = notation, tuple(numbers), categories
+        self._times = times
         self._pick = picker(list(numbers.values()))
         self._number = functools.partial(number_in, notation)
 
@@ -47,6 +53,9 @@ class PointReader:
         point: dict[Any, Any] = dict(zip(self._names, values))  # noqa: B905 (it costs a tenth)
         for name, position in self._categories.items():
             point[name] = category_in(row[position])
+        for name, position in self._times.items():
+            moment = as_datetime(row[position], name)
+            point[name] = moment and moment.isoformat()
         return point
 
 

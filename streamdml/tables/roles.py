@@ -21,11 +21,12 @@ _FEW_CLASSES, _FEW_CODES = 20, 10
 
 
 class Roles(NamedTuple):
-    """The label column, and the numeric and categorical feature columns."""
+    """The label column, and the feature columns of each kind."""
 
     label: str | None
     numbers: list[str]
     categories: list[str]
+    times: list[str]
 
 
 def assign_roles(
@@ -52,22 +53,28 @@ def assign_roles(
             continue
         if name in forced or name in known.encoding.columns:
             kind = Kind.CATEGORIES
+        elif name in known.encoding.times:
+            kind = Kind.TIMES
         else:
             kind = Kind.NUMBERS if name in numeric else kind_of(table, name, is_wanted=bool(chosen))
+            if kind is Kind.TIMES and known.width and not chosen:
+                continue  # The model has done without it.
         kinds[kind].append(name)
     numbers, categories = kinds.pop(Kind.NUMBERS), kinds.pop(Kind.CATEGORIES)
+    if times := kinds.pop(Kind.TIMES):
+        _log.warning("read as times: %s", listed(times))
     _announce(table, numbers, categories, kinds)
     if table.is_numbered and not chosen and "1" in numbers and hardly_repeat(_codes(table, "1")):
         _log.warning(
             "column 1 is a feature, but its whole numbers hardly repeat: if they are identifiers, "
             "give --drop 1"
         )
-    if not (numbers or categories):
+    if not (numbers or categories or times):
         advice = "; see --separator" if len(table.columns) == 1 else ""
         raise InputError(
             f"{table.name} has no feature column beside the label {brief(label)}{advice}"
         )
-    return Roles(label, numbers, categories)
+    return Roles(label, numbers, categories, times)
 
 
 def _announce(

@@ -1,6 +1,7 @@
 """What counts as a number, and what counts as missing."""
 
 import math
+import re
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -13,6 +14,8 @@ Floats = NDArray[np.float64]
 
 # Far enough under the square root of the largest float that sums of squares stay finite.
 LARGEST_VALUE = 1e150
+
+_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 
 MISSING_WORDS = frozenset(
     ["", "na", "n/a", "#n/a", "#na", "<na>", "nan", "nat", "null", "?", "\\n"]
@@ -45,6 +48,19 @@ def to_number(value: Any, feature: Hashable) -> float:
             f"(the limit is {LARGEST_VALUE:g})"
         )
     return number
+
+
+def read_number(value: Any, feature: Hashable) -> float:
+    """Do as `to_number`, but also take text that spells a number or a missing value."""
+    if isinstance(value, str):
+        if value.strip().lower() in MISSING_WORDS:
+            return math.nan
+        value = float(value) if spells_number(value) else value
+    return to_number(value, feature)
+
+
+def spells_number(text: str) -> bool:
+    return bool(_NUMBER.fullmatch(text.strip()))
 
 
 def is_sparse(values: Any) -> bool:

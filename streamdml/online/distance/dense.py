@@ -134,7 +134,9 @@ class DenseDistance(Distance):
     def pair_log_odds(self, first: Floats, second: Floats, now: int) -> Floats:
         embedding = self._embedding
         stats = embedding.distance_stats if embedding.champion is None else embedding.champion_stats
-        return calibration.log_odds(stats, self._distances(first, second))
+        pairs = self._schema.comparable(np.stack([first, second], axis=1))
+        odds = calibration.log_odds(stats, self._distances(pairs[:, 0], pairs[:, 1]))
+        return np.where(np.isnan(first - second).all(axis=1), 0.0, odds)  # Nothing was compared.
 
     def baseline(self, row: bytes) -> tuple[IndexArrays, bool]:
         weights = self._embedding.standardizing()

@@ -126,6 +126,7 @@ def _dense(values: Part, arrays: Part) -> Part:
     index["view"] = {"components": components}
     schema = {
         "features": values["features"],
+        "digit_columns": [],
         "has_forgotten": "forgotten" in arrays,
         "admission": values["admission"] | {"recorded_until": values["events"]},
         "categories": {"waiting": values["categories"]},

@@ -22,6 +22,7 @@ class Plan(NamedTuple):
     features: Features | None
     names: Names
     categories: Sequence[Indicator] = ()  # the new ones
+    digits: Sequence[Hashable] = ()  # the new features that came as whole numbers in text
 
 
 class Batch(NamedTuple):
@@ -80,6 +81,10 @@ class Schema(Saved, abc.ABC):
         self, first: Any, second: Any, used: NDArray[np.intp]
     ) -> Iterator[tuple[Any, Any, int]]:
         """Yield the `used` rows of two tables in parts: their places, pairs and bytes."""
+
+    def comparable(self, pairs: Any) -> Any:
+        """Return pairs of rows in which only what both points have can differ."""
+        return pairs
 
     # Changes. A schema that makes no plans needs only the first two.
 

@@ -1,7 +1,7 @@
 """The schema of dense rows: their features, and those that join or leave."""
 
 import copy
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from itertools import compress
 from operator import length_hint
 from typing import Any, Protocol
@@ -19,7 +19,7 @@ from streamdml.base.features import (
     is_sequence,
 )
 from streamdml.base.metric import Metric, features_of
-from streamdml.base.storage.saved import Codec, Saved
+from streamdml.base.storage.saved import KEYS, Codec, Saved
 from streamdml.base.validation import frames, size
 from streamdml.compiled.layout import Column, Floats
 from streamdml.errors import InputError, in_row
@@ -32,6 +32,7 @@ from streamdml.online.schema.sparsity import SparsityCheck
 from streamdml.online.schema.witnesses import LASTING, MOST, FeatureWitnesses
 
 _NUMBERS_AT_ONCE = 1 << 17  # of a large batch, so that its copies stay in the cache
+_SURELY_NUMBERS = 1000  # whole numbers in text, after which a word is a mistake
 
 
 class Map(Protocol):
@@ -52,13 +53,16 @@ class DenseSchema(Schema):
     saved = {
         "_features": Codec(Features.to_json, Features.from_json),
         "_has_forgotten": bool,
+        "_digit_columns": KEYS,
         "admission": Saved,
         "_categories": Saved,
         "witnesses": Saved,
     }
     is_point, single = staticmethod(is_one_point), staticmethod(bytes)
 
-    def __init__(self, map: Map, window_size: int) -> None:
+    def __init__(self, map: Map, window_size: int, kinds: Mapping[Hashable, str]) -> None:
+        self._kinds = kinds
+        self._digit_columns: list[Hashable] = []  # A postcode may begin so, and later have letters.
         self._map, self._features, self._has_forgotten = map, Features(), False
         self.admission, self._categories = Admission(window_size), CategoryAdmission()
         self.witnesses, self._sparsity = FeatureWitnesses(self._features), SparsityCheck()
@@ -92,7 +96,9 @@ class DenseSchema(Schema):
     def _blank_features(self) -> set[Hashable]:
         counts, init = self._map.columns[Column.COUNT], self._map.init
         blank = {self._features.columns[place] for place in np.flatnonzero(counts == 0)}
-        return blank.difference(features_of(init).names) if blank and init else blank
+        blank = blank.difference(features_of(init).names) if blank and init else blank
+        places = self._features.positions
+        return blank | {n for n in self._digit_columns if counts[places[n]] < _SURELY_NUMBERS}
 
     def features_with(self, table: Any) -> Features:
         """Return the features that learning from a table would leave."""
@@ -120,13 +126,13 @@ class DenseSchema(Schema):
         return np.empty((len(self.features_with(X).rows(X)), 0))
 
     def _without_first_texts(self, table: Any) -> Any:
-        """Return a query's points without any text in features that have had no value yet."""
+        """Return a query's points without any word in features that may yet turn out text."""
         if not (
             (blank := self._blank_features()) and (frames.is_frame(table) or is_sequence(table))
         ):
             return table
         return [
-            {n: None if n in blank and isinstance(v, str) else v for n, v in point.items()}
+            {n: None if n in blank and discovery.is_word(v) else v for n, v in point.items()}
             if is_mapping(point)
             else point
             for point in (table if is_sequence(table) else frames.to_dicts(table))
@@ -167,21 +173,23 @@ class DenseSchema(Schema):
 
     def _known(self, now: int) -> Known:
         parts = self._features, self.admission, self._categories, self._blank_features()
-        return Known(*parts, now, self._has_forgotten, self._map.rank_for)
+        return Known(*parts, now, self._has_forgotten, self._map.rank_for, self._kinds)
 
     def _as_points(self, table: Any) -> Any:
         """Return a frame that has categories as a list of dicts, and any other table as it is."""
         if not (frames.is_frame(table) and self._features.named):
             return table
         texts = discovery.text_columns(table)
-        has_raw = not self._features.encoding.columns.keys().isdisjoint(frames.column_names(table))
+        has_raw = not {*self._features.encoding.raw, *self._kinds}.isdisjoint(
+            frames.column_names(table)
+        )
         return discovery.points_of(table, texts) if texts or has_raw else table
 
     def _is_uniform(self, tables: Sequence[Any]) -> bool:
         """Tell whether a batch can be planned at once, as its events all have the same names."""
         if not (features := self._features).named:
             return True
-        if any(is_sequence(table) and has_categories(features, table) for table in tables):
+        if any(is_sequence(t) and (self._kinds or has_categories(features, t)) for t in tables):
             return False
         if not all(map(is_sequence, tables)):
             return True
@@ -191,6 +199,7 @@ class DenseSchema(Schema):
     def check_in_turn(self, tables: list[Any], weights: Sequence[float], now: int) -> None:
         known = self._known(now)
         features, blank = known.features, known.blank
+        digits = set(self._digit_columns).intersection(blank)
         admission, categories = copy.copy(known.admission), copy.copy(known.categories)
         for place, (weight, *points) in enumerate(zip(weights, *tables, strict=True)):
             rows, plan = _complete_rows(features, points), None
@@ -202,15 +211,21 @@ class DenseSchema(Schema):
             except InputError as error:
                 raise in_row(error, place, len(weights)) from None
             if weight and plan is None:
-                blank = ()
+                blank = digits
             elif weight and plan is not None:
                 planned = plan.features or features
                 admission.record(features, planned, plan.names, now, 1)
                 categories.record(planned.encoding, plan.categories)
                 empty = (planned.columns[j] for j in np.flatnonzero(np.isnan(rows).all(axis=0)))
                 blank = {name for name in empty if name in blank or name not in features.positions}
-                features = planned
+                features, digits = planned, {*digits, *plan.digits} & planned.positions.keys()
+                blank |= digits
             now += bool(weight)
+
+    def comparable(self, pairs: Floats) -> Floats:
+        """A value that one point lacks becomes the other's, and so makes no difference."""
+        is_missing = np.isnan(pairs)
+        return np.where(is_missing, pairs[:, ::-1], pairs) if is_missing.any() else pairs
 
     def paired(
         self, first: Floats, second: Floats, used: NDArray[np.intp]
@@ -230,12 +245,16 @@ class DenseSchema(Schema):
 
     def set_features(self, features: Features) -> None:
         self._features, self.witnesses = features, self.witnesses.following(features)
+        self._digit_columns = [name for name in self._digit_columns if name in features.positions]
         self._link()
 
     def record(self, old: Features, plan: Plan, now: int, events: int, witness: int) -> list[str]:
         features = self._features
         first = self.admission.record(old, features, plan.names, now, events, witness)
         if features is not old:
+            self._digit_columns += [
+                n for n in dict.fromkeys(plan.digits) if n in features.positions
+            ]
             for known in features.encoding.columns.values():
                 earlier = [features.positions[n] for n in known.values() if n in old.positions]
                 new = [features.positions[n] for n in known.values() if n not in old.positions]

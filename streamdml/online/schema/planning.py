@@ -1,7 +1,7 @@
 """Planning which features some evidence adds or lets go. Nothing here changes a learner."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from streamdml.base import discovery, limits
@@ -9,7 +9,7 @@ from streamdml.base.categories import Indicator
 from streamdml.base.features import Features, is_mapping, is_sequence
 from streamdml.base.validation import frames, size
 from streamdml.base.validation.nesting import require_small_keys
-from streamdml.base.validation.values import to_number
+from streamdml.base.validation.values import read_number, to_number
 from streamdml.online.schema.admission import Admission
 from streamdml.online.schema.base import Plan
 from streamdml.online.schema.category_admission import CategoryAdmission
@@ -21,10 +21,13 @@ class Known(NamedTuple):
     features: Features
     admission: Admission
     categories: CategoryAdmission
-    blank: Collection[Hashable]  # the features that have had no value, and so may yet be text
+    blank: Collection[
+        Hashable
+    ]  # the features that have had no value but digits, and may yet be text
     now: int
     has_forgotten: bool
     rank_for: Callable[[int], int]
+    kinds: Mapping[Hashable, str]
 
 
 def plan(known: Known, tables: Sequence[Any], events: int) -> Plan:
@@ -61,7 +64,8 @@ def plan(known: Known, tables: Sequence[Any], events: int) -> Plan:
         planned, names = planned.with_names([joining]), names | dict.fromkeys(joining)
     if planned is not features:
         size.require_size(known.rank_for(planned.width), planned.width)
-    return Plan(None if planned is features else planned, names, categories + surplus)
+    digits = [name for each in found for name in each.digits]
+    return Plan(None if planned is features else planned, names, categories + surplus, digits)
 
 
 def _declared(
@@ -87,15 +91,15 @@ def _declared(
 def _found_in(known: Known, table: Any) -> list[discovery.Found]:
     """Return what each point has, or a whole frame of numbers or array."""
     features = known.features
-    everything = discovery.Found(list(features.names), [], [])
+    everything = discovery.Found(list(features.names), [], [], [])
     if not features.named:
         return []
     if frames.is_frame(table):
-        return [discovery.Found(frames.column_names(table), [], [])]
+        return [discovery.Found(frames.column_names(table), [], [], [])]
     if not is_sequence(table):
         return [everything]
     return [
-        discovery.find(point, features.positions, features.encoding, known.blank)
+        discovery.find(point, features.positions, features.encoding, known.blank, known.kinds)
         if is_mapping(point)
         else everything
         for point in table
@@ -107,4 +111,4 @@ def _check_values(points: Sequence[Any], names: set[Hashable]) -> None:
     for point in points if names else ():
         for name, value in point.items():
             if name in names:
-                to_number(value, name)
+                read_number(value, name)

@@ -164,7 +164,9 @@ class Vocabulary(Schema):
         except InputError:
             unknown = {name: value for name, value in point.items() if name not in self.columns}
             found = discovery.find(unknown, self.places, Encoding())
-            row = sparse_rows.read(point, {*found.texts, *(point.keys() - unknown.keys())})
+            row = sparse_rows.read(
+                point, {*found.texts, *found.digits, *(point.keys() - unknown.keys())}
+            )
         limits.require_within(len(row.entries), limits.MOST_FEATURES // 4, "non-zeros in a row")
         if row.width is None:
             require_small_keys([n for n in row.entries if n not in self.places], "feature name")
