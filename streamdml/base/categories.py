@@ -37,7 +37,7 @@ class Indicator(str):
 class Encoding:
     """The columns of times, and each other raw column's categories with the feature of each.
 
-    A category's feature is 1 or 0. A list of categories, which are then called tags, has a 1 in each.
+    A category's feature is 1 or 0. Tags are a list of categories, and have a 1 in each.
     """
 
     # In a column with one category, such as a tick box, empty means "not that one". A metric has
@@ -90,7 +90,7 @@ class Encoding:
         self.columns.setdefault(name.column, {})[name.category] = name
 
     def marked(self, names: Iterable[Hashable]) -> list[Hashable]:
-        """Return `names`, with each that stands for a raw column as an `Indicator` or `TimePart`."""
+        """Return `names`, with those of its raw columns as `Indicator` and `TimePart`."""
         unused: dict[Hashable, Hashable] = {name: name for name in self.names}
         parts: dict[Hashable, Hashable] = {n: n for each in self.times.values() for n in each}
         marked = [unused.pop(name, parts.get(name, name)) for name in names]

@@ -1,7 +1,7 @@
 """Finding what each column of a point holds: numbers, categories, tags or times."""
 
 import warnings
-from collections.abc import Collection, Container, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from streamdml.base import limits
@@ -12,12 +12,17 @@ from streamdml.base.validation.values import MISSING_WORDS, is_missing, spells_n
 from streamdml.errors import InputError, brief
 
 FIRST_CATEGORIES = 32  # of a column. Beyond these, a category must recur to get a feature.
-KINDS = ("number", "category", "tags", "time")
+_MOST_WORDS = 5  # in a category
+KINDS = ("number", "category", "text", "tags", "time")
 NO_KINDS: Mapping[Hashable, str] = {}
 
 
 class Declared(str):
     """Text from a frame's column of categories. It is a category even if it spells a number."""
+
+
+class Text(str):
+    """A cell of a table's column of free text."""
 
 
 class Found(NamedTuple):
@@ -27,6 +32,7 @@ class Found(NamedTuple):
     categories: list[Indicator]  # that are not known yet
     texts: list[Hashable]  # its raw columns that are not known yet
     digits: list[Hashable]  # its new features whose value is a whole number written as text
+    words: list[str]  # its new columns of free text
 
 
 def find(
@@ -35,13 +41,15 @@ def find(
     encoding: Encoding,
     blank: Container[Hashable] = (),
     kinds: Mapping[Hashable, str] = NO_KINDS,
+    is_crowded: Callable[[Indicator], bool] | None = None,
 ) -> Found:
     """Sort a dict's keys. `kinds` overrule the guess for a column that is new.
 
     What is no number in a `numeric` feature is left to be refused, unless that feature is `blank`:
-    one that has not yet shown that it holds numbers.
+    one that has not yet shown that it holds numbers. With `is_crowded` there may be columns of
+    words, and it tells whether a new category is one too many for its column.
     """
-    found = Found([], [], [], [])
+    found = Found([], [], [], [], [])
     for name, value in point.items():
         if (known := encoding.columns.get(name)) is not None:
             found.names.extend(known.values())
@@ -66,9 +74,17 @@ def find(
             found.texts.append(name)
             if kind == "time":
                 found.names.extend(parts_of(name))
+            elif kind == "text" and is_crowded is not None:
+                found.words.extend([name] * bool(_texts(value)))
             else:
                 found.categories.extend(Indicator(name, text) for text in _texts(value))
     for name in found.categories:
+        if (
+            is_crowded
+            and name.column not in kinds
+            and (is_crowded(name) or _is_prose(name.category))
+        ):
+            found.words.append(name.column)
         if name in numeric and name not in point.keys():  # noqa: SIM118 (a series has no `in`)
             raise InputError(f"two features would be called {brief(str(name))}: rename one")
     return found
@@ -79,13 +95,17 @@ def _texts(value: Any) -> list[str]:
     return list(filter(None, texts))
 
 
+def _is_prose(text: str) -> bool:
+    return len(text) > limits.LONGEST_CATEGORY or len(text.split()) > _MOST_WORDS
+
+
 def _guessed_kind(point: Any, value: Any) -> str | None:
     if is_time(value):
         return "time"
     if not isinstance(value, str):
         return "tags" if is_tags(value) else "number"
-    if type(value) is Declared:
-        return "category"
+    if type(value) in (Declared, Text):
+        return "text" if type(value) is Text else "category"
     if (text := value.strip()).lower() in MISSING_WORDS:
         return None
     # A code may begin with 0. Beside words, one digit is a grade, as in 1, 2, more.
@@ -118,7 +138,7 @@ def many_values_warning(column: str) -> str:
     return (
         f"feature {brief(column)} looks like ids, measurements or free text, but is read as "
         f"categories. At most {limits.MOST_CATEGORIES} get a feature, and the rest count as "
-        "unknown: leave it out, or give its words to SparseMetric. If it holds Kafka Connect's "
+        "unknown: leave it out, or use AutoMetric or MetricRegressor, which read its words. If it holds Kafka Connect's "
         "decimals in base64, send them with their schema, or set decimal.format=NUMERIC"
     )
 

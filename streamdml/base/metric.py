@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,10 +10,11 @@ from numpy.typing import ArrayLike
 from streamdml.base import limits, sparse_rows
 from streamdml.base.categories import Encoding, plain
 from streamdml.base.features import Features, is_one_point
-from streamdml.base.storage import Format, State, key_from_json, key_to_json
+from streamdml.base.storage import Format, State, key_from_json, key_to_json, typed
 from streamdml.base.storage.disk import FilePath, write_file
 from streamdml.base.validation import frames
 from streamdml.base.validation.values import Floats, is_sparse
+from streamdml.base.words import WordColumns
 from streamdml.errors import InputError, brief
 
 _FORMAT = Format(
@@ -24,8 +25,16 @@ _FORMAT = Format(
     migrations={1: lambda state: State(state.values | {"sparse": False}, state.arrays)},
 )
 _ATTRIBUTES = {"_components", "_center", "_scales", "_known_features", "_learner", "_events"}
-_ATTRIBUTES |= {"_sparse"}
+_ATTRIBUTES |= {"_sparse", "_words"}
 _MEDIAN_ROWS = 256
+
+
+class _Words(NamedTuple):
+    """The part of a metric that maps words, to a length of `scale`."""
+
+    columns: WordColumns
+    metric: "Metric"
+    scale: float
 
 
 class Metric:
@@ -112,6 +121,7 @@ class Metric:
         self._sparse = bool(sparse)
         self._learner = learner
         self._events = int(events)
+        self._words: _Words | None = None
 
     @property
     def components(self) -> Floats:
@@ -144,6 +154,16 @@ class Metric:
         return list(self._known_features.encoding.times)
 
     @property
+    def texts(self) -> list[str]:
+        """The raw columns whose words it maps."""
+        return [] if self._words is None else list(self._words.columns.texts)
+
+    @property
+    def words(self) -> "Metric | None":
+        """The sparse metric of its words, if it has any. `transform` puts their map last."""
+        return None if self._words is None else self._words.metric
+
+    @property
     def feature_scales(self) -> Floats | None:
         """Each feature's typical spread, or None where that is not known."""
         return self._scales
@@ -170,13 +190,15 @@ class Metric:
 
     def transform(self, X: Any) -> Floats:
         """Return `L(x - center)`: shape (k,) for a point, and (n, k) for a table."""
+        if self._words is not None:
+            return self._map_with_words(X, self._words)
         if self._sparse or is_sparse(X):
             return self._map_sparse(X)
         return (self._read(X) - self._center) @ self._components.T
 
     def squared_distance(self, a: Any, b: Any) -> Any:
         """Return `‖L(a - b)‖²`: a float for two points, and an array, row by row, for tables."""
-        is_mapped = self._sparse or is_sparse(a) or is_sparse(b)
+        is_mapped = self._sparse or self._words is not None or is_sparse(a) or is_sparse(b)
         first, second = map(self.transform if is_mapped else self._read, (a, b))
         if first.ndim == second.ndim == 2 and len(first) != len(second):
             raise InputError(
@@ -197,7 +219,7 @@ class Metric:
         from scipy.spatial.distance import cdist
 
         given = [A] if B is None else [A, B]
-        if self._sparse or any(map(is_sparse, given)):
+        if self._sparse or self._words is not None or any(map(is_sparse, given)):
             mapped = [np.atleast_2d(self.transform(each)) for each in given]
         else:
             tables = [np.atleast_2d(self._read(each)) for each in given]
@@ -219,13 +241,13 @@ class Metric:
     def from_bytes(cls, data: bytes) -> Self:
         """Read what `to_bytes` returned. Damaged or foreign bytes raise `FormatError`."""
         with _FORMAT.unpack(data) as state:
-            return cls(**_arguments(state))
+            return cls(**_arguments(state))._with_saved_words(state)
 
     @classmethod
     def load(cls, path: FilePath) -> Self:
         """Read a metric file. One that is damaged, or of another kind, raises `FormatError`."""
         with _FORMAT.unpack(_FORMAT.read(path), str(path)) as state:
-            return cls(**_arguments(state))
+            return cls(**_arguments(state))._with_saved_words(state)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Metric):
@@ -249,7 +271,25 @@ class Metric:
             pickled = _from_first_release(pickled)
         state, attributes = _FORMAT.unpickled(pickled)
         Metric.__init__(self, **_arguments(state))
+        self._with_saved_words(state)
         vars(self).update(attributes)
+
+    def _with_saved_words(self, state: State) -> Self:
+        if (saved := state.values.get("words")) is not None:
+            columns = typed((saved["texts"], saved["rest"]), WordColumns)
+            metric = Metric(
+                state.arrays["words"], None, map(key_from_json, saved["names"]), sparse=True
+            )
+            with_words(self, columns, metric, typed(saved["scale"], float))
+        return self
+
+    def _map_with_words(self, X: Any, words: _Words) -> Floats:
+        is_point, features = is_one_point(X), self._known_features
+        points = [X] if is_point else frames.to_dicts(X) if frames.is_frame(X) else list(X)
+        parts = [words.columns.split(point, features) for point in points]
+        dense = (self._read([others for others, _ in parts]) - self._center) @ self._components.T
+        mapped = np.hstack([dense, words.scale * words.metric.transform([row for _, row in parts])])
+        return mapped[0] if is_point else mapped
 
     def _map_sparse(self, X: Any) -> Floats:
         """Map rows by their non-zeros alone."""
@@ -288,7 +328,7 @@ class Metric:
             *(None if array is None else array.tobytes() for array in arrays),
             (self._known_features.names, self._known_features.named, self.normalize, self._sparse),
             frozenset((column, *known) for column, known in self.categories.items()),
-            frozenset(self.times),
+            (frozenset(self.times), self._words),
             (self._learner, self._events),
         )
 
@@ -302,7 +342,23 @@ class Metric:
             "normalize": self.normalize,
             "sparse": self._sparse,
         }
-        return State(values, {"components": self._components, "center": self._center})
+        state = State(values, {"components": self._components, "center": self._center})
+        if self._words is not None:
+            (texts, rest), metric, scale = self._words
+            names = list(map(key_to_json, metric.feature_names or ()))
+            values["words"] = {"texts": list(texts), "rest": rest, "names": names, "scale": scale}
+            state.arrays["words"] = metric.components
+        return state
+
+
+def with_words(metric: Metric, columns: WordColumns, words: Metric, scale: float) -> Metric:
+    """Give a metric that nobody has seen yet a sparse one for its words."""
+    metric._words = _Words(columns, words, scale)
+    return metric
+
+
+def words_of(metric: Metric) -> _Words | None:
+    return metric._words
 
 
 def require_metric(init: Any, *, sparse: bool = False) -> None:

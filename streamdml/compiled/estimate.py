@@ -39,20 +39,21 @@ class Voter(IntEnum):
     RECENT_ERRORS = 8  # m's last, m's running mean, and the smooth process's last
     RECENT_MEAN = 11  # of about 50 targets
     MEAN = 12  # of all
+    WORDS = 13  # only with words: their plain votes of 5 and of 32
 
 
-VOTERS = max(Voter) + 1
+VOTERS, MOST_VOTERS = Voter.WORDS.value, Voter.WORDS + 2
 # The rows of `weights`. After them comes Σ ω v vᵀ.
 THETA, _MOMENTS, _ERRORS, _RESIDUALS, _PRODUCTS = range(5)
 _RECENT_MEAN, _ALL_MEAN, _COUNT = range(3, 6)  # after the three residuals
-WEIGHT_ROWS = _PRODUCTS + VOTERS
+WEIGHT_ROWS = _PRODUCTS + MOST_VOTERS
 # The rows of `terms`, each of TILE numbers. After them come the offsets' coordinates.
 _VOTES, _TARGETS, _WEIGHTS, _SQUARES, _SOLUTION, _INVERSES, _MATRIX = range(7)
 _GRAM = _MATRIX + TILE
 TERM_ROWS = _GRAM + TILE
 # Places in the row of votes, which is the prediction. UNORDERED is the estimate without the voters
 # that go by the order of the rows, and SCALE is the size of error that is to be expected.
-_MEAN, _LOW, _HIGH, ESTIMATE, UNORDERED, SCALE, VOTES = range(VOTERS, VOTERS + 7)
+_MEAN, _LOW, _HIGH, ESTIMATE, UNORDERED, SCALE, VOTES = range(MOST_VOTERS, MOST_VOTERS + 7)
 _FITS = ((1.0, 2.0, 0.1), (0.1, 0.5, 0.05))  # α, ℓ and the noise
 _RECENT_TARGETS, _SCALE_FLOOR = 25, 0.2
 _CHANGED = 6.0  # the latest squared errors over the usual ones. One outlier cannot reach it.
@@ -118,6 +119,20 @@ def predict(
     _combine(theta, votes)
 
 
+@query
+def add_words(words: IndexArrays, theta: Floats, votes: Floats) -> None:
+    """After `predict`, add the votes of the rows whose words are nearest, and estimate again."""
+    count = _gather(words, indexing.nearest(words, True, TILE))
+    while count and words.distances[words.slots[count - 1]] >= 2 * words.cache[Cache.FAR]:
+        count -= 1  # It shares no word.
+    for place in range(2):
+        vote = _plain_mean(words, count if place else min(count, 5), votes[_MEAN])
+        votes[Voter.WORDS + place] = vote
+        votes[_LOW] = min(votes[_LOW], votes[_MEAN] + vote)
+        votes[_HIGH] = max(votes[_HIGH], votes[_MEAN] + vote)
+    _combine(theta, votes)
+
+
 @exact
 def _scale(index: IndexArrays, count: int, usual: float) -> float:
     """Return the mean error on the first `slots`, plus a part of the usual one."""
@@ -133,7 +148,7 @@ def _scale(index: IndexArrays, count: int, usual: float) -> float:
 @exact
 def _combine(weights: Floats, votes: Floats) -> None:
     whole = unordered = 0.0
-    for voter in range(VOTERS):
+    for voter in range(weights.shape[1]):
         part = weights[THETA, voter] * votes[voter]
         is_recent = Voter.RECENT_ROWS <= voter < Voter.LOCAL_FITS
         by_order = is_recent or Voter.PREVIOUS_TARGETS <= voter < Voter.MEAN
@@ -292,24 +307,24 @@ def _step_weights(
     weights: Floats, votes: Floats, target: float, rate: float, fit: Any, terms: Floats
 ) -> None:
     error, residual, largest = target - votes[ESTIMATE], target - votes[_MEAN], 0.0
-    usual = weights[_ERRORS, 1]
+    usual, voters = weights[_ERRORS, 1], weights.shape[1]
     kept = fit[1] * (observe_error(weights[_ERRORS], error) if error else 1.0)
     if weights[_ERRORS, 2] > _CHANGED * weights[_ERRORS, 1] > _CHANGED * usual:
         kept *= (usual / weights[_ERRORS, 1]) ** 2  # Rows from before a change lose their say.
-    for voter in range(VOTERS):
+    for voter in range(voters):
         largest = max(largest, abs(votes[voter]) / _LARGEST_VOTE)
     unit = max(math.sqrt(weights[_ERRORS, 1]), abs(error) / _LARGEST_ERROR, largest)
     if largest < 1e-150:
         return
-    for a in range(VOTERS):
+    for a in range(voters):
         share = rate * votes[a] / unit / unit
         weights[_MOMENTS, a] = kept * weights[_MOMENTS, a] + share * residual
-        for b in range(VOTERS):
+        for b in range(voters):
             weights[_PRODUCTS + a, b] = kept * weights[_PRODUCTS + a, b] + share * votes[b]
             terms[_MATRIX + a, b] = weights[_PRODUCTS + a, b]
         # The trivial answer is held back least, so that it soon takes over where nothing beats it.
         terms[_MATRIX + a, a] += fit[0] * (0.05 if a == Voter.MEAN else 1.0)
         terms[_SOLUTION, a] = weights[_MOMENTS, a]
-    _solve(terms, VOTERS)
-    for voter in range(VOTERS):
+    _solve(terms, voters)
+    for voter in range(voters):
         weights[THETA, voter] = terms[_SOLUTION, voter]

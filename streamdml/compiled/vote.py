@@ -52,7 +52,7 @@ _LOWEST_SCORE = -30.0  # below the best, so that no class gets exactly 0
 class Prediction(NamedTuple):
     """A vote on one point: all that is needed to learn from it, once its label is known."""
 
-    terms: Floats  # (TERM_ROWS, C): each voter's, and then the rows named above
+    terms: Floats  # each voter's, the rows named above, and any voters' on words; a column a class
     inputs: Floats  # (d + 1,): those of the linear voter
     classes: int  # C
 
@@ -146,7 +146,7 @@ def _vote(
     indexing.measure(index, packed, start)
     terms, best = out.terms, 0
     if index.cache[Cache.STAGE] != VOTED:
-        for voter in range(len(terms)):
+        for voter in range(TERM_ROWS):
             for label in range(out.classes):
                 terms[voter, label] = 0
         _class_voters(index, table, out)
@@ -166,11 +166,16 @@ def _combine(weights: Floats, out: Prediction) -> None:
     result = out.terms[RESULT]
     for label in range(out.classes):
         result[label] = 0
-    for voter in range(VOTERS):
-        weight, terms = weights[0, voter], out.terms[voter]
+    for voter in range(weights.shape[1]):
+        weight, terms = weights[0, voter], out.terms[_row_of(voter)]
         for label in range(out.classes):
             result[label] += weight * terms[label]
     _softmax(result, out.classes)
+
+
+@inlined
+def _row_of(voter: int) -> int:
+    return voter if voter < VOTERS else voter - VOTERS + TERM_ROWS
 
 
 @inlined
@@ -281,10 +286,11 @@ def nearest_share(terms: Floats, label: int) -> float:
 def _step_weights(weights: Floats, given: Prediction, label: int, rate: float) -> None:
     """`g = f(label) - Σ P(c) f(c)`, where f is a voter's term, and `θ += η g / √(Σ g²)`."""
     terms = given.terms
-    for voter in range(VOTERS):
-        slope = terms[voter, label]
+    for voter in range(weights.shape[1]):
+        own = terms[_row_of(voter)]
+        slope = own[label]
         for other in range(given.classes):
-            slope -= terms[RESULT, other] * terms[voter, other]
+            slope -= terms[RESULT, other] * own[other]
         slope *= rate
         weights[1, voter] = _SUM_KEPT * weights[1, voter] + slope * slope
         weights[0, voter] += _RATE * slope / math.sqrt(weights[1, voter] + 1e-3)

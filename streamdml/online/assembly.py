@@ -1,8 +1,9 @@
 """Putting parts together into the cores of dense learners."""
 
 from collections.abc import Callable
+from functools import partial
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from streamdml.online.index.dense import DenseIndex
 from streamdml.online.options import Options, memory_size
 from streamdml.online.schema.dense import DenseSchema
 from streamdml.online.solves.schedule import Solves, Timing
+from streamdml.online.words import Words
 
 
 def dense_core(
@@ -47,7 +49,7 @@ def linear_core(options: Options, rule: ModuleType, head_class: type[Head] = Cla
 
 
 def guarded(core: Core, options: Options, detector: Any = None) -> Core:
-    """Return a linear core under a guard, with any periodic solves that the options ask for."""
+    """Return a linear core under a guard, with any periodic solves. It may come to have words."""
     assert isinstance(core.embedding, LinearEmbedding)
     monitor = None if detector is None else DriftMonitor(made_detector(detector))
     guard, solves, every = Guard(core.embedding, core.head, monitor), None, options.solve_every
@@ -57,4 +59,8 @@ def guarded(core: Core, options: Options, detector: Any = None) -> Core:
         timing = Timing(every, options.solve_delay or (every + 1) // 2, options.solve_timeout)
         of_numbers = not isinstance(core.head, ClassHead)
         solves = Solves(options.solver, timing, options.sample_size, core.index.inputs, of_numbers)
-    return Core(core.schema, core.embedding, core.index, core.head, core.distance, guard, solves)
+    cast(DenseSchema, core.schema).takes_words = not core.head.is_plain
+    # The sparse step needs classes, so for numbers the words keep their exact cosine.
+    words = partial(Words, core.index, float(isinstance(core.head, ClassHead)), options.seed)
+    parts = core.schema, core.embedding, core.index, core.head, core.distance
+    return Core(*parts, guard, solves, words)

@@ -30,14 +30,14 @@ class Classifier(Learner, base.MiniBatchClassifier):
         """Return each label's probability, which under a plain vote is its share of the votes."""
         with self._journal.lock:
             core = self._core
-            asked, head = core.ask(core.schema.query(x)), cast(ClassHead, core.head)
+            asked, head = core.ask(core.query(x)), cast(ClassHead, core.head)
             return dict(zip(head.labels, head.point_probabilities(*asked), strict=True))
 
     def predict_proba_many(self, X: Any) -> Any:
         """Return a column for each label, in the order in which they were first seen."""
         with self._journal.lock:
             core = self._core
-            asked, head = core.ask_table(core.schema.queries(X)), cast(ClassHead, core.head)
+            asked, head = core.ask_table(core.queries(X)), cast(ClassHead, core.head)
             return frames.table_like(X, head.probabilities(*asked), head.labels)
 
     def predict_pair(self, a: Point, b: Point, prior: Prior = "observed") -> float:
@@ -53,7 +53,7 @@ class Classifier(Learner, base.MiniBatchClassifier):
         with self._journal.lock:
             core = self._core
             share = evidence.checked_prior(prior, core.similar_share)
-            first, second = map(core.schema.queries, (A, B))
+            first, second = map(core.queries, (A, B))
             evidence.require_equally_long(first, second)
             odds = core.distance.pair_log_odds(first, second, core.events)
             return calibration.probabilities(odds, share)
@@ -78,7 +78,9 @@ class Classifier(Learner, base.MiniBatchClassifier):
         with self._journal.lock:
             self._check_pairs(label, is_distance)
             pair = self._admit_points([a, b], w := evidence.checked_weight(w))
-            if w:
+            if w and self._core.words is not None:
+                self._journal.apply(Core.learn_records, *pair, label, is_distance, w)
+            elif w:
                 pairs = pair[None] if isinstance(pair, np.ndarray) else [pair]
                 self._journal.apply(Core.learn_pairs, pairs, label, is_distance, np.array([w]))
 
@@ -88,13 +90,15 @@ class Classifier(Learner, base.MiniBatchClassifier):
         """Learn from each row of `A` with that row of `B`, exactly as `learn_pair` would."""
         with self._journal.lock:
             schema, now = self._core.schema, self._core.events
-            (first, second), plan, is_read = schema.read_batch([A, B], now)
+            (first, second), plan, is_read = self._read_batch([A, B])
             evidence.require_equally_long(first, second)
             labels, are_distances = evidence.pair_labels(similar, distance, len(first))
             self._check_pairs(labels, are_distances)
             weights = evidence.each_or_all(w, len(first), evidence.checked_weight, "w")
             if not is_read:
-                schema.check_in_turn([first, second], weights, now)
+                schema.check_in_turn(
+                    list(map(self._core.without_words, (first, second))), weights, now
+                )
                 name = "distance" if are_distances else "similar"
                 for a, b, label, weight in zip(first, second, labels, weights, strict=True):
                     self.learn_pair(a, b, **{name: label}, w=weight)
@@ -140,7 +144,9 @@ class Classifier(Learner, base.MiniBatchClassifier):
             evidence.checked_weight(w),
         )
         with self._journal.lock:
-            rows, plan = self._core.schema.read_event(points, self._core.events)
+            rows, plan = self._core.schema.read_event(
+                self._core.without_words(points), self._core.events
+            )
             if not len(rows):
                 raise InputError("a chunklet needs at least one point")
             limits.require_within(len(rows), limits.MOST_POINTS, "points in a chunklet")
@@ -156,7 +162,11 @@ class Classifier(Learner, base.MiniBatchClassifier):
 
     def apply(self, event: Event, position: Any) -> Sequence[Output]:
         w, traits = event.weight, self.traits
-        if type(event) is Pair and Pair in traits.takes and not traits.takes_sparse_rows:
+        if (
+            type(event) is Pair
+            and Pair in traits.takes
+            and not (traits.takes_sparse_rows or self._core.words)
+        ):
             pair = event.a, event.b, event.similar, event.distance
             if self._queue.add(*pair, w):
                 return ()

@@ -1,30 +1,36 @@
 """A learner's core: its parts, and the order in which an event passes through them."""
 
 import math
-from collections.abc import Collection, Hashable
-from typing import Any
+from collections.abc import Callable, Collection, Hashable
+from typing import Any, cast
 
 import numpy as np
 
-from streamdml.base.features import Features
+from streamdml.base.features import Features, is_mapping
 from streamdml.base.metric import Metric
 from streamdml.base.model.outputs import Baselines, Scored
 from streamdml.base.storage import id_digest
 from streamdml.base.storage.saved import Saved
+from streamdml.base.words import WordColumns, folded
 from streamdml.compiled.layout import Floats, Row, Slots
 from streamdml.compiled.tracking import HEAVIEST
 from streamdml.online.distance.base import Distance
+from streamdml.online.distance.dense import DenseDistance
+from streamdml.online.distance.joint import JointDistance
 from streamdml.online.embedding.base import Embedding
 from streamdml.online.forgetting import ForgetRequests
 from streamdml.online.guard.guard import Guard, sampled_rows
 from streamdml.online.head.base import Head
 from streamdml.online.index.base import EASY, HARD, SAMPLED, Index
+from streamdml.online.index.dense import DenseIndex, JointRow, joint
 from streamdml.online.peers import PeerRows
 from streamdml.online.recent import RecentValues
 from streamdml.online.schema.base import Plan, Schema
+from streamdml.online.schema.dense import DenseSchema
 from streamdml.online.solves.schedule import Solves
 from streamdml.online.timing import LabelTiming
 from streamdml.online.waiting import Given, WaitingPredictions
+from streamdml.online.words import Words
 
 _SURE = 0.9  # A row is hard if its class had less of its nearest rows' votes.
 _NOVELTY_ROWS, _NOVELTY_STEP = 300, 16  # Ever fewer rows are measured, down to one in so many.
@@ -46,7 +52,9 @@ class Core(Saved):
         "_judged": tuple[int, int],
         "forget_requests": Saved,
         # Each checks itself against those before it.
-        **dict.fromkeys(("schema", "index", "embedding", "head", "guard", "solves"), Saved),
+        **dict.fromkeys(("schema", "index", "embedding"), Saved),
+        "has_words": bool,
+        **dict.fromkeys(("words", "head", "guard", "solves"), Saved),
         "_measure_at": int,
         "timing": LabelTiming,
         **dict.fromkeys(("waiting", "_isolations"), Saved),
@@ -61,7 +69,10 @@ class Core(Saved):
         distance: Distance,
         guard: Guard | None = None,
         solves: Solves | None = None,
+        make_words: Callable[[], Words] | None = None,
     ) -> None:
+        self.words: Words | None = None
+        self._make_words = make_words
         self.schema, self.embedding, self.index, self.head = schema, embedding, index, head
         self.distance, self.guard, self.solves = distance, guard, solves
         self.events, self.forget_requests = 0, ForgetRequests()
@@ -78,6 +89,51 @@ class Core(Saved):
     def restored(self) -> None:
         if self.schema.row_width != self.index.arrays.raw.shape[1]:
             raise ValueError("the features do not match the rows")
+        if self.words is not None and self.words.index.ids != self.index.ids:
+            raise ValueError("the words do not match the rows")
+
+    # Words
+
+    @property
+    def has_words(self) -> bool:
+        return self.words is not None
+
+    @has_words.setter
+    def has_words(self, wanted: bool) -> None:
+        if wanted and self.words is None:
+            if self._make_words is None:
+                raise ValueError("this learner takes no words")
+            self.words = words = self._make_words()
+            cast(DenseIndex, self.index).join(words.index)
+            self.head.join(words.index)
+            self.waiting.clear()  # Their terms lack the new voters.
+            parts = cast(DenseSchema, self.schema), cast(DenseDistance, self.distance)
+            self.distance = JointDistance(*parts, words, self.head)
+
+    def without_words(self, points: Any) -> Any:
+        """Return a table as its schema reads it."""
+        if self.words is None:
+            return points
+        schema = cast(DenseSchema, self.schema)
+        return [self.words.split(x, schema.features)[0] for x in schema.points(points)]
+
+    def joined(self, row: Any, x: Any) -> Any:
+        """Return a point's whole row, given the one that its schema has read."""
+        if (words := self.words) is None:
+            return row
+        texts = (folded(x.get(name)) if is_mapping(x) else "" for name in words.columns.texts)
+        return JointRow(bytes(row), words.split(x, self.schema.features)[1], tuple(texts))
+
+    def query(self, x: Any) -> Any:
+        if self.words is None:
+            return self.schema.query(x)
+        return self.joined(self.schema.query(self.without_words([x])[0]), x)
+
+    def queries(self, X: Any) -> Any:
+        if self.words is None:
+            return self.schema.queries(X)
+        points = cast(DenseSchema, self.schema).points(X)
+        return list(map(self.joined, self.schema.queries(self.without_words(points)), points))
 
     @property
     def similar_share(self) -> float:
@@ -100,7 +156,7 @@ class Core(Saved):
 
     def ask_table(self, rows: Any) -> tuple[Any, bool, bool]:
         if self.head.learns_late and self.index.ids:
-            self.waiting.add_table(rows, self.schema.single)
+            self.waiting.add_table(rows, self.schema.single if self.words is None else joint)
         return rows, *self.mode()
 
     def novelty(self, row: Any) -> float:
@@ -153,6 +209,9 @@ class Core(Saved):
             heaviest = HEAVIEST * usual
         if is_unknown:
             head.add(target, id)
+        if self.words is not None:
+            row, words, _ = joint(row)
+            self.words.learn_row(words, code, weight, id, retention, heaviest)
         self.embedding.learn_labeled(row, code, weight)
         index.add(row, code, weight, id, retention, heaviest, head.error)
         if self.schema.needs_witnesses:
@@ -213,6 +272,8 @@ class Core(Saved):
                 head.learn_late(given.terms, code, rate)
             weight += index.rows.item(Row.WEIGHT, slot)
         index.relabel(slot, code, weight)
+        if self.words is not None:
+            self.words.index.relabel(slot, code, weight)
         index.number, self.events = index.number + 1, self.events + 1
         if self.guard is not None:
             self._tend(self.guard)
@@ -239,7 +300,20 @@ class Core(Saved):
         if not are_distances:
             self._judged = self._judged[0] + len(pairs), self._judged[1] + int(labels.sum())
 
+    def learn_records(
+        self, a: JointRow, b: JointRow, label: Floats, is_distance: bool, w: float
+    ) -> None:
+        """Learn from a pair that has words. They learn nothing from a distance."""
+        if self.words is not None and not is_distance:
+            features = cast(JointDistance, self.distance).pair_features(a, b, self.events)
+            self.words.learn_pair((a.words, b.words), features, bool(label[0]), w)
+        pair = np.array([[np.frombuffer(a.dense), np.frombuffer(b.dense)]])
+        self.learn_pairs(pair, label, is_distance, np.array([w]))
+
     def learn_triplet(self, points: Any, weight: float) -> None:
+        if self.words is not None:
+            self.words.learn_triplet([row.words for row in points], weight)
+            points = np.array([np.frombuffer(row.dense) for row in points])
         if self.solves is not None:
             self._take_solve(self.solves)
             self.solves.sample.add("triplets", points)
@@ -288,6 +362,11 @@ class Core(Saved):
         """Carry out the plan for some `events`. Return what the user should be warned of."""
         old = self.schema.features
         self.set_features(plan.features)
+        if plan.words is not None:
+            self.has_words = True
+            assert self.words is not None
+            texts, rest = self.words.columns
+            self.words.columns = WordColumns((*texts, *plan.words.texts), rest or plan.words.rest)
         return self.schema.record(old, plan, self.events, events, witness)
 
     def set_features(self, features: Features | None) -> None:
@@ -303,6 +382,8 @@ class Core(Saved):
         if codes is not None:
             self.waiting.clear()
             self.index.recode(codes)
+            if self.words is not None:
+                self.words.index.recode(codes)
             self.embedding.recode(codes)
             if self.solves is not None:
                 self.solves.sample.recode(codes)
@@ -312,6 +393,8 @@ class Core(Saved):
         index, before = self.index, self.index.targets()
         self.waiting.clear()  # They have no ids, so any might be for these rows.
         gone = index.forget(digests)
+        if self.words is not None:
+            self.words.forget(digests)
         self._recode(self.head.forget(digests, before))
         self.embedding.forget(digests, gone)
         held = index.arrays.raw[: len(index.ids)]

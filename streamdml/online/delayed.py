@@ -32,7 +32,7 @@ class DelayedLabels:
             return self._learner.apply(event, position)
         self._learner.end_batch()
         core = self._learner._core
-        row, target = core.schema.query(event.x), core.head.checked(event.y)
+        row, target = core.query(event.x), core.head.checked(event.y)
         scored, kept = core.scored(row, target, at_once=False)
         self._held.append((event, position, kept))
         return [*[scored] * bool(core.index.ids), *self._learn_all_but(self._delay)]

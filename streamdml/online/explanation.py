@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from streamdml.base.features import Features
 from streamdml.compiled.layout import Row
 from streamdml.errors import printable
 from streamdml.online.core import Core
@@ -12,9 +11,12 @@ from streamdml.online.core import Core
 _FEATURES = 3
 
 
-def described(features: Features) -> str:
+def described(core: Core) -> str:
     """Say which columns are not read as numbers."""
-    kinds = {"categories or tags": features.encoding.columns, "times": features.encoding.times}
+    encoding, words = core.schema.features.encoding, core.words and core.words.columns
+    kinds: dict[str, Any] = {"categories or tags": encoding.columns, "times": encoding.times}
+    if words:
+        kinds |= {"text": words.texts, "0 where absent": ["all other names"] * words.rest}
     return "; ".join(f"{kind}: {', '.join(names)}" for kind, names in kinds.items() if names)
 
 
@@ -26,10 +28,12 @@ def explained(core: Core, rows: Any) -> str:
     late, ordered = core.mode(not core.waiting.place)
     lines = [f"Prediction: {head.in_words(rows, late, ordered)}"]
     if not head.is_plain:
-        sums = np.add.reduceat((head.late_weights if late else head.weights)[0], list(head.voters))
-        named = zip(head.voters.values(), sums, strict=True)
+        weights, voters = (head.late_weights if late else head.weights)[0], head.voters
+        if core.words is not None:
+            voters = voters | {head.first_on_words: "the words"}
+        named = zip(voters.values(), np.add.reduceat(weights, list(voters)), strict=True)
         lines.append("Weights of the voters: " + ", ".join(f"{n} {w:.2f}" for n, w in named))
-    if read_as := described(core.schema.features):
+    if read_as := described(core):
         lines.append(f"Read as {read_as}")
     table = [["id", "label", "distance", "kept in", "near by"]]
     for slot, distance, by_name in core.distance.voters(rows, head.n_neighbors):

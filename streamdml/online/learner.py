@@ -29,7 +29,8 @@ from streamdml.online.forgetting import Stamp
 from streamdml.online.format import FORMAT
 from streamdml.online.group.merger import AveragingMerger
 from streamdml.online.guard import drift
-from streamdml.online.schema.base import Plan
+from streamdml.online.schema.base import Batch, Plan
+from streamdml.online.schema.dense import DenseSchema
 from streamdml.online.schema.witnesses import LASTING
 from streamdml.online.solves import schedule
 
@@ -79,7 +80,8 @@ class Learner(JournaledEstimator[Core], Model):
                 y = head.checked(y)
             if y not in head.codes:
                 head.require_room([y])
-            row = core.schema.complete(x) or self._admit_row(x, w, id)
+            if core.words is not None or not (row := core.schema.complete(x)):
+                row = self._admit_row(x, w, id)
             if w and core.events:
                 given = core.waiting.take(row) if head.learns_late else None
                 journal.apply(Core.learn_row, row, y, w, id, given)
@@ -96,21 +98,20 @@ class Learner(JournaledEstimator[Core], Model):
         """Learn from each row of a table in turn. One bad row refuses them all."""
         with self._journal.lock:
             core = self._core
-            (points,), plan, is_read = core.schema.read_batch([X], core.events)
+            (points,), plan, is_read = self._read_batch([X])
             labels, weights, names = evidence.for_rows(len(points), y, w, ids, core.head.checked)
             core.head.require_room(labels)
             if not is_read:
-                core.schema.check_in_turn([points], weights, core.events)
+                core.schema.check_in_turn([core.without_words(points)], weights, core.events)
             elif any(weights):
                 first = core.index.next_digest(next(compress(names, weights)))
                 self._admit(plan, sum(map(bool, weights)), first)
             for x, label, weight, id in zip(points, labels, weights, names, strict=True):
                 if weight:
-                    row = (
-                        core.schema.single(x)
-                        if is_read
-                        else core.schema.complete(x) or self._admit_row(x, weight, id)
-                    )
+                    if is_read:
+                        row = core.schema.single(x)
+                    elif core.words is not None or not (row := core.schema.complete(x)):
+                        row = self._admit_row(x, weight, id)
                     given = core.waiting.take(row) if core.head.learns_late else None
                     self._journal.apply(Core.learn_row, row, label, weight, id, given)
 
@@ -120,7 +121,8 @@ class Learner(JournaledEstimator[Core], Model):
         try:
             journal.lock.acquire()
             core = journal.intact or journal.core
-            row = core.schema.complete(x) or core.schema.query(x)
+            if core.words is not None or not (row := core.schema.complete(x)):
+                row = core.query(x)
             if (head := core.head).learns_late:
                 point, late, ordered = core.ask(row)
                 return head.predict(point, late, ordered)
@@ -134,7 +136,7 @@ class Learner(JournaledEstimator[Core], Model):
     def predict_many(self, X: Any) -> Any:
         """Return a prediction for each row: a series for a frame, and else an array."""
         with self._journal.lock:
-            asked = self._core.ask_table(self._core.schema.queries(X))
+            asked = self._core.ask_table(self._core.queries(X))
             return frames.column_like(X, self._core.head.predict_rows(*asked))
 
     def score_one(self, x: Point) -> float:
@@ -143,7 +145,7 @@ class Learner(JournaledEstimator[Core], Model):
         It is from 0 to 1, and over 0.95 for about one ordinary row in twenty.
         """
         with self._journal.lock:
-            return self._core.novelty(self._core.schema.query(x))
+            return self._core.novelty(self._core.query(x))
 
     def kneighbors(
         self, x: Any, n_neighbors: int | None = None, *, memory: bool = True
@@ -157,7 +159,7 @@ class Learner(JournaledEstimator[Core], Model):
             core, index = self._core, self._core.index
             wanted = core.head.n_neighbors if n_neighbors is None else n_neighbors
             require_whole("n_neighbors", wanted, 1)
-            rows = core.schema.queries([x] if (is_point := core.schema.is_point(x)) else x)
+            rows = core.queries([x] if (is_point := core.schema.is_point(x)) else x)
             found: Any = [], [], []
             for slots, distances in core.distance.nearest(rows, int(wanted), bool(memory)):
                 found[0].append([index.ids[slot] for slot in slots.tolist()])
@@ -168,7 +170,7 @@ class Learner(JournaledEstimator[Core], Model):
     def debug_one(self, x: Point) -> str:
         """Describe a prediction: the nearest rows that voted, and what made them near."""
         with self._journal.lock:
-            return explained(self._core, self._core.schema.queries([x]))
+            return explained(self._core, self._core.queries([x]))
 
     def forget(self, ids: Iterable[Hashable]) -> None:
         """Remove the labelled rows with these ids from all that the learner holds and saves.
@@ -192,13 +194,20 @@ class Learner(JournaledEstimator[Core], Model):
 
     def _admit_points(self, points: Any, weight: float, witness: int = LASTING) -> Any:
         """Read one event's points, as its last check, and make room for their new features."""
-        rows, plan = self._core.schema.read_event(points, self._core.events)
+        core = self._core
+        rows, plan = core.schema.read_event(core.without_words(points), core.events)
         self._admit(plan if weight else None, 1, witness)
-        return rows
+        return rows if core.words is None else list(map(core.joined, rows, points))
+
+    def _read_batch(self, tables: list[Any]) -> Batch:
+        if (core := self._core).words is None:
+            return core.schema.read_batch(tables, core.events)
+        return Batch(list(map(cast(DenseSchema, core.schema).points, tables)), is_read=False)
 
     def _admit_row(self, x: Point, weight: float, id: Hashable | None) -> Any:
         core = self._core
-        return core.schema.single(self._admit_points([x], weight, core.index.next_digest(id))[0])
+        (row,) = self._admit_points([x], weight, core.index.next_digest(id))
+        return core.schema.single(row) if core.words is None else row
 
     def _refuse(self, kind: str) -> NoReturn:
         raise InputError(
@@ -243,12 +252,18 @@ class Learner(JournaledEstimator[Core], Model):
     def known_features(self) -> Features:
         return self._core.schema.features
 
+    @property
+    def text_columns(self) -> Sequence[str] | None:
+        if (core := self._core).words is not None:
+            return core.words.columns.texts
+        return () if getattr(core.schema, "takes_words", False) else None
+
     def apply(self, event: Event, position: Any) -> Sequence[Output]:
         """It predicts each labelled event before it learns from it."""
         match event:
             case Labeled():
                 with self._journal.lock:
-                    scored, kept = self._core.scored(self._core.schema.query(event.x), event.y)
+                    scored, kept = self._core.scored(self._core.query(event.x), event.y)
                     self._learn_event(event, kept)
                 requests = self._core.forget_requests
                 if requests.stamps and requests.covers(event.id, position):
@@ -281,6 +296,8 @@ class Learner(JournaledEstimator[Core], Model):
 
     def apply_rows(self, rows: Floats, labels: Sequence[Hashable]) -> Sequence[Scored] | None:
         with self._journal.lock:
+            if self._core.words is not None:
+                return None
             try:
                 self._core.head.require_room(labels)
             except InputError:

@@ -111,5 +111,5 @@ class MetricRegressor(Learner, base.MiniBatchRegressor):
         """
         require_between("coverage", coverage, 1e-9, 1 - 1e-9)
         with self._journal.lock:
-            asked = self._core.ask(self._core.schema.query(x))
+            asked = self._core.ask(self._core.query(x))
             return cast(NumberHead, self._core.head).interval(*asked, coverage)

@@ -60,11 +60,17 @@ def unequal(made: Mapping[str, Any], asked: Mapping[str, Any]) -> Iterator[str]:
     """Name each option that was `made` with another value than is `asked` for, and must stay."""
     for name, was in made.items():
         now = asked.get(name)
-        if isinstance(was, dict) and isinstance(now, dict) and was["name"] == now["name"]:
+        if _name_of(was) is not was and _name_of(was) == _name_of(now):
             yield from (f"{name}__{each}" for each in unequal(was["options"], now["options"]))
         elif was != now and not _may_change(name, was, now):
-            old, new = (brief(v["name"] if isinstance(v, dict) else v) for v in (was, now))
+            old, new = (brief(_name_of(value)) for value in (was, now))
             yield f"{name}={old}, not {new}" if old != new else f"another {name}"
+
+
+def _name_of(value: Any) -> Any:
+    """Return the name of an option that is an object, such as a solver, or else its value."""
+    is_object = isinstance(value, dict) and isinstance(value.get("options"), dict)
+    return value["name"] if is_object else value
 
 
 def _may_change(option: str, *values: Any) -> bool:

@@ -70,6 +70,11 @@ class Model(ABC):
         """A snapshot of the distance that it serves."""
 
     @property
+    def text_columns(self) -> Sequence[str] | None:
+        """The columns whose words it reads so far, or None if it never does."""
+        return None
+
+    @property
     def item_store(self) -> ItemStore:
         """The items that it holds, if it takes `Item` events."""
         raise InputError("a topic of items is for --learner feedback or hybrid")

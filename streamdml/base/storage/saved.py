@@ -65,6 +65,7 @@ class Saved:
     """
 
     saved: ClassVar[Mapping[str, Any]] = {}
+    has_own_lengths = False  # The names of its arrays' lengths mean other things outside it.
 
     def saving(self) -> None:
         """Bring what is saved into its one form, with no effect on any result."""
@@ -99,6 +100,7 @@ def restore(part: Saved, state: State) -> None:
 def _restore(
     part: Saved, values: Any, arrays: Mapping[str, Any], prefix: str, lengths: dict[str, int]
 ) -> None:
+    lengths = {} if part.has_own_lengths else lengths
     for name, key, form in _declared(type(part)):
         if form is Saved:
             if (inner := getattr(part, name)) is not None:

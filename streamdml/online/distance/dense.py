@@ -100,6 +100,15 @@ class DenseDistance(Distance):
         differences = self._embedding.centered(rows) - self._embedding.centered(others)
         return lengths(self._apply(differences.T))
 
+    def to_slots(self, row: Floats, slots: Slots) -> Floats:
+        return self._distances(self._index.raw[slots], row[None])
+
+    def variance(self) -> float:
+        """Return the sum of the mapped rows' variances, were the features independent."""
+        return float(
+            np.square(self.components()).sum(axis=0) @ self._embedding.columns[Column.VARIANCE]
+        )
+
     def nearest(self, rows: Floats, wanted: int, memory: bool) -> Iterator[tuple[Slots, Floats]]:
         embedding, index = self._embedding, self._index
         count = min(2 * wanted + _SPARE_NEIGHBORS, index.window_rows + memory * index.memory_rows)
@@ -112,8 +121,8 @@ class DenseDistance(Distance):
                 arrays, points.tobytes(), memory, slots := np.zeros((len(points), count), np.int64)
             )
             distances = self._distances(index.raw[slots.ravel()], points.repeat(count, axis=0))
-            for own, found in zip(slots, distances.reshape(slots.shape), strict=True):
-                best = np.argsort(found, kind="stable")[:wanted]
+            for x, own, found in zip(points, slots, distances.reshape(slots.shape), strict=True):
+                best = np.argsort(found, kind="stable")[: 0 if np.isnan(x).all() else wanted]
                 yield own[best], found[best]
 
     def voters(

@@ -37,7 +37,7 @@ class SparseDistance(Distance):
         shown = None if is_numbered else names
         return Metric(components, feature_names=shown, sparse=True, learner=name, events=now)
 
-    def _project(self, row: SparseRow, *, as_published: bool = False) -> Floats:
+    def project(self, row: SparseRow, *, as_published: bool = False) -> Floats:
         """Return `Lx / ‖Lx‖` in double precision, over all names or those that `metric` has."""
         known = self._vocabulary.known(row)
         if as_published:
@@ -47,13 +47,13 @@ class SparseDistance(Distance):
         return _unit(np.array([value for _, value in known]) @ columns.astype(np.float64))
 
     def transform_one(self, x: Any, now: int) -> list[float]:
-        return self._project(self._vocabulary.query(x), as_published=True).tolist()  # type: ignore[no-any-return]
+        return self.project(self._vocabulary.query(x), as_published=True).tolist()  # type: ignore[no-any-return]
 
     def transform_many(self, X: Any, now: int) -> Floats:
-        mapped = [self._project(row, as_published=True) for row in self._vocabulary.queries(X)]
+        mapped = [self.project(row, as_published=True) for row in self._vocabulary.queries(X)]
         return np.reshape(mapped, (len(mapped), self._embedding.rank))
 
-    def _mapped(self, table: Any) -> Floats:
+    def mapped(self, table: Any) -> Floats:
         used = np.unique(table.indices)
         return _unit(table[:, used] @ self._embedding.columns[used].astype(np.float64))
 
@@ -62,10 +62,12 @@ class SparseDistance(Distance):
     ) -> Iterator[tuple[Slots, Floats]]:
         """The stored rows are mapped anew for this."""
         slots = self._index.slots(memory=memory)
-        mapped = self._mapped(self._index.table()[slots])
+        mapped = self.mapped(self._index.table()[slots])
         for row in rows:
-            distances = np.linalg.norm(mapped - self._project(row), axis=1)
-            best = np.argsort(distances, kind="stable")[:wanted]
+            distances = np.linalg.norm(mapped - self.project(row), axis=1)
+            best = np.argsort(distances, kind="stable")[
+                : wanted * bool(self._vocabulary.known(row))
+            ]
             yield slots[best], distances[best]
 
     def voters(
@@ -80,7 +82,7 @@ class SparseDistance(Distance):
         for own in (table[[place]] for place in range(len(slots))):
             pairs = zip(map(names.__getitem__, own.indices), own.data.tolist(), strict=True)
             gains.append({name: value * row.entries.get(name, 0) for name, value in pairs})
-        distances = np.linalg.norm(self._mapped(table) - self._project(row), axis=1)
+        distances = np.linalg.norm(self.mapped(table) - self.project(row), axis=1)
         return list(zip(slots.tolist(), distances.tolist(), gains, strict=True))
 
     def pair_log_odds(

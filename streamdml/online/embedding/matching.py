@@ -17,14 +17,16 @@ _RIDGE = 0.02
 class PairSample(Saved):
     """The latest pairs' similarities, as they were before each was learned, with its label."""
 
-    saved = {"pairs": Array(None, _SIMILARITIES + 1)}
+    saved = {"pairs": Array(None, None)}
 
-    def __init__(self) -> None:
+    def __init__(self, width: int = _SIMILARITIES) -> None:
+        self.width = width
         self._pairs: deque[tuple[float, ...]] = deque(maxlen=KEPT_PAIRS)
         self._fitted: dict[bool, Floats] = {}
 
-    def add(self, exact: float, learned: float, by_name: float, similar: bool) -> None:
-        self._pairs.append((exact, learned, by_name, similar))
+    def add(self, *pair: float) -> None:
+        """Keep a pair's similarities, and last whether it is similar."""
+        self._pairs.append(pair)
         self._fitted.clear()
 
     def has_both_kinds(self, least: int = FEWEST_JUDGED) -> bool:
@@ -41,10 +43,12 @@ class PairSample(Saved):
 
     @property
     def pairs(self) -> Floats:
-        return np.array(self._pairs, np.float64).reshape(-1, _SIMILARITIES + 1)
+        return np.array(self._pairs, np.float64).reshape(-1, self.width + 1)
 
     @pairs.setter
     def pairs(self, table: Floats) -> None:
+        if table.shape[1] != self.width + 1:
+            raise ValueError("the pairs do not have the right similarities")
         self._pairs.extend(map(tuple, table.tolist()))
 
 

@@ -1,7 +1,7 @@
 """The embedding of sparse rows: a vector for each name, and one compiled call for each event."""
 
 import secrets
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,8 +44,14 @@ class SparseEmbedding(Embedding):
     }
 
     def __init__(
-        self, vocabulary: Vocabulary, index: SparseIndex, learning_rate: float, seed: int | None
+        self,
+        vocabulary: Vocabulary,
+        index: SparseIndex,
+        learning_rate: float,
+        seed: int | None,
+        most_names: int | None = None,
     ) -> None:
+        self._most_names = most_names or limits.MOST_FEATURES
         self._vocabulary, self._index, self.learning_rate = vocabulary, index, learning_rate
         self.rank = index.inputs
         self.columns, self._names = np.zeros((0, self.rank), np.float32), np.zeros((0, 3))
@@ -83,6 +89,11 @@ class SparseEmbedding(Embedding):
 
     # Names
 
+    def uses(self, names: Collection[Hashable]) -> Floats:
+        """Return about how many points have had each name."""
+        places, table = self._vocabulary.places, self._names
+        return np.array([table.item(places[n], USES) if n in places else 0.0 for n in names])
+
     def _admit(self, rows: Sequence[SparseRow]) -> None:
         """Give each new name a column. At the limit, the rarest quarter of the names make room."""
         vocabulary = self._vocabulary
@@ -91,7 +102,7 @@ class SparseEmbedding(Embedding):
             vocabulary.width = rows[0].width
         for row in rows:
             if names := vocabulary.new_names(row):
-                if len(vocabulary) + len(names) > limits.MOST_FEATURES:
+                if len(vocabulary) + len(names) > self._most_names:
                     self._drop_rarest(rows)
                 start, end = len(vocabulary), len(vocabulary) + len(names)
                 if end > len(self.columns):
@@ -110,7 +121,7 @@ class SparseEmbedding(Embedding):
         uses = self._names[: len(places), USES].copy()
         known = [places[name] for name in names if name in places]
         uses[known] = np.inf
-        kept = min(limits.MOST_FEATURES * 3 // 4, limits.MOST_FEATURES - len(names) + len(known))
+        kept = min(self._most_names * 3 // 4, self._most_names - len(names) + len(known))
         is_kept = np.ones(len(places), np.bool_)
         is_kept[np.argsort(uses, kind="stable")[: max(len(places) - max(kept, len(known)), 0)]] = 0
         self._keep_names(is_kept)

@@ -25,9 +25,11 @@ class Head(Saved, abc.ABC):
     plain_types: ClassVar[frozenset[type]]  # of the targets that need no check
     checked: Callable[..., Any]
     voters: ClassVar[dict[int, str]]  # the place of each kind's first weight, with its name
+    first_on_words: ClassVar[int]
     weights: Floats  # The first row has the voters'.
     late_weights: Floats
     is_sorted = False  # whether, as of `learn`, the classes have come one after another
+    _words: Index | None = None
     error = 0.0  # of the estimate for the row that it has just learned from
 
     def __init__(self, index: Index, n_neighbors: int | str) -> None:
@@ -37,6 +39,14 @@ class Head(Saved, abc.ABC):
         self.learns_late = not self.is_plain  # whether it has any use for predictions as given
         self.codes: dict[Hashable, int] = {}  # of the targets that need no `encode`
         self.review_at = 0  # the number of the row before which `review` is next due
+
+    def join(self, words: Index) -> None:
+        """Add voters on an index of the same rows' words."""
+        self._words = words
+
+    @abc.abstractmethod
+    def says(self) -> tuple[float, float]:
+        """Return how much the vote goes by the nearest rows, and by those whose words are nearest."""
 
     # Predicting
 

@@ -15,6 +15,7 @@ from streamdml.base.validation import evidence
 from streamdml.base.validation.labels import FractionalLabels
 from streamdml.base.validation.nesting import require_small_keys
 from streamdml.compiled import vote
+from streamdml.compiled.index import MEASURED
 from streamdml.compiled.layout import Cache, Floats, IndexArrays, Slots
 from streamdml.compiled.vote import CLASS_HEADER, VOTERS, Prediction, Voter
 from streamdml.online.head.base import Head
@@ -34,7 +35,10 @@ _UNORDERED[: Voter.WINDOW] = _UNORDERED[Voter.PREVIOUS_LABEL : Voter.USUAL_CLASS
 _BY_NEAREST = np.zeros(VOTERS)
 _BY_NEAREST[[*range(Voter.ALL_ROWS, Voter.PREVIOUS_LABEL), Voter.COPIES]] = 0.3, 0.7, 0.9, 1.0
 _FIRST_HITS, _HITS_KEPT = (3.0, 3.0), 0.95
-_LATE_RIDGE, _LATE_KEPT = 200 * np.eye(VOTERS), 0.9999
+_ON_WORDS = np.ones((VOTERS, 1))  # The voters that ask no neighbour are there already.
+_ON_WORDS[Voter.PREVIOUS_LABEL : Voter.LINEAR] = 0
+_NO_WEIGHTS, _SAY_BESIDE_WORDS = np.zeros((2, 0)), 0.3
+_LATE_RIDGE, _LATE_KEPT = 200.0, 0.9999
 
 
 def first_weights() -> Floats:
@@ -50,7 +54,10 @@ def _unordered(weights: Floats) -> Floats:
     voter and the classes' shares all lean toward the latest class. The nearest rows then decide.
     """
     in_runs = min(max((weights.item(0, Voter.PREVIOUS_LABEL) - 0.2) / 0.3, 0.0), 1.0)
-    return weights[:1] * ((1 - in_runs) * _UNORDERED) + in_runs * _BY_NEAREST
+    parts = weights[0].reshape(-1, VOTERS)
+    says = parts[:, Voter.ALL_ROWS : Voter.PREVIOUS_LABEL].sum(axis=1, keepdims=True).clip(1e-9)
+    by_nearest = _BY_NEAREST * says / says.sum()
+    return (parts * ((1 - in_runs) * _UNORDERED) + in_runs * by_nearest).reshape(1, -1)
 
 
 class ClassHead(Head):
@@ -62,14 +69,16 @@ class ClassHead(Head):
         "_runs": tuple[int, int],
         "_credits": list[int],
         "_first_ids": list[int],
-        "weights": Array(2, VOTERS),
-        "late_weights": Array(1 + VOTERS, VOTERS),
+        "weights": Array(2, "voters"),
+        "late_weights": Array(None, "voters"),
+        "_word_table": Array(None, None, used=lambda head: head._word_table[: len(head.labels)]),
         "_baseline_weights": Array(2, VOTERS),
         "_selected_hits": tuple[float, float],
         "table": Array(None, None, used=lambda head: head.table[: len(head.labels)]),
     }
     plain_types = frozenset({str, int, bool})
     checked = staticmethod(evidence.checked_label)
+    first_on_words = VOTERS
     voters = {
         Voter.RECENT_ROWS: "the latest rows",
         Voter.WINDOW: "the window",
@@ -91,13 +100,32 @@ class ClassHead(Head):
         self.late_weights = np.zeros((1 + VOTERS, VOTERS))  # θ, and then Σ g gᵀ
         self._selected_hits = _FIRST_HITS  # the recent hits, and those that it expected
         self.table = np.zeros((0, CLASS_HEADER + 2 * (index.inputs + 1)))  # see `compiled.vote`
+        self._word_table = np.zeros((0, 0))
         self._link()
 
+    def join(self, words: Index) -> None:
+        """The voters on words start as a new learner's, and the others with less of their say."""
+        super().join(words)
+        own, self.weights = self.weights, np.hstack([self.weights, first_weights()])
+        self.weights[0, :VOTERS] = own[0] * _SAY_BESIDE_WORDS * bool(self._index.inputs)
+        self.late_weights = np.zeros((1 + 2 * VOTERS, 2 * VOTERS))
+        self._word_table = np.zeros((len(self.table), CLASS_HEADER + 2 * (words.inputs + 1)))
+        self._link()
+
+    def says(self) -> tuple[float, float]:
+        dense, words = (
+            self.weights[0].reshape(2, -1)[:, Voter.WINDOW : Voter.PREVIOUS_LABEL].sum(axis=1)
+        )
+        return dense, words
+
     def restored(self) -> None:
-        count = len(self.labels)
+        count, words = len(self.labels), self._words
+        voters = VOTERS * (2 if words else 1)
         if not (
             len(set(self.labels)) == len(self._credits) == len(self._first_ids) == count
             and self.table.shape[1] == CLASS_HEADER + 2 * (self._index.inputs + 1)
+            and self.late_weights.shape == (1 + voters, voters)
+            and self._word_table.shape[1] == (CLASS_HEADER + 2 * (words.inputs + 1) if words else 0)
             and np.isin(self._index.targets(), range(count)).all()
         ):
             raise ValueError("the classes do not match the rows")
@@ -109,16 +137,31 @@ class ClassHead(Head):
         count = 0 if self.is_plain else len(self.labels)
         if len(self.table) <= count and not self.is_plain:
             self.table = np.pad(self.table, [(0, count + count // 4 + 4 - len(self.table)), (0, 0)])
-        self._prediction = self._blank_prediction(count)
+        self._prediction = self._blank_prediction(count, VOTERS * bool(self._words))
+        if self._words is not None:
+            missing = len(self.table) - len(self._word_table)
+            self._word_table = np.pad(self._word_table, [(0, max(missing, 0)), (0, 0)])
+            self._on_words = Prediction(
+                np.zeros((vote.TERM_ROWS, count)), np.zeros(self._words.inputs + 1), count
+            )
+            self._words.arrays.cache[Cache.STAGE] = min(
+                self._words.arrays.cache[Cache.STAGE], MEASURED
+            )
 
-    def _blank_prediction(self, classes: int) -> Prediction:
-        terms = np.zeros((vote.TERM_ROWS, classes))
+    def _ask_words(self, words: Index) -> None:
+        """Write the terms on the point's words, which fade where no row has any of them."""
+        vote.predict(words.arrays, b"", _NO_WEIGHTS, self._word_table, self._on_words)
+        say = 1 - words.arrays.cache[Cache.REMOTENESS]
+        self._prediction.terms[vote.TERM_ROWS :] = self._on_words.terms[:VOTERS] * (say * _ON_WORDS)
+
+    def _blank_prediction(self, classes: int, more: int = 0) -> Prediction:
+        terms = np.zeros((vote.TERM_ROWS + more, classes))
         return Prediction(terms, np.zeros(self._index.inputs + 1), classes)
 
     # Predicting
 
     def _weights(self, late: bool, ordered: bool) -> Floats:
-        weights = self.late_weights if late else self.weights
+        weights = self.late_weights if late and self.late_weights[0].any() else self.weights
         return weights if ordered else _unordered(weights)
 
     def predict(self, point: bytes, late: bool, ordered: bool) -> Any:
@@ -127,12 +170,14 @@ class ClassHead(Head):
         arrays = self._index.arrays
         if self.is_plain:
             return self.labels[vote.plain_vote(arrays, point, self.n_neighbors, True, 0)[0]]
+        if self._words is not None:
+            self._ask_words(self._words)
         weights = self.weights if ordered and not late else self._weights(late, ordered)
         return self.labels[vote.predict(arrays, point, weights, self.table, self._prediction)]
 
     def terms(self, point: bytes) -> Floats:
         self.predict(point, False, True)
-        return self._prediction.terms[:VOTERS].flatten()
+        return np.delete(self._prediction.terms, np.s_[VOTERS : vote.TERM_ROWS], axis=0).ravel()
 
     def predict_rows(self, rows: Any, late: bool, ordered: bool) -> list[Any]:
         winners = self._votes(rows, 0, self._weights(late, ordered))[0].tolist()
@@ -157,6 +202,8 @@ class ClassHead(Head):
             if self.is_plain:
                 vote.plain_shares(arrays, points, self.n_neighbors, *out)
             else:
+                if self._words is not None:
+                    self._ask_words(self._words)
                 vote.predict_rows(arrays, points, weights, self.table, self._prediction, *out)
         return winners, shares
 
@@ -192,6 +239,8 @@ class ClassHead(Head):
         self.is_sorted = 2 < runs <= 2 * len(self.labels) and 5 * runs <= self._index.count
         if self.is_plain:
             return vote.plain_vote(arrays, point or b"", self.n_neighbors, True, code)[1]
+        if self._words is not None and point is not None:
+            self._ask_words(self._words)
         best = (
             code if point is None else vote.predict(arrays, point, self.weights, self.table, given)
         )
@@ -204,7 +253,12 @@ class ClassHead(Head):
             trust = self._trust()
         else:
             self._selected_hits = _FIRST_HITS
-        return vote.learn(self.weights, self.table, given, code, rate * trust)
+        share = vote.learn(self.weights, self.table, given, code, rate * trust)
+        if self._words is None:
+            return share
+        return max(
+            share, vote.learn(_NO_WEIGHTS, self._word_table, self._on_words, code, rate * trust)
+        )
 
     def _trust(self) -> float:
         """Return 1, or less where the labelled rows have under half of the hits that it expects.
@@ -220,7 +274,7 @@ class ClassHead(Head):
         Late errors come in long runs, which AdaGrad's steps would chase.
         """
         terms, theta, products = (
-            terms.reshape(VOTERS, -1),
+            terms.reshape(self.weights.shape[1], -1),
             self.late_weights[0],
             self.late_weights[1:],
         )
@@ -231,8 +285,8 @@ class ClassHead(Head):
         odds = np.exp((scores := theta @ terms) - scores.max())
         slopes = rate * self._trust() * (terms[:, code] - terms @ odds / odds.sum())
         products[:] = _LATE_KEPT * products + slopes[:, None] * slopes
-        theta += np.linalg.solve(products + _LATE_RIDGE, slopes)
-        return vote.nearest_share(terms, code)
+        theta += np.linalg.solve(products + _LATE_RIDGE * np.eye(len(theta)), slopes)
+        return max(vote.nearest_share(part, code) for part in (terms, terms[-VOTERS:]))
 
     def test(
         self, views: Sequence[tuple[IndexArrays, Floats]], point: bytes, code: float, delay: int
@@ -311,6 +365,7 @@ class ClassHead(Head):
         self._credits = list(compress(self._credits, is_kept))
         self._first_ids = list(compress(self._first_ids, is_kept))
         self.codes = {label: code for code, label in enumerate(self.labels)}
+        self._word_table = self._word_table[np.flatnonzero(is_kept[: len(self._word_table)])]
         self.table = self.table[np.flatnonzero(is_kept[: len(self.table)])]
         self._link()
         return np.where(is_kept, np.cumsum(is_kept) - 1, -1)

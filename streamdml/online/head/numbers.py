@@ -31,11 +31,13 @@ class NumberHead(Head):
 
     saved = {
         "_usual_error": float,
-        **dict.fromkeys(("weights", "late_weights", "_baseline_weights"), Array(*_SHAPE)),
+        **dict.fromkeys(("weights", "late_weights"), Array(_SHAPE[0], "voters")),
+        "_baseline_weights": Array(*_SHAPE),
         **dict.fromkeys(("_errors", "_unordered_errors", "_late_errors"), Saved),
     }
     plain_types = frozenset[type]()
     checked = staticmethod(evidence.checked_target)
+    first_on_words = estimate.VOTERS
     voters = {
         Voter.NEAREST: "the nearest rows",
         Voter.RECENT_ROWS: "the latest rows",
@@ -56,8 +58,21 @@ class NumberHead(Head):
         self._usual_error = 0.0  # squared, in the tests
         self._terms = self._blank_terms()
 
+    def join(self, words: Index) -> None:
+        super().join(words)
+        more = [(0, 0), (0, estimate.MOST_VOTERS - estimate.VOTERS)]
+        self.weights, self.late_weights = (
+            np.pad(self.weights, more),
+            np.pad(self.late_weights, more),
+        )
+
+    def says(self) -> tuple[float, float]:
+        words = self.weights[0, Voter.WORDS :].sum()
+        return 1 - words, words
+
     def restored(self) -> None:
-        if not np.isfinite(self._index.targets()).all():
+        voters = estimate.MOST_VOTERS if self._words else estimate.VOTERS
+        if self.weights.shape[1] != voters or not np.isfinite(self._index.targets()).all():
             raise ValueError("the targets do not match the rows")
         self._terms = self._blank_terms()
 
@@ -72,6 +87,8 @@ class NumberHead(Head):
     def _votes(self, point: bytes, late: bool) -> Floats:
         theta = self.late_weights if late else self.weights
         estimate.predict(self._index.arrays, point, self._plain, self.weights, theta, self._terms)
+        if self._words is not None and not self.is_plain:
+            estimate.add_words(self._words.arrays, theta, self._terms[0])
         return self._terms[0]  # type: ignore[no-any-return]
 
     def predict(self, point: bytes, late: bool, ordered: bool) -> float | None:
@@ -100,7 +117,8 @@ class NumberHead(Head):
         return self._votes(point, bool(self.late_weights.any()))[:VOTES].copy()
 
     def predict_rows(self, rows: Floats, late: bool, ordered: bool) -> list[Any]:
-        return [self.predict(row.tobytes(), late, ordered) or 0.0 for row in rows]
+        points = rows if self._words else map(bytes, rows)
+        return [self.predict(self._index.locate(row), late, ordered) or 0.0 for row in points]
 
     def plain_vote(self, arrays: IndexArrays, point: bytes, *, memory: bool) -> Any:
         return estimate.plain_vote(arrays, point, self.n_neighbors, memory, 0)
@@ -139,7 +157,7 @@ class NumberHead(Head):
     def _recurs(self, target: float, row: bytes) -> bool:
         """Tell whether the two latest rows have this very target, or the two nearest have."""
         index, nearest = self._index, np.zeros((1, 2), np.int64)
-        neighbors(index.arrays, row, True, nearest)
+        neighbors(index.arrays, index.locate(row), True, nearest)
         pairs = index.rows[_TARGET][[index.oldest_first()[-2:], nearest[0]]]
         return bool((pairs == target).all(axis=1).any())
 

@@ -146,10 +146,13 @@ class Index(Saved, abc.ABC):
         slot = -1
         for _ in range(self._given_ids.get(id, 0)):
             slot = self.ids.index(id, slot + 1)
-            is_copy = self.isolation(self.locate(row)) == 0
-            if is_copy and self.arrays.distances[slot] <= self.arrays.cache[Cache.ROUNDING]:
+            if self.is_at(slot, row):
                 return slot
         return None
+
+    def is_at(self, slot: int, row: Any) -> bool:
+        loops.isolation(self.arrays, self.locate(row))  # That measures the distances.
+        return bool(self.arrays.distances[slot] <= self.arrays.cache[Cache.ROUNDING])
 
     def _count_ids(self) -> None:
         self._given_ids = Counter(i for i in self.ids if type(i) is not RowNumber and i is not None)

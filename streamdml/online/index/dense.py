@@ -2,11 +2,12 @@
 
 import zlib
 from collections.abc import Iterator
-from typing import cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from streamdml.base.features import realigned
+from streamdml.base.sparse_rows import SparseRow
 from streamdml.base.storage.saved import Array, Saved
 from streamdml.compiled import index as loops
 from streamdml.compiled.layout import (
@@ -19,8 +20,11 @@ from streamdml.compiled.layout import (
     aligned_zeros,
     whole_tiles,
 )
+from streamdml.compiled.sparse import EXACT
 from streamdml.online.index.base import SKETCH_SIGNS, Index
+from streamdml.online.index.sparse import SparseIndex
 
+_SAME_TEXT = 0.9  # a cosine
 _NUMBERS_AT_ONCE = 1 << 16
 
 
@@ -86,6 +90,18 @@ class DiagonalView(View):
     is_diagonal = True
 
 
+class JointRow(NamedTuple):
+    """The row of a learner that has words. `texts` are for comparing a pair by its characters."""
+
+    dense: bytes
+    words: SparseRow
+    texts: tuple[str, ...] = ()
+
+
+def joint(row: bytes | JointRow) -> JointRow:
+    return row if isinstance(row, JointRow) else JointRow(row, SparseRow({}, 0.0, None))
+
+
 class DenseIndex(Index):
     """An index whose rows are the bytes of their doubles, in the order of the features."""
 
@@ -95,6 +111,7 @@ class DenseIndex(Index):
         "view": Saved,
     }
     locate = staticmethod(bytes)
+    words: SparseIndex | None = None  # of the same rows
 
     def __init__(self, window_size: int, memory_size: int) -> None:
         super().__init__(window_size, memory_size)
@@ -105,15 +122,48 @@ class DenseIndex(Index):
     def inputs(self) -> int:
         return int(self.units.shape[1])
 
-    def located(self, rows: Floats) -> Iterator[tuple[bytes, int]]:
+    def join(self, words: SparseIndex) -> None:
+        """From now on, take a `JointRow` too, and locate each point in `words` as well."""
+
+        def locate(row: bytes | JointRow) -> bytes:
+            words.locate((both := joint(row)).words)
+            return both.dense
+
+        vars(self).update(words=words, locate=locate)
+
+    def isolation(self, point: bytes) -> float:
+        own = super().isolation(point)
+        if self.words is None:
+            return own
+        other = self.words.isolation(b"")
+        return own * other or own + other
+
+    def is_at(self, slot: int, row: Any) -> bool:
+        # A text's weights have moved a little since.
+        return super().is_at(slot, row) and (
+            self.words is None
+            or not joint(row).words.length
+            or self.words.entries.cosines[EXACT, slot] > _SAME_TEXT
+        )
+
+    def located(self, rows: Any) -> Iterator[tuple[bytes, int]]:
+        if self.words is not None:
+            yield from ((self.locate(row), 1) for row in rows)
+            return
         step = _NUMBERS_AT_ONCE // (rows.shape[1] + 1) + 1
         for start in range(0, len(rows), step):
             yield rows[start : start + step].tobytes(), min(step, len(rows) - start)
 
-    def digest(self, row: bytes) -> int:
+    def digest(self, row: Any) -> int:
+        if type(row) is JointRow:
+            return zlib.crc32(
+                ascii(sorted(map(ascii, row.words.entries))).encode(), self.digest(row.dense)
+            )
         return zlib.crc32(row.rstrip(b"\0"))  # A category that has joined since adds a 0.
 
-    def sketch(self, row: bytes) -> Floats:
+    def sketch(self, row: Any) -> Floats:
+        if type(row) is JointRow and self.words is not None:
+            return self.sketch(row.dense) + self.words.sketch(row.words)
         loops.isolation(self.arrays, row)
         values = self.arrays.point[loops.SCALED, : self.inputs]
         signs = SKETCH_SIGNS.take(np.arange(len(values)), axis=0, mode="wrap")

@@ -1,5 +1,6 @@
 """An index of sparse rows."""
 
+import copy
 import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -52,6 +53,17 @@ class SparseIndex(Index):
     @property
     def inputs(self) -> int:
         return int(self._mapped.shape[1])
+
+    def take_slots_of(self, other: Index) -> None:
+        """Hold the rows of another index, as a new one, with no entries in any."""
+        for name in Index.saved:
+            setattr(self, name, copy.copy(getattr(other, name)))
+        self.rows, count = self.rows[:, : len(self.ids)], len(self.ids)
+        self._starts, self._mapped = (
+            np.zeros(count + 1, np.int64),
+            np.zeros((count, self.inputs), np.int8),
+        )
+        self.restored()
 
     def locate(self, row: SparseRow) -> bytes:
         if self._measured is not row:

@@ -31,7 +31,7 @@ def in_parts(state: State) -> State:
     core["timing"] = {"horizon": 1e300}  # Until its next label, it predicts as it did.
     core["waiting"] = {"place": 0, "stored": 0, "has_last": False, "notes": np.empty((0, 12))}
     core["waiting"] |= {"ends": np.empty(0, np.int64), "packed": np.empty(0)}
-    core |= {"isolations": _NO_VALUES, "measure_at": 0}
+    core |= {"isolations": _NO_VALUES, "measure_at": 0, "has_words": False}
     core |= (_sparse if is_sparse else _dense)(values, arrays)
     if "solves" in values:
         core["solves"] = _solves(values["solves"], arrays)
@@ -89,6 +89,7 @@ def _classes(window: Part, weights: Floats, table: Floats) -> Part:
         "weights": weights,
         "late_weights": np.zeros((20, 19)),
         "baseline_weights": weights,
+        "word_table": np.zeros((0, 0)),
         "runs": [2**40, -1],
         "selected_hits": [1.0, 1.0],
         "table": table,
@@ -127,6 +128,7 @@ def _dense(values: Part, arrays: Part) -> Part:
     schema = {
         "features": values["features"],
         "digit_columns": [],
+        "sparsity": {"last": [], "count": 0, "most_named": 0},
         "has_forgotten": "forgotten" in arrays,
         "admission": values["admission"] | {"recorded_until": values["events"]},
         "categories": {"waiting": values["categories"]},
@@ -158,7 +160,7 @@ def _dense(values: Part, arrays: Part) -> Part:
 
 
 def _two_more_voters(weights: Floats) -> Floats:
-    return np.pad(weights, [(0, 2), (0, 2)])
+    return np.pad(weights, [(0, 4), (0, 2)])
 
 
 def _searched_map(values: Part, arrays: Part) -> tuple[Floats, Floats]:

@@ -12,6 +12,7 @@ from streamdml.base.features import Features
 from streamdml.base.metric import Metric
 from streamdml.base.storage.saved import Saved
 from streamdml.base.validation.values import Floats
+from streamdml.base.words import WordColumns
 
 Names = Mapping[Hashable, None]  # in their order
 
@@ -23,6 +24,7 @@ class Plan(NamedTuple):
     names: Names
     categories: Sequence[Indicator] = ()  # the new ones
     digits: Sequence[Hashable] = ()  # the new features that came as whole numbers in text
+    words: WordColumns | None = None  # those that are new
 
 
 class Batch(NamedTuple):

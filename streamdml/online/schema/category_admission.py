@@ -52,6 +52,13 @@ class CategoryAdmission(Saved):
                 joining.append(name)
         return joining
 
+    def is_crowded(self, encoding: Encoding, name: Indicator) -> bool:
+        """Tell whether a new category's column has more values than can get a feature each."""
+        known, waiting = (
+            len(each.get(name.column, ())) for each in (encoding.columns, self.waiting)
+        )
+        return known >= limits.MOST_CATEGORIES or waiting >= _SUSPECT_WAITING - 1
+
     def first_witnesses(
         self, encoding: Encoding, found: Sequence[Indicator]
     ) -> dict[Hashable, int]:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdml.base import discovery
+from streamdml.base.categories import plain
 from streamdml.base.features import (
     Features,
     Point,
@@ -21,6 +22,7 @@ from streamdml.base.features import (
 from streamdml.base.metric import Metric, features_of
 from streamdml.base.storage.saved import KEYS, Codec, Saved
 from streamdml.base.validation import frames, size
+from streamdml.base.validation.values import as_array
 from streamdml.compiled.layout import Column, Floats
 from streamdml.errors import InputError, in_row
 from streamdml.online.schema import planning
@@ -32,6 +34,7 @@ from streamdml.online.schema.sparsity import SparsityCheck
 from streamdml.online.schema.witnesses import LASTING, MOST, FeatureWitnesses
 
 _NUMBERS_AT_ONCE = 1 << 17  # of a large batch, so that its copies stay in the cache
+_NEARLY_ALL = 0.9
 _SURELY_NUMBERS = 1000  # whole numbers in text, after which a word is a mistake
 
 
@@ -54,6 +57,7 @@ class DenseSchema(Schema):
         "_features": Codec(Features.to_json, Features.from_json),
         "_has_forgotten": bool,
         "_digit_columns": KEYS,
+        "_sparsity": Saved,
         "admission": Saved,
         "_categories": Saved,
         "witnesses": Saved,
@@ -61,7 +65,7 @@ class DenseSchema(Schema):
     is_point, single = staticmethod(is_one_point), staticmethod(bytes)
 
     def __init__(self, map: Map, window_size: int, kinds: Mapping[Hashable, str]) -> None:
-        self._kinds = kinds
+        self._kinds, self.takes_words = kinds, False
         self._digit_columns: list[Hashable] = []  # A postcode may begin so, and later have letters.
         self._map, self._features, self._has_forgotten = map, Features(), False
         self.admission, self._categories = Admission(window_size), CategoryAdmission()
@@ -173,7 +177,29 @@ class DenseSchema(Schema):
 
     def _known(self, now: int) -> Known:
         parts = self._features, self.admission, self._categories, self._blank_features()
-        return Known(*parts, now, self._has_forgotten, self._map.rank_for, self._kinds)
+        return Known(
+            *parts,
+            now,
+            self._has_forgotten,
+            self._map.rank_for,
+            self._kinds,
+            self.takes_words,
+            self._sparse_features(now),
+        )
+
+    def _sparse_features(self, now: int) -> list[Hashable]:
+        """Return the numbers that some rows have lacked, once such rows have come to look sparse."""
+        if not (self.takes_words and self._sparsity.is_due):
+            return []
+        counts, places = self._map.columns[Column.COUNT], self._features.positions
+        most = _NEARLY_ALL * now
+        return [n for n, at in places.items() if counts[at] < most and plain(n) is n]
+
+    def points(self, table: Any) -> Any:
+        """Return any table as a list of points."""
+        if frames.is_frame(table):
+            return discovery.points_of(table, discovery.text_columns(table))
+        return table if is_sequence(table) else list(as_array(table))
 
     def _as_points(self, table: Any) -> Any:
         """Return a frame that has categories as a list of dicts, and any other table as it is."""
@@ -265,7 +291,10 @@ class DenseSchema(Schema):
                 self.witnesses.add([name], digest)
         suspects = self._categories.record(features.encoding, plan.categories, witness)
         remarks = list(map(discovery.many_values_warning, suspects))
-        return remarks + self._sparsity.remarks(features, plan.names, self._map.columns)
+        if plan.words is not None and plan.words.rest:
+            self._sparsity = SparsityCheck()
+        is_sparse = self._sparsity.remarks(features, plan.names, self._map.columns)
+        return remarks if self.takes_words else remarks + is_sparse
 
     def witness_row(self, row: bytes, digest: int) -> None:
         self.witnesses.add_rows(np.frombuffer(row), digest)
@@ -294,4 +323,6 @@ def _complete_rows(features: Features, points: Sequence[Point]) -> Floats | None
 
 def _read_event(known: Known, points: Sequence[Point]) -> tuple[Floats, Plan]:
     plan = planning.plan(known, [points], 1)
-    return np.array([(plan.features or known.features).row(point) for point in points]), plan
+    features = plan.features or known.features
+    points = [plan.words.split(point, features)[0] for point in points] if plan.words else points
+    return np.array([features.row(point) for point in points]), plan

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from streamdml.base import discovery, limits
@@ -10,6 +11,7 @@ from streamdml.base.features import Features, is_mapping, is_sequence
 from streamdml.base.validation import frames, size
 from streamdml.base.validation.nesting import require_small_keys
 from streamdml.base.validation.values import read_number, to_number
+from streamdml.base.words import WordColumns
 from streamdml.online.schema.admission import Admission
 from streamdml.online.schema.base import Plan
 from streamdml.online.schema.category_admission import CategoryAdmission
@@ -28,12 +30,18 @@ class Known(NamedTuple):
     has_forgotten: bool
     rank_for: Callable[[int], int]
     kinds: Mapping[Hashable, str]
+    takes_words: bool
+    sparse: Collection[Hashable]  # the features that have just shown to be 0 where they are absent
 
 
 def plan(known: Known, tables: Sequence[Any], events: int) -> Plan:
     """Plan for `events` that each have the names in `tables`."""
     features = planned = known.features
     found = [each for table in tables for each in _found_in(known, table)]
+    if (columns := {name: None for each in found for name in each.words}) or (
+        known.sparse and all(map(is_sequence, tables))
+    ):
+        return _plan_words(known, tables, events, WordColumns(tuple(columns), bool(known.sparse)))
     texts = {name for each in found for name in each.texts}
     points = [p for table in tables if is_sequence(table) for p in table if is_mapping(p)]
     # Of an event's points, one may have text where another has nothing.
@@ -68,6 +76,20 @@ def plan(known: Known, tables: Sequence[Any], events: int) -> Plan:
     return Plan(None if planned is features else planned, names, categories + surplus, digits)
 
 
+def _plan_words(known: Known, tables: Sequence[Any], events: int, words: WordColumns) -> Plan:
+    """Plan as if the new columns of words had never been features."""
+    raw = known.features.encoding.columns
+    gone = {
+        *words.texts,
+        *known.sparse,
+        *(n for text in words.texts for n in raw.get(text, {}).values()),
+    }
+    known = known._replace(features=known.features.without(gone), sparse=())
+    others = [[words.split(point, known.features)[0] for point in table] for table in tables]
+    rest = plan(known, others, events)
+    return rest._replace(features=rest.features or known.features, words=words)
+
+
 def _declared(
     known: Known, points: Sequence[Any]
 ) -> tuple[list[Indicator], set[Indicator], list[Indicator]]:
@@ -91,15 +113,20 @@ def _declared(
 def _found_in(known: Known, table: Any) -> list[discovery.Found]:
     """Return what each point has, or a whole frame of numbers or array."""
     features = known.features
-    everything = discovery.Found(list(features.names), [], [], [])
+    everything = discovery.Found(list(features.names), [], [], [], [])
+    is_crowded = (
+        partial(known.categories.is_crowded, features.encoding) if known.takes_words else None
+    )
     if not features.named:
         return []
     if frames.is_frame(table):
-        return [discovery.Found(frames.column_names(table), [], [], [])]
+        return [discovery.Found(frames.column_names(table), [], [], [], [])]
     if not is_sequence(table):
         return [everything]
     return [
-        discovery.find(point, features.positions, features.encoding, known.blank, known.kinds)
+        discovery.find(
+            point, features.positions, features.encoding, known.blank, known.kinds, is_crowded
+        )
         if is_mapping(point)
         else everything
         for point in table
