@@ -100,12 +100,14 @@ def _is_prose(text: str) -> bool:
 
 
 def _guessed_kind(point: Any, value: Any) -> str | None:
+    if type(value) is Text:
+        return "text"
     if is_time(value):
         return "time"
     if not isinstance(value, str):
         return "tags" if is_tags(value) else "number"
-    if type(value) in (Declared, Text):
-        return "text" if type(value) is Text else "category"
+    if type(value) is Declared:
+        return "category"
     if (text := value.strip()).lower() in MISSING_WORDS:
         return None
     # A code may begin with 0. Beside words, one digit is a grade, as in 1, 2, more.

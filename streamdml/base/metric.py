@@ -259,6 +259,8 @@ class Metric:
 
     def __repr__(self) -> str:
         rank, width = self._components.shape
+        if self.words is not None:
+            rank, width = rank + len(self.words.components), width + len(self.words.center)
         origin = f", {self._learner}, {self._events:,} events" if self._learner else ""
         return f"Metric({width} features -> {rank} dimensions{origin})"
 
@@ -361,12 +363,14 @@ def words_of(metric: Metric) -> _Words | None:
     return metric._words
 
 
-def require_metric(init: Any, *, sparse: bool = False) -> None:
+def require_metric(init: Any, *, sparse: bool = False, words: bool = False) -> None:
     """Refuse a learner's option `init`, unless it is None or a `Metric` of the learner's kind."""
     if not (init is None or isinstance(init, Metric)):
         raise InputError(f"init must be a Metric, as from Metric.load, not {brief(init)}")
     if init is not None and init.sparse != sparse:
         raise InputError("SparseMetric starts only from a sparse metric, and nothing else does")
+    if init is not None and init.words is not None and not words:
+        raise InputError("only AutoMetric and MetricRegressor start from a metric that has words")
 
 
 def fingerprint(metric: Metric) -> str:

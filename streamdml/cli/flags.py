@@ -40,6 +40,14 @@ PeriodicSolver = Annotated[
 SolveEvery = Annotated[
     int | None, Option(metavar="N", help="The events between solves. By default 2000.")
 ]
+Kinds = Annotated[
+    list[str] | None,
+    Option(
+        "--kind",
+        metavar="COL=KIND",
+        help="Read a column as number, category, text, tags or time. Repeatable.",
+    ),
+]
 Settings = Annotated[
     list[str] | None,
     Option("--set", metavar="NAME=VALUE", help="An option of the method. Repeatable."),
@@ -70,6 +78,14 @@ SkipLost = Annotated[
 Verbose = Annotated[bool, Option("--verbose", help="Show kafka-python's own log too.")]
 
 
+def parsed_kinds(kinds: list[str] | None) -> dict[str, str] | None:
+    return (
+        {column: kind for column, _, kind in (each.rpartition("=") for each in kinds)}
+        if kinds
+        else None
+    )
+
+
 def asked_model(
     context: Context, name: str, settings: list[str] | None, init: Path | None, **named: Any
 ) -> "Asked":
@@ -82,6 +98,8 @@ def asked_model(
     options = {option: value for option, value in named.items() if value is not None}
     if options.keys() & {"solver", "solve_every"} and "solver" not in default_options(name):
         raise InputError("--solver and --solve-every need --learner auto or regressor")
+    if "kinds" in options and "kinds" not in default_options(name):
+        raise InputError("--kind needs --learner auto or regressor: for a table, see --category")
     options |= (chosen := parsed(settings))
     if "solve_every" in options and options.get("solver") is None:
         raise InputError("--solve-every needs a --solver")

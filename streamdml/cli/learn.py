@@ -27,6 +27,7 @@ def learn(
     learner: flags.Learner = "auto",
     solver: flags.PeriodicSolver = None,
     solve_every: flags.SolveEvery = None,
+    kinds: flags.Kinds = None,
     settings: flags.Settings = None,
     init: flags.Init = None,
     seed: flags.Seed = 0,
@@ -63,7 +64,14 @@ def learn(
     checked_seconds(checkpoint_every, "checkpoint_every")
     decoder = Decoder(map)
     asked = flags.asked_model(
-        context, learner, settings, init, seed=seed, solver=solver, solve_every=solve_every
+        context,
+        learner,
+        settings,
+        init,
+        seed=seed,
+        solver=solver,
+        solve_every=solve_every,
+        kinds=flags.parsed_kinds(kinds),
     )
     model = asked.model
     if out is not None and not (model.traits.is_its_metric or save or state):
@@ -98,6 +106,9 @@ def learn(
         else:
             advise = functools.partial(_suggest_sparse, text.name)
             labels: Labels = "numbers" if model.traits.takes_numbers else "needed"
+            reading = replace(
+                reading, kinds=model.settings().get("kinds") or {}, texts=model.text_columns
+            )
             source = event_source(text, reading, labels, model.known_features, advise, decoder)
         source = Shuffled(source, seed) if shuffle else source
         earlier = counts.events, counts.rejected

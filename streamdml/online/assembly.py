@@ -30,7 +30,7 @@ def dense_core(
     head_class: type[Head] = ClassHead,
 ) -> Core:
     """Return a core for dense rows, with the embedding that `embedded` makes."""
-    require_metric(options.init)
+    require_metric(options.init, words=hasattr(options, "kinds"))
     index = DenseIndex(options.window_size, memory_size(options))
     embedding = embedded(index, head := head_class(index, options.n_neighbors))
     head.set_features(np.full(index.inputs, -1))
@@ -63,4 +63,7 @@ def guarded(core: Core, options: Options, detector: Any = None) -> Core:
     # The sparse step needs classes, so for numbers the words keep their exact cosine.
     words = partial(Words, core.index, float(isinstance(core.head, ClassHead)), options.seed)
     parts = core.schema, core.embedding, core.index, core.head, core.distance
-    return Core(*parts, guard, solves, words)
+    core = Core(*parts, guard, solves, words)
+    if options.init is not None:
+        core.restart_words(options.init, is_given=True)
+    return core

@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from streamdml.base.features import Features, is_mapping
-from streamdml.base.metric import Metric
+from streamdml.base.metric import Metric, words_of
 from streamdml.base.model.outputs import Baselines, Scored
 from streamdml.base.storage import id_digest
 from streamdml.base.storage.saved import Saved
@@ -109,6 +109,14 @@ class Core(Saved):
             self.waiting.clear()  # Their terms lack the new voters.
             parts = cast(DenseSchema, self.schema), cast(DenseDistance, self.distance)
             self.distance = JointDistance(*parts, words, self.head)
+
+    def _add_words(self, columns: WordColumns) -> Words:
+        self.has_words = True
+        (texts, rest), words = cast(Words, self.words).columns, cast(Words, self.words)
+        words.columns = WordColumns(
+            tuple(dict.fromkeys(texts + columns.texts)), rest or columns.rest
+        )
+        return words
 
     def without_words(self, points: Any) -> Any:
         """Return a table as its schema reads it."""
@@ -363,10 +371,7 @@ class Core(Saved):
         old = self.schema.features
         self.set_features(plan.features)
         if plan.words is not None:
-            self.has_words = True
-            assert self.words is not None
-            texts, rest = self.words.columns
-            self.words.columns = WordColumns((*texts, *plan.words.texts), rest or plan.words.rest)
+            self._add_words(plan.words)
         return self.schema.record(old, plan, self.events, events, witness)
 
     def set_features(self, features: Features | None) -> None:
@@ -406,6 +411,11 @@ class Core(Saved):
 
     def roll_back_to(self, metric: Metric) -> None:
         self.restart(self.schema.read_metric(metric, self.events))
+        self.restart_words(metric, is_given=False)
+
+    def restart_words(self, metric: Metric, *, is_given: bool) -> None:
+        if (part := words_of(metric)) is not None:
+            self._add_words(part.columns).restart(part.metric, is_given=is_given)
 
     def restart(self, components: Any) -> None:
         """Serve another map, and carry on from it. The rows stay."""

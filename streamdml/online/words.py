@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from streamdml.base.features import Features
+from streamdml.base.metric import Metric
 from streamdml.base.sparse_rows import SparseRow
 from streamdml.base.storage import id_digest
 from streamdml.base.storage.saved import Saved
@@ -18,6 +19,7 @@ from streamdml.online.embedding.matching import PairSample
 from streamdml.online.embedding.sparse import SparseEmbedding
 from streamdml.online.index.base import Index
 from streamdml.online.index.sparse import SparseIndex
+from streamdml.online.schema import witnesses
 from streamdml.online.schema.vocabulary import Vocabulary
 
 _RANK = 128
@@ -88,6 +90,14 @@ class Words(Saved):
         self.embedding.learn_triplet(rows, weight)
         self.vocabulary.witness_events([rows])
         self._count(3)
+
+    def restart(self, metric: Metric, *, is_given: bool) -> None:
+        """Carry on from the words of a metric, which is a user's `init` or an earlier one."""
+        row, columns = self.vocabulary.read_metric(metric, int(not is_given))
+        self.embedding.restart((row, columns / self.weights(row.entries)[:, None]))
+        if is_given:
+            self.vocabulary.witness_row(row, witnesses.LASTING, witnesses.MOST)
+        self._count(0)
 
     def forget(self, digests: Collection[int]) -> None:
         self.embedding.forget(digests, self.index.forget(digests))

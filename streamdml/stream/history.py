@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamdml.base.metric import Metric, features_of
+from streamdml.base.metric import Metric, features_of, with_words, words_of
 from streamdml.base.storage import Format, State
 from streamdml.base.validation.options import require_whole
 from streamdml.errors import DamageError, FormatError, InputError, StreamError, brief
@@ -81,7 +81,7 @@ def keep_revision(
 
 def erase_features(store: Store, metric: Metric) -> None:
     """Take from each kept metric the features that `metric` lacks, as a forgotten row's own."""
-    known = set(metric.feature_names or ())
+    known = _names(metric)
     for name in [*map(revision_name, store.revisions()), PIN, ROLLBACK]:
         if (data := store.read(name)) is None:
             continue
@@ -92,16 +92,20 @@ def erase_features(store: Store, metric: Metric) -> None:
             if name != PIN:  # A damaged pin stops the consumer until its user replaces it.
                 store.delete(name)
             continue
-        if not known.issuperset(kept.feature_names or ()):
+        if not known.issuperset(_names(kept)):
             arrays["metric"] = np.frombuffer(_restricted(kept, known).to_bytes(), np.uint8)
             store.write(name, _FORMAT.pack(State(values, arrays)))
+
+
+def _names(metric: Metric) -> set[Hashable]:
+    return {*(metric.feature_names or ()), *(() if metric.words is None else _names(metric.words))}
 
 
 def _restricted(metric: Metric, known: set[Hashable]) -> Metric:
     names = features_of(metric).names
     places = [place for place, name in enumerate(names) if name in known]
     kept, scales = [names[place] for place in places], metric.feature_scales
-    return Metric(
+    restricted = Metric(
         metric.components[:, places],
         metric.center[places],
         kept,
@@ -111,6 +115,9 @@ def _restricted(metric: Metric, known: set[Hashable]) -> Metric:
         learner=metric.learner,
         events=metric.events,
     )
+    if (words := words_of(metric)) is None:
+        return restricted
+    return with_words(restricted, words.columns, _restricted(words.metric, known), words.scale)
 
 
 def read_requests(store: Store) -> Requests:

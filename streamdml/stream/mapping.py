@@ -143,7 +143,8 @@ def _table_points(metric: Metric, table: Table, keep: Sequence[str]) -> _Points:
     places, encoded = _places(metric, table, kept), metric.categories
     categories = {name: places.pop(name) for name in encoded if name in places}
     times = {name: places.pop(name) for name in metric.times if name in places}
-    reader = PointReader(table.notation, places, categories, times)
+    texts = {name: table.columns[table.find(name)] for name in metric.texts}
+    reader = PointReader(table.notation, places, categories, times, texts)
     warn_once = functools.cache(_log.warning)
 
     def point(row: Row) -> Any:
@@ -164,6 +165,8 @@ def _table_points(metric: Metric, table: Table, keep: Sequence[str]) -> _Points:
 def _places(metric: Metric, table: Table, kept: list[str]) -> dict[Any, int]:
     """Return where each of the metric's columns is in the table."""
     raw = raw_columns(features_of(metric))
+    if metric.words is not None and not raw:
+        return {}
     if metric.sparse:  # A feature that the table lacks is 0.
         columns = {name: table.lookup(str(name)) for name in (*raw, *(metric.feature_names or ()))}
         if places := {name: table.columns[column] for name, column in columns.items() if column}:

@@ -9,6 +9,7 @@ from streamdml.base.calendar import TimePart
 from streamdml.base.categories import Encoding, Indicator
 from streamdml.base.features import Features
 from streamdml.base.model.events import Labeled, Unlabeled
+from streamdml.base.validation.labels import CURE
 from streamdml.base.validation.values import to_number
 from streamdml.errors import InputError, brief
 from streamdml.stream.blocks import BlockReader
@@ -17,7 +18,7 @@ from streamdml.stream.order import ClassOrder
 from streamdml.stream.sparse_rows import encode_labeled, encode_sparse
 from streamdml.tables.points import LabelReader, PointReader, TargetReader, category_in, loosely
 from streamdml.tables.reading import Reading
-from streamdml.tables.roles import assign_roles, holds_fractions
+from streamdml.tables.roles import assign_roles, holds_fractions, is_measured
 from streamdml.tables.source import InputFile
 from streamdml.tables.table import Row, Rows, Table, WeightedRow
 from streamdml.tables.vectors import spread_vectors
@@ -41,15 +42,23 @@ class LabeledRows:
     ) -> None:
         self._table, self._needs_label = table, labels not in ("partial", "optional")
         spread_vectors(table, reading, list(map(str, raw_columns(known))))
-        label, numbers, categories, times = assign_roles(
+        label, numbers, categories, times, texts = assign_roles(
             table, reading, known, needs_label=labels != "optional", any_numbers=labels == "numbers"
         )
-        self.columns: dict[str, Any] = {"label": label, "features": numbers + categories + times}
+        self.columns: dict[str, Any] = {
+            "label": label,
+            "features": numbers + categories + times + texts,
+        }
         self.order = ClassOrder()
         self._numbers, self._label = numbers, table.columns.get(label or "")
         if labels == "as found" and label and holds_fractions(table, label):
             _log.warning("column %s has many fractions, so its labels are numbers", brief(label))
             labels = "numbers"
+        if labels == "needed" and label and is_measured(table, label):
+            raise InputError(
+                f"column {brief(label)} of {table.name} holds measurements, and each would be a "
+                f"class: {CURE}"
+            )
         self._labels = TargetReader(table.notation) if labels == "numbers" else LabelReader()
         positions = {name: table.columns[name] for name in numbers}
         self._points = PointReader(
@@ -57,6 +66,7 @@ class LabeledRows:
             positions,
             {name: table.columns[name] for name in categories},
             {name: table.columns[name] for name in times},
+            {name: table.columns[name] for name in texts},
         )
         self._warn_once = functools.cache(_log.warning)
         self._spellings: dict[tuple[str, str], str] = {}
@@ -75,7 +85,7 @@ class LabeledRows:
         limits.require_within(len(self.features), limits.MOST_FEATURES, "features")
         self.blocks: BlockReader | None = None
         # A pipe may pause, and the rows that have come must not wait for a block to fill.
-        if file.size and self._label is not None and not (categories or times):
+        if file.size and self._label is not None and not (categories or times or texts):
             self.blocks = BlockReader(
                 file, table.notation, positions, self._label, self._labels, self.order
             )

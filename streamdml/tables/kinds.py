@@ -39,6 +39,7 @@ class Kind(enum.StrEnum):
 
     NUMBERS = "numbers"
     CATEGORIES = "categories"
+    MANY_CATEGORIES = "too many categories"
     IDENTIFIERS = "identifiers"
     TIMES = "times"
     DATES = "dates that are not written as 2026-03-01"
@@ -77,6 +78,8 @@ def kind_of(table: Table, column: str, *, is_wanted: bool) -> Kind:
         return Kind.TEXT
     if repeats and distinct <= _MOST_GUESSED_CATEGORIES:
         return Kind.CATEGORIES
+    if distinct > _MOST_GUESSED_CATEGORIES and not hardly_repeat(texts):
+        return Kind.MANY_CATEGORIES
     return Kind.TEXT if 2 * sum(" " in text for text in texts) > count else Kind.IDENTIFIERS
 
 

@@ -12,6 +12,7 @@ from typing import Any
 from streamdml.base import limits
 from streamdml.base.calendar import as_datetime
 from streamdml.base.categories import as_text
+from streamdml.base.discovery import Text
 from streamdml.base.validation.evidence import checked_target
 from streamdml.errors import InputError, brief
 from streamdml.tables.cells import Notation, Verbatim, means_missing, with_advice
@@ -30,7 +31,7 @@ _SCIENTIFIC = re.compile(r"[-+]?[0-9]\.[0-9]+[eE]\+0[0-9]")  # as numpy.savetxt 
 class PointReader:
     """A reader of points from rows.
 
-    `numbers`, `categories` and `times` give each column's position. The last two become text.
+    The mappings give each column's position. All but the numbers become text.
     """
 
     def __init__(
@@ -39,9 +40,10 @@ class PointReader:
         numbers: Mapping[Any, int],
         categories: Mapping[str, int],
         times: Mapping[str, int],
+        texts: Mapping[str, int],
     ) -> None:
         self._notation, self._names, self._categories = notation, tuple(numbers), categories
-        self._times = times
+        self._times, self._texts = times, texts
         self._pick = picker(list(numbers.values()))
         self._number = functools.partial(number_in, notation)
 
@@ -56,6 +58,8 @@ class PointReader:
         for name, position in self._times.items():
             moment = as_datetime(row[position], name)
             point[name] = moment and moment.isoformat()
+        for name, position in self._texts.items():
+            point[name] = Text(category_in(row[position]) or "")
         return point
 
 

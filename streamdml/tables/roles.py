@@ -18,6 +18,10 @@ from streamdml.tables.table import Table
 _log = logging.getLogger("streamdml")
 
 _FEW_CLASSES, _FEW_CODES = 20, 10
+_MOST_FIRST_CATEGORIES = 200  # Later rows will have some more.
+_OPTIONAL = {Kind.TIMES, Kind.TEXT, Kind.MANY_CATEGORIES}
+_KINDS = {"number": Kind.NUMBERS, "category": Kind.CATEGORIES, "time": Kind.TIMES}
+_KINDS |= dict.fromkeys(("text", "tags"), Kind.TEXT)
 
 
 class Roles(NamedTuple):
@@ -27,6 +31,7 @@ class Roles(NamedTuple):
     numbers: list[str]
     categories: list[str]
     times: list[str]
+    texts: list[str]
 
 
 def assign_roles(
@@ -47,19 +52,27 @@ def assign_roles(
         raise InputError(f"{brief(name)} is named as a feature, and also by --label or --drop")
 
     kinds: dict[Kind, list[str]] = {kind: [] for kind in Kind}
-    numeric = set(known.names)
+    numeric, given = set(known.names), dict.fromkeys(reading.texts or (), Kind.TEXT)
+    given |= {table.find(name): _KINDS[kind] for name, kind in reading.kinds.items()}
     for name in table.columns:
         if name == label or name in dropped or (chosen and name not in wanted):
             continue
-        if name in forced or name in known.encoding.columns:
+        if name in given:
+            kind = given[name]
+        elif name in forced or name in known.encoding.columns:
             kind = Kind.CATEGORIES
         elif name in known.encoding.times:
             kind = Kind.TIMES
         else:
             kind = Kind.NUMBERS if name in numeric else kind_of(table, name, is_wanted=bool(chosen))
-            if kind is Kind.TIMES and known.width and not chosen:
+            if kind in _OPTIONAL and known.width and not chosen:
                 continue  # The model has done without it.
+            if kind is Kind.MANY_CATEGORIES:
+                kind = _way_to_read_many(table, name, reading)
         kinds[kind].append(name)
+    texts = [] if reading.texts is None else kinds.pop(Kind.TEXT)
+    if texts:
+        _log.warning("read as text, by its words: %s", listed(texts))
     numbers, categories = kinds.pop(Kind.NUMBERS), kinds.pop(Kind.CATEGORIES)
     if times := kinds.pop(Kind.TIMES):
         _log.warning("read as times: %s", listed(times))
@@ -69,12 +82,20 @@ def assign_roles(
             "column 1 is a feature, but its whole numbers hardly repeat: if they are identifiers, "
             "give --drop 1"
         )
-    if not (numbers or categories or times):
+    if not (numbers or categories or times or texts):
         advice = "; see --separator" if len(table.columns) == 1 else ""
         raise InputError(
             f"{table.name} has no feature column beside the label {brief(label)}{advice}"
         )
-    return Roles(label, numbers, categories, times)
+    return Roles(label, numbers, categories, times, texts)
+
+
+def _way_to_read_many(table: Table, name: str, reading: Reading) -> Kind:
+    """A feature for each category is best while they are few enough, and after that a word."""
+    cells = table.cells_at(table.columns[name])
+    if len(set(map(str, cells))) <= min(_MOST_FIRST_CATEGORIES, len(cells) / 2):
+        return Kind.CATEGORIES
+    return Kind.MANY_CATEGORIES if reading.texts is None else Kind.TEXT
 
 
 def _announce(
@@ -131,6 +152,12 @@ def holds_fractions(table: Table, name: str) -> bool:
     """Tell whether a column has so many fractions that it is a regression's target."""
     fractions = {number for number in _numbers(table, name) if not number.is_integer()}
     return len(fractions) >= MANY_FRACTIONS and holds_numbers(table, name)
+
+
+def is_measured(table: Table, name: str) -> bool:
+    """Tell whether a column has fractions that repeat too seldom to be the names of classes."""
+    numbers = _numbers(table, name)
+    return holds_fractions(table, name) and 10 * len(set(numbers)) > len(numbers)
 
 
 def _leads_with_class(table: Table, names: list[str]) -> bool:

@@ -11,6 +11,7 @@ from streamdml.compiled.layout import Row
 from streamdml.online.core import Core
 from streamdml.online.embedding.dense import DenseEmbedding
 from streamdml.online.index.base import PEER
+from streamdml.online.index.dense import joint
 from streamdml.online.peers import PeerRows
 
 SAMPLE_SIZE = 256
@@ -52,7 +53,9 @@ def insert(core: Core, embedding: DenseEmbedding, peers: PeerRows) -> None:
     rows = core.schema.features.aligned(peers.rows, peers.features, np.nan)
     embedding.count_rows(len(rows))
     for row, label, weight in zip(rows, peers.labels, peers.weights.tolist(), strict=True):
-        core.index.add(row.tobytes(), _code(core, label), weight, None, PEER)
+        core.index.add(row.tobytes(), code := _code(core, label), weight, None, PEER)
+        if core.words is not None:
+            core.words.index.add(joint(b"").words, code, weight, None, PEER)
 
 
 def offer_to_solver(core: Core, peers: PeerRows) -> None:

@@ -3,6 +3,7 @@ package streamdml.example;
 import static java.nio.ByteOrder.LITTLE_ENDIAN;
 import static java.nio.charset.StandardCharsets.ISO_8859_1;
 import static java.nio.charset.StandardCharsets.UTF_8;
+import static java.time.temporal.ChronoUnit.MICROS;
 
 import com.fasterxml.jackson.core.JsonProcessingException;
 import com.fasterxml.jackson.core.json.JsonReadFeature;
@@ -15,11 +16,20 @@ import java.nio.ByteBuffer;
 import java.security.MessageDigest;
 import java.security.NoSuchAlgorithmException;
 import java.text.Normalizer;
+import java.time.DateTimeException;
+import java.time.Instant;
+import java.time.OffsetDateTime;
+import java.time.ZoneOffset;
+import java.time.format.DateTimeFormatter;
+import java.time.format.DateTimeFormatterBuilder;
+import java.time.format.ResolverStyle;
+import java.time.temporal.ChronoField;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Base64;
 import java.util.HexFormat;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.Set;
 import java.util.stream.IntStream;
@@ -30,6 +40,22 @@ import java.util.stream.IntStream;
  */
 public final class Metric {
   private static final double LARGEST_VALUE = 1e150;
+  private static final double DAY = 86_400;
+  private static final String NUMBER = "[-+]?(\\d+(\\.\\d*)?|\\.\\d+)([eE][-+]?\\d+)?";
+  private static final Set<String> MISSING =
+      Set.of("", "na", "n/a", "#n/a", "#na", "<na>", "nan", "nat", "null", "?", "\\n");
+  private static final DateTimeFormatter ISO_TIME =
+      new DateTimeFormatterBuilder()
+          .append(DateTimeFormatter.ISO_LOCAL_DATE)
+          .optionalStart()
+          .appendLiteral('T')
+          .append(DateTimeFormatter.ISO_LOCAL_TIME)
+          .appendPattern("[XXX][X]")
+          .optionalEnd()
+          .parseDefaulting(ChronoField.HOUR_OF_DAY, 0)
+          .parseDefaulting(ChronoField.OFFSET_SECONDS, 0)
+          .toFormatter()
+          .withResolverStyle(ResolverStyle.STRICT);
   private static final JsonMapper JSON =
       JsonMapper.builder()
           .enable(JsonReadFeature.ALLOW_NON_NUMERIC_NUMBERS) // Python writes NaN.
@@ -41,6 +67,7 @@ public final class Metric {
   private final int rank;
   private final List<JsonNode> names; // Null for plain vectors.
   private final JsonNode categories;
+  private final JsonNode times;
   private final boolean normalize;
   private final boolean sparse;
 
@@ -59,9 +86,10 @@ public final class Metric {
     require("mahalanobis".equals(kind.textValue()), "not a metric file: its kind is %s", kind);
     JsonNode version = metadata.path("format_version");
     require(
-        version.doubleValue() == 1 || version.doubleValue() == 2,
-        "format version %s is unknown: this reads 1 and 2",
+        Set.of(1.0, 2.0, 3.0).contains(version.doubleValue()),
+        "format version %s is unknown: this reads 1 to 3",
         version);
+    require(!metadata.has("words"), "this metric maps words, which this reader cannot");
     return new Metric(metadata, header, ByteBuffer.wrap(file, start, file.length - start).slice());
   }
 
@@ -73,9 +101,10 @@ public final class Metric {
     center = tensor(header, data, "center", width);
     names = names(metadata.path("feature_names"), width);
     categories = metadata.path("categories");
+    times = metadata.path("times");
     require(metadata.path("normalize").isBoolean(), "normalize must be true or false");
     normalize = metadata.path("normalize").booleanValue();
-    boolean hasSparse = metadata.path("format_version").doubleValue() == 2;
+    boolean hasSparse = metadata.path("format_version").doubleValue() >= 2;
     require(!hasSparse || metadata.path("sparse").isBoolean(), "sparse must be true or false");
     sparse = hasSparse && metadata.path("sparse").booleanValue();
     require(
@@ -132,19 +161,66 @@ public final class Metric {
     return IntStream.range(0, point.size()).mapToDouble(j -> number(point.get(j), j)).toArray();
   }
 
-  /** Replaces each column of categories by its features, which are 1, 0 or missing. */
+  /** Replaces each column of categories, tags or times by its features. */
   private JsonNode encode(JsonNode point) {
     ObjectNode encoded = point.deepCopy();
     for (Map.Entry<String, JsonNode> column : categories.properties()) {
       if (point.has(column.getKey())) {
-        String given = category(encoded.remove(column.getKey()));
+        JsonNode cell = encoded.remove(column.getKey());
+        List<String> given = new ArrayList<>();
+        for (JsonNode each : cell.isArray() ? cell : List.of(cell)) {
+          require(each.isTextual() || !cell.isArray(), "tags are texts");
+          given.add(category(each));
+        }
+        boolean isMissing = !cell.isArray() && given.contains("");
         for (JsonNode known : column.getValue()) {
-          double value = given.isEmpty() ? Double.NaN : given.equals(known.asText()) ? 1 : 0;
+          double value = isMissing ? Double.NaN : given.contains(known.asText()) ? 1 : 0;
           encoded.put(column.getKey() + "=" + known.asText(), value);
         }
       }
     }
+    for (JsonNode column : times) {
+      JsonNode cell = encoded.remove(column.asText());
+      if (cell != null && !isMissing(cell)) {
+        putTime(encoded, column.asText() + ":", time(cell));
+      }
+    }
     return encoded;
+  }
+
+  private static void putTime(ObjectNode point, String prefix, OffsetDateTime time) {
+    double utc = time.toEpochSecond() + time.getNano() / 1000 / 1e6;
+    double local = utc + time.getOffset().getTotalSeconds();
+    double day = 2 * Math.PI * (local - DAY * Math.floor(local / DAY)) / DAY;
+    double years = local / DAY / 365.2425;
+    double year = 2 * Math.PI * (years - Math.floor(years));
+    point.put(prefix + "days", utc / DAY);
+    point.put(prefix + "weekday", time.getDayOfWeek().ordinal());
+    point.put(prefix + "day_sin", Math.sin(day)).put(prefix + "day_cos", Math.cos(day));
+    point.put(prefix + "year_sin", Math.sin(year)).put(prefix + "year_cos", Math.cos(year));
+  }
+
+  private static OffsetDateTime time(JsonNode value) {
+    if (value.isNumber() || value.asText().matches("\\d{9,}(\\.\\d*)?")) {
+      double seconds = value.asDouble();
+      require(Math.abs(seconds) < 1e20, "%s is not a time", value);
+      while (Math.abs(seconds) >= 1e11) {
+        seconds /= 1000;
+      }
+      return Instant.EPOCH.plus(Math.round(seconds * 1e6), MICROS).atOffset(ZoneOffset.UTC);
+    }
+    try {
+      return OffsetDateTime.parse(value.asText().strip().replace(' ', 'T'), ISO_TIME);
+    } catch (DateTimeException error) {
+      throw new IllegalArgumentException(value + " is not a time", error);
+    }
+  }
+
+  private static boolean isMissing(JsonNode value) {
+    return value.isNull()
+        || value.isMissingNode()
+        || Double.isNaN(value.doubleValue())
+        || value.isTextual() && MISSING.contains(value.asText().strip().toLowerCase(Locale.ROOT));
   }
 
   /** Spells a category one way, whether it came as text or as a number. Missing is empty. */
@@ -184,8 +260,12 @@ public final class Metric {
   }
 
   private static double number(JsonNode value, Object feature) {
-    if (value.isNull() || value.isMissingNode()) {
+    boolean isNamed = feature instanceof JsonNode; // Only an object may have numbers as text.
+    if (isMissing(value) && (isNamed || !value.isTextual())) {
       return Double.NaN;
+    }
+    if (isNamed && value.isTextual() && value.asText().strip().matches(NUMBER)) {
+      return Double.parseDouble(value.asText());
     }
     require(value.isNumber() || value.isBoolean(), "feature %s is not a number", feature);
     return value.asDouble();
