@@ -143,6 +143,8 @@ def learn(
     totals = (summary := run.summary()).totals
     if totals.delay is not None:
         totals = replace(totals, delay=delay)
+    elif delay:
+        console.note(f"note: no row came {delay:,} rows after a label, so none is scored")
     if not model.traits.takes_numbers and source.order.is_sorted:
         console.note_if_sorted(text, source)
         totals = totals.without_accuracy()

@@ -60,7 +60,8 @@ _CHANGED = 6.0  # the latest squared errors over the usual ones. One outlier can
 _LARGEST_ERROR, _LARGEST_VOTE = 7.0, 20.0  # in usual errors
 _SPARE = 2  # neighbours, in case some are outliers
 REACH = 4.0  # in ranges of the other targets
-_COMMON = 0.05  # No target that this share of the rows have is an outlier.
+# No target is an outlier if such a share of the rows have it: among many values, or among few.
+_COMMON, _COMMON_AMONG_FEW = 0.3, 0.05
 _CONSTANT_RANGE = 25.0  # of targets that are all the same, as a multiple of their size
 
 
@@ -83,6 +84,8 @@ def is_outlier(targets: Floats, count: int, target: float) -> bool:
             return False
     if not low < high:  # There are too few values to leave any out.
         low, high = lowest, highest
+        if copies > max(2, _COMMON_AMONG_FEW * count):
+            return False
     reach = REACH * (high - low if high > low else _CONSTANT_RANGE * abs(high))
     return 0 < reach < math.inf and not low - reach <= target <= high + reach
 
@@ -110,6 +113,7 @@ def predict(
         for place in range(VOTES):
             votes[place] = 0
         count = _gather(index, indexing.nearest(index, True, max(TILE, plain + _SPARE)))
+        indexing.note_remoteness(index, count)
         votes[SCALE] = _scale(index, min(count, TILE), math.sqrt(weights[_ERRORS, 1]))
         if plain:
             votes[_MEAN] = votes[_LOW] = votes[_HIGH] = _plain_mean(index, min(plain, count), 0.0)

@@ -34,6 +34,7 @@ NEW, LOCATED, MEASURED, VOTED = range(4)  # the stages
 POINT = len(Cache)  # where the last point begins in `cache`
 _COUNTS = len(Count)
 _FAR = 4.0  # in each coordinate, of which a usual one is 1
+_FAR_SAY = 0.05  # what is left of a vote on the farthest point
 
 
 @inlined
@@ -289,6 +290,13 @@ def isolation(index: IndexArrays, packed: bytes) -> float:
         return 0.0
     first, last = float(squares[index.slots[0]]), float(squares[index.slots[found - 1]])
     return min(first, 1e38) / math.pow(min(last, 1e38), 0.6)
+
+
+@inlined
+def note_remoteness(index: IndexArrays, found: int) -> None:
+    """After a search, note how far the nearest row is: 0 up to FAR, and nearly 1 at twice that."""
+    beyond = index.distances[index.slots[0]] / (index.cache[Cache.FAR] or 1.0) - 1 if found else 0.0
+    index.cache[Cache.REMOTENESS] = min(max(beyond, 0), 1 - _FAR_SAY)
 
 
 @inlined

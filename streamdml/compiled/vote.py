@@ -45,7 +45,6 @@ _RATE, _SUM_KEPT = 0.1, 0.9995
 _LINEAR_RATE, _LINEAR_SUM_KEPT, _LINEAR_REACH = 0.2, 0.999, 6.0
 _RECENT_KEPT, _USUAL_KEPT = 0.98, 0.999
 _ENOUGH_COPIES = 4  # A linear model, which extrapolates, has no say against so many.
-_FAR_SAY = 0.05  # what is left of the vote on the farthest point
 _LOWEST_SCORE = -30.0  # below the best, so that no class gets exactly 0
 
 
@@ -194,8 +193,7 @@ def _span_voters(index: IndexArrays, out: Prediction) -> None:
     _tally(index, nearest(index, False, NEAREST[3]), Voter.WINDOW.value, 4, out)
     found = nearest(index, True, NEAREST[2])
     _tally(index, found, Voter.ALL_ROWS.value, 3, out)
-    beyond = index.distances[index.slots[0]] / (index.cache[Cache.FAR] or 1.0) - 1 if found else 0.0
-    index.cache[Cache.REMOTENESS] = min(max(beyond, 0), 1 - _FAR_SAY)
+    indexing.note_remoteness(index, found)
     if found and index.distances[index.slots[0]] <= rounding:
         _tally(index, found, Voter.COPIES.value, 1, out)
     if found >= _ENOUGH_COPIES and index.distances[index.slots[_ENOUGH_COPIES - 1]] <= rounding:

@@ -396,8 +396,9 @@ class Core(Saved):
     def forget(self, digests: Collection[int]) -> None:
         """Remove the rows whose ids have these digests, and the names that only they had."""
         index, before = self.index, self.index.targets()
-        self.waiting.clear()  # They have no ids, so any might be for these rows.
+        self.waiting.freeze()
         gone = index.forget(digests)
+        self.waiting.forget(np.setdiff1d(before, index.targets()))
         if self.words is not None:
             self.words.forget(digests)
         self._recode(self.head.forget(digests, before))

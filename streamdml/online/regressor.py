@@ -8,8 +8,8 @@ from streamdml.base.features import Point
 from streamdml.base.metric import Metric
 from streamdml.base.model.events import Forget, Labeled
 from streamdml.base.model.protocol import Traits
-from streamdml.base.validation.options import require_between
 from streamdml.compiled import mlkr
+from streamdml.errors import InputError, brief
 from streamdml.online.assembly import guarded, linear_core
 from streamdml.online.core import Core
 from streamdml.online.format import FORMAT
@@ -109,7 +109,8 @@ class MetricRegressor(Learner, base.MiniBatchRegressor):
 
         They are wider where its estimates have been poorer, and infinite for the first rows.
         """
-        require_between("coverage", coverage, 1e-9, 1 - 1e-9)
+        if not (isinstance(coverage, float | np.floating) and 0 < coverage < 1):
+            raise InputError(f"coverage must be a share above 0 and below 1, not {brief(coverage)}")
         with self._journal.lock:
             asked = self._core.ask(self._core.query(x))
             return cast(NumberHead, self._core.head).interval(*asked, coverage)

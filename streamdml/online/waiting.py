@@ -1,6 +1,7 @@
 """The predictions that wait for their labels, so that a vote can learn from them as they were."""
 
 from collections.abc import Callable
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -106,6 +107,13 @@ class WaitingPredictions(Saved):
     def freeze(self) -> None:
         """Let go of all rows, as the features are about to change."""
         self._last, self._learned = None if self._last is None else self._last_entry(), None
+
+    def forget(self, targets: Floats) -> None:
+        """Drop every sketch, as any might be of a forgotten row, and what has one of its `targets`."""
+        self._store_last()
+        kept = [not np.isin(terms, targets[targets != 0]).any() for terms in self._terms]
+        self._notes, self._terms = self._notes[: len(kept)][kept], list(compress(self._terms, kept))
+        self._notes[:, _SKETCH:], self._learned, self._saving = np.inf, None, None
 
     def _is_last(self, row: Any) -> bool:
         if type(last := self._last) is _Entry:

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 from streamdml import AutoMetric, MetricRegressor, OnlineITML, SparseMetric
 from streamdml.cli import app
 from streamdml.online.learner import core_of
-from tests.helpers import blobs, dicts, saved, waves
+from tests.helpers import blobs, dicts, saved, state_of, waves
 
 
 def in_runs(count=4000):
@@ -142,7 +142,7 @@ def test_it_resumes_exactly_between_a_prediction_and_its_label(kind, delay):
     assert run(True) == run(False)
 
 
-def test_predictions_with_no_label_take_bounded_room_and_go_with_any_forget():
+def test_predictions_with_no_label_take_bounded_room_and_lose_their_sketches_at_any_forget():
     (X, y), model = blobs(30_000), AutoMetric(window_size=50, seed=0)
     model.learn_many(X[:100], y[:100])
     size = len(saved(model))
@@ -152,7 +152,8 @@ def test_predictions_with_no_label_take_bounded_room_and_go_with_any_forget():
     assert size + 500_000 < len(saved(model)) < size + 1_000_000
     assert X[-1].tobytes() not in saved(model)
     model.forget(["any"])
-    assert len(saved(model)) < 1.2 * size
+    notes = state_of(model).arrays["waiting.notes"]
+    assert len(notes) > 500 and np.isinf(notes[:, -8:]).all()
 
 
 @pytest.mark.parametrize("kind", [AutoMetric, OnlineITML, SparseMetric, MetricRegressor])
@@ -165,6 +166,24 @@ def test_a_row_that_is_labelled_again_is_held_once(kind, later):
     model.learn_one(X[7], 5, id="r7")
     ids, labels, _ = model.kneighbors(X[7], 500)
     assert (ids[0], labels[0], ids.count("r7"), len(ids)) == ("r7", 5, 2, 11 + later)
+
+
+def test_late_labels_still_teach_between_requests_to_forget():
+    rows, model = slow_series(600), MetricRegressor(seed=0)
+    for place in range(100, 600):
+        model.predict_one(rows[place][0])
+        model.learn_one(*rows[place - 100])
+        if place % 20 == 0:
+            model.forget([place - 150])
+    assert core_of(model).timing.delay > 90
+
+
+def test_sorted_batches_that_were_predicted_leave_it_right():
+    (X, y), model = blobs(3000), AutoMetric(seed=0)
+    for batch in y[:2400].argsort().reshape(-1, 100):
+        model.predict_many(X[batch])
+        model.learn_many(X[batch], y[batch])
+    assert np.mean([model.predict_one(x) for x in X[2400:2600]] == y[2400:2600]) > 0.9
 
 
 def learn(tmp_path, rows, *flags):

@@ -24,6 +24,13 @@ def test_intervals_cover_their_share_and_widen_with_the_noise(vote, delay, cover
     assert (high - low)[is_noisy].mean() > 2 * (high - low)[~is_noisy].mean()
 
 
+def test_a_far_row_gets_an_interval_as_wide_as_the_targets():
+    (X, y), model = waves(1000), MetricRegressor(seed=0)
+    model.learn_many(X, y)
+    low, high = model.predict_interval_one(1000 * X[0])
+    assert np.mean((low <= y) & (y <= high)) >= 0.79
+
+
 @pytest.mark.parametrize("coverage", [0, 1, 80, np.nan, "most"])
 def test_a_bad_coverage_is_refused(coverage):
     with pytest.raises(InputError, match="coverage"):
@@ -62,7 +69,7 @@ def test_a_row_far_from_all_gets_the_classes_shares(kind):
 @pytest.mark.parametrize("vote", ["auto", 5])
 def test_a_recurring_code_for_a_missing_target_has_no_say(vote):
     (X, y), random = waves(2500), np.random.default_rng(0)
-    coded = np.where(random.random(2500) < 0.02, random.choice([-999, 9999], 2500), y)
+    coded = np.where(random.random(2500) < 0.1, random.choice([-999, 9999], 2500), y)
     errors = []
     for targets in (y, coded):
         (model := MetricRegressor(vote, seed=0)).learn_many(X[:2000], targets[:2000])

@@ -28,7 +28,6 @@ class Head(Saved, abc.ABC):
     first_on_words: ClassVar[int]
     weights: Floats  # The first row has the voters'.
     late_weights: Floats
-    is_sorted = False  # whether, as of `learn`, the classes have come one after another
     _words: Index | None = None
     error = 0.0  # of the estimate for the row that it has just learned from
 
@@ -46,7 +45,7 @@ class Head(Saved, abc.ABC):
 
     @abc.abstractmethod
     def says(self) -> tuple[float, float]:
-        """Return how much the vote goes by the nearest rows, and by those whose words are nearest."""
+        """Return how much the vote goes by the nearest rows, and by those nearest in words."""
 
     # Predicting
 
@@ -81,6 +80,11 @@ class Head(Saved, abc.ABC):
         """Describe a prediction."""
 
     # Learning
+
+    @property
+    def is_sorted(self) -> bool:
+        """Whether the classes have come one after another."""
+        return False
 
     @abc.abstractmethod
     def encode(self, target: Any, weight: float, row: Any) -> tuple[float, float]:

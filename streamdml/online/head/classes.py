@@ -47,13 +47,13 @@ def first_weights() -> Floats:
     return weights
 
 
-def _unordered(weights: Floats) -> Floats:
+def _unordered(weights: Floats, fresh: Floats) -> Floats:
     """Return θ without the voters that go by order.
 
     Where labels have come in runs, the other weights are no guide either, as the window, the linear
     voter and the classes' shares all lean toward the latest class. The nearest rows then decide.
     """
-    in_runs = min(max((weights.item(0, Voter.PREVIOUS_LABEL) - 0.2) / 0.3, 0.0), 1.0)
+    in_runs = min(max((fresh.item(0, Voter.PREVIOUS_LABEL) - 0.2) / 0.3, 0.0), 1.0)
     parts = weights[0].reshape(-1, VOTERS)
     says = parts[:, Voter.ALL_ROWS : Voter.PREVIOUS_LABEL].sum(axis=1, keepdims=True).clip(1e-9)
     by_nearest = _BY_NEAREST * says / says.sum()
@@ -162,7 +162,9 @@ class ClassHead(Head):
 
     def _weights(self, late: bool, ordered: bool) -> Floats:
         weights = self.late_weights if late and self.late_weights[0].any() else self.weights
-        return weights if ordered else _unordered(weights)
+        # Late labels of a sorted file say nothing of the rows that will be asked after it.
+        is_trusted = ordered and not (late and self.is_sorted)
+        return weights if is_trusted else _unordered(weights, self.weights)
 
     def predict(self, point: bytes, late: bool, ordered: bool) -> Any:
         if not self.labels:
@@ -228,6 +230,11 @@ class ClassHead(Head):
 
     # Learning
 
+    @property
+    def is_sorted(self) -> bool:
+        runs = self._runs[0]
+        return 2 < runs <= 2 * len(self.labels) and 5 * runs <= self._index.count
+
     def encode(self, target: Hashable, weight: float, row: Any) -> tuple[float, float]:
         return self.codes.get(target, len(self.labels)), weight
 
@@ -235,8 +242,6 @@ class ClassHead(Head):
         arrays, given, trust = self._index.arrays, self._prediction, 1.0
         if code != self._runs[1]:
             self._runs = self._runs[0] + 1, code
-        runs = self._runs[0]
-        self.is_sorted = 2 < runs <= 2 * len(self.labels) and 5 * runs <= self._index.count
         if self.is_plain:
             return vote.plain_vote(arrays, point or b"", self.n_neighbors, True, code)[1]
         if self._words is not None and point is not None:
@@ -279,7 +284,7 @@ class ClassHead(Head):
             self.late_weights[1:],
         )
         if not theta.any():
-            theta[:] = _unordered(self.weights)[0]
+            theta[:] = _unordered(self.weights, self.weights)[0]
         if code >= terms.shape[1]:
             return 0.0
         odds = np.exp((scores := theta @ terms) - scores.max())

@@ -21,7 +21,7 @@ _SHAPE = estimate.WEIGHT_ROWS, estimate.VOTERS
 _FIT, _LATE_FIT = (10.0, 0.999), (100.0, 0.9995)
 _ERRORS, _FEWEST_ERRORS = 1000, 20  # behind an interval
 _LATE_MISSES = 0.95
-_BINS = 4
+_BINS = _RECURRENCES = 4
 _TARGET = int(Row.TARGET)
 _ERROR_MEMORY, _FAR_APART = 100, 100.0
 
@@ -111,7 +111,15 @@ class NumberHead(Head):
             return -np.inf, np.inf
         center, scale = self.predict(point, late, ordered) or 0.0, self._terms.item(0, SCALE)
         low, high = errors.middle(coverage)
-        return center + scale * min(low, 0), center + scale * max(high, 0)
+        low, high = center + scale * min(low, 0), center + scale * max(high, 0)
+        if self._index.arrays.cache[
+            Cache.REMOTENESS
+        ]:  # Its nearest rows say little of such a point.
+            slots, rows = self._index.slots(), self._index.rows
+            targets = rows[_TARGET, slots[rows[Row.WEIGHT, slots] > 0]]
+            usual = np.quantile(targets, [(1 - coverage) / 2, (1 + coverage) / 2]).tolist()
+            return min(low, usual[0]), max(high, usual[1])
+        return low, high
 
     def terms(self, point: bytes) -> Floats:
         return self._votes(point, bool(self.late_weights.any()))[:VOTES].copy()
@@ -155,10 +163,10 @@ class NumberHead(Head):
         return float(target), 0.0 if is_outlier else weight
 
     def _recurs(self, target: float, row: bytes) -> bool:
-        """Tell whether the two latest rows have this very target, or the two nearest have."""
-        index, nearest = self._index, np.zeros((1, 2), np.int64)
+        """Tell whether the latest few rows all have this very target, or the nearest few."""
+        index, nearest = self._index, np.zeros((1, _RECURRENCES), np.int64)
         neighbors(index.arrays, index.locate(row), True, nearest)
-        pairs = index.rows[_TARGET][[index.oldest_first()[-2:], nearest[0]]]
+        pairs = index.rows[_TARGET][[index.oldest_first()[-_RECURRENCES:], nearest[0]]]
         return bool((pairs == target).all(axis=1).any())
 
     def learn(self, point: bytes | None, code: float, rate: float, is_selected: bool) -> float:

@@ -150,9 +150,9 @@ class Index(Saved, abc.ABC):
                 return slot
         return None
 
+    @abc.abstractmethod
     def is_at(self, slot: int, row: Any) -> bool:
-        loops.isolation(self.arrays, self.locate(row))  # That measures the distances.
-        return bool(self.arrays.distances[slot] <= self.arrays.cache[Cache.ROUNDING])
+        """Tell whether a slot holds this very point."""
 
     def _count_ids(self) -> None:
         self._given_ids = Counter(i for i in self.ids if type(i) is not RowNumber and i is not None)

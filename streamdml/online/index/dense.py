@@ -12,6 +12,7 @@ from streamdml.base.storage.saved import Array, Saved
 from streamdml.compiled import index as loops
 from streamdml.compiled.layout import (
     TILE,
+    Cache,
     Column,
     Count,
     Floats,
@@ -20,11 +21,9 @@ from streamdml.compiled.layout import (
     aligned_zeros,
     whole_tiles,
 )
-from streamdml.compiled.sparse import EXACT
 from streamdml.online.index.base import SKETCH_SIGNS, Index
 from streamdml.online.index.sparse import SparseIndex
 
-_SAME_TEXT = 0.9  # a cosine
 _NUMBERS_AT_ONCE = 1 << 16
 
 
@@ -139,11 +138,13 @@ class DenseIndex(Index):
         return own * other or own + other
 
     def is_at(self, slot: int, row: Any) -> bool:
-        # A text's weights have moved a little since.
-        return super().is_at(slot, row) and (
-            self.words is None
-            or not joint(row).words.length
-            or self.words.entries.cosines[EXACT, slot] > _SAME_TEXT
+        loops.isolation(self.arrays, self.locate(row))  # That measures the distances.
+        is_copy, words = (
+            self.arrays.distances[slot] <= self.arrays.cache[Cache.ROUNDING],
+            joint(row).words,
+        )
+        return bool(is_copy) and (
+            not (self.words and words.length) or self.words.is_at(slot, words)
         )
 
     def located(self, rows: Any) -> Iterator[tuple[bytes, int]]:
@@ -166,7 +167,7 @@ class DenseIndex(Index):
             return self.sketch(row.dense) + self.words.sketch(row.words)
         loops.isolation(self.arrays, row)
         values = self.arrays.point[loops.SCALED, : self.inputs]
-        signs = SKETCH_SIGNS.take(np.arange(len(values)), axis=0, mode="wrap")
+        signs = SKETCH_SIGNS[np.arange(len(values)) % len(SKETCH_SIGNS)]
         return values @ signs / (len(values) or 1) ** 0.5  # type: ignore[no-any-return]
 
     def follow(self, columns: Floats, components: Floats | None, lag: float) -> None:

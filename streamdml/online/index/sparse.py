@@ -18,6 +18,7 @@ from streamdml.online.index.base import SKETCH_SIGNS, Index
 from streamdml.online.schema.vocabulary import Vocabulary
 
 STEP_ROWS = 1 + loops.OWN + loops.OTHERS
+_SAME_POINT = 0.95  # a cosine, as TF-IDF's weights will have moved
 _SPARE_ENTRIES = 4096
 
 
@@ -80,8 +81,12 @@ class SparseIndex(Index):
 
     def sketch(self, row: SparseRow) -> Floats:
         places = [zlib.crc32(ascii(name).encode()) for name in row.entries]
-        signs = SKETCH_SIGNS.take(np.array(places, np.int64), axis=0, mode="wrap")
+        signs = SKETCH_SIGNS[np.array(places, np.int64) % len(SKETCH_SIGNS)]
         return np.array([*row.entries.values()]) / (row.length or 1) @ signs  # type: ignore[no-any-return]
+
+    def is_at(self, slot: int, row: SparseRow) -> bool:
+        self.locate(row)
+        return bool(self.entries.cosines[loops.EXACT, slot] > _SAME_POINT)
 
     def drop_point(self) -> None:
         """Have the last point measured again, as the map has changed."""
