@@ -70,7 +70,19 @@ CATEGORY_POINTS = [
     *(({"size": 5, "code": code}, [5, 0, 0]) for code in ("É", 2.5, True)),
     *(({"size": 5, "code": code}, [5, None, None]) for code in ("", None, math.nan)),
     ({"size": 5, "code=2": 1}, [5, 1, None]),
-    ({"size": 5, "code": ["2"]}, None),
+    ({"size": " 5.0", "code": ["é", "2", "other"]}, [5, 1, 1]),
+    ({"size": "NA", "code": []}, [None, 0, 0]),
+    ({"size": 5, "code": [2]}, None),
+]
+TIME_PARTS = ["days", "weekday", "day_sin", "day_cos", "year_sin", "year_cos"]
+TIMED = Model([[1 / 1024, 1, 2, 3, 4, 5]], [20_000, 3, 0, 0, 0, 0], [f"at:{n}" for n in TIME_PARTS])
+# Each with its days since 1970 by its own clock, and its zone's offset in days; or None if refused.
+TIME_POINTS = [
+    *((at, (20_513, 0)) for at in ("2026-03-01", "2026-03-01T00:00Z", 1772323200, 1772323200_000)),
+    *((at, (20_513.25, 0)) for at in ("2026-03-01 06:00", "2026-03-01T06:00:00.000", "1772344800")),
+    *((f"2026-03-01T06:00{zone}", (20_513.25, 0.125)) for zone in ("+03:00", "+0300", "+03")),
+    ("1969-12-31T18:00:00-06:00", (-0.25, -0.25)),
+    *((at, None) for at in ("soon", "01/03/2026", "2026-02-30", True, [1])),
 ]
 # As text, since some are not JSON.
 BAD_POINTS = {
@@ -81,7 +93,7 @@ BAD_POINTS = {
         *('{"$f32": 7}', '{"$f32": "AAAA"}', '{"$f32": "AAAAAAAA!AAAAAAAA"}'),
         *map(json.dumps, [packed(1, 2), packed(1, 2, math.inf)]),
     ],
-    "named": ['{"rooms": "2"}', '{"rooms": [2]}', '{"rooms": 2e150}', "[1, 2]"],
+    "named": ['{"rooms": "two"}', '{"rooms": [2]}', '{"rooms": 2e150}', "[1, 2]"],
     "sparse": ['{"card": "2"}', '{"card": 2e150}', "[1, 2]"],
     "normalize": ["[0, 0, 0]", "[null, 0, null]", "{}"],
 }
@@ -157,6 +169,12 @@ def mapped(model: Model, point: Any) -> list[float]:
         return [float(v / (size or 1)) for v in y]
 
 
+def time_parts(days: float, offset: float) -> list[float]:
+    day, year = math.tau * (days % 1), math.tau * (days / 365.2425 % 1)
+    cycles = [wave(angle) for angle in (day, year) for wave in (math.sin, math.cos)]
+    return [days - offset, (math.floor(days) + 3) % 7, *cycles]
+
+
 def write_all(folder: Path) -> None:
     def write(name: str, data: bytes) -> str:
         (folder / f"{name}.safetensors").write_bytes(data)
@@ -181,6 +199,11 @@ def write_all(folder: Path) -> None:
     for point, vector in CATEGORY_POINTS:
         expected = vector and mapped(CODED, vector)
         points.append({"file": coded, "point": json.dumps(point), "mapped": expected})
+    timed = write("times", metric_file(TIMED, format_version=3, sparse=False, times=["at"]))
+    for at, time in TIME_POINTS:
+        expected = time and mapped(TIMED, time_parts(*time))
+        points.append({"file": timed, "point": json.dumps({"at": at}), "mapped": expected})
+    points += examples(timed, TIMED, [{"at": None}, {"at": ""}])
     write_lines("points.jsonl", points + examples(file, MODELS["named"], OTHER_POINTS["named"]))
 
     refused = [

@@ -134,6 +134,11 @@ class Metric:
         return self._center
 
     @property
+    def dimensions(self) -> int:
+        """The length of a mapped point: k, and more if it has `words`."""
+        return len(self._components) + (0 if self.words is None else self.words.dimensions)
+
+    @property
     def matrix(self) -> Floats:
         """`M = LᵀL`, of shape (d, d)."""
         return self._components.T @ self._components
@@ -258,9 +263,8 @@ class Metric:
         return hash(self._identity())
 
     def __repr__(self) -> str:
-        rank, width = self._components.shape
-        if self.words is not None:
-            rank, width = rank + len(self.words.components), width + len(self.words.center)
+        rank, width = self.dimensions, len(self._center)
+        width += 0 if self.words is None else len(self.words.center)
         origin = f", {self._learner}, {self._events:,} events" if self._learner else ""
         return f"Metric({width} features -> {rank} dimensions{origin})"
 

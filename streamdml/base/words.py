@@ -1,4 +1,4 @@
-"""The words of a point: those of its columns of text, and perhaps its features that are often absent."""
+"""The words of a point: those of its texts, and perhaps its numbers that are often absent."""
 
 import math
 import re
@@ -18,7 +18,7 @@ _WORD = re.compile(rf"[{_UNSPACED}]|(?:(?![{_UNSPACED}])[\w\u0900-\u0dff])+")
 
 
 class Word(str):
-    """The name of a word, such as `body:card`, as opposed to that of a feature which came as one."""
+    """The name of a word, such as `body:card`, as opposed to a name that the point had."""
 
     __slots__ = ()
 

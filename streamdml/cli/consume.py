@@ -35,6 +35,7 @@ def consume(
     learner: flags.Learner = "auto",
     solver: flags.PeriodicSolver = None,
     solve_every: flags.SolveEvery = None,
+    kinds: flags.Kinds = None,
     settings: flags.Settings = None,
     init: flags.Init = None,
     seed: flags.Seed = 0,
@@ -78,7 +79,7 @@ def consume(
         if out is not None and out.parent != state:
             require_writable(out)
         asked = flags.asked_model(
-            context, learner, settings, init, seed=seed, solver=solver, solve_every=solve_every
+            context, learner, settings, init, seed=seed, solver=solver, solve_every=solve_every, kinds=flags.parsed_kinds(kinds)
         )
         model = asked.model
         result = kafka.consume(

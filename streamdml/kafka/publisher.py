@@ -104,7 +104,7 @@ class Publisher:
 
     def stage(self, metric: Metric, last_revision: int) -> int:
         """Stage `metric`, and return the revision that it is, or will be, published as."""
-        self._offered = metric.to_bytes() if metric.components.size else b""
+        self._offered = metric.to_bytes() if metric.components.size or metric.words else b""
         data = self._offered or self._published.data
         if data == self._published.data:
             self.staged = None

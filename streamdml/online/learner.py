@@ -215,6 +215,12 @@ class Learner(JournaledEstimator[Core], Model):
             "OnlineITML takes every kind"
         )
 
+    def __or__(self, other: Any) -> Any:
+        """Before another step it maps the features, where River would pass them on as they came."""
+        import streamdml  # The transformer is built on this module.
+
+        return streamdml.MetricTransformer(self) | other
+
     # The map
 
     @property

@@ -52,7 +52,7 @@ def map_file(
 ) -> Counts:
     """Write a row for each record. A refused one has empty cells, so that the rows stay in step."""
     points = _file_points(metric, file, reading, keep)
-    rank = len(metric.components)
+    rank = metric.dimensions
     writer = _started(out, rank, points.kept_names)
 
     def write(mapped: list[Any], position: tuple[int, Any]) -> int:

@@ -46,7 +46,7 @@ def test_a_file_is_refused_for_its_own_reason(vector):
 def test_we_write_what_the_specification_gives(name):
     data = (VECTORS / f"{name}.safetensors").read_bytes()
     script = runpy.run_path(str(ROOT / "scripts" / "make_vectors.py"))
-    expected = script["metric_file"](script["MODELS"][name], format_version=2, sparse=False)
+    expected = script["metric_file"](script["MODELS"][name], format_version=3, sparse=False)
     assert Metric.from_bytes(data).to_bytes() == expected
 
 

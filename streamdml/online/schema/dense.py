@@ -188,7 +188,7 @@ class DenseSchema(Schema):
         )
 
     def _sparse_features(self, now: int) -> list[Hashable]:
-        """Return the numbers that some rows have lacked, once such rows have come to look sparse."""
+        """Return the numbers that some rows have lacked, once the rows have come to look sparse."""
         if not (self.takes_words and self._sparsity.is_due):
             return []
         counts, places = self._map.columns[Column.COUNT], self._features.positions
