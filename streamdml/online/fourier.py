@@ -68,7 +68,7 @@ class RandomFourierFeatures(UnsupervisedMap[_Waves]):
     seed
         With the feature's name, it fixes a feature's frequencies.
     prefix
-        With "p", the outputs are keyed "p0", "p1", ... Each step of a union needs its own.
+        With "p", the outputs are keyed "p0", "p1", ... `+` gives one where keys would clash.
 
     Examples
     --------

@@ -130,7 +130,7 @@ class OnlinePCA(UnsupervisedMap[_Scatter]):
     half_life
         The rows after which a row counts half as much. By default nothing is forgotten.
     prefix
-        With "p", the outputs are keyed "p0", "p1", ... Each step of a union needs its own.
+        With "p", the outputs are keyed "p0", "p1", ... `+` gives one where keys would clash.
 
     Examples
     --------

@@ -14,12 +14,13 @@ from streamdml.errors import InputError, brief
 from streamdml.online.learner import Learner
 from streamdml.online.nca import OnlineNCA
 from streamdml.online.options import checked
+from streamdml.online.union import NumberedOutputs
 from streamdml.online.unsupervised import keyed, output_names
 
 
 # With fewer bases or another order, River's Pipeline trains the next step on unmapped features.
 class MetricTransformer(
-    base.MiniBatchSupervisedTransformer, base.SupervisedTransformer, base.MiniBatchTransformer
+    base.MiniBatchSupervisedTransformer, base.SupervisedTransformer, NumberedOutputs
 ):
     """Map features so that Euclidean distance between them is the learned distance.
 
@@ -32,7 +33,7 @@ class MetricTransformer(
     learner
         An online learner, which learns from the pipeline's labels, or a `Metric`, which is frozen.
     prefix
-        With "p", the outputs are keyed "p0", "p1", ... Each step of a union needs its own.
+        With "p", the outputs are keyed "p0", "p1", ... `+` gives one where keys would clash.
 
     Examples
     --------
@@ -46,8 +47,6 @@ class MetricTransformer(
     """
 
     __module__ = "streamdml"
-
-    prefix: str | None = None  # A pickle may lack it.
 
     def __init__(self, learner: Learner | Metric, *, prefix: str | None = None) -> None:
         if not isinstance(learner, Learner | Metric):
@@ -69,17 +68,16 @@ class MetricTransformer(
         """Teach the learner each labelled row in turn. A frozen metric passes them over."""
         if isinstance(self.learner, Metric) or is_missing(y):
             return
-        if np.iterable(y) and not (isinstance(y, str) or frames.is_frame(y)):
-            y = frames.to_list(y)
-            y = evidence.each(y, len(y), _label_or_none, "y")
-            if None in y:
-                known = next((label for label in y if label is not None), None)
-                if known is None:
-                    return
-                # A weight of 0 leaves a row out, and errors still name the caller's row numbers.
-                weights = evidence.each_or_all(w, len(y), evidence.checked_weight, "w")
-                w = [0.0 if label is None else each for label, each in zip(y, weights, strict=True)]
-                y = [known if label is None else label for label in y]
+        y = evidence.column(y, "y")
+        y = evidence.each(y, len(y), _label_or_none, "y")
+        if None in y:
+            known = next((label for label in y if label is not None), None)
+            if known is None:
+                return
+            # A weight of 0 leaves a row out, and errors still name the caller's row numbers.
+            weights = evidence.each_or_all(w, len(y), evidence.checked_weight, "w")
+            w = [0.0 if label is None else each for label, each in zip(y, weights, strict=True)]
+            y = [known if label is None else label for label in y]
         self.learner.learn_many(X, y, w)
 
     def transform_one(self, x: Point) -> dict[Any, float]:

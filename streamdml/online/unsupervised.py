@@ -4,8 +4,6 @@ import abc
 from collections.abc import Hashable, Sequence
 from typing import Any, TypeVar
 
-from river import base
-
 from streamdml.base.features import Features, Point
 from streamdml.base.storage import Format
 from streamdml.base.storage.saved import Codec, Saved
@@ -13,6 +11,7 @@ from streamdml.base.validation import frames
 from streamdml.base.validation.values import Floats
 from streamdml.online.estimator import JournaledEstimator
 from streamdml.online.migrations.pickles import transformer_pickle
+from streamdml.online.union import NumberedOutputs
 
 
 class MapCore(Saved, abc.ABC):
@@ -40,11 +39,10 @@ class MapCore(Saved, abc.ABC):
 AnyMapCore = TypeVar("AnyMapCore", bound=MapCore)
 
 
-class UnsupervisedMap(JournaledEstimator[AnyMapCore], base.MiniBatchTransformer):
+class UnsupervisedMap(JournaledEstimator[AnyMapCore], NumberedOutputs):
     """A transformer whose points are dicts or vectors."""
 
     _format = Format(kind="transformer", version=1, title="transformer")
-    prefix: str | None
 
     def learn_one(self, x: Point) -> None:
         """Learn from a point: a dict or a vector."""

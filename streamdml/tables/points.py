@@ -6,7 +6,7 @@ import math
 import operator
 import re
 import unicodedata
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from streamdml.base import limits
@@ -15,7 +15,14 @@ from streamdml.base.categories import as_text
 from streamdml.base.discovery import Text
 from streamdml.base.validation.evidence import checked_target
 from streamdml.errors import InputError, brief
-from streamdml.tables.cells import Notation, Verbatim, means_missing, with_advice
+from streamdml.tables.cells import (
+    Notation,
+    Verbatim,
+    is_word,
+    looks_numeric,
+    means_missing,
+    with_advice,
+)
 from streamdml.tables.columns import tidy
 from streamdml.tables.table import Row
 
@@ -67,14 +74,20 @@ class LabelReader:
     """A reader of labels, as text. It warns when two differ only by a likely typing mistake.
 
     The spellings of a whole number, such as 1, 1.0 and +1, are one class, which the first names.
+    A word for no number, such as NA or None, is a missing label while all the classes are numbers.
+    `sample` has the column's first cells, which tell that from the first row on.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, sample: Iterable[Any] = ()) -> None:
         self._labels: dict[str, str | None] = {}
         self._spellings: dict[str, str] = {}
         self._met: set[str] = set()
+        self._remarked: set[str] = set()
         self._numbers: dict[float, str] = {}
         self._notes = 0
+        self._has_numbers = self._has_words = False
+        for cell in sample:
+            self.meet(cell)
 
     def meet(self, cell: Any) -> None:
         """Note a label's spelling. A resumed run meets the rows that it does not read again."""
@@ -84,7 +97,7 @@ class LabelReader:
             return
         if len(self._met) < limits.MOST_CLASSES and len(cell) <= _LONGEST_REMEMBERED:
             self._met.add(cell)
-            self._first_spelling(tidy(cell))
+            self._label_in(cell)
 
     def read(self, cell: Any) -> str | None:
         if type(cell) is Verbatim:
@@ -93,14 +106,27 @@ class LabelReader:
         try:
             return self._labels[text]
         except KeyError:
-            label = self._first_spelling(tidy(text))
+            label = self._label_in(text)
         # NA is also the name of some real classes.
         known = None if means_missing(label) and label.lower() != "na" else label
+        if known is not None and _means_no_number(known):
+            if self._has_numbers and not self._has_words:
+                return None
+            if known not in self._remarked:
+                self._remarked.add(known)
+                self._remark_on(known)
+            return known  # It is not remembered, as later labels may show it to be missing.
         if len(self._labels) < limits.MOST_CLASSES and len(text) <= _LONGEST_REMEMBERED:
             self._labels[text] = known
             if known is not None:
                 self._remark_on(known)
         return known
+
+    def _label_in(self, text: str) -> str:
+        label = tidy(text)
+        self._has_numbers |= looks_numeric(label)
+        self._has_words |= is_word(label)
+        return self._first_spelling(label)
 
     def _first_spelling(self, label: str) -> str:
         if not (_WHOLE.fullmatch(label) or _SCIENTIFIC.fullmatch(label)):
@@ -138,6 +164,10 @@ class TargetReader:
         if isinstance(value, str):
             raise InputError(f"the target is {with_advice(value)}")
         return None if math.isnan(value) else checked_target(value)
+
+
+def _means_no_number(label: str) -> bool:
+    return not (looks_numeric(label) or is_word(label) or label.lower() in ("true", "false"))
 
 
 def loosely(text: str) -> str:

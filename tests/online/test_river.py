@@ -143,6 +143,42 @@ def test_prefixes_keep_the_outputs_of_a_union_apart(make):
     assert pl.DataFrame(mapped).row(0, named=True) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("first", STEPS)
+@pytest.mark.parametrize("second", STEPS)
+def test_a_sum_keeps_the_outputs_of_both_steps(first, second):
+    steps = STEPS[first](), STEPS[second]()
+    union = steps[0] + steps[1]
+    union.learn_many(pd.DataFrame(POINTS), pd.Series(Y))
+    expected, later = (united(only=step).transform_one(POINTS[0]) for step in steps)
+    expected |= {f"{type(steps[1]).__name__}_{n}": value for n, value in later.items()}
+    assert len(expected) == 4
+    assert steps[1].prefix is None
+    for each in (union, pickle.loads(pickle.dumps(union))):
+        assert each.transform_one(POINTS[0]) == expected
+    assert union.transform_many(pd.DataFrame(POINTS)).iloc[0].to_dict() == pytest.approx(expected)
+
+
+def test_long_and_nested_sums_keep_every_output():
+    pca = OnlinePCA(2)
+    union = pca + pca + pca + (compose.Select("f0") | pca) + (pca + pca)
+    keys = union.transform_one(POINTS[0]).keys()
+    assert len(keys) == 12
+    assert union.clone().transform_one(POINTS[0]).keys() == keys
+
+
+def test_a_sum_renames_nothing_that_does_not_clash():
+    union = OnlinePCA(1, prefix="p") + compose.Select("f0") + OnlinePCA(2)
+    assert union.transform_one(POINTS[0]).keys() == {"p0", "f0", 0, 1}
+
+
+def test_a_sum_inside_rivers_union_still_learns_from_labels():
+    union = compose.Select("f0") + (OnlinePCA(2) + STEPS["learner"]())
+    for x, y in zip(POINTS[:20], Y, strict=False):
+        union.learn_one(x, y)
+    union.learn_many(pd.DataFrame(POINTS[20:]), pd.Series(Y[20:]))
+    assert union[1][1].metric.events == 300
+
+
 @pytest.mark.parametrize("step", STEPS.values(), ids=STEPS)
 def test_a_prefix_is_an_option_like_any_other(step):
     frame = pd.DataFrame(POINTS[:2], index=[7, 8])

@@ -173,11 +173,20 @@ def require_equally_long(A: Sized, B: Sized) -> None:
         raise InputError(f"A has {len(A)} rows, but B has {len(B)}")
 
 
+def column(values: Any, name: str) -> list[Any]:
+    """Return a series, an array, a list or a table of one column as a list."""
+    if frames.is_frame(values):
+        if len(names := frames.column_names(values)) != 1:
+            raise InputError(f"{name} must have one column, not {len(names)}")
+        return frames.read_cells(values, names[0])
+    if _is_scalar(values):
+        raise InputError(f"{name} must be a series, an array or a list, not {brief(values)}")
+    return [v[0] if type(v) is list and len(v) == 1 else v for v in frames.to_list(values)]
+
+
 def each(values: Any, count: int, check: Callable[[Any], T], name: str) -> list[T]:
     """Check one value for each row, and return them as a list."""
-    if frames.is_frame(values) or _is_scalar(values):
-        raise InputError(f"{name} must be a series, an array or a list, not {brief(values)}")
-    listed = frames.to_list(values)
+    listed = column(values, name)
     if len(listed) != count:
         raise InputError(f"{name} has {len(listed)} values for {count} rows")
     checked: list[T] = []
@@ -205,7 +214,7 @@ def for_rows(
 
 
 def _is_scalar(values: Any) -> bool:
-    return isinstance(values, str) or not np.iterable(values)
+    return isinstance(values, str) or not (np.iterable(values) or frames.is_frame(values))
 
 
 def _as_float(value: Any) -> float:
