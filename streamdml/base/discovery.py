@@ -140,8 +140,9 @@ def many_values_warning(column: str) -> str:
     return (
         f"feature {brief(column)} looks like ids, measurements or free text, but is read as "
         f"categories. At most {limits.MOST_CATEGORIES} get a feature, and the rest count as "
-        "unknown: leave it out, or use AutoMetric or MetricRegressor, which read its words. If it holds Kafka Connect's "
-        "decimals in base64, send them with their schema, or set decimal.format=NUMERIC"
+        "unknown: leave it out, or use AutoMetric or MetricRegressor, which read its words. If it "
+        "holds Kafka Connect's decimals in base64, send them with their schema, or set "
+        "decimal.format=NUMERIC"
     )
 
 

@@ -19,6 +19,7 @@ from streamdml.base.validation.values import (
     to_number,
     to_numbers,
 )
+from streamdml.base.words import words_in
 from streamdml.errors import InputError, brief, in_row
 
 T = TypeVar("T")
@@ -100,8 +101,11 @@ def checked_matrix(table: Any) -> Any:
     return matrix
 
 
-def read(point: Any, columns: Container[Hashable]) -> SparseRow:
-    """Check a mapping. Its `columns` hold categories, and a missing value is 0."""
+def read(point: Any, columns: Container[Hashable], known: Container[Hashable]) -> SparseRow:
+    """Check a mapping. Its `columns` hold categories, and a missing value is 0.
+
+    A text with spaces, unless it is a `known` category, has a category for each of its words.
+    """
     width = point.width if type(point) is Vector else None
     if isinstance(point, dict) and not columns:
         try:
@@ -113,7 +117,10 @@ def read(point: Any, columns: Container[Hashable]) -> SparseRow:
     entries: dict[Hashable, float] = {}
     for name, value in point.items():
         if name in columns:
-            for category in filter(None, map(as_text, value if is_tags(value) else [value])):
+            categories = list(map(as_text, value if (are_tags := is_tags(value)) else [value]))
+            if not are_tags and " " in (text := categories[0]) and f"{name}={text}" not in known:
+                categories = words_in(text)
+            for category in filter(None, categories):
                 entries[Indicator(name, category)] = 1.0
         elif (number := to_number(value, name)) and not math.isnan(number):
             entries[name] = number
@@ -147,7 +154,7 @@ def known_entries(
         given = {name: value for name, value in point.items() if name in known or name in columns}
         if len(given) < len(point) and not features.named:
             raise InputError(f"this metric has no feature names: give it {features.width} numbers")
-        row = {known[name]: v for name, v in read(given, columns).entries.items() if name in known}
+        row = {known[n]: v for n, v in read(given, columns, known).entries.items() if n in known}
         return list(row), np.array(list(row.values()))
 
     return each_read(entries, table)

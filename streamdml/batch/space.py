@@ -12,6 +12,7 @@ from streamdml.base.validation.values import Floats
 from streamdml.errors import InputError, brief
 
 _SPARSE_DIRECTIONS = 400
+_WILD = 100.0  # times the 95th percentile of a column's deviations
 
 
 class Space:
@@ -28,6 +29,7 @@ class Space:
             raise InputError("there is only one row (1 sample), so there is no distance to learn")
         # The mean is kept in two parts, as their sum is rounded at the size of any offset.
         self._origin = central_point(X)
+        X = _without_wild_cells(X, self._origin) if standardize else X
         self._shift = (X - self._origin).mean(axis=0)
         self.center = self._origin + self._shift
         centred = self._centred(X)
@@ -84,6 +86,19 @@ class Space:
             X - self.center if self._origin is None else X - self._origin - self._shift
         )
         return centred
+
+
+def _without_wild_cells(X: Floats, center: Floats) -> Floats:
+    """Move each far cell, such as 999999, to the end of its column, whose scale it would set."""
+    deviations = np.abs(X - center)
+    tame = X
+    for column in np.flatnonzero(deviations.max(axis=0) > 4 * deviations.mean(axis=0)):
+        own = deviations[:, column]
+        is_wild = own > _WILD * np.quantile(own[own > 0], 0.95, method="lower")
+        if is_wild.any():
+            tame, usual = tame.copy() if tame is X else tame, X[~is_wild, column]
+            tame[:, column] = X[:, column].clip(usual.min(), usual.max())
+    return tame
 
 
 class SparseSpace(Space):

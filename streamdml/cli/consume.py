@@ -79,7 +79,14 @@ def consume(
         if out is not None and out.parent != state:
             require_writable(out)
         asked = flags.asked_model(
-            context, learner, settings, init, seed=seed, solver=solver, solve_every=solve_every, kinds=flags.parsed_kinds(kinds)
+            context,
+            learner,
+            settings,
+            init,
+            seed=seed,
+            solver=solver,
+            solve_every=solve_every,
+            kinds=flags.parsed_kinds(kinds),
         )
         model = asked.model
         result = kafka.consume(

@@ -31,7 +31,8 @@ class MetricKNN(ClassifierMixin, UnderMetric):  # type: ignore[misc]
         Keep only this many points a class, found by k-means, and answer with the nearest one's
         class. With 1 it is a nearest-class-mean classifier.
     unlabeled
-        The value in `y` of rows that have no class, and so no vote. By default the solver's.
+        The value in `y` of rows that have no class, and so no vote. By default the solver's. With
+        no `metric`, as after `SELF` in a pipeline, it is -1 if the classes count up beyond 1.
     random_state
         For that k-means.
 
@@ -69,6 +70,8 @@ class MetricKNN(ClassifierMixin, UnderMetric):  # type: ignore[misc]
         none = getattr(self.metric, "unlabeled", None) if self.unlabeled is None else self.unlabeled
         y = checks.plain_keys(y, "label")
         given, known = y, None
+        if none is None and self.metric is None and y is not None and _marks_unlabeled(y):
+            none = -1
         if none is not None and y is not None:
             known = labelled_rows(y, none)
             y = frames.take_rows(y, known)
@@ -113,3 +116,11 @@ class MetricKNN(ClassifierMixin, UnderMetric):  # type: ignore[misc]
             labels.append(np.full(count, label, y.dtype))
         self.prototypes_, self.prototype_labels_ = np.vstack(raw), np.concatenate(labels)
         return np.vstack(mapped)
+
+
+def _marks_unlabeled(y: Any) -> bool:
+    """Tell whether a -1 is scikit-learn's mark for no class, as it is not in -1, 0, 1."""
+    labels = np.asarray(y)
+    if labels.dtype.kind not in "if" or not labels.size:
+        return False
+    return bool(labels.min() == -1 and labels.max() > 1 and len(np.unique(labels)) > 2)

@@ -29,7 +29,7 @@ class DelayedLabels:
         if type(event) is Forget:
             self._held = deque(each for each in self._held if each[0].id != event.id)
         if type(event) is not Labeled:
-            return self._learner.apply(event, position)
+            return list(self._learner.apply(event, position))
         self._learner.end_batch()
         core = self._learner._core
         row, target = core.query(event.x), core.head.checked(event.y)

@@ -1,5 +1,6 @@
 """What every online learner does, whatever its rows and its targets."""
 
+import sys
 import warnings
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import compress
@@ -231,6 +232,9 @@ class Learner(JournaledEstimator[Core], Model):
 
     def transform_one(self, x: Point) -> dict[Any, float]:
         """Map a point as `metric` does, keyed 0, 1, ... Before any learning it is all zeros."""
+        # River has no hook for `a | learner | b`, and would teach b on rows that are not mapped.
+        if sys._getframe(1).f_globals.get("__name__") == "river.compose.pipeline":
+            raise InputError("in the middle of a pipeline, wrap a learner in MetricTransformer")
         with self._journal.lock:
             return dict(enumerate(self._core.distance.transform_one(x, self._core.events)))
 

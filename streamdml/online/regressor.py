@@ -2,6 +2,7 @@
 
 from typing import Any, cast
 
+import numpy as np
 from river import base
 
 from streamdml.base.features import Point

@@ -26,7 +26,8 @@ class TransformerUnion(
     """River's union, in which a step whose keys are taken gets its class's name as a prefix."""
 
     def _add_step(self, transformer: Any) -> Self:
-        super()._add_step(transformer)  # It stores a copy, so the caller's keeps its prefix.
+        # It stores a copy, so the caller's keeps its prefix.
+        super()._add_step(transformer)  # type: ignore[no-untyped-call]
         taken: set[str | None] = set()
         for step in _numbered_steps(self):
             name = type(step).__name__

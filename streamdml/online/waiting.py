@@ -109,7 +109,7 @@ class WaitingPredictions(Saved):
         self._last, self._learned = None if self._last is None else self._last_entry(), None
 
     def forget(self, targets: Floats) -> None:
-        """Drop every sketch, as any might be of a forgotten row, and what has one of its `targets`."""
+        """Drop every sketch, as any might be a forgotten row's, and what has these `targets`."""
         self._store_last()
         kept = [not np.isin(terms, targets[targets != 0]).any() for terms in self._terms]
         self._notes, self._terms = self._notes[: len(kept)][kept], list(compress(self._terms, kept))

@@ -59,7 +59,7 @@ def note_changes(made: Mapping[str, Any], asked: Mapping[str, Any]) -> None:
 def unequal(made: Mapping[str, Any], asked: Mapping[str, Any]) -> Iterator[str]:
     """Name each option that was `made` with another value than is `asked` for, and must stay."""
     for name, was in made.items():
-        now = asked.get(name)
+        now: Any = asked.get(name)
         if _name_of(was) is not was and _name_of(was) == _name_of(now):
             yield from (f"{name}__{each}" for each in unequal(was["options"], now["options"]))
         elif was != now and not _may_change(name, was, now):

@@ -82,7 +82,9 @@ class JointDistance(Distance):
 
     def pair_features(self, a: JointRow, b: JointRow, now: int) -> Floats:
         """Return the similarities of two records, over the texts that both have."""
-        dense = self._dense.pair_log_odds(*(np.frombuffer(x.dense)[None] for x in (a, b)), now)
+        dense = self._dense.pair_log_odds(
+            np.frombuffer(a.dense)[None], np.frombuffer(b.dense)[None], now
+        )
         shared = [pair for pair in zip(a.texts, b.texts, strict=True) if all(pair)]
         grams = [[_grams(text) for text in pair] for pair in shared]
         by_column = [_cosine(*pair) for pair in grams] or [0.0]
@@ -106,8 +108,8 @@ class JointDistance(Distance):
         if judged.has_both_kinds():
             odds = judged.log_odds(features, True)
         else:
-            rows: Any = ([row.words for row in side] for side in (first, second))
-            odds = self._words.distance.pair_log_odds(*rows, now) + _SUREST * features[:, -1]
+            one, other = ([row.words for row in side] for side in (first, second))
+            odds = self._words.distance.pair_log_odds(one, other, now) + _SUREST * features[:, -1]
         return np.where(has_words, odds, _SUREST * features[:, -1])
 
 

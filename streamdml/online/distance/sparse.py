@@ -29,10 +29,11 @@ class SparseDistance(Distance):
     def metric(self, name: str, now: int) -> Metric:
         is_shown = witnesses.have_recurred(self._vocabulary.witnessed())
         names, width = list(compress(self._vocabulary.places, is_shown)), self._vocabulary.width
-        components = self._embedding.columns[: len(is_shown)][is_shown].T
+        units = np.array(list(map(self._vocabulary.units.of, names)))
+        components: Floats = self._embedding.columns[: len(is_shown)][is_shown].T / units
         is_numbered = width is not None and width <= limits.MOST_FEATURES
         if width is not None and is_numbered:
-            components, known = np.zeros((len(components), width), np.float32), components
+            components, known = np.zeros((len(components), width)), components
             components[:, np.array(names, np.intp)] = known
         shown = None if is_numbered else names
         return Metric(components, feature_names=shown, sparse=True, learner=name, events=now)
@@ -76,12 +77,13 @@ class SparseDistance(Distance):
         """They are the nearest in the vote, and near by the names that they share with the row."""
         (row,), index, names = rows, self._index, [*self._vocabulary.places]
         index.locate(row)
+        entries = self._vocabulary.units.applied(row).entries
         slots = index.slots()
         slots = slots[np.argsort(index.arrays.distances[slots], kind="stable")[:wanted]]
         table, gains = index.table()[slots], list[Mapping[Hashable, float]]()
         for own in (table[[place]] for place in range(len(slots))):
             pairs = zip(map(names.__getitem__, own.indices), own.data.tolist(), strict=True)
-            gains.append({name: value * row.entries.get(name, 0) for name, value in pairs})
+            gains.append({name: value * entries.get(name, 0) for name, value in pairs})
         distances = np.linalg.norm(self.mapped(table) - self.project(row), axis=1)
         return list(zip(slots.tolist(), distances.tolist(), gains, strict=True))
 

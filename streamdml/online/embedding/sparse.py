@@ -174,13 +174,16 @@ class SparseEmbedding(Embedding):
             self.implied_pairs.add(exact, learned, 0.0, other is near)
         self._admit(points)
         index.place(points)
-        self.arrays.step_terms[0, 1:3] = anchor.cosine(near), anchor.cosine(far)
+        self.arrays.step_terms[0, 1:3] = self._cosine(anchor, near), self._cosine(anchor, far)
         rate = self.learning_rate * self._weight.relative(weight)
         loops.learn_triplet(self.arrays, index.entries, index.arrays, rate)
 
     def similarities(self, a: SparseRow, b: SparseRow) -> tuple[float, float, float]:
         self._index.place([a, b])
-        return a.cosine(b), *loops.compare(self.arrays, self._index.entries, 1)
+        return self._cosine(a, b), *loops.compare(self.arrays, self._index.entries, 1)
+
+    def _cosine(self, *rows: SparseRow) -> float:
+        return SparseRow.cosine(*map(self._vocabulary.units.applied, rows))
 
     # Changes from outside
 

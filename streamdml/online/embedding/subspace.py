@@ -136,7 +136,7 @@ def _discriminants(residuals: Floats, means: Floats, rank: int) -> Floats:
     changes = (1 + spreads**2 / ridge) ** -0.5 - 1
 
     def whitened(rows: Floats) -> Floats:
-        return rows + rows @ axes.T * changes @ axes
+        return np.asarray(rows + rows @ axes.T * changes @ axes)
 
     return whitened(svd(whitened(means))[2][: min(rank, len(means) - 1)])
 

@@ -57,7 +57,7 @@ def _unordered(weights: Floats, fresh: Floats) -> Floats:
     parts = weights[0].reshape(-1, VOTERS)
     says = parts[:, Voter.ALL_ROWS : Voter.PREVIOUS_LABEL].sum(axis=1, keepdims=True).clip(1e-9)
     by_nearest = _BY_NEAREST * says / says.sum()
-    return (parts * ((1 - in_runs) * _UNORDERED) + in_runs * by_nearest).reshape(1, -1)
+    return np.reshape(parts * ((1 - in_runs) * _UNORDERED) + in_runs * by_nearest, (1, -1))
 
 
 class ClassHead(Head):

@@ -80,6 +80,7 @@ class SparseIndex(Index):
         return zlib.crc32(self.sketch(row).astype(np.float32).tobytes())
 
     def sketch(self, row: SparseRow) -> Floats:
+        row = self._vocabulary.units.applied(row)
         places = [zlib.crc32(ascii(name).encode()) for name in row.entries]
         signs = SKETCH_SIGNS[np.array(places, np.int64) % len(SKETCH_SIGNS)]
         return np.array([*row.entries.values()]) / (row.length or 1) @ signs  # type: ignore[no-any-return]

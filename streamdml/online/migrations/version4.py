@@ -111,6 +111,7 @@ def _sparse(values: Part, arrays: Part) -> Part:
             "places": vocabulary,
             "width": vocabulary["width"],
             "witnesses": arrays["witnesses"],
+            "units": {"sizes": []},
         },
         "head": _classes(values["window"], arrays["weights"], arrays["classes"]),
     }

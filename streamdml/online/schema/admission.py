@@ -42,8 +42,9 @@ class Admission(Saved):
 
     A few new names join at once. Many, or any while others wait, join when they recur. A feature is
     provisional until `ESTABLISHED_AFTER` events have named it, and is dropped if none does for a
-    window's length. Time is the learner's count of events. An event that is not recorded here has
-    named all of its features and no others.
+    window's length. An established one goes then too, but only as a new name comes. Time is the
+    learner's count of events. An event that is not recorded here has named all of its features and
+    no others.
     """
 
     saved = {
@@ -64,6 +65,10 @@ class Admission(Saved):
         return other
 
     def provisional(self, now: int) -> dict[Hashable, _Record]:
+        return {n: at for n, at in self._records(now).items() if at.hits < ESTABLISHED_AFTER}
+
+    def _records(self, now: int) -> dict[Hashable, _Record]:
+        """Return those of the provisional features, and of any that the last event lacked."""
         if (unrecorded := now - self._recorded_until) <= 0:
             return self._provisional
         return {
@@ -75,7 +80,7 @@ class Admission(Saved):
     def settle(self, now: int) -> None:
         """Record the events up to `now`. It does so in one step, as no journal would mend that."""
         waiting = (pair for pair in self._waiting.items() if pair[1].time > now - self._patience)
-        provisional = self.provisional(now)
+        provisional = self._records(now)
         vars(self).update(
             _provisional=provisional,
             # An event is recorded before it is learned, which matters only to these features.
@@ -95,6 +100,9 @@ class Admission(Saved):
             leaving |= stale
 
         new, oldest = names - features.positions.keys(), now - self._patience
+        if new:
+            idle = self._records(now).items()
+            leaving |= {name for name, at in idle if at.idle >= self._patience} - names
         is_quiet = next(reversed(self._waiting.values()), (oldest,))[0] <= oldest
         has_room = len(new) + len(absent) <= max(_FEW, features.width // 4)
         if events == 1 and not (is_quiet and has_room):
@@ -112,17 +120,14 @@ class Admission(Saved):
 
         Return the names that have waited and now join, each with its first witness.
         """
-        records = self.provisional(now)
-        if new is not old:
-            records = {name: at for name, at in records.items() if name in new.positions}
-            records |= {name: _Record(0, 0) for name in new.names if name not in old.positions}
-        counted = {
-            name: _Record(hits + events, 0) if name in names else _Record(hits, idle + events)
-            for name, (hits, idle) in records.items()
-        }
-        self._provisional = {
-            name: at for name, at in counted.items() if at.hits < ESTABLISHED_AFTER
-        }
+        records, counted = self._records(now), {}
+        for name in new.names:
+            hits, idle = records.get(name, (ESTABLISHED_AFTER * (name in old.positions), 0))
+            if name not in names:
+                counted[name] = _Record(hits, idle + events)
+            elif hits + events < ESTABLISHED_AFTER:
+                counted[name] = _Record(hits + events, 0)
+        self._provisional = counted
         self._recorded_until, waiting = now + events, self._waiting
         joined = [name for name in new.names if name in waiting] if new is not old else []
         first = {name: waiting.pop(name) for name in joined}

@@ -31,7 +31,7 @@ from streamdml.online.schema.base import Batch, Plan, Schema
 from streamdml.online.schema.category_admission import CategoryAdmission
 from streamdml.online.schema.planning import Known
 from streamdml.online.schema.sparsity import SparsityCheck
-from streamdml.online.schema.witnesses import LASTING, MOST, FeatureWitnesses
+from streamdml.online.schema.witnesses import ESTABLISHED_AFTER, LASTING, MOST, FeatureWitnesses
 
 _NUMBERS_AT_ONCE = 1 << 17  # of a large batch, so that its copies stay in the cache
 _NEARLY_ALL = 0.9
@@ -118,10 +118,20 @@ class DenseSchema(Schema):
     def query_row(self, x: Point) -> Floats:
         if not self._features.width:
             return self.queries([x])[0]  # type: ignore[no-any-return]
+        if self._may_be_sparse(x):
+            return np.full(self._features.width, np.nan)
         try:
             return self._features.row(x)
         except InputError:
             return self._features.row(self._without_first_texts([x])[0])
+
+    def _may_be_sparse(self, x: Point) -> bool:
+        """Tell whether a point has only unknown names, before the stream has shown its kind."""
+        features = self._features
+        if not (self.takes_words and features.named and type(x) is dict):
+            return False
+        is_known = x.keys() & features.positions.keys() or x.keys() & features.encoding.raw
+        return not is_known and self._map.columns[Column.COUNT].min() < ESTABLISHED_AFTER
 
     def queries(self, X: Any) -> Floats:
         if self._features.width:
@@ -290,6 +300,9 @@ class DenseSchema(Schema):
             for name, digest in first.items():
                 self.witnesses.add([name], digest)
         suspects = self._categories.record(features.encoding, plan.categories, witness)
+        if self.takes_words:  # A crowded column's next value will make it one of words.
+            unusable = {name.column for name in plan.categories if not discovery.is_usable(name)}
+            suspects = [each for each in suspects if each in unusable or each in self._kinds]
         remarks = list(map(discovery.many_values_warning, suspects))
         if plan.words is not None and plan.words.rest:
             self._sparsity = SparsityCheck()

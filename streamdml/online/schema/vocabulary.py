@@ -13,12 +13,13 @@ from streamdml.base.features import Features, canonical
 from streamdml.base.metric import Metric, features_of
 from streamdml.base.sparse_rows import SparseRow
 from streamdml.base.storage import key_from_json, keys_to_json
-from streamdml.base.storage.saved import Array, Codec
+from streamdml.base.storage.saved import Array, Codec, Saved
 from streamdml.base.validation.nesting import require_small_keys
 from streamdml.base.validation.values import Floats
 from streamdml.errors import InputError, brief
 from streamdml.online.schema import witnesses
 from streamdml.online.schema.base import Batch, Plan, Schema
+from streamdml.online.schema.units import Units
 
 
 def _names_to_json(names: Collection[Hashable]) -> dict[str, Any]:
@@ -42,6 +43,7 @@ class Vocabulary(Schema):
         "places": Codec(_names_to_json, _names_from_json),
         "width": int | None,
         "witnesses": Array(witnesses.MOST, "names", used=lambda own: own.witnessed()),
+        "units": Saved,
     }
     needs_witnesses = True
     is_point, single = staticmethod(sparse_rows.is_point), staticmethod(lambda row: row)
@@ -50,7 +52,7 @@ class Vocabulary(Schema):
         self._rank = rank
         self.places: dict[Hashable, int] = {}
         self.width: int | None = None
-        self.witnesses = witnesses.blank(0)
+        self.witnesses, self.units = witnesses.blank(0), Units()
         self.restored()
 
     def restored(self) -> None:
@@ -91,14 +93,15 @@ class Vocabulary(Schema):
         self.witnesses, names = self.witnessed()[:, is_kept], list(compress(self.places, is_kept))
         self.places.clear()
         self.places.update(zip(names, range(len(names)), strict=True))
+        self.units.keep(self.places)
         self.restored()
 
     def known(self, row: SparseRow) -> list[tuple[int, float]]:
         """Return the places and values of a row's known names, in order, for a length of 1."""
         last, known = self._last_known
         if row is not last:
-            places, length = self.places, row.length
-            known = sorted([(places[n], v / length) for n, v in row.entries.items() if n in places])
+            places, (entries, length, _) = self.places, self.units.applied(row)
+            known = sorted([(places[n], v / length) for n, v in entries.items() if n in places])
             self._last_known = row, known
         return known
 
@@ -106,6 +109,8 @@ class Vocabulary(Schema):
         table = self.witnesses
         if places := [place for place, _ in self.known(row) if not table.item(-1, place)]:
             witnesses.add(table, places, digest, times)
+        if self.units.learn(row):
+            self._last_known = None, []
 
     def witness_events(self, events: Any) -> None:
         for row in (row for points in events for row in points):
@@ -144,10 +149,10 @@ class Vocabulary(Schema):
             used &= np.array([name in self.places for name in features.names], np.bool_)
         names = dict.fromkeys(compress(features.names, used), 1.0)
         row = SparseRow(names, 1.0, None if features.named else features.width)
-        return row, metric.components.T[used]
+        return row, metric.components.T[used] * np.c_[list(map(self.units.of, names))]
 
     def _read_mapping(self, point: Any) -> SparseRow:
-        """Check a mapping. Text is a category, unless its feature is numeric.
+        """Check a mapping. Text is a category or words, unless its feature is numeric.
 
         A dict that is read twice running, to be predicted and then learned, gives the same object.
         """
@@ -160,12 +165,12 @@ class Vocabulary(Schema):
 
     def _read(self, point: Any) -> SparseRow:
         try:
-            row = sparse_rows.read(point, self.columns)
+            row = sparse_rows.read(point, self.columns, self.places)
         except InputError:
             unknown = {name: value for name, value in point.items() if name not in self.columns}
             found = discovery.find(unknown, self.places, Encoding())
             row = sparse_rows.read(
-                point, {*found.texts, *found.digits, *(point.keys() - unknown.keys())}
+                point, {*found.texts, *found.digits, *(point.keys() - unknown.keys())}, self.places
             )
         limits.require_within(len(row.entries), limits.MOST_FEATURES // 4, "non-zeros in a row")
         if row.width is None:

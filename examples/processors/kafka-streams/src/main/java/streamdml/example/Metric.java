@@ -173,10 +173,13 @@ public final class Metric {
           given.add(category(each));
         }
         boolean isMissing = !cell.isArray() && given.contains("");
+        boolean isWords = sparse && cell.isTextual() && given.get(0).contains(" ");
         for (JsonNode known : column.getValue()) {
+          isWords &= !given.contains(known.asText());
           double value = isMissing ? Double.NaN : given.contains(known.asText()) ? 1 : 0;
           encoded.put(column.getKey() + "=" + known.asText(), value);
         }
+        require(!isWords, "the words of a text can be mapped only in Python");
       }
     }
     for (JsonNode column : times) {
