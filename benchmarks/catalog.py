@@ -22,6 +22,7 @@ from benchmarks import (
     ranking,
     regression,
     remarks,
+    rows,
     scaling,
     search,
     service,
@@ -63,6 +64,9 @@ CHAPTERS = {
         untimed(late.novelty, 40),
     ],
     "Categories, words and judgments": [
+        untimed(rows.raw_rows, 200),
+        untimed(rows.real_times, 60),
+        untimed(rows.record_matching, 60),
         untimed(features.categories, 100),
         untimed(features.sparse_accuracy, 200),
         timed(features.sparse_speed, 70),

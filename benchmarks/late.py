@@ -24,7 +24,7 @@ _TIMED = {
     "bikes": ("timed_bikes", "bikes"),
 }
 _BIKES_WAIT = 1800  # seconds
-_GROWTH = 1.2  # of the labelled rows, between two fits of LightGBM
+GROWTH = 1.2  # of the labelled rows, between two fits of LightGBM
 
 
 class Stream(NamedTuple):
@@ -96,7 +96,7 @@ def _boosted(late: Stream, *, of_classes: bool) -> list[Any]:
     kind = lightgbm.LGBMClassifier if of_classes else lightgbm.LGBMRegressor
     while len(rows):
         known = late.order[: late.known[rows[0]]]
-        now, rows = np.split(rows, [np.searchsorted(late.known[rows], _GROWTH * len(known))])
+        now, rows = np.split(rows, [np.searchsorted(late.known[rows], GROWTH * len(known))])
         model = kind(n_jobs=1, verbose=-1, random_state=0).fit(table.iloc[known], y[known])
         if of_classes:
             classes, chances = model.classes_.tolist(), model.predict_proba(table.iloc[now])

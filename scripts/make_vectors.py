@@ -94,7 +94,7 @@ BAD_POINTS = {
         *map(json.dumps, [packed(1, 2), packed(1, 2, math.inf)]),
     ],
     "named": ['{"rooms": "two"}', '{"rooms": [2]}', '{"rooms": 2e150}', "[1, 2]"],
-    "sparse": ['{"card": "2"}', '{"card": 2e150}', "[1, 2]"],
+    "sparse": ['{"card": "two"}', '{"card": 2e150}', "[1, 2]"],
     "normalize": ["[0, 0, 0]", "[null, 0, null]", "{}"],
 }
 

@@ -98,7 +98,7 @@ def test_normalize_gives_cosine_distance():
 @pytest.mark.parametrize(
     ("points", "message"),
     [
-        ({"a": "1.5"}, "'a' is '1.5', not a number"),
+        ({"a": "1.5 kg"}, "'a' is '1.5 kg', not a number"),
         ([1, "x", 3], "'a' is 'x'"),
         (np.array([[1, 2, 3], [1, 2, np.inf]]), "row 1: feature 'c' is infinite"),
         ([1, 2], "length 2 does not fit the 3 features"),
@@ -148,7 +148,7 @@ def test_the_file_is_as_documented(metric, tmp_path):
         "events": 0,
         "feature_names": ["b", "a", "c"],
         "feature_scales": None,
-        "format_version": 2,
+        "format_version": 3,
         "kind": "mahalanobis",
         "learner": None,
         "normalize": False,

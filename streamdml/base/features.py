@@ -130,7 +130,7 @@ class Features:
         )
         return self._pack(*values) if is_complete and math.hypot(*values) < LARGEST_VALUE else None
 
-    def row(self, point: Any) -> Floats:
+    def row(self, point: Any, *, warns: bool = True) -> Floats:
         """Read one point. What is missing becomes NaN, and unknown features are ignored."""
         row = self.complete_row(point)
         if row is not None:
@@ -154,7 +154,7 @@ class Features:
                     f"feature {brief(name)} is unknown: this model was made from plain vectors "
                     f"of {self.width} numbers, and has no feature names"
                 )
-        self._warn_if_all_unknown(point.keys())
+        self._warn_if_all_unknown(point.keys() if warns else ())
         return self._finished(row[None])[0]  # type: ignore[no-any-return]
 
     def rows(self, points: Any, *, copy: bool = True) -> Floats:

@@ -27,23 +27,25 @@ class EncodedFrame(NamedTuple):
         """Find the categories of some frames beside the `known` ones, or return None if none."""
         names, counts = frames.column_names(tables[0]), Counter[Indicator]()
         raw = {name for table in tables for name in discovery.text_columns(table)}
-        if not (raw := raw | (known.columns.keys() & names)):
+        if not (raw := raw | known.raw.intersection(names)):
             return None
+        numbers = dict.fromkeys(name for name in names if name not in raw)
         for table in tables:
             points = discovery.points_of(table, discovery.text_columns(table))
             for place, point in enumerate(points):
                 try:
-                    counts.update(discovery.find(point, (), known).categories)
+                    found = discovery.find(point, (), known)
                 except InputError as error:
                     raise in_row(error, place, len(points)) from None
+                counts.update(found.categories)
+                numbers |= dict.fromkeys(n for n in found.names if type(n) is not Indicator)
         categories = [
             each
             for name in names
             if isinstance(name, str) and name in raw
             for each in _categories(name, counts, list(known.columns.get(name, {}).values()))
         ]
-        numbers = [name for name in names if name not in raw]
-        limits.require_within(len(numbers + categories), limits.MOST_FEATURES, "features")
+        limits.require_within(len(numbers) + len(categories), limits.MOST_FEATURES, "features")
         features = Features([*numbers, *categories])
         rows = np.vstack([features.rows(table) for table in tables])
         blanks = features.published_center(filled(rows).mean(axis=0))

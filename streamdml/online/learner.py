@@ -1,6 +1,6 @@
 """What every online learner does, whatever its rows and its targets."""
 
-import sys
+import inspect
 import warnings
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import compress
@@ -34,6 +34,7 @@ from streamdml.online.schema.base import Batch, Plan
 from streamdml.online.schema.dense import DenseSchema
 from streamdml.online.schema.witnesses import LASTING
 from streamdml.online.solves import schedule
+from streamdml.online.transformer import MetricTransformer
 
 
 class Neighbors(NamedTuple):
@@ -218,9 +219,7 @@ class Learner(JournaledEstimator[Core], Model):
 
     def __or__(self, other: Any) -> Any:
         """Before another step it maps the features, where River would pass them on as they came."""
-        import streamdml  # The transformer is built on this module.
-
-        return streamdml.MetricTransformer(self) | other
+        return MetricTransformer(self) | other
 
     # The map
 
@@ -233,7 +232,8 @@ class Learner(JournaledEstimator[Core], Model):
     def transform_one(self, x: Point) -> dict[Any, float]:
         """Map a point as `metric` does, keyed 0, 1, ... Before any learning it is all zeros."""
         # River has no hook for `a | learner | b`, and would teach b on rows that are not mapped.
-        if sys._getframe(1).f_globals.get("__name__") == "river.compose.pipeline":
+        caller = cast(Any, inspect.currentframe()).f_back
+        if caller and caller.f_globals.get("__name__") == "river.compose.pipeline":
             raise InputError("in the middle of a pipeline, wrap a learner in MetricTransformer")
         with self._journal.lock:
             return dict(enumerate(self._core.distance.transform_one(x, self._core.events)))

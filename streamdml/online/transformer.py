@@ -1,18 +1,18 @@
 """A metric as a step in a River pipeline."""
 
 from collections.abc import Hashable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from river import base
 
 from streamdml.base.features import Point
 from streamdml.base.metric import Metric
+from streamdml.base.model.events import Labeled
+from streamdml.base.model.protocol import Model
 from streamdml.base.validation import evidence, frames
 from streamdml.base.validation.values import is_missing
 from streamdml.errors import InputError, brief
-from streamdml.online.learner import Learner
-from streamdml.online.nca import OnlineNCA
 from streamdml.online.options import checked
 from streamdml.online.union import NumberedOutputs
 from streamdml.online.unsupervised import keyed, output_names
@@ -48,16 +48,17 @@ class MetricTransformer(
 
     __module__ = "streamdml"
 
-    def __init__(self, learner: Learner | Metric, *, prefix: str | None = None) -> None:
-        if not isinstance(learner, Learner | Metric):
+    def __init__(self, learner: Any, *, prefix: str | None = None) -> None:
+        is_learner = isinstance(learner, Model) and Labeled in learner.traits.takes
+        if not (is_learner or isinstance(learner, Metric)):
             raise InputError(f"expected an online learner or a Metric, not {brief(learner)}")
-        self.learner = learner
+        self.learner: Any = learner
         self.prefix = checked("prefix", prefix)
 
     @property
     def metric(self) -> Metric:
         """The frozen metric, or a snapshot of the learner's."""
-        return self.learner if isinstance(self.learner, Metric) else self.learner.metric
+        return cast(Metric, getattr(self.learner, "metric", self.learner))
 
     def learn_one(self, x: Point, y: Any = None, w: float = 1.0) -> None:
         """Teach the learner a point, if it has a label. A frozen metric passes it over."""
@@ -84,7 +85,7 @@ class MetricTransformer(
         """Return the mapped point, keyed 0, 1, ..., after any `prefix`."""
         if isinstance(self.learner, Metric):
             return keyed(self.learner.transform([x])[0].tolist(), self.prefix)
-        mapped = self.learner.transform_one(x)
+        mapped: dict[Any, float] = self.learner.transform_one(x)
         return mapped if self.prefix is None else keyed(list(mapped.values()), self.prefix)
 
     def transform_many(self, X: Any) -> Any:
@@ -100,7 +101,7 @@ class MetricTransformer(
 
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
-        yield {"learner": OnlineNCA()}
+        yield {"learner": Metric([[1.0]])}
 
 
 def _label_or_none(label: Any) -> Hashable | None:

@@ -40,10 +40,10 @@ class TransformerUnion(
 
 def _numbered_steps(step: Any) -> Iterator[NumberedOutputs]:
     """Yield those of our transformers whose outputs are the step's own."""
-    if isinstance(step, NumberedOutputs):
-        yield step
-    elif isinstance(step, compose.Pipeline):
+    if isinstance(step, compose.Pipeline):  # To River, it is also an instance of its last step.
         yield from _numbered_steps(step[-1])
     elif isinstance(step, compose.TransformerUnion):
         for each in step.transformers.values():
             yield from _numbered_steps(each)
+    elif isinstance(step, NumberedOutputs):
+        yield step

@@ -179,7 +179,7 @@ def test_no_solver_holds_all_pairs_of_rows(solver):
         (X, Y[1:], "299 values for 300 rows"),
         (np.where(X[7, 2] == X, np.nan, X), Y, "row 7: feature 2 is NaN"),
         (X * 1e200, Y, "limit"),
-        (pd.DataFrame(X).assign(day=pd.Timestamp(0)).rename(columns=str), Y, "feature 'day'"),
+        (pd.DataFrame(X).assign(day=1j).rename(columns=str), Y, "feature 'day'"),
         (X * 0, Y, "every row is the same"),
     ],
 )

@@ -1,6 +1,7 @@
 """A sentinel among the cells, and rows that are marked as having no class."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.datasets import load_wine
 from sklearn.pipeline import make_pipeline
@@ -26,3 +27,9 @@ def test_unlabelled_rows_do_not_vote_in_a_pipeline():
 @pytest.mark.parametrize("classes", [[-1, 1], [-1, 0, 1], [-2, -1, 0, 1, 2]])
 def test_minus_one_is_a_class_among_signed_ones(classes):
     assert MetricKNN().fit(np.c_[classes], classes).classes_.tolist() == classes
+
+
+def test_a_solver_learns_from_a_column_of_times():
+    frame = pd.DataFrame({"at": pd.date_range("2026-01-01", periods=400, freq="5h")})
+    is_day = frame["at"].dt.hour.between(6, 17)
+    assert MetricKNN(LDA()).fit(frame[:300], is_day[:300]).score(frame[300:], is_day[300:]) > 0.9

@@ -66,10 +66,10 @@ def test_fit_and_compare_score_by_rmse(table):
     assert "for regression" in str(run(f"compare {table} --solver mlkr,lmnn", 1))
 
 
-@pytest.mark.parametrize("command", ["learn", "fit --solver pca"])
-def test_a_command_for_classes_names_the_cure(table, command, recwarn):
-    assert "--learner regressor" in str(run(f"learn {table}", 1))
-    run(f"{command} {table} --label price")
+def test_a_command_for_classes_names_the_cure(table, recwarn):
+    for flags in ("", "--label price"):
+        assert "--learner regressor" in str(run(f"learn {table} {flags}", 1))
+    run(f"fit --solver pca {table} --label price")
     assert sum("like regression" in str(each.message) for each in recwarn) == 1
 
 

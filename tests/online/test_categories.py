@@ -82,10 +82,8 @@ def test_pairs_take_categories():
     assert np.mean((model.predict_pairs(POINTS[:150], POINTS[150:]) > 0.5) == same) > 0.85
 
 
-@pytest.mark.parametrize(
-    "x", [{"size": "large"}, {"size": "1.5"}, {"new": "1.5"}, {"new": "12"}, {7: "red"}]
-)
-def test_text_among_numbers_and_numbers_as_text_are_refused(x):
+@pytest.mark.parametrize("x", [{"size": "large"}, {"size": "1,5"}, {7: "red"}])
+def test_text_among_numbers_is_refused(x):
     model = OnlineNCA(seed=0)
     model.learn_many(POINTS, LABELS)
     with refused(model, "not a number"):
@@ -161,7 +159,7 @@ def one_hot(rows):
 @pytest.mark.parametrize("make", [words, one_hot])
 def test_rows_that_look_sparse_get_one_warning(make):
     model = OnlineNCA(seed=0)
-    with pytest.warns(UserWarning, match="use SparseMetric") as caught:
+    with pytest.warns(UserWarning, match="use AutoMetric or SparseMetric") as caught:
         model.learn_many(make(200), LABELS[:200])
     assert sum("look sparse" in str(each.message) for each in caught) == 1
 

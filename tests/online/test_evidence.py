@@ -181,7 +181,7 @@ def test_evidence_that_a_learner_cannot_use_is_refused_by_name(learner, kind, te
         ("a distance must", lambda model: model.learn_pair(A, B, distance=-1)),
         ("a weight must", lambda model: model.learn_triplet(A, B, C, w=np.nan)),
         ("length 2", lambda model: model.learn_triplet(A, B, [1, 2])),
-        ("'new' is '1.5'", lambda model: model.learn_pair({"other": 1}, {"new": "1.5"}, True)),
+        ("'new' is 1j", lambda model: model.learn_pair({"other": 1}, {"new": 1j}, True)),
         ("A has 2 rows", lambda model: model.learn_pairs([A, B], [C], True)),
         ("similar has 1 values", lambda model: model.learn_pairs([A, B], [C, C], [True])),
         ("at least one point", lambda model: model.learn_chunklet([])),

@@ -89,11 +89,10 @@ def test_pairs_in_which_features_appear_equal_single_pairs():
     assert many.metric == one.metric
 
 
-@pytest.mark.parametrize("labels", ["kind", pd.DataFrame({"kind": Y})], ids=["name", "frame"])
-def test_labels_must_be_a_column(learner, labels):
+def test_labels_must_be_a_column(learner):
     model = learner()
     with refused(model, "y must be a series"):
-        model.learn_many(X, labels)
+        model.learn_many(X, "kind")
 
 
 @pytest.mark.parametrize("table", [[{"F0": 1}], pd.DataFrame(X)], ids=["dict", "frame"])
@@ -163,7 +162,6 @@ def test_missing_is_as_absent(learner, missing):
     ("value", "message"),
     [
         ("tall", "'tall', not a number"),
-        ("1.5", "'1.5', not a number"),
         ([1, 2], r"\[1, 2\], not a number"),
         (1j, "1j, not a number"),
         (-np.inf, "infinite"),

@@ -80,7 +80,7 @@ def test_fourier_features_approximate_the_joint_kernel(count):
     fourier.learn_many(X)
     Z = fourier.transform_many(X)
     assert Z.shape == (40, count)
-    assert np.abs(Z @ Z.T - rbf_kernel(X, gamma=1 / 6)).max() < 0.06
+    assert np.abs(Z @ Z.T - rbf_kernel(X / X.std(axis=0), gamma=1 / 6)).max() < 0.06
 
 
 def test_fourier_features_do_not_depend_on_what_came_before():

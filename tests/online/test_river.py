@@ -58,7 +58,7 @@ def test_a_learner_ends_a_pipeline(learner):
     for x, y in zip(POINTS, Y, strict=True):
         pipeline.learn_one(x, y, id="piped")
     assert pipeline.predict_one(POINTS[-1]) == Y[-1]
-    assert set(pipeline[-1].kneighbors({}).ids) == {"piped"}
+    assert set(pipeline[-1].kneighbors(POINTS[0]).ids) == {"piped"}
 
 
 def test_the_next_step_learns_from_mapped_features(learner):

@@ -46,7 +46,7 @@ def test_every_altered_byte_is_refused():
 @pytest.mark.parametrize(
     ("kind", "version", "message"),
     [
-        ("mahalanobis", 3, "version 3.*upgrade"),
+        ("mahalanobis", 4, "version 4.*upgrade"),
         ("kernel", 1, "'kernel'"),
         ("mahalanobis", 1, "not a valid"),
     ],

@@ -31,10 +31,22 @@ def clean():
     return accuracy(model, dicts(X), LABELS), model.metric
 
 
+MORE_FEATURES = {
+    "identifiers, dates and free text": "--drop at",
+    "Parquet with an index and times": "--drop at",
+    "xlsx with a title and dates": "--drop day",
+}
+
+
+@pytest.mark.parametrize("kind", MORE_FEATURES)
+def test_a_column_of_times_is_read_however_it_was_saved(learn, kind):
+    assert learn(NAMED[kind]).metric.times == MORE_FEATURES[kind].split()[1:]
+
+
 @pytest.mark.parametrize("kind", NAMED)
 def test_a_table_teaches_the_same_however_it_was_saved(learn, clean, kind):
     for flags in ("", "--label kind"):
-        summary, metric = learn(NAMED[kind], flags)
+        summary, metric = learn(NAMED[kind], f"{flags} {MORE_FEATURES.get(kind, '')}")
         assert (summary["events"], summary["rejected"]) == (120, 0)
         assert (summary["accuracy"], metric.to_bytes()) == (clean[0], clean[1].to_bytes())
 
@@ -64,7 +76,7 @@ def test_standard_input(streamdml, kind):
         ("pandas' index", "column 1 has no name, and is left out"),
         ("xlsx with a title and dates", "reading sheet 'data', not 'notes'"),
         ("identifiers, dates and free text", "as identifiers: 'PatientID', 'no', 'code';"),
-        ("identifiers, dates and free text", "as dates: 'seen', 'at';"),
+        ("identifiers, dates and free text", "not written as 2026-03-01: 'seen';"),
         ("identifiers, dates and free text", "as free text: 'remark';"),
     ],
 )
@@ -87,7 +99,7 @@ def test_each_guess_is_said(learn, caplog, kind, note):
         ("id,a,b,y\n1,2,3,p\n3,4,5,q\n", "--feature ID,b", {"id": 2, "b": 4}),
         ("a,b,c,y\n1,2,3,p\n3,4,5,q\n", "--drop a --drop c", {"b": 3}),
         ("a,y\n－１．５,p\n２．５,q\n", "", {"a": 0.5}),
-        ("a,y,t\n1,p,2024-01-01 10:30\n3,q,2024-01-02 10:30\n", "--label y", {"a": 2}),
+        ("a,y,t\n1,p,2024-01-01 10:30\n3,q,2024-01-02 10:30\n", "--label y --drop t", {"a": 2}),
         ("4,,,,p\n1,2,3,4,q\n1,2,3,4,q\n", "--drop 2,3,4", {"1": 2}),
         ("a,y\nTrue,p\nFALSE,q\n", "", {"a": 0.5}),
         (workbook(a=[["b", "y"], [9, "p"]], c=[["d", "y"], [1, "p"]]), "--sheet C", {"d": 1}),

@@ -110,6 +110,13 @@ class SparseEmbedding(Embedding):
                 self.columns[start:end] = self._random_columns(len(names))
                 vocabulary.add(names)
 
+    def _take(self, rows: Sequence[SparseRow]) -> None:
+        """Make room for an event's names, and follow the sizes of their values."""
+        self._admit(rows)
+        for factors in filter(None, map(self._vocabulary.learn_units, rows)):
+            self._index.rescale(factors)
+            loops.remap(self.arrays, self._index.entries, self._index.arrays)
+
     def _random_columns(self, count: int) -> NDArray[Any]:
         rank = self.rank
         bits = np.unpackbits(self._random.random_raw(count * (rank // 64 + 1)).view(np.uint8))
@@ -144,7 +151,7 @@ class SparseEmbedding(Embedding):
                 if (slot := loops.typical_slot(index.arrays, code, similar)) >= 0:
                     exact, learned = index.entries.cosines[[EXACT, LEARNED], slot].tolist()
                     self.implied_pairs.add(exact, learned, 0.0, similar)
-        self._admit([row])
+        self._take([row])
         index.place([row])
         rate = self.learning_rate * self._weight.relative(weight)
         loops.learn_labeled(self.arrays, index.entries, index.arrays, code, rate)
@@ -157,7 +164,7 @@ class SparseEmbedding(Embedding):
         for pair, similar, weight in zip(pairs, map(bool, labels), weights.tolist(), strict=True):
             similarities = self.similarities(*pair)
             self.judged_pairs.add(*similarities, similar)
-            self._admit(pair)
+            self._take(pair)
             index.place(pair)
             details = (
                 similarities[EXACT],
@@ -172,7 +179,7 @@ class SparseEmbedding(Embedding):
         for other in (near, far):
             exact, learned, _ = self.similarities(anchor, other)
             self.implied_pairs.add(exact, learned, 0.0, other is near)
-        self._admit(points)
+        self._take(points)
         index.place(points)
         self.arrays.step_terms[0, 1:3] = self._cosine(anchor, near), self._cosine(anchor, far)
         rate = self.learning_rate * self._weight.relative(weight)

@@ -163,11 +163,15 @@ class NumberHead(Head):
         return float(target), 0.0 if is_outlier else weight
 
     def _recurs(self, target: float, row: bytes) -> bool:
-        """Tell whether the latest few rows all have this very target, or the nearest few."""
+        """Tell whether the latest few rows all have this very target, or most of the nearest."""
         index, nearest = self._index, np.zeros((1, _RECURRENCES), np.int64)
         neighbors(index.arrays, index.locate(row), True, nearest)
-        pairs = index.rows[_TARGET][[index.oldest_first()[-_RECURRENCES:], nearest[0]]]
-        return bool((pairs == target).all(axis=1).any())
+        slots = np.array([index.oldest_first()[-_RECURRENCES:], nearest[0]])
+        latest, near = index.rows[_TARGET][slots] == target
+        if is_foretold := bool(near.sum() >= _RECURRENCES - 1):  # So those were no outliers either.
+            unweighted = slots[1, near & (index.rows[Row.WEIGHT, slots[1]] == 0)]
+            index.rows[Row.WEIGHT, unweighted], index.arrays.cache[Cache.STAGE] = 1, 0
+        return is_foretold or bool(latest.all())
 
     def learn(self, point: bytes | None, code: float, rate: float, is_selected: bool) -> float:
         self.error = 0.0

@@ -2,7 +2,7 @@
 
 import copy
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -132,6 +132,15 @@ class SparseIndex(Index):
         """Drop the other names from the rows. The vocabulary must still have them."""
         table = self.table()[:, np.flatnonzero(is_kept)]
         table.sort_indices()
+        self._pack(self.entries, table, 0)
+
+    def rescale(self, factors: Mapping[int, float]) -> None:
+        """Multiply the values at some places, and scale each row to a length of 1 again."""
+        table, all_factors = self.table(), np.ones(len(self._vocabulary))
+        all_factors[list(factors)] = list(factors.values())
+        values, rows = table.data * all_factors[table.indices], table.tocoo().row
+        lengths = np.sqrt(np.bincount(rows, values**2))[rows]
+        table.data = (values / np.where(lengths > 0, lengths, 1)).astype(np.float32)
         self._pack(self.entries, table, 0)
 
     def restored(self) -> None:

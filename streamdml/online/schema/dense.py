@@ -118,20 +118,12 @@ class DenseSchema(Schema):
     def query_row(self, x: Point) -> Floats:
         if not self._features.width:
             return self.queries([x])[0]  # type: ignore[no-any-return]
-        if self._may_be_sparse(x):
-            return np.full(self._features.width, np.nan)
+        # Until its features have recurred, the rows may yet turn out to be sparse.
+        is_young = self.takes_words and self._map.columns[Column.COUNT].min() < ESTABLISHED_AFTER
         try:
-            return self._features.row(x)
+            return self._features.row(x, warns=not is_young)
         except InputError:
             return self._features.row(self._without_first_texts([x])[0])
-
-    def _may_be_sparse(self, x: Point) -> bool:
-        """Tell whether a point has only unknown names, before the stream has shown its kind."""
-        features = self._features
-        if not (self.takes_words and features.named and type(x) is dict):
-            return False
-        is_known = x.keys() & features.positions.keys() or x.keys() & features.encoding.raw
-        return not is_known and self._map.columns[Column.COUNT].min() < ESTABLISHED_AFTER
 
     def queries(self, X: Any) -> Floats:
         if self._features.width:
@@ -338,4 +330,4 @@ def _read_event(known: Known, points: Sequence[Point]) -> tuple[Floats, Plan]:
     plan = planning.plan(known, [points], 1)
     features = plan.features or known.features
     points = [plan.words.split(point, features)[0] for point in points] if plan.words else points
-    return np.array([features.row(point) for point in points]), plan
+    return np.array([features.row(point, warns=False) for point in points]), plan

@@ -9,8 +9,8 @@ from streamdml.base.storage import key_from_json, key_to_json, typed
 from streamdml.base.storage.saved import Codec, Saved
 
 _LARGE = 4.0  # times a row's median entry
-_MOST_NAMES, _MEMORY = 64, 1000
-_STEP = 1.5  # A unit changes only by more than this, so that stored rows keep their meaning.
+_MOST_NAMES, _FEWEST_ROWS, _MEMORY = 64, 8, 1000
+_STEP = 1.5  # A unit changes only by more than this, as the stored rows must then change too.
 
 
 class _Size(NamedTuple):
@@ -46,29 +46,31 @@ class Units(Saved):
             return row
         return SparseRow(entries := given | scaled, math.hypot(*entries.values()), row.width)
 
-    def learn(self, row: SparseRow) -> bool:
-        """Count a row. Tell whether there may be other units now."""
+    def learn(self, row: SparseRow) -> dict[Hashable, float]:
+        """Count a row. Return the factor by which each name's values have changed, if they have."""
         sizes, entries = self._sizes, row.entries
         if not (values := sorted(map(abs, entries.values()))):
-            return False
+            return {}
         usual = values[(len(values) - 1) // 2]
         if values[-1] > _LARGE * usual and len(sizes) < _MOST_NAMES:
             for name in [n for n, v in entries.items() if abs(v) > _LARGE * usual]:
                 sizes.setdefault(name, _Size(0, 0, 0.0, 1.0))
-        had_any = bool(sizes)
+        factors = {}
         for name, (lead, rows, ratio, unit) in list(sizes.items()):
             if name in entries:
                 rows, own = min(rows + 1, _MEMORY), min(abs(entries[name]) / usual, 1e150)
                 # One wild value must not make all the others vanish.
                 ratio += (min(own, 20 * ratio or own) - ratio) / rows
-                wanted = ratio if ratio > _LARGE and rows > 1 else 1.0
-                unit = unit if 1 / _STEP < wanted / unit < _STEP else wanted
+                if rows >= _FEWEST_ROWS and ratio > (_LARGE if unit == 1 else 1):
+                    factor = unit / ratio
+                    if not 1 / _STEP < factor < _STEP:
+                        factors[name], unit = factor, ratio
                 sizes[name] = _Size(min(lead + 1, _MEMORY), rows, ratio, unit)
             elif lead > 1:
                 sizes[name] = _Size(lead - 1, rows, ratio, unit)
             else:
-                del sizes[name]
-        return had_any
+                factors |= {name: unit} if sizes.pop(name).unit > 1 else {}
+        return factors
 
     def keep(self, names: Container[Hashable]) -> None:
         self._sizes = {name: size for name, size in self._sizes.items() if name in names}

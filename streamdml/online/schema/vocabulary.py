@@ -105,12 +105,17 @@ class Vocabulary(Schema):
             self._last_known = row, known
         return known
 
+    def learn_units(self, row: SparseRow) -> dict[int, float]:
+        """Return the factor by which the values at each place have changed, if they have."""
+        if not (factors := self.units.learn(row)):
+            return {}
+        self._drop_last()
+        return {self.places[name]: factor for name, factor in factors.items()}
+
     def witness_row(self, row: SparseRow, digest: int, times: int = 1) -> None:
         table = self.witnesses
         if places := [place for place, _ in self.known(row) if not table.item(-1, place)]:
             witnesses.add(table, places, digest, times)
-        if self.units.learn(row):
-            self._last_known = None, []
 
     def witness_events(self, events: Any) -> None:
         for row in (row for points in events for row in points):

@@ -56,6 +56,14 @@ def _wide(kind: Any) -> None:
     _learned(kind(seed=0), _rows(20, WIDE))
 
 
+def _words(kind: Any) -> None:
+    if (model := kind()).text_columns is not None:
+        for number in range(40):
+            model.apply(
+                Labeled({"text": f"these are the words of row {number % 3}"}, number % 2), 0
+            )
+
+
 def _transformers() -> None:
     OnlinePCA().learn_many(_rows(2))
 
@@ -81,6 +89,7 @@ def _warm_ups() -> Iterator[tuple[str, Callable[[], object]]]:
         "vote": partial(_vote, n_neighbors="auto"),
         "other": _other_evidence,
         "wide": _wide,
+        "words": _words,
     }
     for what, run in runs.items():
         for kind in LEARNERS.values():
