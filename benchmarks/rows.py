@@ -1,5 +1,6 @@
 """Rows as they come, with texts, times and many categories."""
 
+import warnings
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
@@ -34,6 +35,10 @@ def _tables(folder: Path) -> Iterator[tuple[str, pd.Series, pd.DataFrame, np.nda
     table = table.dropna().sample(frac=1, random_state=0).reset_index(drop=True)
     rest = {"year": table.left_year, "authors": table.left_authors.str.count(",") + 1}
     yield "DBLP", table.left_title, pd.DataFrame(rest), table.left_venue.to_numpy()
+    table = pd.read_csv(folder / "delay_taxis.csv.gz").dropna().reset_index(drop=True)
+    route = "a trip from " + table.pickup_zone + " to " + table.dropoff_zone
+    quarters = pd.qcut(table.seconds, 4, labels=False).to_numpy()
+    yield "taxis", route, table[["distance", "minute", "weekday"]], quarters
 
 
 def _online(model: Any, rows: Any, y: np.ndarray) -> float:
@@ -55,7 +60,8 @@ def _refitted(classifier: Any, table: pd.DataFrame, y: np.ndarray) -> float:
     model, hits, known = pipeline.make_pipeline(encoder, classifier), 0, _FIRST_FIT
     while known < len(y):
         end = int(late.GROWTH * known)
-        found = model.fit(table[:known], y[:known]).predict(table[known:end])
+        with warnings.catch_warnings(action="ignore"):  # At first, most classes have one row.
+            found = model.fit(table[:known], y[:known]).predict(table[known:end])
         hits, known = hits + np.sum(found == y[known:end]), end
     return hits / len(y)
 
@@ -65,7 +71,9 @@ def raw_rows(folder: Path) -> Table:
 
     Each row is predicted and then learned, as a dict. Banking77 has 5,000 shuffled texts, beside three
     **synthetic** columns of noise. In DBLP's papers, the class is the venue, the text is the title,
-    and the rest are the year and the number of authors. The figures are accuracies. LightGBM and a
+    and the rest are the year and the number of authors. For taxis, the class is the quarter of all
+    durations that a trip's is in, the text names its two zones, and the rest are its distance and
+    time. The figures are accuracies. LightGBM and a
     linear SVM get TF-IDF and the rest, and are fitted after 100 rows, and again whenever the rows have
     grown by a fifth. Their first 100 rows count as wrong.
     """

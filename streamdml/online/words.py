@@ -24,7 +24,7 @@ from streamdml.online.schema.vocabulary import Vocabulary
 
 _RANK = 128
 _MOST_WORDS = 1 << 15  # A column of ids has a new one in each row.
-PAIR_FEATURES = 8  # see `distance.joint`
+PAIR_FEATURES = 9  # see `distance.joint`
 
 
 class Words(Saved):

@@ -18,7 +18,8 @@ from streamdml.online.words import Words
 
 _LARGEST_RATIO = 100.0  # of the two parts' usual squared distances
 _SUREST = 5.0  # log-odds from the numbers and categories
-_GRAM = 3
+_GRAM, _LONG_CODE = 3, 8  # characters
+_PUNCTUATION = re.compile(r"[^\w\s]")
 
 
 class JointDistance(Distance):
@@ -93,7 +94,7 @@ class JointDistance(Distance):
             for x in (a, b)
         ]
         overlap = (codes[0] & codes[1]).total() / max(min(each.total() for each in codes), 1)
-        own = max(by_column), np.mean(by_column), _cosine(*codes), overlap
+        own = max(by_column), np.mean(by_column), _cosine(*codes), overlap, _shared_code(a, b)
         similarities = self._words.embedding.similarities(a.words, b.words)
         return np.array([*similarities, *own, dense.clip(-_SUREST, _SUREST).item() / _SUREST])
 
@@ -118,9 +119,21 @@ _has_digit = re.compile(r"\d").search
 
 def _grams(text: str) -> Counter[str]:
     """Return a text's runs of three characters, within words and without punctuation."""
-    words = (f" {word} " for word in re.sub(r"[^\w\s]", "", text).split())
+    words = (f" {word} " for word in _PUNCTUATION.sub("", text).split())
     return Counter({word[at : at + _GRAM] for word in words for at in range(len(word) - 2)})
 
 
 def _cosine(a: Counter[str], b: Counter[str]) -> float:
     return float(len(a.keys() & b.keys()) / max(len(a) * len(b), 1) ** 0.5)
+
+
+def _shared_code(a: JointRow, b: JointRow) -> float:
+    """Return how long the longest code is that both records spell, from 0 to 1."""
+    one, other = (_PUNCTUATION.sub("", " ".join(x.texts)).split() for x in (a, b))
+    lengths = (
+        len(word)
+        for words, joined in ((one, "".join(other)), (other, "".join(one)))
+        for word in words
+        if _has_digit(word) and word in joined
+    )
+    return min(max(lengths, default=0) / _LONG_CODE, 1) ** 2

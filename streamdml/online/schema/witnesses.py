@@ -89,6 +89,7 @@ class FeatureWitnesses(Saved):
     def _find_room(self) -> None:
         self._open = np.flatnonzero(self.table[-1] == 0)
         self.have_room = len(self._open) > 0
+        self._are_all_categories = bool(self._is_category[self._open].all())
 
     def following(self, features: Features) -> "FeatureWitnesses":
         """Return them for other features. The new ones have none."""
@@ -103,6 +104,8 @@ class FeatureWitnesses(Saved):
 
     def add_rows(self, rows: Floats, digest: int) -> None:
         """Make rows the witnesses of the features that they have."""
+        if self._are_all_categories and not np.count_nonzero(rows.take(self._open, axis=-1)):
+            return  # The usual row has none of the rare categories.
         if self.have_room:
             has = have_values(rows[..., self._open], self._is_category[self._open])
             if has.any():
