@@ -7,6 +7,7 @@ give it a line here, with roughly the seconds that it takes. Then run it with `-
 from functools import partial
 
 from benchmarks import (
+    answers,
     auto,
     batch,
     compiling,
@@ -111,6 +112,11 @@ CHAPTERS = {
         timed(search.search_speed, 35),
         timed(search.rerank_speed, 20),
         timed(search.large_catalogue, 60),
+    ],
+    "Serving predictions": [
+        timed(answers.answer_rates, 70),
+        timed(answers.waiting_rows, 200),
+        untimed(answers.reported_error, 30),
     ],
     "The ranking service": [
         timed(service.service_latency, 70),

@@ -69,13 +69,13 @@ def _refitted(classifier: Any, table: pd.DataFrame, y: np.ndarray) -> float:
 def raw_rows(folder: Path) -> Table:
     """Texts beside numbers.
 
-    Each row is predicted and then learned, as a dict. Banking77 has 5,000 shuffled texts, beside three
-    **synthetic** columns of noise. In DBLP's papers, the class is the venue, the text is the title,
-    and the rest are the year and the number of authors. For taxis, the class is the quarter of all
-    durations that a trip's is in, the text names its two zones, and the rest are its distance and
-    time. The figures are accuracies. LightGBM and a
-    linear SVM get TF-IDF and the rest, and are fitted after 100 rows, and again whenever the rows have
-    grown by a fifth. Their first 100 rows count as wrong.
+    Each row is predicted and then learned, as a dict. Banking77 has 5,000 shuffled texts, beside
+    three **synthetic** columns of noise. In DBLP's papers, the class is the venue, the text is the
+    title, and the rest are the year and the number of authors. For taxis, the class is the quarter
+    of all durations that a trip's is in, the text names its two zones, and the rest are its
+    distance and time. The figures are accuracies. LightGBM and a linear SVM get TF-IDF and the
+    rest, and are fitted after 100 rows, and again whenever the rows have grown by a fifth. Their
+    first 100 rows count as wrong.
     """
     import lightgbm
 
@@ -94,9 +94,9 @@ def raw_rows(folder: Path) -> Table:
 def real_times(folder: Path) -> Table:
     """Real times.
 
-    These are the tables of [late labels](#late_numbers), with all of their categories. Those have the
-    weekday and the minute of the day as numbers, which were written out by hand. Here one datetime
-    takes their place. The figures are RMSE over the target's standard deviation, or else log loss.
+    These are the tables of [late labels](#late_numbers), with all of their categories. Those have
+    the weekday and the minute of the day as numbers, written out by hand. Here one datetime takes
+    their place. The figures are RMSE over the target's standard deviation, or else log loss.
     """
     yield ["", "with a datetime", "with features by hand"]
     for name, file, minute in (
@@ -126,8 +126,8 @@ def record_matching(folder: Path) -> Table:
     """Matching records as dicts.
 
     `AutoMetric` learns the training pairs once, from each record's fields as they are, and scores
-    the test pairs. F1 is that of a probability over a half. [`SparseMetric`](#matching) is measured on
-    the same pairs.
+    the test pairs. F1 is that of a probability over a half.
+    [`SparseMetric`](#matching) is measured on the same pairs.
     """
     yield ["", "average precision", "F1"]
     for name in PAIRS:

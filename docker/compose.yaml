@@ -41,15 +41,15 @@ services:
       interval: 10s
       start_period: 60s
 
-  producer:
+  shop:
     <<: *example
-    command: /example/feed.py kafka:19092 pairs
+    command: /example/late_labels.py kafka:19092
 
   learner:
     <<: *streamdml
     command: >-
-      consume --brokers kafka:19092 --topic pairs --group learner --state state
-      --publish metrics --monitor 0.0.0.0:9464
+      consume --brokers kafka:19092 --topic orders,returns --group learner --state state
+      --predictions answers --publish metrics --monitor 0.0.0.0:9464
     volumes: ["state:/data"]
     ports: ["127.0.0.1:9464:9464"]
     restart: on-failure
@@ -58,10 +58,6 @@ services:
       test: python -c "import urllib.request as u; u.urlopen('http://127.0.0.1:9464/health')"
       interval: 15s
       start_period: 60s
-
-  subscriber:
-    <<: *example
-    command: /example/follow.py kafka:19092 metrics
 
   # It needs no Kafka. Inside its container it listens on every address, so it is published on
   # 127.0.0.1 alone. To publish it further, set STREAMDML_TOKEN and drop --no-token.

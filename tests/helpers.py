@@ -21,6 +21,10 @@ from streamdml.online.classifier import Classifier
 from streamdml.online.group import sample
 from streamdml.online.learner import core_of
 from streamdml.online.peers import PeerRows
+from streamdml.stream.checkpoint import Checkpoint
+from streamdml.stream.codec import encode_event
+from streamdml.stream.log import Logged
+from streamdml.stream.polled import Polled
 
 # Whatever is exported gets the tests that learners share.
 _EXPORTED = [getattr(streamdml, name) for name in streamdml.__all__]
@@ -235,3 +239,29 @@ def holders(folder, text):
         with contextlib.suppress(FileNotFoundError, IsADirectoryError):
             found += [path.name] * (text.encode() in path.read_bytes())
     return found
+
+
+def as_source(events):
+    """Events, given as dicts, as the lines of a file."""
+    return Polled([Logged(n, encode_event(each), -1) for n, each in enumerate(events)])
+
+
+def late_events(count, delay=40, numbers=False):
+    """Predict events, each of whose labels comes `delay` rows later, as dicts."""
+    X, y = blobs(count)
+    targets = (3 * X[:, 0] + y).tolist() if numbers else [f"c{label}" for label in y]
+    events = []
+    for n, x in enumerate(dicts(X)):
+        events.append({"type": "predict", "id": f"r{n}", "x": {k: float(v) for k, v in x.items()}})
+        if n >= delay:
+            events.append({"type": "label", "id": f"r{n - delay}", "y": targets[n - delay]})
+    return events
+
+
+def answered(events, model):
+    """Return the answers to some events, and the checkpoint after them."""
+    checkpoint, answers = Checkpoint(model), []
+    engine = checkpoint.engine()
+    engine.on_answer = lambda position, id, answer: answers.append(json.loads(answer))
+    engine.run(as_source(events))
+    return answers, checkpoint

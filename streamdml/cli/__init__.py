@@ -20,6 +20,7 @@ from streamdml.cli.fit import fit
 from streamdml.cli.history import history, pin, rollback, unpin
 from streamdml.cli.inspect import inspect
 from streamdml.cli.learn import learn
+from streamdml.cli.predict import predict
 from streamdml.cli.preview import preview
 from streamdml.cli.produce import produce
 from streamdml.cli.serve import serve
@@ -32,7 +33,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, learn, fit, compare, evaluate, transform, inspect, compile):
+for command in (demo, learn, predict, fit, compare, evaluate, transform, inspect, compile):
     app.command()(command)
 for service in (preview, produce, consume, serve):
     app.command()(service)

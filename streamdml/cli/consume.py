@@ -42,6 +42,11 @@ def consume(
     items: Annotated[
         str | None, Option(metavar="TOPIC", help="A compacted topic of items, for a ranker.")
     ] = None,
+    predictions: Annotated[
+        str | None, Option(metavar="TOPIC", help="A topic for the answers to predict events.")
+    ] = None,
+    max_waiting: flags.MaxWaiting = None,
+    label_window: flags.LabelWindow = None,
     publish: Annotated[
         str | None, Option(metavar="TOPIC", help="A topic for each new metric.")
     ] = None,
@@ -67,7 +72,7 @@ def consume(
     verbose: flags.Verbose = False,
     as_json: flags.Json = False,
 ) -> None:
-    """Learn from Kafka topics, each event exactly once, until stopped."""
+    """Learn from Kafka topics, each event exactly once, and answer rows, until stopped."""
     # Before the slow imports, so that even an early SIGTERM is a clean exit.
     with stop_on_signals() as stop:
         from streamdml import kafka
@@ -112,6 +117,9 @@ def consume(
             start=start,
             dedupe=dedupe,
             from_state=from_state,
+            predictions=predictions,
+            max_waiting=max_waiting,
+            label_window=label_window,
         )
         summary = RunSummary.from_json(result, type(model.report()))
         if summary.failure and until_idle is not None:

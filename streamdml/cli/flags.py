@@ -16,6 +16,9 @@ MetricFile = Annotated[Path, Argument(metavar="METRIC", help="A metric file.")]
 InputFile = Annotated[
     Path, Argument(metavar="FILE", help="A table or JSON-lines events; - for stdin.")
 ]
+Keep = Annotated[
+    list[str] | None, Option(metavar="COL", help="A column to copy across. Repeatable.")
+]
 Shuffle = Annotated[
     bool, Option("--shuffle", help="Take the records in a random order. It holds them in RAM.")
 ]
@@ -56,6 +59,14 @@ Init = Annotated[Path | None, Option(metavar="METRIC", help="A metric to start f
 Seed = Annotated[int, Option(metavar="N", min=0, help="The random seed.")]
 Out = Annotated[Path | None, Option(metavar="FILE", help="Where to save the metric.")]
 CheckpointEvery = Annotated[float, Option(metavar="SECONDS", help="The time between checkpoints.")]
+
+MaxWaiting = Annotated[
+    int | None,
+    Option(metavar="N", min=1, help="The rows that may wait for labels. At first 1,000,000."),
+]
+LabelWindow = Annotated[
+    float | None, Option(metavar="SECONDS", help="How long each may wait. At first 30 days.")
+]
 
 Map = Annotated[
     str | None,

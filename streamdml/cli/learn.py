@@ -36,8 +36,13 @@ def learn(
     ] = None,
     checkpoint_every: flags.CheckpointEvery = 5,
     flush: Annotated[
-        bool, Option("--flush", help="At the end, wait for no more clicks, even with --state.")
+        bool, Option("--flush", help="At the end, wait for nothing more, even with --state.")
     ] = False,
+    predictions: Annotated[
+        Path | None, Option(metavar="FILE", help="Where to write the answers, as JSON lines.")
+    ] = None,
+    max_waiting: flags.MaxWaiting = None,
+    label_window: flags.LabelWindow = None,
     out: flags.Out = None,
     save: Annotated[
         Path | None, Option(metavar="FILE", help="Where to save the whole learner or ranker.")
@@ -49,9 +54,10 @@ def learn(
 ) -> None:
     """Learn a metric from a file, one record at a time."""
     from streamdml.base.model import saving
-    from streamdml.base.model.events import Impression, Labeled
+    from streamdml.base.model.events import Labeled
     from streamdml.base.model.protocol import Plottable, name_of
     from streamdml.base.storage.disk import require_writable
+    from streamdml.stream.answers import AnswerFile
     from streamdml.stream.checkpoint import Checkpoint, checked_seconds
     from streamdml.stream.decoder import Decoder
     from streamdml.stream.files import Shuffled, event_source, sparse_event_source
@@ -87,7 +93,7 @@ def learn(
         contextlib.ExitStack() as stack,
     ):
         stack.callback(model.close)
-        for path in filter(None, (out, save, plot)):
+        for path in filter(None, (out, save, plot, predictions)):
             require_writable(path, file)
         run = (
             resume(folder, asked)
@@ -95,6 +101,7 @@ def learn(
             else Checkpoint(model.with_delay(delay) if delay else model)
         )
         run.require_map("files", map, folder)
+        run.limit_waiting(max_waiting, label_window)
         draw = None
         if plot is not None:
             if not isinstance(model, Plottable):
@@ -114,15 +121,20 @@ def learn(
         earlier = counts.events, counts.rejected
         if source.columns and Labeled not in model.traits.takes:
             raise InputError(f"{text.name} is a table, and --learner {learner} reads events")
-        if flush and Impression not in model.traits.takes:
-            raise InputError("--flush is for --learner feedback or hybrid")
+        if predictions and Labeled not in model.traits.takes:
+            raise InputError("a ranker gives no predictions: see streamdml serve")
         predict = getattr(model, "predict_one", None)
         if predict and source.columns and not model.traits.takes_sparse_rows:
             predict(dict.fromkeys(source.features))  # It refuses wrong columns once, not each row.
+        sinks = []
+        if predictions is not None:
+            sinks.append(stack.enter_context(AnswerFile(predictions, resumes=any(earlier))))
+            engine.on_answer = sinks[0].add
+            engine.on_score = sinks[0].add_score if source.columns else None
         with console.progress(text, lambda: str(counts)):
             if folder:
                 rest = ResumableFile(source, file if text.size else None, run, engine)
-                loop = CheckpointLoop(folder, run, checkpoint_every, rest)
+                loop = CheckpointLoop(folder, run, checkpoint_every, rest, sinks)
                 while loop.step():
                     pass
             else:

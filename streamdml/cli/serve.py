@@ -13,7 +13,7 @@ from streamdml.errors import InputError
 
 def serve(
     state: Annotated[
-        Path, Option(metavar="DIR", help="A new folder, or the state of learn --learner hybrid.")
+        Path, Option(metavar="DIR", help="A new folder, or the state of learn or consume.")
     ],
     port: Annotated[int, Option(metavar="N", min=0, max=65535, help="0 takes a free one.")] = 8080,
     host: Annotated[str, Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
@@ -23,6 +23,15 @@ def serve(
     no_token: Annotated[
         bool, Option("--no-token", help="Let other machines in without a token.")
     ] = False,
+    learner: Annotated[
+        str | None,
+        Option(
+            metavar="NAME", help="auto or regressor to predict. By default the state's, or hybrid."
+        ),
+    ] = None,
+    kinds: flags.Kinds = None,
+    max_waiting: flags.MaxWaiting = None,
+    label_window: flags.LabelWindow = None,
     settings: flags.Settings = None,
     seed: Annotated[
         int | None, Option(metavar="N", min=0, help="By default the state's, or 0.")
@@ -37,7 +46,7 @@ def serve(
     kafka_config: flags.KafkaConfig = None,
     verbose: flags.Verbose = False,
 ) -> None:
-    """Rerank and learn from clicks over HTTP, until stopped."""
+    """Predict or rerank, and learn, over HTTP, until stopped."""
     if (brokers is None) != (topic is None):
         raise InputError("--brokers and --topic go together")
     if not (find_spec("starlette") and find_spec("uvicorn")):
@@ -52,11 +61,13 @@ def serve(
         if token is not None and no_token:
             raise InputError("there is a token, and --no-token says that there is none")
         options = ({} if seed is None else {"seed": seed}) | flags.parsed(settings)
+        options |= {"kinds": flags.parsed_kinds(kinds)} if kinds else {}
+        wanted = server.Wanted(learner, options, max_waiting, label_window)
         if brokers is not None and topic is not None:
             followed = server.Topic(brokers, topic, skip_lost, read_options(kafka_config))
         with server.listening(host, port, is_guarded=token is not None or no_token) as listener:
             summary = server.serve(
-                state, options, decoder, followed, checkpoint_every, listener, token, stop
+                state, wanted, decoder, followed, checkpoint_every, listener, token, stop
             )
         console.print_summary(summary, as_json=False)
     console.ignore_late_signals()

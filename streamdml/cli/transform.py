@@ -15,9 +15,7 @@ def transform(
     metric: flags.MetricFile,
     file: flags.InputFile,
     reading: Reading,
-    keep: Annotated[
-        list[str] | None, Option(metavar="COL", help="A column to copy across. Repeatable.")
-    ] = None,
+    keep: flags.Keep = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Instead of standard output.")] = None,
 ) -> None:
     """Map a file's points, so that Euclidean distance between them is the metric's. Writes CSV."""

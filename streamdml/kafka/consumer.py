@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from streamdml.base.model.events import Item
+from streamdml.base.model.events import Item, Labeled
 from streamdml.base.model.protocol import Model, blank_like
 from streamdml.base.signals import stop_on_signals
 from streamdml.base.storage.disk import FilePath, require_writable
@@ -57,6 +57,9 @@ def consume(
     start: Start = "earliest",
     dedupe: bool = False,
     from_state: FilePath | None = None,
+    predictions: str | None = None,
+    max_waiting: int | None = None,
+    label_window: float | None = None,
 ) -> dict[str, Any]:
     """Teach `learner` every event in some topics, exactly once, until stopped.
 
@@ -109,6 +112,11 @@ def consume(
         Drop an event whose `id` is among the last 100,000, even if it differs from the earlier one.
     from_state
         A state folder that a new `state_topic` carries on from.
+    predictions
+        A topic for the answer to each `predict` event, under its record's key.
+    max_waiting, label_window
+        How many rows may wait for their labels, and for how many seconds. A new state has
+        1,000,000 and 30 days.
 
     """
     if (state is None) == (state_topic is None):
@@ -125,12 +133,15 @@ def consume(
         model.merger()  # It refuses a model that has none.
     if items is not None and Item not in model.traits.takes:
         raise InputError("a topic of items is for --learner feedback or hybrid")
+    if predictions is not None and Labeled not in model.traits.takes:
+        raise InputError("a ranker gives no predictions: see streamdml serve")
+    Checkpoint(model).limit_waiting(max_waiting, label_window)  # It refuses wrong ones.
     checked_name(name, "model's name")
     if publish is None and name != "default":
         raise InputError("a name is the key of published metrics, but there is no topic to publish")
     address = None if monitor is None else monitoring.checked_address(monitor)
     plan = Plan(
-        _checked_topics(topics, items, state_topic, publish, dead_letter_topic),
+        _checked_topics(topics, items, state_topic, publish, dead_letter_topic, predictions),
         checked_name(group, "group"),
         checked_seconds(checkpoint_every, "checkpoint_every"),
         new_decoder(map, schema_registry),
@@ -141,6 +152,8 @@ def consume(
         items,
         checked_start(start),
         bool(dedupe),
+        predictions,
+        (max_waiting, label_window),
     )
     publisher = None if publish is None else Publisher(plan.cluster, publish, name, plan.group)
 
@@ -156,6 +169,7 @@ def consume(
         else:
             checkpoint = resume(folder, asked)
             checkpoint.require_map("topics", plan.decoder.setting, folder)
+            checkpoint.limit_waiting(*plan.waiting)
             stack.callback(model.close)
             loop = Consumer(plan, folder, checkpoint, publisher)
         if address is not None:
@@ -197,6 +211,6 @@ def _checked_topics(inputs: str | Sequence[str], *outputs: str | None) -> list[s
     written = [checked_topic(topic) for topic in outputs if topic is not None]
     if len({*topics, *written}) < len(topics) + len(written):
         raise InputError(
-            "events, items, state, published metrics and dead letters each need their own topic"
+            "events, items, state, metrics, answers and dead letters each need their own topic"
         )
     return topics

@@ -45,14 +45,16 @@ class Consumer(RetryLoop, Feed):
         self._plan, self._cluster, self._checkpoint = plan, plan.cluster, checkpoint
         self._dead_letters, self._publisher = plan.new_dead_letters(), publisher
         self._engine = checkpoint.engine(self._dead_letters.add, plan.dedupe)
-        topics = checkpoint.topics
+        self._answers, topics = plan.new_answers(), checkpoint.topics
+        self._engine.on_answer = self._answers.add
         self._reader = TopicReader(plan.cluster, plan.topics, topics, self._on_gap, headers=False)
+        self._reader.is_prompt = plan.predictions is not None
         if plan.items is not None:
             items = ItemTopic(plan, self._engine, topics)
         self._items = items or ItemKeeper()
         self._group = Membership(plan, checkpoint.owner) if plan.group else None
         revisions = RevisionSelector(FolderStore(folder.path), checkpoint)
-        sinks: list[Sink] = [self._dead_letters, self._items, revisions]
+        sinks: list[Sink] = [self._answers, self._dead_letters, self._items, revisions]
         if publisher is not None:
             sinks.append(_Publishing(publisher, revisions, self))
         self._loop = CheckpointLoop(folder, checkpoint, plan.checkpoint_every, self, sinks)
@@ -87,6 +89,7 @@ class Consumer(RetryLoop, Feed):
         self.status.is_waiting = room == 0
         if records := self._reader.poll(room, self._prepare_for):
             self._engine.run(Polled(records, self._plan.decoder))
+            self._answers.send()
             self._items.deliver(self._checkpoint)
             self.status.report = self._checkpoint.model.report()
             self._quiet_since = time.monotonic()
@@ -167,6 +170,7 @@ class Consumer(RetryLoop, Feed):
         if not self._is_prepared:
             self._items.prepare()
             self._dead_letters.prepare()
+            self._answers.prepare()
             if self._publisher is not None:
                 self._publisher.prepare()
                 self._loop.mark_unsaved()  # A crash may have kept the last metric from the topic.
@@ -199,7 +203,7 @@ class Consumer(RetryLoop, Feed):
     def _disconnect(self) -> None:
         """Drop the clients. New ones start from the given addresses, and find moved brokers."""
         self._is_prepared, self._ends = False, (0.0, None)
-        for client in (self._reader, self._items, self._cluster):
+        for client in (self._reader, self._items, self._answers, self._cluster):
             client.close()
 
 

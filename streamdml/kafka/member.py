@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from kafka import ConsumerRebalanceListener, errors
+from kafka.coordinator.assignors.range import RangePartitionAssignor
 from kafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
 
 from streamdml.errors import StreamError
@@ -34,6 +35,10 @@ class Member(ConsumerRebalanceListener, abc.ABC):  # type: ignore[misc]
     def __init__(self, plan: Plan, topics: Sequence[str], identity: str) -> None:
         self._cluster, self._group, self._topics = plan.cluster, plan.group, topics
         self._identity = f"streamdml-{identity}"
+        # Ranges give one member the partitions of one number, in every topic.
+        self._assignor = (
+            RangePartitionAssignor if plan.joins_topics else RoundRobinPartitionAssignor
+        )
         self._session_ms = plan.cluster.options.get("session_timeout_ms", _SESSION_MS)
         self._joined, self._leaving = threading.Event(), threading.Event()
         self._failure: Exception | None = None
@@ -82,7 +87,7 @@ class Member(ConsumerRebalanceListener, abc.ABC):  # type: ignore[misc]
                 self._failure = error
 
     def _join_and_poll(self, outage: Outage) -> None:
-        assignor = type("Own", (RoundRobinPartitionAssignor,), {"name": self._identity})
+        assignor = type("Own", (self._assignor,), {"name": self._identity})
         self._consumer = self._cluster.new_consumer(
             group_id=self._group,
             partition_assignment_strategy=[assignor],

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from streamdml.errors import StreamError
+from streamdml.kafka.answers import Answers
 from streamdml.kafka.cluster import Cluster, Layout
 from streamdml.kafka.dead_letters import DeadLetters
 from streamdml.kafka.errors import Unavailable, absent
@@ -30,6 +31,8 @@ class Plan:
     items: str | None = None
     start: str | float = "earliest"
     dedupe: bool = False
+    predictions: str | None = None
+    waiting: tuple[int | None, float | None] = None, None  # for `Checkpoint.limit_waiting`
 
     def is_idle_after(self, seconds: float) -> bool:
         """Tell whether the run is to end, if nothing has come for this long."""
@@ -37,6 +40,14 @@ class Plan:
 
     def new_dead_letters(self) -> DeadLetters:
         return DeadLetters(self.cluster, self.dead_letters)
+
+    def new_answers(self) -> Answers:
+        return Answers(self.cluster, self.predictions)
+
+    @property
+    def joins_topics(self) -> bool:
+        """Whether in a group, the topics' partitions of one number share a learner."""
+        return self.predictions is not None and len(self.topics) > 1
 
     def prepare(self, records: Sequence[Any]) -> None:
         self.decoder.prepare(self.decoder.value_of(each) or each.key for each in records)

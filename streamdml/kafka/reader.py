@@ -30,6 +30,8 @@ class TopicReader:
     `Unavailable`, call `close` and then carry on.
     """
 
+    is_prompt = False  # Someone waits for the answer to each record.
+
     def __init__(
         self,
         cluster: Cluster,
@@ -142,7 +144,7 @@ class TopicReader:
             auto_offset_reset="none",
             max_poll_records=2_000,
             # A trickle then comes four times a second, and not record by record.
-            fetch_min_bytes=64 << 10,
+            fetch_min_bytes=1 if self.is_prompt else 64 << 10,
             fetch_max_wait_ms=250,
         )
         if not self._needs_headers:

@@ -29,6 +29,29 @@ _SUMS = {
     "absolute_error": "The sum of its absolute errors",
     "baseline_squared_error": "The sum of Euclidean distance's squared errors",
 }
+_ANSWER_COUNTERS = {
+    "answered": "Rows that were answered",
+    "joined": "Answered rows whose labels have come",
+    "expired": "Answered rows that gave up waiting for their labels",
+    "unmatched_labels": "Labels that found no row",
+    "answers_correct": "Answers whose class was right",
+    "trivial_correct": "The same for the commonest class",
+    "answers_estimated": "Answers that were numbers, and whose labels have come",
+    "answers_squared_error": "The sum of those answers' squared errors",
+    "trivial_squared_error": "The same for the mean target",
+}
+_ANSWER_GAUGES = {
+    "waiting": ("waiting_rows", "Answered rows that wait for their labels"),
+    "early_labels": ("early_labels", "Labels that wait for their rows"),
+    "novelty": ("novelty", "The mean novelty of about the last thousand rows"),
+    "delay": ("label_delay_rows", "The mean number of answers between a row and its label"),
+    "delay_seconds": ("label_delay_seconds", "The mean time between a row and its label"),
+    "accuracy": ("answers_accuracy", "The accuracy of the answers as they were given"),
+    "trivial_accuracy": ("trivial_accuracy", "The same for the commonest class"),
+    "rmse": ("answers_rmse", "The root mean squared error of the answers as they were given"),
+    "mae": ("answers_mae", "Their mean absolute error"),
+    "trivial_rmse": ("trivial_rmse", "The root mean squared error of the mean target"),
+}
 _ERRORS = {
     "rmse": "The regressor's root mean squared error, over the whole run",
     "mae": "Its mean absolute error",
@@ -68,6 +91,7 @@ class Status:
 
     def note_saved(self, counts: Counts, report: Report) -> None:
         names = _COUNTERS | (_SUMS if counts.estimates else {})
+        names |= _ANSWER_COUNTERS if counts.answers() else {}
         own = (Measure(name, names[name], getattr(counts, name), is_counter=True) for name in names)
         counters = dict(self.counters)
         for each in (*own, *report.measures()):
@@ -96,6 +120,9 @@ class Status:
     def _measures(self) -> Iterator[Measure]:
         for name, error in (self.counts or Counts()).errors().items():
             yield Measure(name, _ERRORS[name], error)
+        for name, value in (self.counts or Counts()).answers().items():
+            if name in _ANSWER_GAUGES:
+                yield Measure(*_ANSWER_GAUGES[name], value)
         yield Measure("healthy", "1 while /health names no problem", self.current_problem() is None)
         yield Measure("lag_records", "Records not yet read, as of the last fetch", self.lag)
         yield Measure("partitions", "Partitions that this process reads", self.partitions)

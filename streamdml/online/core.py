@@ -167,6 +167,16 @@ class Core(Saved):
             self.waiting.add_table(rows, self.schema.single if self.words is None else joint)
         return rows, *self.mode()
 
+    def answer(self, row: Any, awaits_label: bool) -> dict[str, Any]:
+        """A row that is only read is not counted, so only late labels let it lean on the order."""
+        if awaits_label:
+            point, late, ordered = self.ask(row)
+        else:
+            point, (late, ordered) = self.index.locate(row), self.mode(1)
+            ordered &= late
+        answer = self.head.answer(point, late, ordered)
+        return answer | {"novelty": self.novelty(row), "events": self.events}
+
     def novelty(self, row: Any) -> float:
         return self._isolations.share_below(self.index.isolation(self.index.locate(row)))
 
@@ -279,13 +289,20 @@ class Core(Saved):
             if given.terms is not None:
                 head.learn_late(given.terms, code, rate)
             weight += index.rows.item(Row.WEIGHT, slot)
-        index.relabel(slot, code, weight)
-        if self.words is not None:
-            self.words.index.relabel(slot, code, weight)
+        self._relabel(slot, code, weight)
         index.number, self.events = index.number + 1, self.events + 1
         if self.guard is not None:
             self._tend(self.guard)
         return True
+
+    def relabel(self, slot: int, target: Any, weight: float) -> None:
+        self.head.add(target, self.index.ids[slot])
+        self._relabel(slot, self.head.codes.get(target, target), weight)
+
+    def _relabel(self, slot: int, code: Any, weight: float) -> None:
+        self.index.relabel(slot, code, weight)
+        if self.words is not None:
+            self.words.index.relabel(slot, code, weight)
 
     def learn_pairs(self, pairs: Any, labels: Floats, are_distances: bool, weights: Floats) -> None:
         """Learn from pairs, in parts that end where one by one something would be due."""

@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from itertools import compress
 from typing import Any, ClassVar, NamedTuple, NoReturn, Self, cast
 
@@ -253,7 +253,7 @@ class Learner(JournaledEstimator[Core], Model):
 
     @classmethod
     def load(cls, path: FilePath) -> Self:
-        """Read what `save` wrote. The learner carries on exactly as the saved one would."""
+        """Read what `save` wrote, or a state folder. The learner carries on exactly."""
         return saving.load(cls, FORMAT, path)
 
     # The model
@@ -322,6 +322,34 @@ class Learner(JournaledEstimator[Core], Model):
                 scores.append(scored)
             return scores
 
+    def answer(self, x: Point, *, awaits_label: bool = False) -> dict[str, Any]:
+        """Return a prediction, how sure it is, and the point's novelty, as the service does."""
+        with self._journal.lock:
+            return self._core.answer(self._core.query(x), awaits_label)
+
+    def trivial_answer(self) -> Any:
+        with self._journal.lock:
+            return self._core.head.trivial_answer() if self._core.index.count else None
+
+    def checked_target(self, y: Any) -> Any:
+        return self._core.head.checked(y)
+
+    def relabel(self, id: Hashable, y: Any, w: float) -> bool | None:
+        with self._journal.lock:
+            index, head = self._core.index, self._core.head
+            if not (slots := index.slots_of(id)):
+                return None
+            order = index.oldest_first().tolist()  # An id may have been used again.
+            slot = max(slots, key=lambda each: order.index(each) if each in order else -1)
+            if head.decoded(index.rows[Row.TARGET, [slot]]) == [y]:
+                return False
+            head.require_room([y])
+            self._journal.apply(Core.relabel, slot, y, w)
+            return True
+
+    def requests_to_forget(self) -> Collection[int]:
+        return self._core.forget_requests.stamps.keys()
+
     def with_delay(self, rows: int) -> Model:
         return cast(Model, DelayedLabels(self, rows))
 
@@ -346,7 +374,8 @@ class Learner(JournaledEstimator[Core], Model):
     _saved_options = settings
 
     def saved_state(self) -> State:
-        return compacted(state_of(self._core))
+        with self._journal.lock:  # A service's other threads predict meanwhile.
+            return compacted(state_of(self._core))
 
     def restore_state(self, state: State) -> None:
         self._journal.load(expanded(state))

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from streamdml.base.clock import Clock
 from streamdml.base.storage import typed
-from streamdml.search.clock import Clock
 
 # What has faded cannot come back, so it takes half of these impressions to move the time.
 _SPAN = 255

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from streamdml.base.clock import Window
 from streamdml.base.model.events import Origin, origin_of
 from streamdml.base.model.outputs import Rejection
 from streamdml.base.storage import State, key_from_json, key_to_json, keys_to_json, typed
 from streamdml.errors import InputError, brief
-from streamdml.search.clock import Window
 from streamdml.search.examples import Example
 from streamdml.search.vectors import VectorTable
 

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Hashable
 from typing import Any
 
+from streamdml.base.model.events import Item
 from streamdml.kafka.cluster import COMPACTED, Cluster
 from streamdml.kafka.delivery import Outgoing
 from streamdml.kafka.items import ItemKeeper
@@ -27,14 +28,21 @@ class CatalogueTopic(ItemKeeper):
     """A replica's writer of the topic `EVENTS-items`, which it reads only to make up for a gap.
 
     It has each item as the ranker took it, whoever sent that, and keeps a deletion as an event.
+    A learner has no items, and uses the topic only to tell what history a new replica lacks.
     """
 
     def __init__(
         self, cluster: Cluster, events: str, checkpoint: Checkpoint, skip_lost: bool
     ) -> None:
         self._cluster, self._events, self._checkpoint = cluster, events, checkpoint
-        self._topic, self._items = checked_topic(f"{events}-items"), checkpoint.model.item_store
-        self._changed = self._items.track_changes()
+        self._topic, has_items = (
+            checked_topic(f"{events}-items"),
+            Item in checkpoint.model.traits.takes,
+        )
+        self._items: Any = checkpoint.model.item_store if has_items else ()
+        self._changed: set[Hashable] = (
+            checkpoint.model.item_store.track_changes() if has_items else set()
+        )
         self._skip_lost = skip_lost
         if skip_lost:
             checkpoint.gap = ""
@@ -83,7 +91,8 @@ class CatalogueTopic(ItemKeeper):
         checkpoint.topics[self._events] = start
         checkpoint.counts.lost += lost
         if gaps:
-            gap = f"this replica has the items, but has not learned {' or '.join(gaps)}"
+            has = "has the items, but has" if len(self._items) else "has"
+            gap = f"this replica {has} not learned {' or '.join(gaps)}"
             cure = "start it from a copy of another's folder, or accept that with --skip-lost"
             checkpoint.gap = "" if self._skip_lost else f"{gap}: {cure}"
             _log.warning("%s", checkpoint.gap or gap)

@@ -1,4 +1,4 @@
-"""Taking in events, on one thread that is apart from those that rank."""
+"""Taking in events, on one thread that is apart from those that answer."""
 
 import abc
 import contextlib
@@ -14,14 +14,15 @@ from streamdml.kafka.status import Status
 _MOST_WAITING_BYTES = 64 << 20
 _POLL_SECONDS = 0.1
 
-Refusals = dict[int, str]  # by a record's place in its request
+# By a record's place in its request: why it was refused, or the JSON of its answer.
+Results = dict[int, str | bytes]
 
 
 class Request(NamedTuple):
     """The records of one request, and where its answer goes."""
 
     records: Sequence[bytes]
-    answer: "Future[Refusals]"
+    answer: "Future[Results]"
 
 
 class Ingester(abc.ABC):
@@ -37,10 +38,10 @@ class Ingester(abc.ABC):
 
     @property
     def is_ready(self) -> bool:
-        """Whether the ranker has learned all that it could, since the start."""
+        """Whether the model has learned all that it could, since the start."""
         return True
 
-    def submit(self, records: Sequence[bytes]) -> "Future[Refusals]":
+    def submit(self, records: Sequence[bytes]) -> "Future[Results]":
         """Queue some records. The result comes once the good ones are safe, or is `Unavailable`."""
         request, size = Request(records, Future()), sum(map(len, records))
         with self._lock:
@@ -78,7 +79,7 @@ class Ingester(abc.ABC):
         """Return the work of each thread. One calls `_answer_next` until that returns False."""
 
     @abc.abstractmethod
-    def _take(self, records: list[bytes]) -> Refusals:
+    def _take(self, records: list[bytes]) -> Results:
         """Make the good records durable, or raise `Unavailable`."""
 
     def _answer_next(self) -> bool:
@@ -99,7 +100,7 @@ class Ingester(abc.ABC):
 
     def _answer(self, requests: list[Request]) -> None:
         try:
-            refusals = self._take([record for each in requests for record in each.records])
+            results = self._take([record for each in requests for record in each.records])
         except BaseException as error:
             is_passing = isinstance(error, Unavailable)
             for each in requests:
@@ -110,5 +111,5 @@ class Ingester(abc.ABC):
         first = 0
         for records, answer in requests:
             places = range(len(records))
-            answer.set_result({p: refusals[first + p] for p in places if first + p in refusals})
+            answer.set_result({p: results[first + p] for p in places if first + p in results})
             first += len(records)

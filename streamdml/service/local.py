@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from streamdml.errors import StreamError
 from streamdml.kafka.errors import Outage, Unavailable
 from streamdml.kafka.status import Status
-from streamdml.service.ingest import Ingester, Refusals
+from streamdml.service.ingest import Ingester, Results
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.decoder import Decoder
 from streamdml.stream.folder import StateFolder
@@ -28,8 +28,9 @@ class LocalIngester(Ingester, Feed):
         super().__init__()
         self._folder, self._checkpoint, self._decoder = folder, checkpoint, decoder
         self._retry_seconds = max(checkpoint_every, _RETRY_SECONDS)
-        self._refusals: Refusals = {}
+        self._results: Results = {}
         self._engine = checkpoint.engine(self._note_refusal)
+        self._engine.on_answer = self._note_answer
         self._engine.majority.is_closed = True  # It could take back what was acknowledged.
         self._writing, self._saving = Outage(), Outage()
         self.status = Status.of(checkpoint)
@@ -70,7 +71,7 @@ class LocalIngester(Ingester, Feed):
             self._saving.report(f"cannot write a checkpoint: {error.strerror}")
             self._loop.due_at = time.monotonic() + self._retry_seconds
 
-    def _take(self, records: list[bytes]) -> Refusals:
+    def _take(self, records: list[bytes]) -> Results:
         try:
             if not self.status.saved_at:  # The options and the map go to the disk before any event.
                 self._loop.write()
@@ -79,13 +80,16 @@ class LocalIngester(Ingester, Feed):
             self._writing.report(problem := f"cannot store events: {error.strerror}")
             raise Unavailable(problem) from error
         self._writing.end()
-        self._refusals = {}
+        self._results = {}
         self._engine.run(Polled(logged, self._decoder))
         self._checkpoint.logged += len(records)
         self.status.note_saved(self._checkpoint.counts, self._checkpoint.model.report())
-        return self._refusals
+        return self._results
 
     def _note_refusal(self, record: Logged, reason: str) -> None:
-        # A click that waited may be refused long after its own request was answered.
+        # A click or a label that waited may be refused long after its own request was answered.
         if (place := record.offset - self._checkpoint.logged) >= 0 and not record.topic:
-            self._refusals.setdefault(place, reason)
+            self._results.setdefault(place, reason)
+
+    def _note_answer(self, record: Logged, id: object, answer: bytes) -> None:
+        self._results[record.offset - self._checkpoint.logged] = answer

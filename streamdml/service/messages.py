@@ -1,7 +1,7 @@
 """The bodies of the service's requests and answers, and the OpenAPI document of its routes."""
 
 from importlib import resources
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -31,6 +31,26 @@ class Ranking(msgspec.Struct, omit_defaults=True):
     terms: dict[str, list[float]] | None = None
 
 
+class Row(msgspec.Struct, forbid_unknown_fields=True):
+    """A point to predict. With an `id` it is stored, and waits for its label."""
+
+    x: Point
+    id: Name | None = None
+    time: str | float | None = None
+    type: Literal["predict"] = "predict"
+
+
+class Answer(msgspec.Struct):
+    """A class with its `probabilities`, likeliest first, or a number with its 80% `interval`."""
+
+    id: Name | None
+    prediction: Any
+    novelty: float
+    events: int
+    probabilities: list[tuple[Any, float]] = []
+    interval: tuple[float, float] | None = None
+
+
 class Rejected(msgspec.Struct):
     """A record that was refused, by its place in the request, from 0."""
 
@@ -38,11 +58,12 @@ class Rejected(msgspec.Struct):
     reason: str
 
 
-class Receipt(msgspec.Struct):
-    """How many records are stored, and which were refused."""
+class Receipt(msgspec.Struct, omit_defaults=True):
+    """How many records are stored, which were refused, and the answers to any predict events."""
 
     accepted: int
     rejected: list[Rejected]
+    answers: list[Answer] | None = None
 
 
 class Failure(msgspec.Struct, omit_defaults=True):
@@ -54,13 +75,14 @@ class Failure(msgspec.Struct, omit_defaults=True):
 
 
 class Health(msgspec.Struct):
-    """Whether it can rank, and anything that keeps it from learning."""
+    """Whether it can answer, and anything that keeps it from learning."""
 
     healthy: bool
     problem: str | None
 
 
 _SEARCH_EVENTS = "item", "impression", "click", "rating", "forget"
+_LEARNER_EVENTS = "predict", "label", "labeled", "pair", "triplet", "chunklet", "forget"
 _SCHEMAS = "#/components/schemas/"
 _FAILURES = {
     400: "The body is not JSON",
@@ -72,11 +94,11 @@ _FAILURES = {
 }
 
 
-def openapi(*, has_token: bool, is_mapped: bool) -> dict[str, Any]:
-    kinds = Rerank, Ranking, Receipt, Failure, Health
+def openapi(*, has_token: bool, is_mapped: bool, predicts: bool = False) -> dict[str, Any]:
+    kinds = *((Row, Answer) if predicts else (Rerank, Ranking)), Receipt, Failure, Health
     schemas, components = msgspec.json.schema_components(kinds, ref_template=_SCHEMAS + "{name}")
-    rerank, ranking, receipt, failure, health = schemas
-    components |= _event_schemas()
+    asked, answer, receipt, failure, health = schemas
+    components |= _event_schemas(_LEARNER_EVENTS if predicts else _SEARCH_EVENTS)
     event = {"description": "A record for --map"} if is_mapped else {"$ref": _SCHEMAS + "Event"}
     events = {"anyOf": [event, {"type": "array", "items": event, "maxItems": limits.MOST_RECORDS}]}
 
@@ -91,14 +113,21 @@ def openapi(*, has_token: bool, is_mapped: bool) -> dict[str, Any]:
 
     learn = post("Learn from events", events, receipt, {503: "Send them again later"})
     learn["post"]["requestBody"]["content"]["application/x-ndjson"] = {"schema": event}
-    checks = {"200": body("It ranks", health), "503": body("It is catching up", health)}
+    ask = {"/rerank": post("Put candidates in order", asked, answer, {})}
+    if predicts:
+        rows = {
+            "anyOf": [asked, {"type": "array", "items": asked, "maxItems": limits.MOST_RECORDS}]
+        }
+        answers = {"anyOf": [answer, {"type": "array", "items": {"anyOf": [answer, failure]}}]}
+        ask = {"/predict": post("Predict rows", rows, answers, {503: "Send them again later"})}
+    checks = {"200": body("It answers", health), "503": body("It is catching up", health)}
     measures = {"200": {"description": "Prometheus text"}, "401": body(_FAILURES[401], failure)}
     return {
         "openapi": "3.1.0",
         "info": {"title": "streamdml", "version": "1"},
         "security": [{"token": []}] * has_token,
         "paths": {
-            "/rerank": post("Put candidates in order", rerank, ranking, {}),
+            **ask,
             "/events": learn,
             "/health": {"get": {"security": [], "responses": checks}},
             "/metrics": {"get": {"responses": measures}},
@@ -110,13 +139,13 @@ def openapi(*, has_token: bool, is_mapped: bool) -> dict[str, Any]:
     }
 
 
-def _event_schemas() -> dict[str, Any]:
-    """Return the events' JSON Schema as components, with only the types that a ranker takes."""
+def _event_schemas(types: tuple[str, ...]) -> dict[str, Any]:
+    """Return the events' JSON Schema as components, with only these types."""
     text = resources.files("streamdml.stream").joinpath("event.schema.json").read_text("utf-8")
     schema = msgspec.json.decode(text.replace("#/$defs/", _SCHEMAS))
     parts: dict[str, Any] = schema.pop("$defs")
     del schema["$schema"]
     schema["oneOf"] = [
-        each for each in schema["oneOf"] if each["properties"]["type"]["const"] in _SEARCH_EVENTS
+        each for each in schema["oneOf"] if each["properties"]["type"]["const"] in types
     ]
     return parts | {"Event": schema}

@@ -2,19 +2,22 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import cast
 
-from streamdml.base.model.events import Event, kind_of
+from streamdml.base.model.events import Label, Labeled, Predict, kind_of
+from streamdml.base.model.protocol import Model, Predictor
 from streamdml.errors import InputError, StreamError
 from streamdml.kafka.cluster import Cluster
 from streamdml.kafka.delivery import Outgoing, arrivals, send
 from streamdml.kafka.errors import Unavailable, attempting
 from streamdml.kafka.lone import Consumer
 from streamdml.kafka.producer import end_compaction
-from streamdml.service.ingest import Ingester, Refusals
-from streamdml.stream.codec import partition_key
-from streamdml.stream.decoder import Decoder, several
+from streamdml.service.ingest import Ingester, Results
+from streamdml.stream.codec import decode_event, encode_event, partition_key
+from streamdml.stream.decoder import OWN_PREDICT, Decoder, several
+from streamdml.stream.label_join import encoded_answer
 
 _PATIENCE_SECONDS = 5
 _FRAMING_BYTES = 512
@@ -28,12 +31,14 @@ class TopicIngester(Ingester):
         cluster: Cluster,
         topic: str,
         decoder: Decoder,
-        takes: Collection[type[Event]],
+        model: Model,
         follower: Consumer,
     ) -> None:
         """`cluster` is its own, as the follower closes its clients at will."""
         super().__init__()
-        self._cluster, self._topic, self._decoder, self._takes = cluster, topic, decoder, takes
+        self._cluster, self._topic, self._decoder, self._model = cluster, topic, decoder, model
+        takes = model.traits.takes
+        self._takes = {*takes, *((Predict, Label) if Labeled in takes else ())}
         self._follower, self.status = follower, follower.status
         self._room = 0  # in a record, or 0 until it has connected
         self._was_ready = False
@@ -57,24 +62,40 @@ class TopicIngester(Ingester):
                         self._cluster.producer.partitions_for(self._topic)
                     connect_at = time.monotonic() + _PATIENCE_SECONDS
 
-    def _take(self, records: list[bytes]) -> Refusals:
+    def _take(self, records: list[bytes]) -> Results:
         with self._connected():
-            refusals, outgoing = Refusals(), []
+            results, outgoing = Results(), []
             for place, record in enumerate(records):
                 try:
+                    answer = None
+                    if record.startswith(OWN_PREDICT):
+                        record, answer = self._answered(record)
                     outgoing += self._outgoing(record)
+                    results |= {place: answer} if answer else {}
                 except InputError as error:
-                    refusals[place] = str(error)
+                    results[place] = str(error)
             producer = self._cluster.producer
             arrivals([send(producer, self._topic, each) for each in outgoing], _PATIENCE_SECONDS)
-        return refusals
+        return results
+
+    def _answered(self, record: bytes) -> tuple[bytes, bytes]:
+        """Answer a row. Return it with that prediction, which all replicas will score."""
+        event = cast(Predict, decode_event(record))
+        answer = cast(Predictor, self._model).answer(event.x)
+        given = encode_event(
+            {"prediction": [] if answer["prediction"] is None else answer["prediction"]}
+        )
+        return b"%s,%s" % (record[:-1], given[1:]), encoded_answer(event.id, answer)
 
     def _outgoing(self, record: bytes) -> list[Outgoing]:
         """Return the record as it came, under its event's key, or nothing if it is passed over."""
         events = several(self._decoder.decode(record))
         for event in events:
             if type(event) not in self._takes:
-                raise InputError(f"a ranker cannot learn from {kind_of(event)} events")
+                name = "this learner" if Label in self._takes else "a ranker"
+                raise InputError(f"{name} cannot learn from {kind_of(event)} events")
+            if type(event) is Label:  # Whoever sent it would not hear of a refusal later.
+                cast(Predictor, self._model).checked_target(event.y)
         if len(record) + _FRAMING_BYTES > self._room:
             raise InputError(f"{len(record):,} bytes are more than topic {self._topic} takes")
         return [Outgoing(record, partition_key(event)) for event in events[:1]]

@@ -5,7 +5,7 @@ import codecs
 import hmac
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from prometheus_client import Histogram, generate_latest
@@ -16,13 +16,16 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from streamdml.base import limits
-from streamdml.base.model.protocol import Scorer
+from streamdml.base.model.events import Predict
+from streamdml.base.model.protocol import Model, Predictor, Servable
 from streamdml.base.validation.nesting import require_shallow
 from streamdml.errors import InputError
 from streamdml.kafka.errors import Unavailable
-from streamdml.service.ingest import Ingester
-from streamdml.service.messages import Failure, Health, Ranking, Receipt, Rejected, Rerank
-from streamdml.stream.codec import decoded_query
+from streamdml.service.ingest import Ingester, Results
+from streamdml.service.messages import Failure, Health, Ranking, Receipt, Rejected, Rerank, Row
+from streamdml.stream.codec import decode_event, decoded_query, encode_event
+from streamdml.stream.decoder import OWN_PREDICT
+from streamdml.stream.label_join import encoded_answer
 
 Handler = Callable[[Request], Awaitable[Response]]
 
@@ -30,22 +33,18 @@ _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 _BODY_SECONDS = 30
 _LARGE_BODY = 128 << 10  # It is read on another thread, so that small requests do not wait.
 _BUCKETS = 0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5
-_RERANK = msgspec.json.Decoder(Rerank)
+_RERANK, _ROW = msgspec.json.Decoder(Rerank), msgspec.json.Decoder(Row)
 _RECORD, _RECORDS = msgspec.json.Decoder(msgspec.Raw), msgspec.json.Decoder(list[msgspec.Raw])
 
 
 class Routes:
-    """The handlers, for one ranker and the ingester that teaches it."""
+    """The handlers, for one model and the ingester that teaches it."""
 
-    def __init__(
-        self, scorer: Scorer, ingester: Ingester, token: str | None, document: Any
-    ) -> None:
-        self._scorer, self._ingester, self._token, self._document = (
-            scorer,
-            ingester,
-            token,
-            document,
-        )
+    def __init__(self, model: Model, ingester: Ingester, token: str | None, document: Any) -> None:
+        self._ingester, self._token, self._document = ingester, token, document
+        self._learner, self._is_ranker = cast(Predictor, model), isinstance(model, Servable)
+        if isinstance(model, Servable):
+            self._scorer = model.scorer()
         self._registry = ingester.status.registry()
         self._seconds = Histogram(
             "streamdml_request_seconds",
@@ -58,6 +57,7 @@ class Routes:
     def app(self) -> Starlette:
         routes = [
             Route("/rerank", self._guarded("/rerank", self._rerank), methods=["POST"]),
+            Route("/predict", self._guarded("/predict", self._predict), methods=["POST"]),
             Route("/events", self._guarded("/events", self._events), methods=["POST"]),
             Route("/metrics", self._guarded("/metrics", self._metrics)),
             Route("/health", self._health),
@@ -96,7 +96,46 @@ class Routes:
             raise HTTPException(401, why, {"WWW-Authenticate": "Bearer"})
 
     async def _rerank(self, request: Request) -> Response:
+        if not self._is_ranker:
+            raise HTTPException(404, "this service predicts, at /predict, and does not rerank")
         return _json(await _read(request, self._ranking))
+
+    async def _predict(self, request: Request) -> Response:
+        """Answer each row. A refused one among others has an `error` in its answer's place."""
+        if self._is_ranker:
+            raise HTTPException(
+                404, "this service reranks: to predict, start one with --learner auto"
+            )
+        is_one, answers, stored = await _read(request, self._read_rows)
+        if stored:
+            results = await asyncio.wrap_future(self._ingester.submit(list(stored.values())))
+            answers |= {place: results[number] for number, place in enumerate(stored)}
+        ordered = [answers[place] for place in range(len(answers))]
+        if ordered and all(isinstance(each, str) for each in ordered):
+            raise InputError(ordered[0])
+        parts = [
+            msgspec.json.encode(Failure(_text(each))) if isinstance(each, str) else each
+            for each in ordered
+        ]
+        body = parts[0] if is_one else b"[%s]" % b",".join(parts)
+        return Response(body, media_type="application/json")
+
+    def _read_rows(self, body: bytes) -> tuple[bool, Results, dict[int, bytes]]:
+        """Answer the rows that have no id, and return the others as events to store."""
+        answers, stored, records = Results(), {}, _records(body)
+        for place, record in enumerate(records):
+            try:
+                row = _decoded(_ROW, record)
+                fields = {"x": row.x, "id": row.id, "time": row.time}
+                event = OWN_PREDICT + encode_event(fields)[1:]
+                if row.id is not None:
+                    stored[place] = event
+                else:
+                    x = cast(Predict, decode_event(event)).x
+                    answers[place] = encoded_answer(None, self._learner.answer(x))
+            except (InputError, HTTPException) as error:
+                answers[place] = getattr(error, "detail", str(error))
+        return len(records) == 1 and not body.lstrip().startswith(b"["), answers, stored
 
     def _ranking(self, body: bytes) -> Ranking:
         asked = _decoded(_RERANK, body)
@@ -111,17 +150,20 @@ class Routes:
 
     async def _events(self, request: Request) -> Response:
         records = await _read(request, _records)
-        refusals = await asyncio.wrap_future(self._ingester.submit(records)) if records else {}
-        rejected = [Rejected(place, _text(reason)) for place, reason in refusals.items()]
+        results = await asyncio.wrap_future(self._ingester.submit(records)) if records else {}
+        rejected = [
+            Rejected(p, _text(each)) for p, each in results.items() if isinstance(each, str)
+        ]
         if records and len(rejected) == len(records):
             return _json(Failure(rejected[0].reason, 0, rejected), 422)
-        return _json(Receipt(len(records) - len(rejected), rejected))
+        answers = [msgspec.Raw(each) for each in results.values() if isinstance(each, bytes)]
+        return _json(Receipt(len(records) - len(rejected), rejected, cast(Any, answers or None)))
 
     async def _metrics(self, request: Request) -> Response:
         return Response(generate_latest(self._registry), media_type=_PROMETHEUS_TEXT)
 
     async def _health(self, request: Request) -> Response:
-        """It stays at 200 while it can rank, or an outage would take every replica away."""
+        """It stays at 200 while it can answer, or an outage would take every replica away."""
         if not self._ingester.is_ready:
             return _json(Health(False, "catching up with the topic"), 503)
         problem = self._ingester.status.current_problem()

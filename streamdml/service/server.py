@@ -1,5 +1,6 @@
 """Starting the service: its address, its token, its state, and the HTTP server."""
 
+import contextlib
 import gc
 import ipaddress
 import logging
@@ -9,9 +10,10 @@ import sys
 import threading
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
-from streamdml.base.model.protocol import Scorer, Servable, name_of
+from streamdml.base.model.events import Labeled
+from streamdml.base.model.protocol import Servable, name_of
 from streamdml.base.model.report import RunSummary
 from streamdml.errors import InputError, brief
 from streamdml.kafka.cluster import Cluster
@@ -25,12 +27,13 @@ from streamdml.service.local import LocalIngester
 from streamdml.service.messages import openapi
 from streamdml.service.replica import TopicIngester
 from streamdml.service.routes import Routes
-from streamdml.stream.catalog import make_model
+from streamdml.stream.catalog import LEARNERS, make_model
 from streamdml.stream.checkpoint import Checkpoint, checked_seconds
 from streamdml.stream.dead_letters import DEFAULT_FILE
 from streamdml.stream.decoder import Decoder
 from streamdml.stream.folder import StateFolder, resume
 from streamdml.stream.options import Asked
+from streamdml.stream.warm_up.ahead import compiling, warm_ups_of
 
 _log = logging.getLogger("streamdml")
 
@@ -49,6 +52,15 @@ class Topic(NamedTuple):
     options: Options
 
 
+class Wanted(NamedTuple):
+    """What to serve. Whatever is None, or is not among the `options`, stays as the state has it."""
+
+    learner: str | None
+    options: Mapping[str, Any]
+    max_waiting: int | None = None
+    label_window: float | None = None
+
+
 def read_token(file: Path | None) -> str | None:
     token = os.environ.get(TOKEN_VARIABLE) if file is None else file.read_text("latin-1")
     if token is not None and not (token.isascii() and len(token.split()) == 1):
@@ -62,7 +74,7 @@ def listening(host: str, port: int, *, is_guarded: bool) -> socket.socket:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         if not (is_guarded or ipaddress.ip_address(address[0]).is_loopback):
             raise InputError(
-                f"on {brief(host)} anyone could rank and teach: give a token, by --token-file or "
+                f"on {brief(host)} anyone could ask and teach: give a token, by --token-file or "
                 f"{TOKEN_VARIABLE}, or waive that with --no-token"
             )
         listener = socket.create_server(address[:2], family=family, backlog=2048)
@@ -74,7 +86,7 @@ def listening(host: str, port: int, *, is_guarded: bool) -> socket.socket:
 
 def serve(
     state: Path,
-    options: Mapping[str, Any],
+    wanted: Wanted,
     decoder: Decoder,
     topic: Topic | None,
     checkpoint_every: float,
@@ -82,34 +94,45 @@ def serve(
     token: str | None,
     stop: threading.Event,
 ) -> RunSummary:
-    """Answer requests until `stop` is set. `options` override those of the state."""
+    """Answer requests until `stop` is set."""
     checked_seconds(checkpoint_every, "checkpoint_every")
     with StateFolder(state) as folder:
-        checkpoint, scorer = _resumed(folder, options)
+        checkpoint = _resumed(folder, wanted)
+        model, is_mapped = checkpoint.model, decoder.setting is not None
+        for _ in compiling(warm_ups_of(model)):  # No request must wait for that.
+            if stop.is_set():
+                break
         checkpoint.require_map("requests" if topic is None else "topics", decoder.setting, folder)
         if topic is None:
             ingester: Ingester = LocalIngester(folder, checkpoint, decoder, checkpoint_every)
         else:
             ingester = _replica(folder, checkpoint, decoder, topic, checkpoint_every)
-        document = openapi(has_token=token is not None, is_mapped=decoder.setting is not None)
-        app = Routes(scorer, ingester, token, document).app()
+        predicts = Labeled in model.traits.takes
+        document = openapi(has_token=token is not None, is_mapped=is_mapped, predicts=predicts)
+        app = Routes(model, ingester, token, document).app()
         gc.freeze()  # A full collection would walk every item, and hold up a rerank.
         sys.setswitchinterval(_SWITCH_SECONDS)
-        with ingester.running(stop.set):
+        with contextlib.closing(model), ingester.running(stop.set):
             host, port = listener.getsockname()[:2]
             _log.info("serving on http://%s:%d", f"[{host}]" if ":" in host else host, port)
             Server(app, stop).run([listener])
     return checkpoint.summary()
 
 
-def _resumed(folder: StateFolder, options: Mapping[str, Any]) -> tuple[Checkpoint, Scorer]:
+def _resumed(folder: StateFolder, wanted: Wanted) -> Checkpoint:
     saved = folder.load()
-    if saved is not None and not isinstance(saved.model, Servable):
-        name = name_of(saved.model)
-        raise InputError(f"a {name} ranks no candidates: a service needs --learner hybrid")
-    stored = {"seed": 0} if saved is None else saved.model.settings()
-    model = make_model("hybrid", stored | dict(options))
-    return resume(folder, Asked(model, options), saved), cast(Servable, model).scorer()
+    names = {kind: name for name, kind in LEARNERS.items()}
+    own = None if saved is None else names[type(saved.model)]
+    name = wanted.learner or own or "hybrid"
+    stored = saved.model.settings() if saved is not None and name == own else {"seed": 0}
+    model = make_model(name, stored | dict(wanted.options))
+    if not (isinstance(model, Servable) or Labeled in model.traits.takes):
+        raise InputError(
+            f"a {name_of(model)} ranks no candidates: a service needs --learner hybrid"
+        )
+    checkpoint = resume(folder, Asked(model, wanted.options), saved)
+    checkpoint.limit_waiting(wanted.max_waiting, wanted.label_window)
+    return checkpoint
 
 
 def _replica(
@@ -121,4 +144,4 @@ def _replica(
     items = CatalogueTopic(cluster, name, checkpoint, topic.skip_lost)
     follower = Consumer(plan, folder, checkpoint, items=items)
     writer = Cluster(topic.brokers, _WRITER | dict(topic.options))
-    return TopicIngester(writer, name, decoder, checkpoint.model.traits.takes, follower)
+    return TopicIngester(writer, name, decoder, checkpoint.model, follower)

@@ -7,9 +7,11 @@ from typing import Any
 from streamdml.base.model.protocol import Model, name_of
 from streamdml.base.model.saving import restored
 from streamdml.base.storage import State
+from streamdml.base.storage.disk import FilePath
 from streamdml.base.validation.options import chosen, made
 from streamdml.errors import InputError
 from streamdml.online.auto import AutoMetric
+from streamdml.online.format import FORMAT
 from streamdml.online.itml import OnlineITML
 from streamdml.online.lmnn import OnlineLMNN
 from streamdml.online.nca import OnlineNCA
@@ -64,3 +66,9 @@ def restore_model(state: State, source: str) -> Model:
     """Return the model that a checkpoint holds. Its state has a format version of its own."""
     kind = {kind.__name__: kind for kind in LEARNERS.values()}[state.values["learner"]]
     return restored(kind, kind.traits.format.migrated(state, source))
+
+
+def saved_learner(path: FilePath) -> Model:
+    """Return the online learner that a file holds, whatever its class."""
+    with FORMAT.unpack(FORMAT.read(path), str(path)) as state:
+        return restore_model(FORMAT.versioned(state), str(path))

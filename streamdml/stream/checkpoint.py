@@ -16,17 +16,19 @@ from streamdml.base.storage import Format, State, Unsavable
 from streamdml.base.storage.disk import FilePath
 from streamdml.base.storage.saved import Codec, Saved, restore, state_of
 from streamdml.base.validation import options
-from streamdml.errors import InputError
+from streamdml.errors import DamageError, InputError
 from streamdml.stream.catalog import require_listed, restore_model
 from streamdml.stream.engine import Engine
 from streamdml.stream.erasure import Erasures
+from streamdml.stream.label_join import LabelJoin, within
 from streamdml.stream.positions import FilePosition, TopicPosition
 from streamdml.stream.recent import RecentIds
 from streamdml.stream.records import OnReject, ignore
+from streamdml.stream.segments import ReadSegment
 
 _log = logging.getLogger("streamdml")
 
-_IDS = "checkpoint.ids"
+_IDS, _JOIN = "checkpoint.ids", "checkpoint.join"
 
 
 def _from_version_1(state: State) -> State:
@@ -40,7 +42,12 @@ def _from_version_1(state: State) -> State:
     return State(values, arrays)
 
 
-_FORMAT = Format(kind="checkpoint", version=2, title="checkpoint", migrations={1: _from_version_1})
+def _no_segment(name: str) -> bytes:
+    raise DamageError(f"segment {name} of its waiting rows is missing")
+
+
+# Version 3 may have rows that wait for their labels.
+_FORMAT = Format(kind="checkpoint", version=3, title="checkpoint", migrations={1: _from_version_1})
 
 
 class Rollback(NamedTuple):
@@ -66,8 +73,9 @@ class Checkpoint(Saved):
     logged: int = 0  # the records of a service's log that it covers
     erasures: Erasures = field(default_factory=Erasures)
     gap: str = ""  # what a replica could not read of its topic's history
+    join: LabelJoin = field(default_factory=LabelJoin)
 
-    # The model and the ids are saved beside these.
+    # The model, the ids and the join are saved beside these.
     saved: ClassVar = {
         "counts": Counts,
         "topics": dict[str, TopicPosition],
@@ -82,7 +90,9 @@ class Checkpoint(Saved):
     }
 
     def engine(self, on_reject: OnReject = ignore, dedupe: bool = False) -> Engine:
-        return Engine(self.model, on_reject, self.counts, self.ids, self.erasures, dedupe)
+        return Engine(
+            self.model, on_reject, self.counts, self.ids, self.erasures, dedupe, self.join
+        )
 
     def progress(self) -> object:
         """Return a value that changes whenever a record is read."""
@@ -104,6 +114,15 @@ class Checkpoint(Saved):
             )
         self.maps[kind] = setting
 
+    def limit_waiting(self, max_waiting: int | None, label_window: float | None) -> None:
+        """Change the limits that are given. A state keeps them."""
+        if max_waiting is not None:
+            options.require_whole("max_waiting", max_waiting, 1)
+            self.join.limits = self.join.limits._replace(max_waiting=max_waiting)
+        if label_window is not None:
+            seconds = checked_seconds(label_window, "label_window")
+            self.join.limits = self.join.limits._replace(label_window=seconds)
+
     def take_options(self, settings: dict[str, Any]) -> None:
         """Carry on with these settings, which differ from the model's only where they may."""
         if settings != self.model.settings():
@@ -119,14 +138,18 @@ class Checkpoint(Saved):
         model = self.model.traits.format.versioned(whole_state(self.model))
         values = state_of(self).values | {"model": model.values}
         ids = self.ids.to_array()
-        return State(values, model.arrays | ({_IDS: ids} if len(ids) else {}))
+        values["join"], join = self.join.state()
+        arrays = model.arrays | {f"{_JOIN}.{name}": array for name, array in join.items()}
+        return State(values, arrays | ({_IDS: ids} if len(ids) else {}))
 
     @classmethod
-    def from_bytes(cls, data: bytes, source: str) -> Self:
+    def from_bytes(cls, data: bytes, source: str, read: ReadSegment = _no_segment) -> Self:
         with _FORMAT.unpack(data, source) as (values, arrays):
             ids = RecentIds(arrays.pop(_IDS).tolist() if _IDS in arrays else ())
             checkpoint = cls(restore_model(State(values["model"], arrays), source), ids=ids)
             restore(checkpoint, State(values, {}))
+            if "join" in values:
+                checkpoint.join.restore(State(values["join"], within(arrays, _JOIN)), read)
             return checkpoint
 
 

@@ -19,8 +19,10 @@ from streamdml.base.model.events import (
     Impression,
     Item,
     JsonEvent,
+    Label,
     Labeled,
     Pair,
+    Predict,
     Rating,
     Triplet,
     Unlabeled,
@@ -55,6 +57,11 @@ def decode_event(data: bytes | None) -> Event:
     match event:
         case Labeled():
             event.x, event.y, event.id = _point(event.x), _key(event.y), _key(event.id)
+        case Predict():
+            event.x, event.id = _point(event.x), _key(event.id)
+            event.prediction = _key(event.prediction)
+        case Label():
+            event.y, event.id = _key(event.y), _key(event.id)
         case Pair():
             event.a, event.b = _point(event.a), _point(event.b)
         case Unlabeled():

@@ -19,6 +19,8 @@ Decoded = Event | tuple[Event, ...]  # An empty tuple passes over the record.
 
 SchemaId = int | uuid.UUID
 
+# The service begins the events that it writes itself so. They need no mapping.
+OWN_PREDICT = b'\t{"type":"predict",'
 SCHEMA_HEADER = "__value_schema_id"
 _FRAME_BYTES = {0: 5, 1: 17}  # by Schema Registry's first byte, after which comes an id or a GUID
 _SHOWN = 400  # characters of what a mapping gave
@@ -69,7 +71,7 @@ class Decoder:
             self._schemas.fetch(values)
 
     def decode(self, value: bytes | None) -> Decoded:
-        if self._map is not None and value:
+        if self._map is not None and value and not value.startswith(OWN_PREDICT):
             return self.events_of(self.fields(value))
         try:
             return decode_event(value)

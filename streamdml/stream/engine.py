@@ -2,18 +2,27 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol, cast
 
 from streamdml.base.model.counts import Counts
-from streamdml.base.model.events import Event, Forget, Impression, Tombstone
+from streamdml.base.model.events import (
+    Event,
+    Forget,
+    Impression,
+    Label,
+    Labeled,
+    Predict,
+    Tombstone,
+)
 from streamdml.base.model.outputs import Applied, Output, Rejection, Scored
-from streamdml.base.model.protocol import Model
+from streamdml.base.model.protocol import Model, Predictor, name_of
 from streamdml.errors import InputError
 from streamdml.stream.blocks import BlockReader
 from streamdml.stream.codec import encode_event
 from streamdml.stream.decoder import Decoded, several
 from streamdml.stream.erasure import Erasures
+from streamdml.stream.label_join import LabelJoin, encoded_answer, key_of
 from streamdml.stream.majority import LOOKAHEAD, Majority
 from streamdml.stream.recent import RecentIds, RecentRejections, digests_of
 from streamdml.stream.records import OnReject, ignore, process
@@ -48,8 +57,12 @@ class Engine:
     A record that is refused changes nothing. It is counted, and goes to `on_reject` with its
     position and the reason. How records are split between calls of `run` changes no result, once
     the width is settled. An event is dropped if it repeats the last one with its id, or with
-    `dedupe`, if any had its id.
+    `dedupe`, if any had its id. Each `predict` event's output goes to `on_answer`, with its
+    position and id, and each labelled row's prediction to `on_score`.
     """
+
+    on_answer: Callable[[Any, Any, bytes], None] = staticmethod(ignore)
+    on_score: Callable[[Any, Scored], None] | None = None
 
     def __init__(
         self,
@@ -59,6 +72,7 @@ class Engine:
         ids: RecentIds | None = None,
         erasures: Erasures | None = None,
         dedupe: bool = False,
+        join: LabelJoin | None = None,
     ) -> None:
         self.model = model
         self.counts = counts or Counts()
@@ -69,11 +83,12 @@ class Engine:
         )
         self._on_reject, self._dedupe = on_reject, dedupe
         self._ids, self._erasures = ids or RecentIds(), erasures or Erasures()
+        self._join = join or LabelJoin()
 
     def run(self, source: Source) -> None:
         """Apply all of a source's records. The model is then ready to be read or saved."""
         blocks: BlockReader | None = getattr(source, "blocks", None)
-        if blocks is None:
+        if blocks is None or self.on_score is not None:
             records = iter(source)
             if self.majority.is_open:
                 self._apply_first(itertools.islice(records, LOOKAHEAD), source)
@@ -82,13 +97,14 @@ class Engine:
         for block in blocks.split(source):
             if (scores := blocks.apply(block, self.model)) is not None:
                 self.counts.events += len(scores)
-                self._take(scores, reads_lines=True)
+                self._take(scores, 0)
             else:
                 self._apply_each(block, source)
 
     def end_file(self, flush: bool) -> None:
         """Tell the model that no more lines will come, now or with `flush`, ever."""
-        self.counts.events += self._take(self.model.end_stream(flush), reads_lines=True) - 1
+        outputs = [*self.model.end_stream(flush), *self._join.end(self.counts)]
+        self.counts.events += self._take(outputs, 0) - 1
 
     def _apply_first(self, records: Iterable[tuple[Any, Any]], source: Source) -> None:
         """Decode some records, let them vote on the width, and only then apply them."""
@@ -121,6 +137,10 @@ class Engine:
         if type(event) is Tombstone and Tombstone not in self.model.traits.takes:
             self.counts.skipped += 1
             return 0
+        if type(event) in (Predict, Label) and Labeled not in self.model.traits.takes:
+            raise InputError(f"a {name_of(self.model)} ranks, and takes no predict or label events")
+        if type(event) is Predict:
+            return self._predict(event, position)
         if self._erasures.requests and self._erasures.covers(event, position):
             if type(event) is not Impression:
                 return 1
@@ -129,14 +149,40 @@ class Engine:
         if digests and self._ids.has(digests, self._dedupe):
             self.counts.repeated += 1
             return 0
-        outputs = self.model.apply(event, position)
+        if type(event) is Label:
+            self.model.end_batch()
+            outputs: Sequence[Output] = self._join.label(self.model, self.counts, event, position)
+        else:
+            outputs = self.model.apply(event, position)
         if digests:
             self._ids.add(digests)
         elif type(event) is Forget:
-            self._ids.forget(event.id)
+            self._ids.forget(event.id, Labeled, Predict, Label)
+            self._join.forget([] if event.id is None else [key_of(event.id)], self.counts)
             self._erasures.add(event, position)
             self.counts.forgotten += 1
-        return self._take(outputs, type(position) is int) if outputs else 1
+        return self._take(outputs, position) if outputs else 1
+
+    def _predict(self, event: Predict, position: Any) -> int:
+        """Answer a row, even one that is a repeat or has been forgotten, and so is not kept."""
+        self.model.end_batch()
+        digests, join = digests_of(event), self._join
+        is_repeat = digests is not None and self._ids.has(digests, self._dedupe)
+        outputs: Sequence[Output] = [Applied(0)] * is_repeat
+        answer = join.answer_to(event.id) if is_repeat else None
+        if digests is not None and not (is_repeat or self._erasures.covers(event, position)):
+            if key_of(event.id) not in join.early.records:  # An id may be used for another row.
+                self._ids.forget(event.id, Label)
+            answer, outputs = join.predict(self.model, self.counts, event, position)
+            self._ids.add(digests)
+        elif answer is None:
+            fields = cast(Predictor, self.model).answer(event.x)
+            answer = encoded_answer(event.id, fields)
+            if not is_repeat:
+                self.counts.add_answer(fields["novelty"])
+        self.counts.repeated += is_repeat
+        self.on_answer(position, event.id, answer)
+        return self._take(outputs, position) if outputs else 1
 
     def _apply_several(self, events: tuple[Event, ...], position: Any) -> int:
         """Apply the events of one record. Each that is refused counts as a rejection."""
@@ -155,16 +201,18 @@ class Engine:
         self.rejections.add(reason)
         self._on_reject(position, reason)
 
-    def _take(self, outputs: Iterable[Output], reads_lines: bool) -> int:
+    def _take(self, outputs: Iterable[Output], position: Any) -> int:
         """Count or reject a model's outputs, and return how many events it has applied."""
         applied = 1
         for output in outputs:
             if type(output) is Scored:
                 self._count_score(output)
+                if self.on_score is not None:
+                    self.on_score(position, output)
             elif type(output) is Applied:
                 applied = output.events
             elif type(output) is Rejection:
                 record = _RebuiltRecord(*output.origin, None, encode_event(output.fields))
                 self.counts.rejected += 1
-                self._reject(record.offset if reads_lines else record, output.reason)
+                self._reject(record.offset if type(position) is int else record, output.reason)
         return applied

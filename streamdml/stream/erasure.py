@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from streamdml.base.model.events import Event, Forget, Impression, Labeled
+from streamdml.base.model.events import Event, Forget, Impression, Label, Labeled, Predict
 from streamdml.base.storage import typed
 
 _MOST_REQUESTS = 500_000
@@ -47,9 +47,11 @@ class Erasures:
 
     def covers(self, event: Event, position: Any) -> bool:
         """Tell whether a request that was read before this event was made after it."""
-        if not isinstance(event, Impression | Labeled):
+        if not (self.requests and isinstance(event, Impression | Labeled | Predict | Label)):
             return False
-        request = self.requests.get(_digest(event.id if isinstance(event, Labeled) else event.user))
+        request = self.requests.get(
+            _digest(event.user if isinstance(event, Impression) else event.id)
+        )
         stamp = _stamp(position)
         # Within one partition, the order of the records says which came first.
         return bool(request and stamp and stamp[0] <= request[0] and stamp[1] != request[1])

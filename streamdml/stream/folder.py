@@ -3,13 +3,14 @@
 import contextlib
 import dataclasses
 import logging
+from collections.abc import Collection
 from pathlib import Path
 from typing import Self
 
 import filelock
 
 from streamdml.base.model.protocol import Model, name_of
-from streamdml.base.storage.disk import FilePath, numbered_files, sync_folder
+from streamdml.base.storage.disk import FilePath, numbered_files, sync_folder, write_file
 from streamdml.errors import DamageError, FormatError, InputError, StreamError
 from streamdml.stream.checkpoint import Checkpoint, checked_settings
 from streamdml.stream.dead_letters import DEFAULT_FILE, redact_files
@@ -23,6 +24,8 @@ from streamdml.stream.store import FolderStore
 
 _log = logging.getLogger("streamdml")
 
+_READ_TRIES = 3
+
 
 class StateFolder:
     """A folder with the two newest checkpoints, and a lock that is freed if its process dies.
@@ -35,6 +38,7 @@ class StateFolder:
         self._lock = filelock.FileLock(self.path / "lock", timeout=0)
         self.log = EventLog(self.path, 0)
         self._logged = 0  # the log's records that the newest checkpoint covers
+        self._segments: Collection[str] = ()  # those that it names
 
     def __str__(self) -> str:
         return f"the state in {self.path}"
@@ -62,6 +66,7 @@ class StateFolder:
     def load(self) -> Checkpoint | None:
         checkpoint = self._newest()
         self._logged = 0 if checkpoint is None else checkpoint.logged
+        self._segments = () if checkpoint is None else checkpoint.join.segments
         self.log = EventLog(self.path, self._logged)
         for records in self.log.replay():
             if checkpoint is None:
@@ -96,11 +101,11 @@ class StateFolder:
         damaged: dict[Path, DamageError] = {}
         for _, path in reversed(self._numbered()):
             try:
-                checkpoint = Checkpoint.from_bytes(path.read_bytes(), str(path))
+                checkpoint = Checkpoint.from_bytes(path.read_bytes(), str(path), self._segment)
             except DamageError as error:
                 damaged[path] = error
                 continue
-            for bad, reason in damaged.items():
+            for bad, reason in damaged.items() if self._lock.is_locked else ():
                 _log.warning("%s; resuming from the checkpoint before it", reason)
                 # Or it would be kept in place of the good one.
                 bad.replace(bad.with_suffix(".damaged"))
@@ -112,17 +117,45 @@ class StateFolder:
             )
         return None
 
+    def _segment(self, name: str) -> bytes:
+        try:
+            return self._segment_path(name).read_bytes()
+        except FileNotFoundError as error:
+            raise DamageError(f"{error.filename}, which holds waiting rows, is missing") from None
+
+    def _segment_path(self, name: str) -> Path:
+        return self.path / f"waiting-{name}.safetensors"
+
     def _write(self, checkpoint: Checkpoint) -> None:
         before = self._numbered()
         number = before[-1][0] + 1 if before else 1
+        checkpoint.join.seal(lambda name, data: write_file(self._segment_path(name), data))
         checkpoint.save(self.path / f"checkpoint-{number:09}.safetensors")
         for _, old in before[:-1]:
             old.unlink(missing_ok=True)
+        needed = set(map(self._segment_path, [*self._segments, *checkpoint.join.segments]))
+        self._segments = checkpoint.join.segments
+        for unused in set(self.path.glob("waiting-*.safetensors")) - needed:
+            unused.unlink()
         older, self._logged = self._logged, checkpoint.logged
         self.log.start_file(older)  # The older checkpoint stands in if this one is damaged.
 
     def _numbered(self) -> list[tuple[int, Path]]:
         return numbered_files(self.path, "checkpoint")
+
+
+def model_in(path: FilePath) -> Model:
+    """Return a folder's model. This takes no lock and writes nothing, so it may be in use."""
+    for _ in range(_READ_TRIES - 1):
+        with contextlib.suppress(FileNotFoundError, FormatError):  # Its files were being replaced.
+            return _loaded(path)
+    return _loaded(path)
+
+
+def _loaded(path: FilePath) -> Model:
+    if (checkpoint := StateFolder(path).load()) is None:
+        raise FormatError(f"{path} is a folder with no checkpoint in it")
+    return checkpoint.model
 
 
 def resume(

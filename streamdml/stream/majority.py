@@ -61,8 +61,9 @@ class Majority:
     def _start_again(self) -> None:
         model, counts, blank = self._model, self._counts, blank_like(self._model)
         held = max(model.metric.events, len(model.item_store) if Item in model.traits.takes else 0)
-        if blank.known_features.width or not counts.events or held > counts.events:
-            self.is_closed = True  # The user gave it those features.
+        is_given = blank.known_features.width or held > counts.events
+        if is_given or not counts.events or counts.answered:
+            self.is_closed = True  # The user gave it those features, or has had its answers.
             return
         _log.warning(
             "most records have another width than the first %d, which now count as rejected",

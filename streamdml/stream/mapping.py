@@ -1,4 +1,4 @@
-"""Mapping a file's points through a metric, into a CSV table."""
+"""Mapping a file's points through a metric or a learner, into a CSV table."""
 
 import csv
 import functools
@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, TextIO
 from streamdml.base.categories import as_text
 from streamdml.base.metric import Metric, features_of
 from streamdml.base.model.counts import Counts
-from streamdml.base.model.events import Event, Item, Labeled, Unlabeled
+from streamdml.base.model.events import Event, Item, Labeled, Predict, Unlabeled
+from streamdml.base.model.protocol import Predictor
 from streamdml.base.validation.values import Floats, is_missing
 from streamdml.errors import InputError, brief, printable
 from streamdml.stream.codec import decode_event
@@ -33,6 +34,9 @@ _CONTROLS = re.compile("[\0-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud8
 _FORMULA = re.compile(r"\s*[-+=@＝＋－＠].", re.DOTALL)
 
 
+Columns = tuple[Sequence[str], Callable[[Any], list[Any]]]  # their names, and a point's cells
+
+
 class _Points(NamedTuple):
     """A file's records, with how to read the point in each, and the cells that are kept."""
 
@@ -49,11 +53,18 @@ def map_file(
     out: TextIO,
     keep: Sequence[str],
     on_reject: Callable[[int, str], None],
+    columns: Columns | None = None,
 ) -> Counts:
-    """Write a row for each record. A refused one has empty cells, so that the rows stay in step."""
+    """Write a row for each record. A refused one has empty cells, so that the rows stay in step.
+
+    The metric says how a point is read. By default the `columns` are those of the mapped point.
+    """
     points = _file_points(metric, file, reading, keep)
-    rank = metric.dimensions
-    writer = _started(out, rank, points.kept_names)
+    names, cells = columns or (
+        _axes(metric.dimensions),
+        lambda x: metric.transform([x])[0].tolist(),
+    )
+    writer = _started(out, names, points.kept_names)
 
     def write(mapped: list[Any], position: tuple[int, Any]) -> int:
         writer.writerow([*mapped, *map(_escaped, points.kept(position[1]))])
@@ -61,10 +72,10 @@ def map_file(
 
     def reject(position: tuple[int, Any], reason: str) -> None:
         on_reject(position[0], reason)
-        write([""] * rank, position)
+        write([""] * len(names), position)
 
     def mapped(record: Any) -> Any:
-        return metric.transform([points.point(record)])[0].tolist()
+        return cells(points.point(record))
 
     counts = Counts()
     # A position has its record too, as even a refused row keeps its other cells.
@@ -74,13 +85,30 @@ def map_file(
 
 def write_mapped(out: TextIO, mapped: Floats, lines: Sequence[int]) -> None:
     """Write points that are mapped already, each with the line that it came from."""
-    writer = _started(out, mapped.shape[1], ["line"])
+    writer = _started(out, _axes(mapped.shape[1]), ["line"])
     writer.writerows([*row.tolist(), line] for row, line in zip(mapped, lines, strict=True))
 
 
-def _started(out: TextIO, rank: int, others: Sequence[str]) -> Any:
+def predicted(learner: Predictor, of_numbers: bool) -> Columns:
+    """Return the columns of a learner's answers."""
+
+    def cells(x: Any) -> list[Any]:
+        answer = learner.answer(x)
+        if of_numbers:
+            return [answer["prediction"], *(answer["interval"] or ("", "")), answer["novelty"]]
+        chance = dict(answer["probabilities"]).get(answer["prediction"])
+        return [_escaped(answer["prediction"]), chance, answer["novelty"]]
+
+    return ["prediction", *(["low", "high"] if of_numbers else ["probability"]), "novelty"], cells
+
+
+def _axes(rank: int) -> list[str]:
+    return [f"z{component}" for component in range(rank)]
+
+
+def _started(out: TextIO, names: Sequence[str], others: Sequence[str]) -> Any:
     writer = csv.writer(out, lineterminator="\n")
-    writer.writerow([*(f"z{component}" for component in range(rank)), *map(_escaped, others)])
+    writer.writerow([*names, *map(_escaped, others)])
     return writer
 
 
@@ -128,8 +156,10 @@ def _event_points(file: InputFile, keep: Sequence[str]) -> _Points:
     def point(event: Event | InputError) -> Any:
         if isinstance(event, InputError):
             raise event
-        if not isinstance(event, Labeled | Unlabeled | Item) or event.x is None:
-            raise InputError("only labeled, unlabeled and item events have one point to map")
+        if not isinstance(event, Labeled | Predict | Unlabeled | Item) or event.x is None:
+            raise InputError(
+                "only labeled, predict, unlabeled and item events have one point to map"
+            )
         return event.x
 
     def kept(event: Event | InputError) -> list[Any]:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streamdml.base.model.counts import Counts
-from streamdml.base.model.events import Event, Forget, Impression, Item, Labeled
+from streamdml.base.model.events import Event, Forget, Impression, Item
 
 ID_HORIZON = 100_000
 RECENT_RECORDS = 200
@@ -36,9 +36,10 @@ class RecentIds:
         if len(self._digests) > ID_HORIZON:
             self._digests.popitem(last=False)
 
-    def forget(self, id: object) -> None:
-        """Let a labelled row come again."""
-        self._digests.pop(_id_digest(Labeled, id), None)
+    def forget(self, id: object, *kinds: type) -> None:
+        """Let events of these kinds come again under an id."""
+        for kind in kinds:
+            self._digests.pop(_id_digest(kind, id), None)
 
     def to_array(self) -> NDArray[np.int64]:
         return np.array(list(self._digests.items()), np.int64)

@@ -1,8 +1,9 @@
 """One partition's model, among others that learn from the rest of the stream."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
+from streamdml.base.model.protocol import Predictor
 from streamdml.base.model.summary import ModelSummary, Round
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.decoder import PLAIN, Decoder
@@ -66,4 +67,8 @@ def exchange(
     for part, shard in shards.items():
         others = [summary for other, summary in summaries.items() if other != part]
         round = Round(changed, list(summaries.values()), others, cache)
-        shard.must_be_saved |= shard.model.merger().adopt(round, shard.checkpoint.counts)
+        counts, learner = shard.checkpoint.counts, cast(Predictor, shard.model)
+        before = set(learner.requests_to_forget()) if counts.answered else None
+        shard.must_be_saved |= shard.model.merger().adopt(round, counts)
+        if before is not None:  # A request that had another key went to another partition.
+            shard.checkpoint.join.forget(set(learner.requests_to_forget()) - before, counts)

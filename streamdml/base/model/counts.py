@@ -7,6 +7,8 @@ from typing import Any
 
 from streamdml.base.model.outputs import Scored
 
+_NOVELTY_KEPT = 0.999
+
 
 @dataclass(frozen=True)
 class Totals:
@@ -24,6 +26,17 @@ class Totals:
     baseline_rmse: float | None = None
     euclidean_vote_rmse: float | None = None
     delay: int | None = None  # the rows for which those figures assume that a label is unknown
+    # Where `predict` events came. Once any has its label, the figures above are of those answers.
+    answered: int | None = None
+    joined: int | None = None  # with their labels
+    waiting: int | None = None  # for them
+    expired: int | None = None
+    early_labels: int | None = None  # that wait for their rows
+    unmatched_labels: int | None = None
+    trivial_accuracy: float | None = None
+    trivial_rmse: float | None = None
+    delay_seconds: float | None = None
+    novelty: float | None = None  # the mean, of about the last thousand answers
     skipped: int | None = None  # by a mapping
     repeated: int | None = None  # and so dropped
 
@@ -32,6 +45,8 @@ class Totals:
         for name in ("lost", "skipped", "repeated"):
             if count := getattr(self, name):
                 text += f", {count:,} {name}"
+        if self.answered is not None:
+            return text + self._of_answers()
         if self.accuracy is not None:
             text += f", accuracy {self.accuracy:.1%}"
             text += f" (standardised Euclidean {self.baseline_accuracy:.1%}"
@@ -46,6 +61,19 @@ class Totals:
         if self.delay is not None:
             text += f", if labels come {f'{self.delay:,} rows late' if self.delay else 'at once'}"
         return text
+
+    def _of_answers(self) -> str:
+        text = f", {self.answered:,} answered, {self.joined:,} labelled, {self.waiting:,} waiting"
+        for name in ("expired", "early_labels", "unmatched_labels"):
+            if count := getattr(self, name):
+                text += f", {count:,} {name.replace('_', ' ')}"
+        if self.trivial_accuracy is not None:
+            text += (
+                f", accuracy {self.accuracy:.1%} (the commonest class {self.trivial_accuracy:.1%})"
+            )
+        if self.trivial_rmse is not None:
+            text += f", RMSE {self.rmse:.4g} (the mean {self.trivial_rmse:.4g}), MAE {self.mae:.4g}"
+        return text + (f", with labels {self.delay:,} rows late" if self.joined else "")
 
     def without_accuracy(self) -> "Totals":
         return replace(
@@ -82,12 +110,77 @@ class Counts:
     skipped: int = 0
     repeated: int = 0
     forgotten: int = 0  # the requests to forget, which count among the events too
+    # Of `predict` events and their labels. The sums are of the answers as they were given.
+    answered: int = 0
+    joined: int = 0
+    waiting: int = 0
+    expired: int = 0
+    early_labels: int = 0
+    unmatched_labels: int = 0
+    answers_classified: int = 0
+    answers_correct: int = 0
+    trivial_correct: int = 0
+    answers_estimated: int = 0
+    answers_squared_error: float = 0.0
+    answers_absolute_error: float = 0.0
+    trivial_squared_error: float = 0.0
+    delay_rows: int = 0
+    delay_seconds: float = 0.0
+    delays_timed: int = 0
+    novelty_sum: float = 0.0
+    novelty_weight: float = 0.0
 
     def __str__(self) -> str:
         return str(self.totals())
 
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(*map(operator.add, astuple(self), astuple(other)))
+
+    @property
+    def rows(self) -> int:
+        """The rows that were learned with their labels."""
+        return self.labeled + self.joined
+
+    def add_answer(self, novelty: float) -> None:
+        self.answered += 1
+        self.novelty_sum = _NOVELTY_KEPT * self.novelty_sum + novelty
+        self.novelty_weight = _NOVELTY_KEPT * self.novelty_weight + 1
+
+    def add_joined(self, target: Any, prediction: Any, trivial: Any, *, is_number: bool) -> None:
+        """Score an answer whose label has come. No prediction is a wrong class, and no number."""
+        self.joined += 1
+        if not is_number:
+            self.answers_classified += 1
+            self.answers_correct += bool(prediction == target)
+            self.trivial_correct += bool(trivial == target)
+        elif prediction is not None:
+            self.answers_estimated += 1
+            self.answers_squared_error += (prediction - target) ** 2
+            self.answers_absolute_error += abs(prediction - target)
+            self.trivial_squared_error += (
+                (prediction if trivial is None else trivial) - target
+            ) ** 2
+
+    def answers(self) -> dict[str, Any]:
+        """Return the figures of `Totals` for `predict` events, or none if neither kind has come."""
+        if not (self.answered or self.early_labels or self.unmatched_labels):
+            return {}
+        names = "answered", "joined", "waiting", "expired", "early_labels", "unmatched_labels"
+        figures = {name: getattr(self, name) for name in names}
+        if self.answered:
+            figures["novelty"] = self.novelty_sum / self.novelty_weight
+        if self.joined:
+            figures["delay"] = round(self.delay_rows / self.joined)
+        if self.delays_timed:
+            figures["delay_seconds"] = self.delay_seconds / self.delays_timed
+        if count := self.answers_estimated:
+            figures["rmse"] = math.sqrt(self.answers_squared_error / count)
+            figures["mae"] = self.answers_absolute_error / count
+            figures["trivial_rmse"] = math.sqrt(self.trivial_squared_error / count)
+        elif self.answers_classified:
+            figures["accuracy"] = self.answers_correct / self.joined
+            figures["trivial_accuracy"] = self.trivial_correct / self.joined
+        return figures
 
     def add_label(self, scored: Scored) -> None:
         """Count a row whose class was predicted before it was learned."""
@@ -144,6 +237,7 @@ class Counts:
             if self.euclidean_votes:
                 scores["euclidean_vote_accuracy"] = self._share(self.euclidean_vote_correct)
         scores["delay"] = 0 if scores else None
+        scores = self.answers() if self.joined else scores | self.answers()
         skipped, repeated = self.skipped or (0 if is_mapped else None), self.repeated or None
         return Totals(
             self.events, self.rejected, self.lost, skipped=skipped, repeated=repeated, **scores

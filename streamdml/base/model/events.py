@@ -33,6 +33,25 @@ class Labeled(_Event):
     y: Scalar
 
 
+class Predict(_Event):
+    """A point to answer. With an `id` it waits for its label.
+
+    A `prediction` is one that has been given already, and is scored in place of the model's.
+    An empty array says that there was none to give.
+    """
+
+    x: Point
+    time: Scalar = None
+    prediction: Scalar = None
+
+
+class Label(_Event):
+    """The label of the point that was predicted under this `id`."""
+
+    y: Scalar
+    time: Scalar = None
+
+
 class Unlabeled(_Event):
     """A point with no label."""
 
@@ -113,7 +132,18 @@ class Tombstone(_Event):
 
 
 JsonEvent = (
-    Labeled | Unlabeled | Pair | Triplet | Chunklet | Forget | Item | Impression | Click | Rating
+    Labeled
+    | Predict
+    | Label
+    | Unlabeled
+    | Pair
+    | Triplet
+    | Chunklet
+    | Forget
+    | Item
+    | Impression
+    | Click
+    | Rating
 )
 Event = JsonEvent | Tombstone
 

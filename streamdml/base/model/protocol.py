@@ -180,6 +180,26 @@ class Merger(Protocol):
         return None
 
 
+class Predictor(Protocol):
+    """A model that takes `Labeled` events, and so can answer a point before its label comes."""
+
+    def answer(self, x: Any, *, awaits_label: bool = False) -> dict[str, Any]:
+        """Return the fields of a `predict` event's output. It notes one that `awaits_label`."""
+
+    def trivial_answer(self) -> Any:
+        """Return the commonest class, or the mean target, of its latest rows."""
+
+    def checked_target(self, y: Any) -> Any: ...
+
+    def learn_one(self, x: Any, y: Any, w: float, id: Hashable) -> None: ...
+
+    def relabel(self, id: Hashable, y: Any, w: float) -> bool | None:
+        """Give a row another label. Tell whether that changed it, or None if it is not held."""
+
+    def requests_to_forget(self) -> Collection[int]:
+        """Return the digests of the ids that it has lately been asked to forget."""
+
+
 class Scorer(Protocol):
     """What a service ranks with, as `HybridRanker` does."""
 

@@ -1,7 +1,9 @@
 """A model's whole saved state, which has its name and options beside what it has learned."""
 
 import copy
+import pkgutil
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -55,6 +57,11 @@ def save(model: Model, path: FilePath) -> None:
 
 
 def load(kind: type[AnyModel], format: Format, path: FilePath) -> AnyModel:
+    if Path(path).is_dir():  # The one call upwards: only the engine can replay a service's log.
+        model = pkgutil.resolve_name("streamdml.stream.folder:model_in")(path)
+        if not isinstance(model, kind):
+            raise FormatError(f"{path} holds a {name_of(model)}, not a {kind.__name__}")
+        return model
     with format.unpack(format.read(path), str(path)) as state:
         if (name := state.values["learner"]) != kind.__name__:
             raise FormatError(f"{path} holds a saved {brief(name)}, not {kind.__name__!r}")

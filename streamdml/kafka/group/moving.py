@@ -32,8 +32,11 @@ def move_in(
     state.settle(plan.group)
     if state.config is None:
         part, config = first_partition(plan), config.starting_at(saved.topics)
+        saved.join.unseal()  # Its segments are the folder's.
         own = dataclasses.replace(saved, topics={}, files=[], revision=1, rollback=Rollback())
-        each = AssignedPartition(Shard(own, ignore), plan.new_dead_letters()).starting(config, part)
+        each = AssignedPartition(
+            Shard(own, ignore), plan.new_dead_letters(), plan.new_answers()
+        ).starting(config, part)
         with transactions.one():
             features = own.model.known_features
             state.write_claims(transactions.deliver, config._replace(came_from=own.owner), features)

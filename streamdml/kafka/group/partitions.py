@@ -7,6 +7,8 @@ from typing import Any, Self
 from streamdml.base.features import Features
 from streamdml.base.metric import features_of
 from streamdml.base.model.protocol import Model, blank_like, offer_features
+from streamdml.errors import InputError
+from streamdml.kafka.answers import Answers
 from streamdml.kafka.cluster import Layout
 from streamdml.kafka.dead_letters import DeadLetters
 from streamdml.kafka.errors import Unavailable
@@ -30,6 +32,7 @@ class AssignedPartition:
 
     shard: Shard
     dead_letters: DeadLetters
+    answers: Answers
     serial: int = 0
     topic_id: str | None = None
     offset: int = UNREAD
@@ -92,6 +95,9 @@ class AssignedPartitions:
         state.settle(plan.group)
         layouts = plan.require(plan.all_topics)
         kept = {part: self.partitions.pop(part) for part in parts if part in self.partitions}
+        if plan.joins_topics:
+            self._require_alike(layouts, parts)
+            self.partitions, kept = kept, {}  # One may be current while its partner is not.
         self.drop()
         is_settled = state.features is not None and state.features.width > 0
         for part in parts:
@@ -104,6 +110,19 @@ class AssignedPartitions:
         if plan.items is not None:
             self._lend_items(state.features)
         self._reader = self._new_reader(layouts)
+
+    def _require_alike(self, layouts: dict[str, Layout], parts: list[Any]) -> None:
+        if len(counts := {layout.partitions for layout in layouts.values()}) > 1:
+            raise InputError(
+                "in a group, a row and its label meet by their partitions' number, so the topics "
+                f"need equally many partitions, not {' and '.join(map(str, sorted(counts)))}"
+            )
+        if any(self._home(part) not in parts for part in parts):
+            raise Unavailable("the topics' partitions have changed since they were assigned")
+
+    def _home(self, part: Any) -> Any:
+        """Return the partition whose shard learns from this one."""
+        return part._replace(topic=min(self._plan.topics)) if self._plan.joins_topics else part
 
     def _lend_items(self, features: Features | None) -> None:
         """Give all shards the items. Those are read again once the group has its features."""
@@ -119,19 +138,23 @@ class AssignedPartitions:
 
         Unless `with_labels`, a learner that has already had labels is paused.
         """
-        paused = [part for part, each in self.partitions.items() if each.shard.backlog]
+        shards = {part: self.partitions[self._home(part)].shard for part in self.partitions}
+        paused = [part for part, shard in shards.items() if shard.backlog]
         records = self._reader.poll(None, self._prepare_for, paused)
         for record in records:
-            self.partitions[record[:2]].shard.backlog.append(record)
+            shards[record[:2]].backlog.append(record)
         has_learned = False
-        for part, offset in self._reader.offsets.items():
-            each = self.partitions[part]
-            if with_labels or not each.shard.checkpoint.counts.labeled:
+        for part in self._reader.offsets:
+            shard = shards[part]
+            if (with_labels or not shard.checkpoint.counts.labeled) and self._home(part) == part:
                 with named_in_log(part):
-                    has_learned |= each.shard.learn()
+                    has_learned |= shard.learn()
+        for part, offset in self._reader.offsets.items():
+            each, shard = self.partitions[part], shards[part]
             each.offset, each.epoch = offset, self._reader.epoch(part)
-            for record in each.shard.backlog[:1]:
+            if record := next((r for r in shard.backlog if r[:2] == part), None):
                 each.offset, each.epoch = record.offset, record.leader_epoch
+            shard.must_be_saved |= each.is_unsaved
             if part.topic == self._plan.items:
                 each.shard.model.item_store.clear()  # The topic has them, so its state need not.
         return has_learned
@@ -151,15 +174,16 @@ class AssignedPartitions:
 
     def learning(self) -> dict[Any, Shard]:
         """Return the shards that learn. Those of the topic of items only count."""
-        items = self._plan.items
-        return {part: each.shard for part, each in self.partitions.items() if part.topic != items}
+        parts = (p for p in self.partitions if p.topic != self._plan.items and self._home(p) == p)
+        return {part: self.partitions[part].shard for part in parts}
 
     def behind(self) -> set[Any] | None:
         """Return the group's partitions that are not committed to their end. None if unknown."""
         ends, entries = self._reader.ends(), self._state.entries
         if ends is None:
             return None
-        return {p for p, end in ends.items() if end > (entries[p].offset if p in entries else 0)}
+        late = (p for p, end in ends.items() if end > (entries[p].offset if p in entries else 0))
+        return set(map(self._home, late))
 
     def drop(self) -> None:
         """Discard all that was learned since the last commit."""
@@ -174,10 +198,14 @@ class AssignedPartitions:
         checkpoint = state.load(part) or Checkpoint(blank_like(self._template))
         checkpoint.take_options(self._template.settings())
         shard = Shard(checkpoint, dead_letters.add, self._plan.decoder, self._plan.dedupe)
+        checkpoint.limit_waiting(*self._plan.waiting)
+        shard.engine.on_answer = (answers := self._plan.new_answers()).add
         if (entry := state.entries.get(part)) is None:
-            return AssignedPartition(shard, dead_letters).starting(state.config, part)
+            return AssignedPartition(shard, dead_letters, answers).starting(state.config, part)
         saved = entry.topic_id, entry.offset
-        return AssignedPartition(shard, dead_letters, entry.serial, *saved, saved, entry.epoch)
+        return AssignedPartition(
+            shard, dead_letters, answers, entry.serial, *saved, saved, entry.epoch
+        )
 
     def _new_reader(self, layouts: dict[str, Layout]) -> TopicReader:
         positions = {t: TopicPosition(id, [UNREAD] * count) for t, (id, count) in layouts.items()}
@@ -190,7 +218,11 @@ class AssignedPartitions:
             each.topic_id = position.id
             position.move(part.partition, each.offset, each.epoch)
         cluster, own = self._plan.cluster, self.partitions
-        return TopicReader(cluster, list(layouts), positions, self._on_gap, headers=False, only=own)
+        reader = TopicReader(
+            cluster, list(layouts), positions, self._on_gap, headers=False, only=own
+        )
+        reader.is_prompt = self._plan.predictions is not None
+        return reader
 
     def _on_gap(self, what: str, offsets: int, part: Any) -> None:
         if part is None:

@@ -36,6 +36,7 @@ class GroupConfig(NamedTuple):
     map: str | None = None
     starts: dict[str, Any] | None = None
     came_from: str | None = None
+    predictions_from_several_topics: bool = False
 
     @classmethod
     def of(cls, plan: Plan, model: Model) -> Self:
@@ -49,6 +50,7 @@ class GroupConfig(NamedTuple):
             name_of(model),
             settings,
             plan.decoder.setting,
+            predictions_from_several_topics=plan.joins_topics,
         )
 
     def starting_at(self, positions: Mapping[str, TopicPosition]) -> Self:

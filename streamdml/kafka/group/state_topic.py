@@ -8,7 +8,7 @@ import contextlib
 import logging
 import re
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
@@ -33,10 +33,12 @@ from streamdml.kafka.group.records import (
 )
 from streamdml.stream.checkpoint import Checkpoint
 from streamdml.stream.positions import TopicPosition
+from streamdml.stream.segments import ReadSegment
 
 _log = logging.getLogger("streamdml")
 
 Record = TypeVar("Record")
+Segment = bytes | int  # of waiting rows: one to write, or the size of one to delete
 
 _MARK = re.compile(r"streamdml (\S+) (\d+)")
 _CONFIG, _MARKER = "charter", "receipt"  # Compaction goes by these keys, so they never change.
@@ -208,7 +210,7 @@ class StateTopic:
         with self._checking(found, place.partition):
             if name in found.unfinished or name not in found.whole:
                 raise self._damaged(f"part of {name} is missing")
-            checkpoint = Checkpoint.from_bytes(found.whole[name], name)
+            checkpoint = Checkpoint.from_bytes(found.whole[name], name, self._segments_of(part))
         if checkpoint.revision != self.entries[part].serial:
             self.catch_up(settled=True)
             if checkpoint.revision <= self.entries[part].serial:
@@ -216,12 +218,39 @@ class StateTopic:
             raise self._damaged(f"{name} does not belong to its entry")
         return checkpoint
 
-    def write_checkpoint(self, through: Deliver, part: Any, data: bytes) -> Place:
+    def _segments_of(self, part: Any) -> ReadSegment:
+        """Return a reader of a partition's waiting rows, which may lie anywhere before it."""
+        prefix, found = f"checkpoint/{name_of(part)}/", blobs.Blobs()
+        partition = self._place_of(part).partition
+
+        def read(name: str) -> bytes:
+            if not found.whole:
+                end = self._cluster.ends(self.name, self._current_layout())[partition]
+                with contextlib.closing(Log(self._cluster, self.name)) as log:
+                    for record in log.read(partition, 0, end):
+                        if (record.key or b"").startswith(prefix.encode()):
+                            found.add(record)
+            if prefix + name not in found.whole:
+                raise FormatError(f"part of {prefix}{name} is missing")
+            return found.whole[prefix + name]
+
+        return read
+
+    def _place_of(self, part: Any) -> Place:
         if part in self.entries:
-            partition, _, before = self.entries[part].checkpoint
-        else:
-            others = self._current_layout().partitions - 1
-            partition, before = others and 1 + part.partition % others, 0
+            return self.entries[part].checkpoint
+        others = self._current_layout().partitions - 1
+        return Place(others and 1 + part.partition % others, 0, 0)
+
+    def write_segments(self, through: Deliver, part: Any, segments: Mapping[str, Segment]) -> None:
+        size, partition = self._piece_bytes, self._place_of(part).partition
+        for name, each in segments.items():
+            data, before = (b"", -(-each // size)) if isinstance(each, int) else (each, 0)
+            key = f"checkpoint/{name_of(part)}/{name}"
+            through(self.name, blobs.as_records(key, data, size, partition, before))
+
+    def write_checkpoint(self, through: Deliver, part: Any, data: bytes) -> Place:
+        partition, _, before = self._place_of(part)
         name = f"checkpoint/{name_of(part)}"
         records = blobs.as_records(name, data, self._piece_bytes, partition, before)
         first = through(self.name, records)[0]

@@ -107,7 +107,7 @@ class Worker(RetryLoop):
         if (
             is_due
             or (is_stuck and not has_learned)
-            or any(each.dead_letters.is_full() for each in own)
+            or any(each.dead_letters.is_full() or each.answers.is_full() for each in own)
         ):
             self._end_round(assignment, publish=is_due)
         is_published = self._group_publisher.is_up_to_date(self._requests)
@@ -162,6 +162,7 @@ class Worker(RetryLoop):
             self._config = GroupConfig.of(plan, self._model)
         state.agree_on(self._config, partial(start_positions, plan))
         self._transactions.prepare()
+        plan.new_answers().prepare()
         self._is_prepared = True
         if is_first and state.config is not None:
             note_changes(state.config.settings, self._config.settings)

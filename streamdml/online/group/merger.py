@@ -83,7 +83,7 @@ class AveragingMerger(Merger):
                 chosen = sample.choose(core, others, core.index.window_size * 3 // 4)
                 sample.offer_to_solver(core, chosen)
                 sample.add_groups(core, self.embedding, others)
-                core.peers = [chosen] * bool(counts.labeled)
+                core.peers = [chosen] * bool(counts.rows)
             self._adopt_witnesses([*changed, *others])
         return has_forgotten
 
@@ -103,12 +103,12 @@ class AveragingMerger(Merger):
         core.is_in_group = True
         if not (core.peers and (peers := core.peers[0]).labels):
             return None
-        if counts.labeled >= core.insert_peers_at:
+        if counts.rows >= core.insert_peers_at:
             with self._journal.unlogged():
                 sample.insert(core, self.embedding, peers)
             own_room = core.index.window_size - len(peers.labels)
-            core.insert_peers_at = counts.labeled + min(own_room, counts.labeled)
-        return max(core.insert_peers_at - counts.labeled, _SHORTEST_BATCH)
+            core.insert_peers_at = counts.rows + min(own_room, counts.rows)
+        return max(core.insert_peers_at - counts.rows, _SHORTEST_BATCH)
 
     def _adopt_requests(self, summaries: Sequence[ModelSummary]) -> bool:
         """Forget what other partitions were asked to. Tell whether any request was new."""

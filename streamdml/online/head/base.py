@@ -54,6 +54,14 @@ class Head(Saved, abc.ABC):
         """Return the target that it votes for, or None if there is no row."""
 
     @abc.abstractmethod
+    def answer(self, point: bytes, late: bool, ordered: bool) -> dict[str, Any]:
+        """Return the prediction, and how sure it is, as fields of an output."""
+
+    @abc.abstractmethod
+    def trivial_answer(self) -> Any:
+        """Return the best answer that goes by the window's targets alone. It must have some."""
+
+    @abc.abstractmethod
     def terms(self, point: bytes) -> Floats:
         """Return what the voters say of a point, to keep for `learn_late`."""
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Hashable, Sequence
 from itertools import compress
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from streamdml.base.validation.labels import FractionalLabels
 from streamdml.base.validation.nesting import require_small_keys
 from streamdml.compiled import vote
 from streamdml.compiled.index import MEASURED
-from streamdml.compiled.layout import Cache, Floats, IndexArrays, Slots
+from streamdml.compiled.layout import Cache, Floats, IndexArrays, Row, Slots
 from streamdml.compiled.vote import CLASS_HEADER, VOTERS, Prediction, Voter
 from streamdml.online.head.base import Head
 from streamdml.online.index.base import Index
@@ -176,6 +177,18 @@ class ClassHead(Head):
             self._ask_words(self._words)
         weights = self.weights if ordered and not late else self._weights(late, ordered)
         return self.labels[vote.predict(arrays, point, weights, self.table, self._prediction)]
+
+    def answer(self, point: bytes, late: bool, ordered: bool) -> dict[str, Any]:
+        if not self.labels:
+            return {"prediction": None, "probabilities": []}
+        shares = zip(self.labels, self.point_probabilities(point, late, ordered), strict=True)
+        ranked = sorted(shares, key=itemgetter(1), reverse=True)
+        best = self.predict(point, late, ordered) if self.is_plain else ranked[0][0]
+        return {"prediction": best, "probabilities": ranked}
+
+    def trivial_answer(self) -> Any:
+        codes = self._index.rows[Row.TARGET, : self._index.window_rows]
+        return self.labels[np.bincount(codes.astype(np.intp)).argmax()]
 
     def terms(self, point: bytes) -> Floats:
         self.predict(point, False, True)

@@ -20,7 +20,7 @@ _SHAPE = estimate.WEIGHT_ROWS, estimate.VOTERS
 # The ridge, and the share of a row's say that is left after the next. Late errors come in runs.
 _FIT, _LATE_FIT = (10.0, 0.999), (100.0, 0.9995)
 _ERRORS, _FEWEST_ERRORS = 1000, 20  # behind an interval
-_LATE_MISSES = 0.95
+_LATE_MISSES, _USUAL_COVERAGE = 0.95, 0.8
 _BINS = _RECURRENCES = 4
 _TARGET = int(Row.TARGET)
 _ERROR_MEMORY, _FAR_APART = 100, 100.0
@@ -120,6 +120,21 @@ class NumberHead(Head):
             usual = np.quantile(targets, [(1 - coverage) / 2, (1 + coverage) / 2]).tolist()
             return min(low, usual[0]), max(high, usual[1])
         return low, high
+
+    def answer(self, point: bytes, late: bool, ordered: bool) -> dict[str, Any]:
+        if not self._index.ids:
+            return {"prediction": None, "interval": None}
+        bounds = self.interval(point, late, ordered, _USUAL_COVERAGE)
+        if np.isinf(bounds[0]):
+            return {"prediction": self.predict(point, late, ordered), "interval": None}
+        return {
+            "prediction": self._terms.item(0, ESTIMATE if ordered else UNORDERED),
+            "interval": bounds,
+        }
+
+    def trivial_answer(self) -> float:
+        rows = self._index.rows[:, : self._index.window_rows]
+        return float(rows[_TARGET] @ rows[Row.WEIGHT] / (rows[Row.WEIGHT].sum() or 1))
 
     def terms(self, point: bytes) -> Floats:
         return self._votes(point, bool(self.late_weights.any()))[:VOTES].copy()

@@ -141,14 +141,16 @@ class Index(Saved, abc.ABC):
         rows = [RowNumber(n) for n in numbers if 0 <= n < 2**48 and n % 1 == 0]
         return set(map(id_digest, [*ids, *rows]))
 
+    def slots_of(self, id: Hashable) -> list[int]:
+        """Return the slots of the rows that were given this id."""
+        slots = [-1]
+        for _ in range(self._given_ids.get(id, 0)):
+            slots.append(self.ids.index(id, slots[-1] + 1))
+        return slots[1:]
+
     def slot_of(self, id: Hashable, row: Any) -> int | None:
         """Return the slot of a row that has this given id and the same point, if there is one."""
-        slot = -1
-        for _ in range(self._given_ids.get(id, 0)):
-            slot = self.ids.index(id, slot + 1)
-            if self.is_at(slot, row):
-                return slot
-        return None
+        return next((slot for slot in self.slots_of(id) if self.is_at(slot, row)), None)
 
     @abc.abstractmethod
     def is_at(self, slot: int, row: Any) -> bool:
