@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, cast
 import msgspec
 import numpy as np
 
-from streamdml.base.categories import Indicator
+from streamdml.base.categories import Encoding
 from streamdml.base.clock import Clock
 from streamdml.base.model.counts import Counts
 from streamdml.base.model.events import Label, Origin, Predict, origin_of
@@ -75,7 +75,8 @@ class LabelJoin:
         learner, id = cast(Predictor, model), checked_id(event.id)
         key, time = key_of(id), _time_of(event, position)
         given = None if event.prediction in (None, ()) else learner.checked_target(event.prediction)
-        x = msgspec.Raw(_packed((id, event.x)))  # What cannot be kept must change nothing.
+        categories = Encoding(event.x if type(event.x) is dict else ()).to_json()
+        x = msgspec.Raw(_packed((id, event.x, categories)))  # A refusal must change nothing.
         answer = learner.answer(event.x, awaits_label=True)
         counts.add_answer(answer["novelty"])
         scored = answer["prediction"] if event.prediction is None else given
@@ -130,7 +131,9 @@ class LabelJoin:
         self._count_waiting(counts)
 
     def _join(self, model: Model, counts: Counts, key: int, label: _EarlyLabel) -> None:
-        (id, x), *given = _DECODER.decode(memoryview(self.rows.records[key])[_TIME.size :])
+        (id, x, categories), *given = _DECODER.decode(memoryview(self.rows.records[key])[_TIME.size :])
+        if categories:  # They were declared, and so its names stand for them.
+            x = dict(zip(Encoding.from_json(categories).marked(x), x.values(), strict=True))
         row = _Row(key_from_json(id), x, *given)
         cast(Predictor, model).learn_one(row.x, label.y, label.weight, row.id)
         self.rows.pop(key)
@@ -270,15 +273,6 @@ def _packed(value: Any) -> bytes:
         raise InputError(f"it cannot be stored: {error}") from None
 
 
-def _as_extension(value: Any) -> msgspec.msgpack.Ext:
-    if type(value) is Indicator:
-        return msgspec.msgpack.Ext(1, _packed((value.column, value.category)))
-    return msgspec.msgpack.Ext(2, value.astype("<f4").tobytes())
-
-
-def _from_extension(code: int, data: memoryview) -> Any:
-    return Indicator(*_DECODER.decode(data)) if code == 1 else np.frombuffer(bytes(data), "<f4")
-
-
-_ENCODER = msgspec.msgpack.Encoder(enc_hook=_as_extension)
-_DECODER = msgspec.msgpack.Decoder(ext_hook=_from_extension)
+# The only arrays in events are those that came as `$f32`.
+_ENCODER = msgspec.msgpack.Encoder(enc_hook=lambda array: msgspec.msgpack.Ext(0, array.tobytes()))
+_DECODER = msgspec.msgpack.Decoder(ext_hook=lambda _, data: np.frombuffer(bytes(data), "<f4"))
