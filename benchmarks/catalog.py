@@ -103,6 +103,8 @@ CHAPTERS = {
     ],
     "Search": [
         untimed(ranking.real_clicks, 40),
+        untimed(ranking.real_grades, 60),
+        untimed(ranking.interval_coverage, 900),
         untimed(ranking.shop_traffic, 600),
         untimed(ranking.log_estimates, 1000),
         untimed(ranking.respelled, 300),

@@ -1,6 +1,9 @@
 """HybridRanker, the guards of both rankers, and the estimate from a log."""
 
+import itertools
+from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,6 +13,7 @@ from benchmarks.clicks import SHOWN, Log, Problem
 from benchmarks.measures import Table
 from streamdml.evaluation import evaluate
 from streamdml.search import FeedbackRanker, HybridRanker
+from tests.search.simulated import simulated_estimate
 
 SEEDS = range(3)
 
@@ -166,3 +170,80 @@ def log_estimates(folder: Path) -> Table:
         true = f"{site.changes(shop.scored(ranker, site))[0]:+.1%}"
         users = "meaningless" if is_meaningless else "by relevance"
         yield [kind, f"{deviation:g}", users, true, str(lift), lift.verdict]
+
+
+def real_grades(folder: Path) -> Table:
+    """Real clicks and real grades.
+
+    NAVER's CLARA 2 has lists of ten ids, their clicks, and graded judgments. Lists that repeat a
+    result are left out. Each list is ranked and then learned, with its `query_key`. The table has
+    the mean nDCG@10 of the last fifth, with a gain of 2^grade - 1, and what `evaluate` says of the
+    log. Counting adds `log((clicks + 3) / (expected clicks + 3))`, by query and item, to the
+    logarithm of the position's click rate.
+    """
+    with np.load(folder / "clicks_clara2.npz") as file:
+        is_kept = [len(set(each)) == len(each) for each in file["shown"].tolist()]
+        queries, shown, clicked, grades = (
+            file[name][is_kept] for name in ("query", "shown", "clicked", "grade")
+        )
+    gains, discounts = 2.0 ** grades.clip(0) - 1, 1 / np.log2(np.arange(2, 12))
+    best, tested = -np.sort(-gains) @ discounts, np.arange(len(shown)) >= len(shown) * 4 // 5
+
+    def ndcg(orders: Any) -> str:
+        found = np.take_along_axis(gains, np.array(orders), axis=1) @ discounts
+        return f"{np.mean(found[tested & (best > 0)] / best[tested & (best > 0)]):.4f}"
+
+    yield ["", "nDCG@10", "`evaluate`"]
+    yield ["The logged order", ndcg([range(10)] * len(shown)), ""]
+    orders, counts, rates = [], defaultdict(lambda: np.full(2, 3.0)), np.ones(10)
+    for seen, (query, ids, chosen) in enumerate(zip(queries, shown, clicked, strict=True), 10):
+        own = [counts[query, id] for id in ids]
+        orders.append(np.argsort(-rates * [c / e for c, e in own], kind="stable"))
+        for pair, more in zip(own, np.c_[chosen, rates / seen], strict=True):
+            pair += more
+        rates += chosen
+    yield ["Counting clicks", ndcg(orders), ""]
+    for name, scores in (("ranks as scores", list(range(0, -10, -1))), ("no scores", None)):
+        ranker, orders, log = HybridRanker(seed=0), [], []
+        for query, ids, chosen in zip(queries.tolist(), shown.tolist(), clicked, strict=True):
+            context = {"scores": scores, "query_key": query}
+            orders.append(ranker.rerank(None, ids, **context))
+            log.append({"results": ids, "clicked": np.flatnonzero(chosen).tolist()} | context)
+            ranker.learn_impression(None, **log[-1])
+        said = evaluate(each | {"type": "impression"} for each in log).ranker["all"]
+        yield [f"`HybridRanker`, with {name}", ndcg(orders), f"{said}: {said.verdict}"]
+
+
+def interval_coverage(folder: Path, logs: int = 100) -> Table:
+    """How often the interval is right.
+
+    Each **simulated** log has 4,000 searches, over 60 items with a hidden appeal, which varies more
+    in the last row. Under the position model, a result is seen with a chance of 1/√rank. In the
+    cascade, users read on with 0.95, and leave after a click. Production's order knows something of
+    each result, and logs either that knowledge or the negated ranks. The true change is that in
+    expected clicks, under the order of a ranker that has learned the same part of the log.
+    """
+    yield [
+        "users",
+        "scores",
+        "logs",
+        "mean true change",
+        "covered",
+        "found a gain",
+        "cannot decide",
+    ]
+    kinds = [(*each, 0.7, logs) for each in itertools.product((False, True), repeat=2)]
+    for cascade, ranks, spread, count in [*kinds, (False, False, 1.5, logs // 5)]:
+        options: Any = {"cascade": cascade, "ranks": ranks, "spread": spread}
+        runs = [simulated_estimate(seed, **options) for seed in range(count)]
+        undecided = sum(lift.verdict == "cannot decide" for lift, _ in runs)
+        covered = sum(lift.low <= true <= lift.high for lift, true in runs)
+        gains = sum(lift.verdict == "gain" for lift, _ in runs)
+        names = "cascade" if cascade else "by position", "ranks" if ranks else "real"
+        figures = covered, gains, undecided
+        yield [
+            *names,
+            str(count),
+            f"{np.mean([true for _, true in runs]):+.1%}",
+            *map(str, figures),
+        ]

@@ -13,9 +13,11 @@ from streamdml.errors import InputError, brief
 
 PARTS = ("days", "weekday", "day_sin", "day_cos", "year_sin", "year_cos")
 _DAY, _DAYS_IN_A_YEAR = 86_400, 365.2425
+_DATES = 19000101, 21001231  # As seconds, these would be some days of 1970.
 _FIRST_WEEKDAY = 3  # 1970 began on a Thursday.
 _is_iso = re.compile(
-    r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?(Z|[-+]\d\d(:?\d\d)?)?)?", re.ASCII
+    r"\d{4}[-/]\d\d[-/]\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?(Z| UTC|[-+]\d\d(:?\d\d)?)?)?",
+    re.ASCII,
 ).fullmatch
 
 
@@ -53,9 +55,12 @@ def as_datetime(value: Any, column: str) -> datetime | None:
         if is_missing(value) or (isinstance(value, str) and value.strip().lower() in MISSING_WORDS):
             return None
         if is_time(value):
-            return value if type(value) is datetime else datetime.fromisoformat(str(value).strip())
+            text = str(value).strip().replace("/", "-").replace(" UTC", "Z")
+            return value if type(value) is datetime else datetime.fromisoformat(text)
+        if not isinstance(value, str) and _DATES[0] <= value <= _DATES[1]:
+            return datetime.fromisoformat(str(int(value)))
         return datetime.fromtimestamp(checked_time(value) or 0, UTC)
-    except (ValueError, OverflowError, OSError):
+    except (TypeError, ValueError, OverflowError, OSError):
         raise InputError(
             f"feature {brief(column)} is {brief(value)}, not a time such as 2026-03-01T09:30"
         ) from None

@@ -8,7 +8,7 @@ from streamdml.base import limits
 from streamdml.base.calendar import is_time, parts_of
 from streamdml.base.categories import Encoding, Indicator, as_text, is_tags
 from streamdml.base.validation import frames
-from streamdml.base.validation.values import MISSING_WORDS, is_missing, spells_number
+from streamdml.base.validation.values import MISSING_WORDS, NO_NUMBER, is_missing, spells_number
 from streamdml.errors import InputError, brief
 
 FIRST_CATEGORIES = 32  # of a column. Beyond these, a category must recur to get a feature.
@@ -57,8 +57,8 @@ def find(
                 found.categories.extend(Indicator(name, t) for t in _texts(value) if t not in known)
         elif name in encoding.times:
             found.names.extend(encoding.times[name])
-        elif (name in numeric and name not in blank) or (
-            kind := kinds.get(name) or _guessed_kind(point, value)
+        elif (name in numeric and (name not in blank or _is_placeholder(value))) or (
+            kind := _given_kind(kinds.get(name), value) or _guessed_kind(value)
         ) == "number":
             found.names.append(name)
             if isinstance(value, str) and name not in numeric and name not in kinds:
@@ -79,11 +79,8 @@ def find(
             else:
                 found.categories.extend(Indicator(name, text) for text in _texts(value))
     for name in found.categories:
-        if (
-            is_crowded
-            and name.column not in kinds
-            and (is_crowded(name) or _is_prose(name.category))
-        ):
+        is_prose = name.column not in kinds and _is_prose(name.category)
+        if is_crowded and (is_prose or is_crowded(name)):
             found.words.append(name.column)
         if name in numeric and name not in point.keys():  # noqa: SIM118 (a series has no `in`)
             raise InputError(f"two features would be called {brief(str(name))}: rename one")
@@ -99,7 +96,16 @@ def _is_prose(text: str) -> bool:
     return len(text) > limits.LONGEST_CATEGORY or len(text.split()) > _MOST_WORDS
 
 
-def _guessed_kind(point: Any, value: Any) -> str | None:
+def _is_placeholder(value: Any) -> bool:
+    return isinstance(value, str) and value.strip().lower() in NO_NUMBER
+
+
+def _given_kind(kind: str | None, value: Any) -> str | None:
+    """Tags that come in one string, as from a CSV file, are its words."""
+    return "text" if kind == "tags" and isinstance(value, str) and value.strip() else kind
+
+
+def _guessed_kind(value: Any) -> str | None:
     if type(value) is Text:
         return "text"
     if is_time(value):
@@ -110,10 +116,7 @@ def _guessed_kind(point: Any, value: Any) -> str | None:
         return "category"
     if (text := value.strip()).lower() in MISSING_WORDS:
         return None
-    # A code may begin with 0. Beside words, one digit is a grade, as in 1, 2, more.
-    is_code = text.isdecimal() and (
-        text[0] == "0" if len(text) > 1 else any(is_word(each) for _, each in point.items())
-    )
+    is_code = text.isdecimal() and len(text) > 1 and text[0] == "0"
     return "number" if spells_number(text) and not is_code else "category"
 
 

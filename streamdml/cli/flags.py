@@ -90,6 +90,8 @@ Verbose = Annotated[bool, Option("--verbose", help="Show kafka-python's own log 
 
 
 def parsed_kinds(kinds: list[str] | None) -> dict[str, str] | None:
+    for each in (each for each in kinds or () if "=" not in each):
+        raise InputError(f"--kind takes COL=KIND, such as zip=category, not {brief(each)}")
     return (
         {column: kind for column, _, kind in (each.rpartition("=") for each in kinds)}
         if kinds

@@ -38,6 +38,7 @@ def inspect(
                 "n_components": len(loaded.components),
                 "normalize": loaded.normalize,
                 **({"sparse": True} if loaded.sparse else {}),
+                **({"texts": loaded.texts} if loaded.words else {}),
                 "features": [
                     {"name": feature.name, "share": feature.share, "weight": feature.weight}
                     for feature in ranked
@@ -53,5 +54,8 @@ def inspect(
             for feature in ranked[:_MOST_SHOWN]
         ],
     )
+    if loaded.words is not None:
+        texts = printable(", ".join(loaded.texts) or "sparse rows")
+        print(f"It also maps {len(loaded.words.center):,} words of {texts}, beside these shares.")
     if len(ranked) > _MOST_SHOWN:
         print(f"--json lists the other {len(ranked) - _MOST_SHOWN:,} features.")

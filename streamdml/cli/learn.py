@@ -10,7 +10,7 @@ from typer import Context, Option
 
 from streamdml.cli import console, flags
 from streamdml.cli.reading import with_table_flags
-from streamdml.errors import InputError
+from streamdml.errors import InputError, printable
 from streamdml.tables.reading import Reading
 
 
@@ -54,7 +54,7 @@ def learn(
 ) -> None:
     """Learn a metric from a file, one record at a time."""
     from streamdml.base.model import saving
-    from streamdml.base.model.events import Labeled
+    from streamdml.base.model.events import Impression, Labeled
     from streamdml.base.model.protocol import Plottable, name_of
     from streamdml.base.storage.disk import require_writable
     from streamdml.stream.answers import AnswerFile
@@ -65,6 +65,7 @@ def learn(
     from streamdml.stream.loop import CheckpointLoop
     from streamdml.stream.resumable import ResumableFile
     from streamdml.stream.rows import Labels
+    from streamdml.stream.time_order import InOrderOfTime
     from streamdml.tables.source import open_input
 
     checked_seconds(checkpoint_every, "checkpoint_every")
@@ -117,7 +118,10 @@ def learn(
                 reading, kinds=model.settings().get("kinds") or {}, texts=model.text_columns
             )
             source = event_source(text, reading, labels, model.known_features, advise, decoder)
-        source = Shuffled(source, seed) if shuffle else source
+        if shuffle:
+            source = Shuffled(source, seed)
+        elif Impression in model.traits.takes and not source.columns:
+            source = InOrderOfTime(source, always=False)
         earlier = counts.events, counts.rejected
         if source.columns and Labeled not in model.traits.takes:
             raise InputError(f"{text.name} is a table, and --learner {learner} reads events")
@@ -151,6 +155,8 @@ def learn(
         model.metric.save(out)
     if save is not None and used and used >= refused:
         saving.save(model, save)
+    if not source.columns and (read_as := model.column_kinds()):  # A table's reader has said so.
+        console.note(f"note: read as {printable(read_as)}; --kind overrules that")
     run.model = model
     totals = (summary := run.summary()).totals
     if totals.delay is not None:
@@ -164,6 +170,8 @@ def learn(
     if counts.skipped and not used + refused:
         raise InputError(f"--map gave null for every record of {text.name}: try streamdml preview")
     console.require_mostly_used(text, used, refused)
+    if failure := counts.click_failure():
+        raise InputError(f"in {text.name}, {failure}")
     if draw is not None:
         draw()
 

@@ -9,10 +9,14 @@ from streamdml.base.inspection.plots import new_figure, save_figure
 from streamdml.base.storage.disk import FilePath
 
 ASSUMPTIONS = (
-    "The estimate assumes that a result's chance of being seen depends on its position alone, and "
-    "that later traffic is like this. It only reorders the results that were shown, so it leaves "
-    "out any gain or loss from those further down. Its sign is surer than its size, which in "
-    "simulations was up to twice too large. Confirm it with an A/B test."
+    "The estimate assumes that users see a result by its position, or read from the top and may "
+    "leave after a click, and that later traffic is like this. It only reorders the results that "
+    "were shown, so it leaves out any gain or loss from those further down. Confirm it by "
+    "interleaving."
+)
+CONFOUNDED = (
+    "The scores say too little that the positions do not, so the log cannot tell whether the top "
+    "is clicked because it is seen or because it is good. Log your real scores, or interleave."
 )
 QUERIES = {"all": "all queries", "repeated": "repeated queries", "unseen": "unseen queries"}
 
@@ -31,6 +35,8 @@ class Lift:
         The ends of its 95% interval.
     searches, clicks
         What it rests on, as logged.
+    is_confounded
+        Whether the log cannot tell position from quality. The interval then spans both readings.
 
     """
 
@@ -39,12 +45,15 @@ class Lift:
     high: float | None
     searches: int
     clicks: int
+    is_confounded: bool = False
 
     @property
     def verdict(self) -> str:
-        """One of "gain", "loss", "no clear change" and "too little data"."""
+        """One of "gain", "loss", "no clear change", "too little data" and "cannot decide"."""
         if self.low is None or self.high is None:
             return "too little data"
+        if self.is_confounded:
+            return "cannot decide"
         return "gain" if self.low > 0 else "loss" if self.high < 0 else "no clear change"
 
     def __str__(self) -> str:
@@ -67,6 +76,11 @@ class Evaluation:
         The searches and ratings in the earlier part.
     rejected
         The events that were refused.
+    preference, preference_low, preference_high
+        Where impressions have `teams`: the share of decided searches that the learned order won,
+        and its 95% interval. A tie is 0.5.
+    impressions, clicks
+        Those of the whole log.
 
     """
 
@@ -75,10 +89,15 @@ class Evaluation:
     parts: list[str]
     learned: int
     rejected: int
+    preference: float | None = None
+    preference_low: float | None = None
+    preference_high: float | None = None
+    impressions: int = 0
+    clicks: int = 0
 
     @property
     def lift(self) -> float | None:
-        """The ranker's change in clicks over all queries, or None with too little data."""
+        """The ranker's change in clicks over all queries, or None if there is no estimate."""
         return self.ranker["all"].lift
 
     @property

@@ -75,7 +75,8 @@ class Consumer(RetryLoop, Feed):
             self._disconnect()
         revision = None if self._publisher is None else self._checkpoint.revision
         summary = self._checkpoint.summary()
-        return dataclasses.replace(summary, revision=revision, failure=self._failure)
+        failure = self._failure or self._checkpoint.counts.click_failure()
+        return dataclasses.replace(summary, revision=revision, failure=failure)
 
     @property
     def has_caught_up(self) -> bool:

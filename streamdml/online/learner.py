@@ -25,7 +25,7 @@ from streamdml.errors import InputError, brief
 from streamdml.online.core import Core
 from streamdml.online.delayed import DelayedLabels
 from streamdml.online.estimator import JournaledEstimator
-from streamdml.online.explanation import explained
+from streamdml.online.explanation import described, explained
 from streamdml.online.forgetting import Stamp
 from streamdml.online.format import FORMAT
 from streamdml.online.group.merger import AveragingMerger
@@ -267,6 +267,10 @@ class Learner(JournaledEstimator[Core], Model):
         if (core := self._core).words is not None:
             return core.words.columns.texts
         return () if getattr(core.schema, "takes_words", False) else None
+
+    def column_kinds(self) -> str:
+        with self._journal.lock:
+            return described(self._core)
 
     def apply(self, event: Event, position: Any) -> Sequence[Output]:
         """It predicts each labelled event before it learns from it."""

@@ -1,10 +1,13 @@
 """The ranker: it reads events, joins clicks, and has a `Scoring` learn from them and rank."""
 
 import copy
+import dataclasses
 import inspect
 import logging
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, ClassVar, Self
+
+import numpy as np
 
 from streamdml.base.features import Features
 from streamdml.base.metric import Metric, require_metric
@@ -16,12 +19,13 @@ from streamdml.base.model.events import (
     Impression,
     Item,
     Rating,
+    ResetVectors,
     Tombstone,
     kind_of,
 )
 from streamdml.base.model.outputs import Applied, Output, Rejection
 from streamdml.base.model.protocol import Model, Traits, name_of
-from streamdml.base.storage import State
+from streamdml.base.storage import State, typed
 from streamdml.base.storage.disk import FilePath
 from streamdml.base.storage.saved import restore, state_of
 from streamdml.base.validation import evidence, options
@@ -29,12 +33,13 @@ from streamdml.errors import InputError, brief
 from streamdml.search.cross_fitting import CrossFit
 from streamdml.search.examples import Example
 from streamdml.search.format import FORMAT
+from streamdml.search.interleaving import Tally, Team, drafted
 from streamdml.search.items import Items
 from streamdml.search.join import Arrival, Join
 from streamdml.search.locks import Locks
 from streamdml.search.metric import LearnedMetric
 from streamdml.search.reading import Reader, checked_click, checked_item_id, listed
-from streamdml.search.report import RankerReport
+from streamdml.search.report import TALLIED, RankerReport
 from streamdml.search.scoring import DistanceAlone, Scoring
 from streamdml.search.vectors import Table, VectorTable
 
@@ -68,7 +73,7 @@ class Ranker(Model):
 
     """
 
-    traits = Traits(FORMAT, {Item, Impression, Click, Rating, Tombstone, Forget})
+    traits = Traits(FORMAT, {Item, Impression, Click, Rating, Tombstone, Forget, ResetVectors})
 
     def __init__(
         self,
@@ -108,6 +113,7 @@ class Ranker(Model):
         self._metric = LearnedMetric(init, cosine, self.n_components, self.seed)
         self._scoring: Scoring = DistanceAlone()
         self._pending: list[Example] = []
+        self._tally, self._coins = Tally(), np.random.default_rng(self.seed)
 
     _constructor: ClassVar[Callable[..., None]] = __init__  # not a user's subclass's
 
@@ -151,6 +157,21 @@ class Ranker(Model):
             with self._locks.changing():
                 for id, row in zip(names, rows, strict=True):
                     self._items.put(id, row)
+
+    def replace_items(self, ids: Iterable[Hashable], vectors: Any) -> None:
+        """Replace all items by those of a new embedding model, which may have another width.
+
+        Counts of clicks stay. The learned distance, any `init`, and users' embeddings go.
+        """
+        # A bad table must change nothing.
+        (checked := Ranker(distance="cosine" if self._metric.cosine else None)).add_items(
+            ids, vectors
+        )
+        with self._locks.learning, self._locks.changing():
+            self._reset_vectors()
+            self._metric.adopt(checked.known_features)
+            for id in checked._items:
+                self._items.put(id, checked._items.get(id))
 
     def remove_items(self, ids: Iterable[Hashable]) -> None:
         """Delete items. An id that is not there is passed over."""
@@ -239,7 +260,8 @@ class Ranker(Model):
             return self._join.rejections()
 
     def report(self) -> RankerReport:
-        return RankerReport(**self.counts, lead=self.lead)
+        tally = {name: getattr(self._tally, name) for name in TALLIED}
+        return RankerReport(**self.counts, lead=self.lead, **tally).with_preference()
 
     def settings(self) -> dict[str, Any]:
         names = inspect.signature(self._constructor).parameters
@@ -253,6 +275,7 @@ class Ranker(Model):
             for part in self._tables():
                 part.add_to(state, table)
             state.values["pending"] = [example.to_json(table) for example in self._pending]
+            state.values["tally"] = dataclasses.asdict(self._tally)
             table.add_to(state.arrays, self.known_features.width)
             return state
 
@@ -265,6 +288,7 @@ class Ranker(Model):
             for part in self._tables():
                 part.restore(state, table)
             self._pending = [Example.from_json(each, table) for each in state.values["pending"]]
+            self._tally = typed(state.values.get("tally", {}), Tally)
 
     def replace_with(self, other: Self) -> None:
         with self._locks.learning, self._locks.changing():
@@ -292,11 +316,36 @@ class Ranker(Model):
             with self._locks.changing():
                 self._metric.adopt(features)
 
+    @property
+    def _serves_own(self) -> bool:
+        return self.guard and self._tally.has_lost
+
     def _order(self, *asked: Any) -> list[int]:
         with self._locks.turn, self._locks.ranking:
-            costs = self._scoring.costs(self._reader().to_rank(*asked))
+            costs = self._scoring.costs(self._reader().to_rank(*asked), self._serves_own)
         order: list[int] = costs.argsort(kind="stable").tolist()
         return order
+
+    def _interleaved(self, *asked: Any) -> tuple[list[int], list[Team]]:
+        """It tests the learned order even while that is not served, so that it can come back."""
+        with self._locks.turn, self._locks.ranking:
+            results = self._reader().to_rank(*asked)
+            own, learned = (
+                self._scoring.costs(results, own_alone).argsort(kind="stable").tolist()
+                for own_alone in (True, False)
+            )
+        return drafted(own, learned, self._coins)
+
+    def _reset_vectors(self) -> None:
+        """The caller holds the locks for learning and for changing."""
+        self._items.delete_all()
+        old, self._metric = self._metric, self._metric.without_vectors()
+        if self.init is not None:
+            self.init, self.distance = None, "cosine" if old.cosine else self.distance
+        self._scoring.forget_vectors()
+        self._join.change_examples(self._scoring.without_vectors)
+        pending = map(self._scoring.without_vectors, self._pending)
+        self._pending = [example for example in pending if example.parts is not None]
 
     def _learn(self, event: Event) -> None:
         with self._locks.learning:
@@ -324,6 +373,9 @@ class Ranker(Model):
                 self.remove_items([event.id])
             case Item():
                 self.add_items([event.id], [event.x])
+            case ResetVectors():
+                with self._locks.changing():
+                    self._reset_vectors()
             case Tombstone():
                 self.remove_items(self._items.named_by(event.key))
             case _:
@@ -340,7 +392,7 @@ class Ranker(Model):
         if id is None:
             self._take_whole(example)
             return 1
-        if id not in self._join:
+        if id not in self._join and not example.positions:
             with self._locks.changing():
                 example = self._scoring.shown(example, self._metric)
         counted = self._join.add_impression(id, example, arrival)
@@ -365,7 +417,17 @@ class Ranker(Model):
             self._take(self._join.late.popleft(), is_late=True)
 
     def _take(self, example: Example, is_late: bool = False) -> None:
+        if example.positions:  # Only now is it known to be whole.
+            if not is_late:
+                self._take_whole(example._replace(positions=()))
+            return
         with self._locks.changing():
+            if not example.is_rating:
+                had_lost = self._tally.has_lost
+                self._tally.count(example, is_late)
+                if self.guard and self._tally.has_lost != had_lost:
+                    served = "the learned order" if had_lost else "your own order"
+                    _log.info("interleaving favours %s, which is now served", served)
             lesson = self._scoring.closed(example, is_late, self._metric)
         if lesson is not None:
             self._pending.append(lesson)

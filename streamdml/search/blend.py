@@ -12,7 +12,7 @@ from streamdml.base.storage.saved import Saved
 from streamdml.base.validation.values import Floats
 from streamdml.compiled.tracking import HEAVIEST
 from streamdml.search.click_counts import PAIR_PRIOR, ClickCounts
-from streamdml.search.click_model import PARTS, ClickModel, Judged, Part
+from streamdml.search.click_model import ON_VECTORS, PARTS, ClickModel, Judged, Part
 from streamdml.search.examples import Example, teaches_distance
 from streamdml.search.items import Items
 from streamdml.search.metric import LearnedMetric
@@ -43,21 +43,24 @@ class Blend(Scoring):
         self._counts, self._users = self.tables = counts, users
         self.click_model, self.units = ClickModel(), Units()
 
-    def costs(self, results: Results) -> Floats:
-        costs: Floats = -self.weighted(results).sum(axis=0)
+    def costs(self, results: Results, own_alone: bool) -> Floats:
+        costs: Floats = -self.weighted(results, own_alone).sum(axis=0)
         return costs
 
-    def weighted(self, results: Results) -> Floats:
+    def weighted(self, results: Results, own_alone: bool = False) -> Floats:
         """Return each part's share of each result's score, in the unit of the user's own."""
-        scores, weights = results.example.scores, self.click_model.weights
-        values = np.zeros((PARTS, results.size))
-        if not (results.size and weights[Part.OWN + 1 :].any()):
-            values[Part.OWN] = -np.arange(results.size) if scores is None else scores
-            return values
-        self._fill(values, results, weights.tolist(), self.units)
-        factors = self.units[Unit.of_own(scores)] / weights[Part.OWN] * weights
-        factors[Part.OWN] = 1
-        values *= factors[:, None]
+        weights, values = self.click_model.weights, np.zeros((PARTS, results.size))
+        if results.size and weights[Part.OWN + 1 :].any() and not own_alone:
+            self._fill(values, results, weights.tolist(), self.units)
+            factors = self.units.of_own(results.example.scores) / weights[Part.OWN] * weights
+            factors[Part.OWN] = 1
+            values *= factors[:, None]
+        else:
+            values[Part.OWN] = results.own_scores
+        if padding := results.padding:
+            values[:, padding] = 0
+            lowest = values.sum(axis=0).min()
+            values[Part.OWN, padding] = lowest - abs(lowest) - 1
         return values
 
     def lead(self, metric: LearnedMetric) -> float:
@@ -72,21 +75,36 @@ class Blend(Scoring):
             self._users.forget(digest)
         return digests
 
+    def without_vectors(self, example: Example) -> Example:
+        if (example := example.without_vectors()).parts is None:
+            return example
+        return example._replace(parts=example.parts * ~np.isin(range(PARTS + 1), ON_VECTORS))
+
+    def forget_vectors(self) -> None:
+        self.click_model.forget_vectors()
+        self._users.forget_embeddings()
+        self.units.table[[Unit.MEAN_SQUARE, Unit.VECTORS]] = 0
+
     def shown(self, example: Example, metric: LearnedMetric) -> Example:
         """Note each result's parts as they are now, before its clicks can affect them."""
         if not (example.results and example.weight):
             return example._replace(weight=0.0, scores=None)
         is_heard = self._users.count(example.user)
+        if not is_heard and self._users.has_one_name:  # That is everyone, and not a bot.
+            example, is_heard = example._replace(user=None), True
         units = self.units if is_heard else copy.deepcopy(self.units)
         results, parts = Results(example, metric), np.zeros((len(example.results), PARTS + 1))
         units.observe(Unit.MEAN_SQUARE, results.index_squares.mean())
         expected = self._fill(parts.T, results, _WHEN_SHOWN, units).estimates.expected
 
-        own, unit = parts[:, Part.OWN], Unit.of_own(example.scores)
-        own = own - np.sort(own)[len(own) // 2]
-        units.observe(unit, 1.25 * np.abs(own).mean())  # For normal scores, their deviation.
-        reach = _FARTHEST_SCORE * units[unit]
-        parts[:, Part.OWN] = own.clip(-reach, reach) / units[unit]
+        own = parts[:, Part.OWN] - np.sort(parts[:, Part.OWN])[results.size // 2]
+        if example.scores is not None:
+            units.observe(
+                Unit.SCORES, 1.25 * np.abs(own).mean()
+            )  # For normal ones, their deviation.
+        parts[:, Part.OWN] = (own / units.of_own(example.scores)).clip(
+            -_FARTHEST_SCORE, _FARTHEST_SCORE
+        )
         parts[:, Part.INDEX_DISTANCE] = np.maximum(parts[:, Part.INDEX_DISTANCE], -FARTHEST)
         parts[:, _NOVELTY] = (PAIR_PRIOR / (PAIR_PRIOR + expected)) ** 2
         return example._replace(weight=example.weight * is_heard, scores=None, parts=parts)

@@ -39,6 +39,10 @@ BINS = len(_POSITION_BINS)
 _BIN_AT = np.searchsorted(_POSITION_BINS, np.arange(MOST_RESULTS), side="right") - 1
 _PRIOR_MEANS = np.r_[0.15, np.zeros(PARTS - 1 + BINS)]
 _PRIOR_DEVIATIONS = np.r_[0.15, 2, 2, 1, 1, 4, 1, 1, np.full(BINS, 3)]
+# With no guard, each part has a usual weight until clicks say otherwise.
+_TRUSTING_MEANS = np.r_[0.5, 0, 0, 0.5, 1, 0.5, 0.25, 1, np.zeros(BINS)]
+_TRUSTING_DEVIATIONS = np.r_[0.15, 0.1, 0.1, 0.3, 0.3, 0.3, 0.1, 0.3, np.full(BINS, 3)]
+ON_VECTORS = [Part.INDEX_DISTANCE, Part.LEARNED_DISTANCE, Part.ROCCHIO, Part.USER_EMBEDDING]
 # The parts that also rank a query that was never asked. The others come from its own clicks.
 _IS_GENERAL = np.arange(PARTS) <= Part.ITEM_BIAS
 _COUNTED = slice(Part.ITEM_BIAS, Part.QUERY_ITEM_BIAS + 1)
@@ -47,6 +51,7 @@ _FARTHEST = 4.0  # from its list's mean, for a part
 # In standard errors: the lead at which a part comes to be used, and that at which it stops.
 _USE_AT, _DROP_AT = 3.5, 1.5
 _LEAST_OWN_WEIGHT = 0.05
+_ORDER_CREDIT = 3.0  # An order that is known only by its clicks takes strong evidence to change.
 
 
 class Judged(NamedTuple):
@@ -65,6 +70,28 @@ def position_bins(count: int) -> NDArray[np.intp]:
 def _centered(parts: Floats) -> Floats:
     offsets: Floats = (parts - parts.sum(axis=0) / len(parts)).clip(-_FARTHEST, _FARTHEST)
     return offsets
+
+
+class OwnWeight(NamedTuple):
+    """What clicks say of the weight of the user's own score, beside the parts in use."""
+
+    best: float
+    error: float
+    doubt: float  # the share of its prior variance that is left: 1 if scores only repeat positions
+    fall: float  # the weight that would explain the whole fall in clicks down a list
+
+    def from_clicks_alone(self) -> tuple[float, float]:
+        """Return the best weight and its error, with the prior taken out."""
+        known = max(1 - self.doubt, 1e-9)
+        return (self.best - self.doubt * _PRIOR_MEANS[Part.OWN]) / known, self.error / known**0.5
+
+
+def _own_weight(fit: SoftmaxRegression, held_back: NDArray[np.intp]) -> OwnWeight:
+    (weights, errors), own = fit.without(held_back), fit.precision[Part.OWN]
+    best, error = float(weights[Part.OWN]), float(errors[Part.OWN])
+    # The regression of the positions' biases on the score, within lists.
+    slope = own[PARTS:] @ weights[PARTS:] / (own[Part.OWN] + 1)
+    return OwnWeight(best, error, (error / _PRIOR_DEVIATIONS[Part.OWN]) ** 2, best + slope)
 
 
 class ClickModel(Saved):
@@ -96,10 +123,13 @@ class ClickModel(Saved):
         return np.where(_IS_GENERAL, self._of_new.leads[:PARTS], self._of_all.leads[:PARTS])
 
     @property
-    def own_weight(self) -> tuple[float, float]:
-        """The best weight for the user's own score beside the parts in use, and its error."""
-        weights, errors = self._of_new.without(np.flatnonzero(~self.is_used)[1:])
-        return weights[Part.OWN], errors[Part.OWN]
+    def own_weight(self) -> "OwnWeight":
+        return _own_weight(self._of_new, np.flatnonzero(~self.is_used)[1:])
+
+    def forget_vectors(self) -> None:
+        for fit in (self._of_new, self._of_all):
+            fit.forget(list(ON_VECTORS))
+        self.is_used[ON_VECTORS], self.weights[ON_VECTORS] = False, 0
 
     def learn(self, lists: Sequence[Judged], guard: bool) -> None:
         sizes = np.array([len(each.parts) for each in lists])
@@ -118,13 +148,16 @@ class ClickModel(Saved):
         is_used[Part.ROCCHIO] = is_used[Part.QUERY_ITEM_BIAS] and leads[Part.ROCCHIO] > 0
         is_used[Part.OWN] = False
         held_back, self.is_used = np.flatnonzero(~is_used)[1:], is_used
-        general, others = (
-            fit.without(held_back)[0][:PARTS] for fit in (self._of_new, self._of_all)
-        )
+        fits = [self._of_new, self._of_all]
+        if not guard:
+            fits = [fit.with_prior(_TRUSTING_MEANS, _TRUSTING_DEVIATIONS) for fit in fits]
+        general, others = (fit.without(held_back)[0][:PARTS] for fit in fits)
         weights = np.where(_IS_GENERAL, general, others).clip(0) * is_used
-        # It errs on the high side, as it also decides among candidates that were never shown.
-        own, error = self.own_weight
-        weights[Part.OWN] = max(max(own, 0) + error, _LEAST_OWN_WEIGHT)
+        # Whatever the log cannot tell from position is credited to the user's order. The rest errs
+        # on the high side, as it also decides among candidates that were never shown.
+        own, error, doubt, fall = _own_weight(fits[0], held_back)
+        credited = doubt**2 * _ORDER_CREDIT * fall + (1 - doubt**2) * (max(own, 0) + error)
+        weights[Part.OWN] = max(credited, 0 if guard else own, _LEAST_OWN_WEIGHT)
         self.weights = weights
 
     def chances(self, parts: Floats) -> Floats:

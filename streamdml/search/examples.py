@@ -1,5 +1,6 @@
 """Feedback as it waits for the next step, and as flat arrays for that step."""
 
+import bisect
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import repeat
 from typing import Any, NamedTuple, cast
@@ -30,6 +31,8 @@ class Example(NamedTuple):
     time: float | None = None
     scores: Floats | None = None
     parts: Floats | None = None  # what a `HybridRanker` knew of each result when it was shown
+    teams: tuple[int, ...] = ()  # if it was interleaved: 1 for learned, -1 for own, 0 for both
+    positions: tuple[int, ...] = ()  # of the results so far, if they come one at a time
 
     @property
     def clicks(self) -> dict[int, float]:
@@ -41,17 +44,41 @@ class Example(NamedTuple):
         weights = tuple(clicks[position] for position in positions)
         return self._replace(clicked=positions, click_weights=weights if set(weights) - {1} else ())
 
+    def with_result(self, other: "Example") -> "Example":
+        """Return a list that is still coming, with the one result of `other` in its place."""
+        if other.positions[0] in self.positions or other.ids[0] in self.ids:
+            return self
+        at = bisect.bisect(self.positions, other.positions[0])
+        results, ids, positions = (
+            [*getattr(self, name)[:at], *getattr(other, name), *getattr(self, name)[at:]]
+            for name in ("results", "ids", "positions")
+        )
+        scores = None
+        if self.scores is not None and other.scores is not None:
+            scores = np.insert(self.scores, at, other.scores)
+        longer = self._replace(results=results, ids=ids, positions=tuple(positions), scores=scores)
+        return longer.with_clicks({p + (p >= at): w for p, w in self.clicks.items()})
+
+    def without_vectors(self) -> "Example":
+        """Return it as if no vector were known. Results that had no id leave nothing to learn."""
+        blank = [None] * len(self.results)
+        if self.is_rating or not self.ids or None in self.ids:
+            return Example(None, blank, (), 0.0)
+        return self._replace(query=None, results=blank)
+
     def to_json(self, table: VectorTable) -> list[Any]:
         vectors = table.put([self.query, *self.results])
-        return [vectors, *self[2:-2], table.put_array(self.scores), table.put_array(self.parts)]
+        arrays, last = map(table.put_array, self[-4:-2]), self[-2:] if any(self[-2:]) else ()
+        return [vectors, *self[2:-4], *arrays, *last]
 
     @classmethod
     def from_json(cls, saved: list[Any], table: VectorTable) -> "Example":
-        vectors, clicked, weight, is_rating, weights, ids, key, user, time, *places = saved
+        vectors, clicked, weight, is_rating, weights, ids, key, user, time, *rest = saved
         query, *results = table.get(vectors)
         clicked = tuple(range(len(results))[position] for position in clicked)
         fields = clicked, weight, is_rating, tuple(weights), ids, key, user, time
-        return cls(query, results, *fields, *map(table.get_array, places))
+        last: list[Any] = [*map(table.get_array, rest[:2]), *map(tuple, rest[2:])]
+        return cls(query, results, *fields, *last)
 
 
 class Batch(NamedTuple):

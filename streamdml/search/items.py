@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 from sortedcontainers import SortedList
 
-from streamdml.base.storage import State, key_from_json
+from streamdml.base.storage import State, key_from_json, other_spelling
 from streamdml.errors import InputError, brief
 from streamdml.search.cache import Gathered, ItemCache
 from streamdml.search.vectors import Vector, VectorTable
@@ -48,7 +48,8 @@ class Items:
         return id in self._holder._vectors
 
     def get(self, id: Hashable) -> Vector | None:
-        return self._holder._vectors.get(id)
+        vectors = self._holder._vectors
+        return vectors[id] if id in vectors else vectors.get(other_spelling(id))
 
     def named_by(self, key: bytes) -> list[str | int]:
         """Return the item that a record's key names, if any: as text, or as JSON with one value."""
@@ -106,6 +107,11 @@ class Items:
             self._vectors.pop(id, None)
         else:
             self._vectors[id] = vector
+
+    def delete_all(self) -> None:
+        for id in list(self):
+            self.put(id, None)
+        self._shown, self._cache = [], None
 
     def track_changes(self) -> set[Hashable]:
         self._tracked = set()

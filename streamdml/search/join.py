@@ -6,7 +6,7 @@ import json
 import logging
 import math
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,7 +14,14 @@ import numpy as np
 from streamdml.base.clock import Window
 from streamdml.base.model.events import Origin, origin_of
 from streamdml.base.model.outputs import Rejection
-from streamdml.base.storage import State, key_from_json, key_to_json, keys_to_json, typed
+from streamdml.base.storage import (
+    State,
+    key_from_json,
+    key_to_json,
+    keys_to_json,
+    other_spelling,
+    typed,
+)
 from streamdml.errors import InputError, brief
 from streamdml.search.examples import Example
 from streamdml.search.vectors import VectorTable
@@ -146,6 +153,11 @@ class Join:
 
     def add_impression(self, id: Hashable, example: Example, arrival: Arrival) -> int:
         """Add an impression. Return how many events count: it, and the clicks that waited."""
+        if example.positions and id in self._open and self._open[id].example.positions:
+            known = self._open[id].example
+            self._open[id] = self._open[id]._replace(example=(longer := known.with_result(example)))
+            self.duplicates += longer is known
+            return int(longer is not known)
         if id in self:
             self.duplicates += 1
             self._merge(id, example)
@@ -157,9 +169,9 @@ class Join:
         is_behind = time is not None and time + self._seconds < timeline.to_drop.clock.now
         self._open[id] = _Open(example.with_clicks({}), None if is_behind else time, source)
         self._add_clicks(id, example.clicks)
-        for click in self._take_early(id):
+        for click in self._take_early(id) + self._take_early(other_spelling(id)):
             try:
-                counted += self._attach(click)
+                counted += self._attach(click._replace(impression=id))
             except InputError as error:
                 self._refused.append(click.rejection(str(error)))
         if time is None and example.clicked:  # It has its clicks, and no time to wait by.
@@ -171,7 +183,8 @@ class Join:
 
     def add_click(self, click: Click, arrival: Arrival) -> int:
         """Add a click. Return 1 if it counts, and 0 if it is a duplicate or must wait."""
-        id = click.impression
+        if (id := click.impression) not in self and other_spelling(id) in self:
+            click = click._replace(impression=(id := other_spelling(id)))
         if id in self._open:
             return self._attach(click)
         if (was_cut := self._done.get(_digest(id))) is not None:
@@ -207,6 +220,10 @@ class Join:
             if each.example.user in users:
                 empty = Example(None, [None] * len(each.example.results), (), 0.0)
                 self._open[id] = each._replace(example=empty)
+
+    def change_examples(self, changed: Callable[[Example], Example]) -> None:
+        for id, each in self._open.items():
+            self._open[id] = each._replace(example=changed(each.example))
 
     def _attach(self, click: Click) -> int:
         id = click.impression
@@ -358,15 +375,19 @@ def _position(click: Click, example: Example) -> int:
     if click.position is not None:
         position = checked_position(click.position, len(example.results))
         shown = example.ids[position] if example.ids else None
-        if None not in (shown, click.item) and shown != click.item:
+        if None not in (shown, click.item) and shown not in (
+            click.item,
+            other_spelling(click.item),
+        ):
             raise InputError(f"position {position} showed {brief(shown)}, not {brief(click.item)}")
         return position
-    if click.item not in example.ids:
+    item = click.item if click.item in example.ids else other_spelling(click.item)
+    if item not in example.ids:
         raise InputError(
             f"item {brief(click.item)} is not among the results that impression "
             f"{brief(click.impression)} names by id"
         )
-    return example.ids.index(click.item)
+    return example.ids.index(item)
 
 
 def checked_position(position: Any, results: int | None = None) -> int:

@@ -74,6 +74,12 @@ class LearnedMetric(Saved):
             )
         return self._published
 
+    def without_vectors(self) -> "LearnedMetric":
+        """Return one that knows no features, and has the same counts."""
+        blank = LearnedMetric(None, self.cosine, self._n_components, self._seed)
+        blank.learned, blank.switches = self.learned, self.switches
+        return blank
+
     def rank(self, width: int) -> int:
         most = width if self.components is None else len(self.components)
         return min(self._n_components or width, most)

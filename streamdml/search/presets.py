@@ -11,6 +11,7 @@ from streamdml.errors import InputError
 from streamdml.search.base import Ranker
 from streamdml.search.blend import Blend
 from streamdml.search.click_counts import ClickCounts
+from streamdml.search.interleaving import Team
 from streamdml.search.merging import FoldMerger
 from streamdml.search.reading import listed
 from streamdml.search.terms import TERMS
@@ -46,13 +47,15 @@ class FeedbackRanker(Ranker):
         time: Any = None,
         w: float = 1.0,
         query_key: Hashable | None = None,
+        teams: Iterable[Team] | None = None,
     ) -> None:
         """Learn from the `results` that were shown, in order, and the positions clicked, from 0.
 
         With an `id` it counts once however often it comes, and waits for `learn_click`. A
         `query_key` is a name that is the same for all spellings of a query.
         """
-        fields = {"id": id, "weight": w, "time": time, "query_key": query_key}
+        fields: dict[str, Any] = {"id": id, "weight": w, "time": time, "query_key": query_key}
+        fields["teams"] = None if teams is None else listed(teams, "teams")
         self._learn(events.Impression(results, query, listed(clicked, "clicked"), **fields))
 
     def rerank(self, query: Any, candidates: Any) -> list[int]:
@@ -61,6 +64,10 @@ class FeedbackRanker(Ranker):
         Equals keep their order, and ids that are not known come last.
         """
         return self._order(query, candidates)
+
+    def interleave(self, query: Any, candidates: Any) -> tuple[list[int], list[Team]]:
+        """Do as `HybridRanker.interleave`, with your index's distance as your own order."""
+        return self._interleaved(query, candidates)
 
     def merger(self) -> FoldMerger:
         return FoldMerger(self._metric, self._locks)
@@ -145,14 +152,16 @@ class HybridRanker(Ranker):
         query_key: Hashable | None = None,
         scores: Any = None,
         user: Hashable | None = None,
+        teams: Iterable[Team] | None = None,
     ) -> None:
         """Learn from the `results` that were shown, in order, and the positions clicked, from 0.
 
         `scores` are those of your own ranking, for these results. Pass every impression, also
-        those with no click.
+        those with no click. `teams` are those that `interleave` gave these results.
         """
         fields = listed(clicked, "clicked"), time, scores, user, query_key
-        self._learn(events.Impression(results, query, *fields, id=id, weight=w))
+        sides = None if teams is None else listed(teams, "teams")
+        self._learn(events.Impression(results, query, *fields, sides, id=id, weight=w))
 
     def rerank(
         self,
@@ -165,6 +174,22 @@ class HybridRanker(Ranker):
     ) -> list[int]:
         """Return the positions in `candidates`, best first. Equals keep their order."""
         return self._order(query, candidates, scores, user, query_key)
+
+    def interleave(
+        self,
+        query: Any,
+        candidates: Any,
+        *,
+        scores: Any = None,
+        user: Hashable | None = None,
+        query_key: Hashable | None = None,
+    ) -> tuple[list[int], list[Team]]:
+        """Return an order that is drawn in turn from your own and the learned one, and its teams.
+
+        `teams[i]` is "own" or "learned" for `order[i]`, or None where both agree. Give them to
+        `learn_impression`, whose clicks then say which order is better.
+        """
+        return self._interleaved(query, candidates, scores, user, query_key)
 
     def score(
         self,
@@ -208,4 +233,4 @@ class HybridRanker(Ranker):
 
     def _parts(self, *asked: Any) -> Floats:
         with self._locks.turn, self._locks.ranking:
-            return self._scoring.weighted(self._reader().to_rank(*asked))
+            return self._scoring.weighted(self._reader().to_rank(*asked), self._serves_own)

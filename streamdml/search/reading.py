@@ -18,16 +18,18 @@ from streamdml.errors import InputError, brief
 from streamdml.search import vectors as held
 from streamdml.search.cache import Gathered
 from streamdml.search.examples import Example
+from streamdml.search.interleaving import checked_teams
 from streamdml.search.items import Items
 from streamdml.search.join import Click, checked_position
 from streamdml.search.metric import LearnedMetric
-from streamdml.search.results import Results
+from streamdml.search.results import PADDING, Results
 from streamdml.search.vectors import Vector
 
 Ids = Sequence[Hashable | None]  # None for a result that came as a vector
 
 _PLAIN_IDS = frozenset({str, int})
 _ROWS_AT_ONCE = 10_000
+_ANONYMOUS = frozenset({"", "anonymous", "guest"})
 
 
 class Reader:
@@ -46,7 +48,7 @@ class Reader:
         point = self._query(query, self._needs_vectors)
         vectors, ids, cached = self._results(results, self._needs_vectors, to_rank=True)
         scores = checked_scores(scores, len(ids or vectors))
-        user, key = checked_digest(user, "user"), checked_digest(key, "query_key")
+        user, key = _user_digest(user), checked_digest(key, "query_key")
         example = Example(point, vectors, (), 1.0, False, (), ids, key, user, None, scores)
         return Results(example, self._metric, cached)
 
@@ -55,16 +57,27 @@ class Reader:
         query, vectors, ids = self._to_keep(event.query, event.results, self._needs_vectors)
         if (count := len(vectors)) > MOST_RESULTS:
             raise InputError(f"{count:,} results are over the limit of {MOST_RESULTS:,} a list")
+        clicked, scores = (
+            checked_clicks(event.clicked or [], count),
+            checked_scores(event.scores, count),
+        )
+        teams, positions = checked_teams(event.teams, count), tuple[int, ...]()
+        if event.position is not None and event.id is not None and len(ids) == 1 and not teams:
+            positions = (checked_position(event.position, MOST_RESULTS + 1),)
+        if ids and ids[-1] == PADDING and PADDING not in self._items:  # It was never shown.
+            count = max(list(ids).index(PADDING), max(clicked, default=0) + 1)
         return Example(
             query,
-            vectors,
-            checked_clicks(event.clicked or [], count),
+            vectors[:count],
+            clicked,
             weight,
-            ids=ids,
+            ids=ids[:count],
             query_key=checked_digest(event.query_key, "query_key"),
-            user=checked_digest(event.user, "user"),
+            user=_user_digest(event.user),
             time=time,
-            scores=checked_scores(event.scores, count),
+            scores=None if scores is None else scores[:count],
+            teams=teams[:count],
+            positions=positions,
         )
 
     def rating(self, event: events.Rating) -> Example:
@@ -212,6 +225,11 @@ def checked_scores(scores: Any, results: int) -> Floats | None:
 
 def checked_digest(name: Any, role: str) -> int | None:
     return None if name is None else id_digest(evidence.checked_key(name, role))
+
+
+def _user_digest(user: Any) -> int | None:
+    is_anonymous = isinstance(user, str) and user.strip().lower() in _ANONYMOUS
+    return None if is_anonymous else checked_digest(user, "user")
 
 
 def checked_digests(users: Sequence[Any]) -> set[int]:

@@ -50,6 +50,24 @@ class SoftmaxRegression(Saved):
         variances = self._covariance.diagonal() - np.einsum("ij,ij->i", gain, across)
         return self.weights - gain @ self.weights[dropped], np.sqrt(np.abs(variances))
 
+    def with_prior(self, means: Floats, deviations: Floats) -> "SoftmaxRegression":
+        """Return the fit of the same evidence under another prior."""
+        other = SoftmaxRegression(means, deviations)
+        other.precision, other.information = self.precision, self.information
+        other._solve()
+        return other
+
+    def forget(self, inputs: list[int]) -> None:
+        """Drop the evidence on some weights, by integrating them out."""
+        own = np.ix_(inputs, inputs)
+        gain = self.precision[:, inputs] @ np.linalg.inv(
+            self.precision[own] + self._prior_precision[own]
+        )
+        self.information = self.information - gain @ self.information[inputs]
+        self.precision = self.precision - gain @ self.precision[inputs]
+        self.information[inputs] = self.precision[inputs] = self.precision[:, inputs] = 0
+        self._solve()
+
     def restored(self) -> None:
         self._solve()
 

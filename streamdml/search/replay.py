@@ -18,9 +18,9 @@ from streamdml.search.presets import HybridRanker
 from streamdml.search.reading import checked_digests
 from streamdml.search.results import Results
 from streamdml.search.scoring import DistanceAlone
-from streamdml.search.units import Unit
 
 _COUNTING_PRIOR = 3.0
+_MOST_DOUBT = 0.7  # see `OwnWeight`
 
 
 class Replayed(NamedTuple):
@@ -30,7 +30,7 @@ class Replayed(NamedTuple):
     by_ranker: NDArray[np.intp]
     by_counting: NDArray[np.intp]
     # Each result's odds of a click at any one position, by the ranker. In the second row, the
-    # user's own score has one standard error more weight.
+    # user's own score has one standard error more weight, or in a confounded log all that it could.
     attraction: Floats
     earlier: int  # how often the earlier part had its query
     user: int | None
@@ -80,8 +80,12 @@ class JoinedLog(Ranker):
     def settings(self) -> dict[str, Any]:
         return self._options
 
-    def replayed(self, learned: int) -> tuple[list[str], Iterator[Replayed]]:
-        """Learn from the first examples. Return the parts that are then in use, and the rest."""
+    def replayed(self, learned: int) -> tuple[list[str], bool, Iterator[Replayed]]:
+        """Learn from the first examples. Return the parts that are then in use, whether the log
+        cannot tell position from quality, and the other lists.
+        """
+        if len({one.user for one in self.examples if not one.is_rating}) == 1:  # That is everyone.
+            self.examples[:] = [one._replace(user=None) for one in self.examples]
         ranker = HybridRanker(**self._options)
         ranker._adopt(self.known_features)
         ranker.item_store.borrow(self.item_store)
@@ -102,23 +106,21 @@ class JoinedLog(Ranker):
                 counts[item] += (position in example.clicked) + 1j * rate
         model = ranker._scoring.click_model
         used = [part.label for part in Part if model.is_used[part]]
-        own_weights = np.cumsum(model.own_weight)
+        own_weights = np.cumsum((own := model.own_weight).from_clicks_alone())
+        if is_confounded := bool(own.doubt > _MOST_DOUBT):
+            own_weights = np.array([0, max(own.fall, 0)])
         rest = (one for one in self.examples[learned:] if not one.is_rating)
-        return used, (_replayed(ranker, one, counts, queries, own_weights) for one in rest)
+        lists = (_replayed(ranker, one, counts, queries, own_weights) for one in rest)
+        return used, is_confounded, lists
 
     def doubts(self) -> Iterator[str]:
         """Name what suggests that the log is not what its owner thinks."""
         lists = [one for one in self.examples if not one.is_rating]
         if not any(one.clicked for one in lists):
-            yield 'it has no clicks: they go in "clicked", or in click events in order of time'
+            yield 'it has no clicks: they go in "clicked", or in click events'
         scored = [one.scores for one in lists if one.scores is not None]
         if 2 * sum(scores[0] < scores[-1] for scores in scored) > 1.5 * len(scored):
             yield "its scores rise down most lists, but a higher score must mean a better result"
-        if len(lists) > 1 and len(users := {one.user for one in lists}) == 1 and None not in users:
-            yield 'all its searches have the same "user", who counts as a bot: leave that out'
-        times = [one.time for one in lists if one.time is not None]
-        if times and times[0] > times[-1]:
-            yield "it ends earlier than it begins: sort it by time"
 
 
 def _replayed(
@@ -130,12 +132,10 @@ def _replayed(
 ) -> Replayed:
     results, blend = Results(example, ranker._metric), ranker._scoring
     terms, weights = blend.weighted(results), blend.click_model.weights
-    scores, odds = terms.sum(axis=0), np.ones((2, results.size))
-    if example.scores is not None or weights[Part.OWN + 1 :].any():
-        terms -= terms.mean(axis=1, keepdims=True)
-        terms /= blend.units[Unit.of_own(example.scores)]
-        learned = weights[Part.OWN] * terms[Part.OWN + 1 :].sum(axis=0)
-        odds = np.exp((learned + np.outer(own_weights, terms[Part.OWN])).clip(-4, 4))
+    scores = terms.sum(axis=0)
+    terms = (terms - terms.mean(axis=1, keepdims=True)) / blend.units.of_own(example.scores)
+    learned = weights[Part.OWN] * terms[Part.OWN + 1 :].sum(axis=0)
+    odds = np.exp((learned + np.outer(own_weights, terms[Part.OWN])).clip(-4, 4))
     seen = np.array([counts.get(item, 0j) for item in results.item_keys])
     ratios = (seen.real + _COUNTING_PRIOR) / (seen.imag + _COUNTING_PRIOR)
     earlier = queries[results.query_key]

@@ -15,6 +15,7 @@ from streamdml.search.examples import Example
 from streamdml.search.metric import LearnedMetric
 from streamdml.search.vectors import stacked, vector_key
 
+PADDING = -1  # FAISS fills a short list with this id.
 _TOLERANCE = 1e-3
 
 
@@ -44,6 +45,19 @@ class Results:
             return ids
         named = zip(ids or [None] * len(vectors), vectors, strict=True)
         return [vector_key(vector) if id is None else id for id, vector in named]
+
+    @property
+    def padding(self) -> list[int]:
+        ids, vectors = self.example.ids, self.example.results
+        if self._cached is not None or PADDING not in ids:
+            return []
+        return [place for place, id in enumerate(ids) if id == PADDING and vectors[place] is None]
+
+    @property
+    def own_scores(self) -> Floats:
+        """The user's scores. With none, their order is the score, which falls as clicks do."""
+        scores = self.example.scores
+        return -np.log1p(np.arange(self.size)) if scores is None else scores
 
     @functools.cached_property
     def offsets(self) -> Floats:

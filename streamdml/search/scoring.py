@@ -23,8 +23,11 @@ class Scoring(Saved, ABC):
     tables: Sequence[Table] = ()
 
     @abstractmethod
-    def costs(self, results: Results) -> Floats:
-        """Return the sum of the terms for each result, negated, so that the best sorts first."""
+    def costs(self, results: Results, own_alone: bool) -> Floats:
+        """Return the sum of the terms for each result, negated, so that the best sorts first.
+
+        With `own_alone`, it leaves out all that it has learned.
+        """
 
     @abstractmethod
     def lead(self, metric: LearnedMetric) -> float: ...
@@ -54,6 +57,13 @@ class Scoring(Saved, ABC):
         """Drop what it holds of these users, and return the digests that their examples have."""
         return set()
 
+    def without_vectors(self, example: Example) -> Example:
+        return example.without_vectors()
+
+    def forget_vectors(self) -> None:
+        """Drop what it has learned of the vectors' space."""
+        return
+
     def counts(self) -> dict[str, int]:
         return {}
 
@@ -63,8 +73,8 @@ class DistanceAlone(Scoring):
 
     needs_vectors = True
 
-    def costs(self, results: Results) -> Floats:
-        return results.squares(results.metric.champion)
+    def costs(self, results: Results, own_alone: bool) -> Floats:
+        return results.squares(results.metric.index if own_alone else results.metric.champion)
 
     def lead(self, metric: LearnedMetric) -> float:
         return 0.0 if metric.cross_fit is None else metric.cross_fit.guard.lead

@@ -16,6 +16,7 @@ from streamdml.search.users import Users
 
 FARTHEST = 20.0  # for a part's value
 _ROCCHIO_PRIOR = 20.0  # expected clicks
+_BAD_LUCK = -0.15  # the bias of a result that missed half an expected click
 
 
 @dataclass
@@ -46,13 +47,12 @@ class Term(Protocol):
 
 
 class OwnScore(Term):
-    """The user's own score. Where there is none, the index's distance stands in."""
+    """The user's own score. Where there is none, their order stands in."""
 
     key, parts = "own", [Part.OWN]
 
     def fill(self, values: Floats, context: Context) -> None:
-        results, scores = context.results, context.results.example.scores
-        values[Part.OWN] = -results.index_squares if scores is None else scores
+        values[Part.OWN] = context.results.own_scores
 
 
 class Distance(Term):
@@ -62,7 +62,7 @@ class Distance(Term):
 
     def fill(self, values: Floats, context: Context) -> None:
         results, unit = context.results, context.units[Unit.MEAN_SQUARE]
-        if context.wants[Part.INDEX_DISTANCE] and results.example.scores is not None:
+        if context.wants[Part.INDEX_DISTANCE]:
             values[Part.INDEX_DISTANCE] = -results.index_squares / unit
         if context.wants[Part.LEARNED_DISTANCE]:
             gains = results.index_squares - results.filled_squares(results.metric.champion)
@@ -86,7 +86,9 @@ class QueryItemBias(Term):
 
     def fill(self, values: Floats, context: Context) -> None:
         if context.wants[Part.QUERY_ITEM_BIAS] or context.wants[Part.ITEM_BIAS]:
-            _, values[Part.QUERY_ITEM_BIAS], clicks, expected = context.estimates
+            _, bias, clicks, expected = context.estimates
+            # To have been shown a few times in vain is no reason to fall behind one never shown.
+            values[Part.QUERY_ITEM_BIAS] = bias - bias.clip(_BAD_LUCK, 0)
             if context.wants[Part.ROCCHIO] and clicks.any() and expected.sum() > SMALLEST:
                 values[Part.ROCCHIO] = _rocchio(context.results.offsets, clicks, expected)
 
@@ -102,7 +104,10 @@ class UserEmbedding(Term):
             products = results.offsets @ own / context.units[Unit.VECTORS]
             values[Part.USER_EMBEDDING] = products.clip(-FARTHEST, FARTHEST)
         if context.wants[Part.HISTORY]:
-            values[Part.HISTORY] = users.history(user, results.item_keys)
+            history = users.history(user, results.item_keys)
+            # In a search, a result is skipped because another answered the query.
+            is_feed = results.example.query is None and results.example.query_key is None
+            values[Part.HISTORY] = history if is_feed else history > 0
 
 
 TERMS = OwnScore(), Distance(), ItemBias(), QueryItemBias(), UserEmbedding()

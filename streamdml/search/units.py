@@ -11,34 +11,35 @@ from streamdml.compiled.tracking import HEAVIEST
 SMALLEST = 1e-150
 _MEMORY = 1000  # observations
 _PRIOR_WEIGHTS = 32
+_ORDER_SPREAD = 0.7  # that of log(rank) in a list of ten
 
 
 class Unit(IntEnum):
     """What is measured in the lists that are shown."""
 
     SCORES = 0  # their spread
-    SQUARES = 1  # the spread of the squared distances, which stand in where there are no scores
+    # 1 is free.
     MEAN_SQUARE = 2
     VECTORS = 3  # their spread
     WEIGHT = 4  # of an impression
     CLICK_WEIGHT = 5
 
-    @staticmethod
-    def of_own(scores: object) -> "Unit":
-        return Unit.SQUARES if scores is None else Unit.SCORES
-
 
 class Units(Saved):
     """A running geometric mean of each size, which no single value moves far."""
 
-    saved = {"table": Array(len(Unit), 2)}
+    saved = {"table": Array(max(Unit) + 1, 2)}
 
     def __init__(self) -> None:
-        self.table = np.zeros((len(Unit), 2))  # the mean of the logarithms, and their count
+        self.table = np.zeros((max(Unit) + 1, 2))  # the mean of the logarithms, and their count
         self.table[[Unit.WEIGHT, Unit.CLICK_WEIGHT], 1] = _PRIOR_WEIGHTS
 
     def __getitem__(self, unit: Unit) -> float:
         return math.exp(self.table.item(unit, 0))
+
+    def of_own(self, scores: object) -> float:
+        """Return the usual spread of the user's scores, or of those that their order stands for."""
+        return _ORDER_SPREAD if scores is None else self[Unit.SCORES]
 
     def observe(self, unit: Unit, size: float) -> None:
         if size > SMALLEST:

@@ -39,6 +39,14 @@ class Users:
     def __len__(self) -> int:
         return len(self._users)
 
+    @property
+    def has_one_name(self) -> bool:
+        return len(self._users) == 1 and not self._anonymous
+
+    def forget_embeddings(self) -> None:
+        for user, own in self._users.items():
+            self._users[user] = own._replace(embedding=None, clicks=0)
+
     def embedding(self, user: int | None) -> Vector | None:
         return self._users.get(user or 0, _User()).embedding
 

@@ -21,6 +21,7 @@ class Rerank(msgspec.Struct, forbid_unknown_fields=True):
     user: Name | None = None
     query_key: Name | None = None
     explain: bool = False
+    interleave: bool = False
 
 
 class Ranking(msgspec.Struct, omit_defaults=True):
@@ -29,6 +30,7 @@ class Ranking(msgspec.Struct, omit_defaults=True):
     order: list[int]
     scores: list[float]
     terms: dict[str, list[float]] | None = None
+    teams: list[Literal["own", "learned"] | None] | None = None
 
 
 class Row(msgspec.Struct, forbid_unknown_fields=True):
@@ -81,7 +83,7 @@ class Health(msgspec.Struct):
     problem: str | None
 
 
-_SEARCH_EVENTS = "item", "impression", "click", "rating", "forget"
+_SEARCH_EVENTS = "item", "reset_vectors", "impression", "click", "rating", "forget"
 _LEARNER_EVENTS = "predict", "label", "labeled", "pair", "triplet", "chunklet", "forget"
 _SCHEMAS = "#/components/schemas/"
 _FAILURES = {

@@ -146,7 +146,10 @@ class Routes:
         if asked.explain:
             explained = self._scorer.explain(*arguments, **context)
             terms = {name: term.tolist() for name, term in explained.items()}
-        return Ranking((-scores).argsort(kind="stable").tolist(), scores.tolist(), terms)
+        order, teams = (-scores).argsort(kind="stable").tolist(), None
+        if asked.interleave:
+            order, teams = self._scorer.interleave(*arguments, **context)
+        return Ranking(order, scores.tolist(), terms, teams)
 
     async def _events(self, request: Request) -> Response:
         records = await _read(request, _records)

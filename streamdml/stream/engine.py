@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol, cast
 
 from streamdml.base.model.counts import Counts
 from streamdml.base.model.events import (
+    Click,
     Event,
     Forget,
     Impression,
@@ -152,6 +153,8 @@ class Engine:
         if type(event) is Label:
             self.model.end_batch()
             outputs: Sequence[Output] = self._join.label(self.model, self.counts, event, position)
+        elif type(event) is Click:
+            outputs = self._click(event, position)
         else:
             outputs = self.model.apply(event, position)
         if digests:
@@ -162,6 +165,14 @@ class Engine:
             self._erasures.add(event, position)
             self.counts.forgotten += 1
         return self._take(outputs, position) if outputs else 1
+
+    def _click(self, event: Click, position: Any) -> Sequence[Output]:
+        self.counts.clicks_read += 1
+        try:
+            return self.model.apply(event, position)
+        except InputError:
+            self.counts.clicks_refused += 1
+            raise
 
     def _predict(self, event: Predict, position: Any) -> int:
         """Answer a row, even one that is a repeat or has been forgotten, and so is not kept."""
@@ -214,5 +225,6 @@ class Engine:
             elif type(output) is Rejection:
                 record = _RebuiltRecord(*output.origin, None, encode_event(output.fields))
                 self.counts.rejected += 1
+                self.counts.clicks_refused += output.fields.get("type") == "click"
                 self._reject(record.offset if type(position) is int else record, output.reason)
         return applied

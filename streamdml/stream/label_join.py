@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 import struct
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Mapping
@@ -17,7 +16,7 @@ from streamdml.base.model.counts import Counts
 from streamdml.base.model.events import Label, Origin, Predict, origin_of
 from streamdml.base.model.outputs import Applied, Output, Rejection
 from streamdml.base.model.protocol import Model, Predictor
-from streamdml.base.storage import State, id_digest, key_from_json, typed
+from streamdml.base.storage import State, id_digest, key_from_json, other_spelling, typed
 from streamdml.base.validation.evidence import checked_id, checked_weight
 from streamdml.base.validation.times import checked_time
 from streamdml.errors import InputError, brief
@@ -28,7 +27,6 @@ _MOST_BYTES = 512 << 20  # of rows, and of early labels
 _ANSWER_BYTES = 2 << 20  # of the latest answers, for requests that are sent again
 _CLOCK_SPAN, _SWEEPS = 1001, 8  # events; in a wait
 _TIME = struct.Struct("<d")  # It begins each record. Infinity stands for none.
-_is_whole = re.compile(r"0|-?[1-9][0-9]{0,17}").fullmatch
 
 
 class Limits(NamedTuple):
@@ -105,7 +103,7 @@ class LabelJoin:
             self._join(model, counts, key, label)
             self._count_waiting(counts)
             return []
-        for spelling in _spellings(id):
+        for spelling in (id, other_spelling(id)):
             if (has_changed := learner.relabel(spelling, y, weight)) is not None:
                 counts.repeated += not has_changed
                 return [Applied(int(has_changed))]
@@ -131,7 +129,9 @@ class LabelJoin:
         self._count_waiting(counts)
 
     def _join(self, model: Model, counts: Counts, key: int, label: _EarlyLabel) -> None:
-        (id, x, categories), *given = _DECODER.decode(memoryview(self.rows.records[key])[_TIME.size :])
+        (id, x, categories), *given = _DECODER.decode(
+            memoryview(self.rows.records[key])[_TIME.size :]
+        )
         if categories:  # They were declared, and so its names stand for them.
             x = dict(zip(Encoding.from_json(categories).marked(x), x.values(), strict=True))
         row = _Row(key_from_json(id), x, *given)
@@ -230,14 +230,8 @@ def within(arrays: Mapping[str, Any], name: str) -> dict[str, Any]:
 
 
 def key_of(id: Hashable) -> int:
-    """Return an id's digest. 7 and "7" are one id, as two systems seldom agree on its type."""
-    return id_digest(int(id) if type(id) is str and _is_whole(id) else id)
-
-
-def _spellings(id: Hashable) -> list[Hashable]:
-    if type(id) is str and _is_whole(id):
-        return [id, int(id)]
-    return [id, str(id)] if type(id) is int else [id]
+    """Return an id's digest, which is the same for 7 and "7"."""
+    return id_digest(other_spelling(id) if type(id) is str else id)
 
 
 def encoded_answer(id: Any, answer: dict[str, Any]) -> bytes:

@@ -15,7 +15,7 @@ CATEGORIES = "$categories"
 
 _KINDS = {kind.__struct_config__.tag: kind for kind in get_args(JsonEvent)}
 _POINTS = {"x", "a", "b", "anchor", "near", "far", "query", "item", "scores"}
-_ARRAYS = {"points", "results", "clicked", "differs_from"}
+_ARRAYS = {"points", "results", "clicked", "differs_from", "teams"}
 _is_fraction = re.compile(r"-?(0|[1-9][0-9]*)\.[0-9]+([eE][-+]?[0-9]+)?").fullmatch
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from streamdml.base.validation.values import MISSING_WORDS
+from streamdml.base.validation.values import MISSING_WORDS, NO_NUMBER
 from streamdml.errors import InputError, brief
 
 _log = logging.getLogger("streamdml")
@@ -17,8 +17,7 @@ _log = logging.getLogger("streamdml")
 _read_json = msgspec.json.Decoder(list[float]).decode
 
 # Each of these may also be the name of a class or a category.
-_NO_NUMBER = frozenset(["none", "missing", "n.a.", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}"])
-_WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(MISSING_WORDS | _NO_NUMBER, math.nan)
+_WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(NO_NUMBER, math.nan)
 
 _GAPS = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 _TO_ASCII = str.maketrans("−－＋．，", "--+.,")  # float() knows the digits of every script.

@@ -57,8 +57,8 @@ def texts(page, side):
     return page.locator(f"#{side} .text").all_text_contents()
 
 
-def click(page, side, text, times):
-    for count in range(1, times + 1):
+def click(page, side, text, times, before=0):
+    for count in range(before + 1, before + times + 1):
         page.locator(f"#{side}").get_by_text(text, exact=True).click()
         expect(page.locator("#status")).to_contain_text(f"Learned from {count} click")
 
@@ -82,6 +82,70 @@ def test_clicks_lift_a_result_until_they_are_forgotten(browser):
         expect(page.locator("#status")).to_contain_text("Learned from 0 clicks")
         assert texts(page, "after") == before
         assert page.locator(".clicked").count() == 0
+
+
+MODELS = [
+    pytest.param(lambda name: embed_words, id="stand-in"),
+    pytest.param(
+        load_model,
+        id="real",
+        marks=pytest.mark.skipif(
+            not importlib.util.find_spec("sentence_transformers"), reason="needs search-page"
+        ),
+    ),
+]
+
+
+def forget(page):
+    page.click("#reset")
+    expect(page.locator("#status")).to_contain_text("Learned from 0 clicks")
+
+
+def become(page, user):
+    with page.expect_response("**/search"):
+        page.select_option("#user", user)
+    expect(page.locator("#status")).to_contain_text("Results for")
+
+
+@pytest.mark.parametrize("load", MODELS)
+def test_a_few_clicks_do_what_a_shopper_expects(page, load):
+    with serving(page, load=load):
+        search(page, "shoes")
+        plain = texts(page, "before")
+        for count in range(12):
+            click(page, "before", plain[6 + count % 2], 1, count)
+        assert set(plain[6:]) <= set(texts(page, "after")[:4])
+
+        forget(page)
+        click(page, "before", plain[7], 3)
+        become(page, "B")
+        for count in range(3):
+            click(page, "before", plain[4 + count], 1, 3 + count)
+        assert set(plain[4:7]) <= set(texts(page, "after")[:5])
+        become(page, "A")
+        assert plain[7] in texts(page, "after")[:3]
+
+        forget(page)
+        click(page, "after", plain[4], 3)
+        assert plain[4] in texts(page, "after")[:3]
+        assert len(set(plain) - set(texts(page, "after"))) <= (0 if load is load_model else 2)
+
+
+def test_on_a_phone_with_a_keyboard_and_after_a_reload(page):
+    page.set_viewport_size({"width": 390, "height": 800})
+    with serving(page):
+        page.locator(".example").first.click()
+        expect(page.locator("#status")).to_contain_text("Results for")
+        query, text = page.input_value("#query"), texts(page, "after")[5]
+        page.locator("#after .result").nth(5).press("Enter")
+        expect(page.locator("#after .result:focus:has(.clicked) .text")).to_have_text(text)
+        assert page.locator("#after .result:focus .text").bounding_box()["width"] > 200
+        page.reload()
+        search(page, query)
+        expect(page.locator(".clicked")).to_have_count(2)
+        page.click("#reset")
+        expect(page.locator("#status")).to_have_text("Forgetting the clicks…")
+        expect(page.locator(".clicked")).to_have_count(0)
 
 
 def test_markup_in_texts_and_queries_stays_text(page, tmp_path):

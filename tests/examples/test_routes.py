@@ -51,3 +51,12 @@ def test_a_bad_request_gets_a_message_and_teaches_nothing(client, sent, status, 
     assert response.status_code == status
     assert message in response.json["error"]
     assert clicks(client) == before
+
+
+def test_a_service_that_has_died_is_named_until_a_reset():
+    with contextlib.closing(Comparison(["tea", "coffee"], embed_words)) as comparison:
+        client = make_app(comparison).test_client()
+        comparison._service._process.kill()
+        comparison._service._process.wait()
+        assert "service is away" in client.post("/search", json={"query": "tea"}).json["error"]
+        assert client.post("/reset", json={"query": "tea"}).status_code == 200

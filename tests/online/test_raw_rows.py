@@ -19,6 +19,7 @@ from streamdml import (
     RandomFourierFeatures,
     SparseMetric,
 )
+from streamdml.base.calendar import parts_of
 from tests.helpers import blobs, dicts, refused, saved
 
 START = datetime(2026, 3, 1)
@@ -257,3 +258,40 @@ def test_a_learner_in_the_middle_of_a_pipeline_maps_for_the_next_step():
 def test_fourier_features_need_no_scaler():
     rows = list(datasets.ImageSegments().take(800))
     assert accuracy(RandomFourierFeatures(100, seed=0) | OnlineNCA(seed=0), rows) > 0.75
+
+
+def test_one_digit_or_one_placeholder_leaves_a_column_of_numbers():
+    values = np.random.default_rng(0).integers(10, 500, 400).tolist()
+    rows = [({"qty": str(n), "colour": "red"}, n > 250) for n in values]
+    for row, value in ((0, "3"), (50, "7"), (60, "-"), (70, "None")):
+        rows[row][0]["qty"] = value
+    model = AutoMetric(seed=0)
+    assert accuracy(model, rows) > 0.95
+    with pytest.warns(UserWarning, match="'qty' had only whole numbers"):
+        model.learn_one({"qty": "many"}, True)
+
+
+def test_readings_that_are_often_absent_are_missing():
+    random = np.random.default_rng(0)
+    rows = [
+        ({f"s{n}": random.normal(100 + 2 * y) for n in random.choice(20, 4, replace=False)}, y)
+        for y in random.integers(2, size=800).tolist()
+    ]
+    assert accuracy(AutoMetric(seed=0), rows) > 0.85
+
+
+def test_codes_that_are_named_categories_have_no_limit():
+    rows = [({"sku": n}, n % 2) for n in np.random.default_rng(0).integers(400, size=2400).tolist()]
+    assert accuracy(AutoMetric(kinds={"sku": "category"}, seed=0), rows) > 0.93
+
+
+def test_other_plain_spellings_of_a_time():
+    metric = Metric(np.eye(6), None, list(map(str, parts_of("t"))), times=["t"])
+    for spelled in (20260301, "2026/03/01", "2026-03-01 00:00:00 UTC"):
+        assert metric.distance({"t": spelled}, {"t": START}) == 0
+
+
+def test_tags_in_one_string_are_its_words():
+    model = AutoMetric(kinds={"tags": "tags"})
+    model.learn_many([{"tags": "pop,rock"}] * 2, [1, 1])
+    assert sorted(model.metric.words.feature_names) == ["tags:pop", "tags:rock"]

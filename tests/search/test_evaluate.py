@@ -81,8 +81,6 @@ def test_what_is_no_log_is_refused(log, options, message):
     [
         (lambda n: {"clicked": []}, "no clicks"),
         (lambda n: {"scores": [1, 2]}, "scores rise"),
-        (lambda n: {"user": "anon"}, "same"),
-        (lambda n: {"time": -n}, "sort it"),
     ],
 )
 def test_a_suspect_log_gets_one_note(caplog, fields, doubt):

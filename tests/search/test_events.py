@@ -221,5 +221,3 @@ def test_transform_maps_a_catalogue_with_its_ids(learn):
 def test_other_learners_name_the_one_for_search_events(learn):
     pairs = [{"type": "pair", "a": [1, 0], "b": [0, 1], "similar": True}] * 2
     assert "are for --learner feedback" in learn([*pairs, EVENTS[0]], learner="itml")[1]
-    with pytest.raises(InputError, match="--flush is for"):
-        learn(pairs, "--flush", learner="itml")

@@ -249,13 +249,16 @@ def test_a_saved_ranker_opens_whole(version):
     """Each was made by `with_every_part()`, and then gave these figures."""
     ranker = HybridRanker.load(FORMATS / f"hybrid-{version}.safetensors")
     assert list(ranker.counts.values()) == [50, 8, 300, 9, 1, 0, 48, 30]
-    at_once, later = [79.953, 5.4595, 0, 0, 2.1109], [79.953, 7.5686, 0, 2.7054, 2.7224]
-    for stop, expected in (60, at_once), (90, later):
-        terms = searches(ranker, 60, stop).explain(
-            SHOP.queries[0], SHOP.candidates[0], scores=SHOP.scores[0], user=1
-        )
-        sizes = [np.abs(term).sum() for term in terms.values()]
-        np.testing.assert_allclose(sizes, expected, rtol=1e-3)
+    asked = {"candidates": SHOP.candidates[0], "scores": SHOP.scores[0], "user": 1}
+    terms = ranker.explain(SHOP.queries[0], **asked)
+    terms["taste"] = ranker.explain(None, **asked)["taste"]  # It counts skips, as only a feed does.
+    sizes = [np.abs(term).sum() for term in terms.values()]
+    np.testing.assert_allclose(sizes, [79.953, 5.4595, 0, 0, 2.1109], rtol=1e-3)
+    # What waited is learned later, alike from either version.
+    other = HybridRanker.load(FORMATS / f"hybrid-{7 - version}.safetensors")
+    one, two = (searches(each, 60, 90).score(SHOP.queries[0], **asked) for each in (ranker, other))
+    np.testing.assert_allclose(one, two, rtol=1e-6)
+    assert ranker.counts["learned"] > 50 + 9
 
 
 def test_a_pickle_may_name_the_module_that_it_once_had():

@@ -45,6 +45,10 @@ def make_app(comparison: Comparison) -> Flask:
     def page() -> Response:
         return app.send_static_file("index.html")
 
+    @app.get("/examples")
+    def examples() -> list[str]:
+        return comparison.examples()
+
     @app.post("/search")
     def search() -> dict[str, Any]:
         asked = _body(Search)

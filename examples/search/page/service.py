@@ -1,19 +1,20 @@
 """`streamdml serve` in a process of its own, as the page's back end reaches it."""
 
 import contextlib
-import http.client
 import json
 import re
 import subprocess
 import sys
 import tempfile
 import threading
+from http.client import HTTPConnection, HTTPException
 from typing import Any
 
 from streamdml.errors import InputError
 
 # Unguarded, and with a step for each click, so that a few show. A real service keeps the defaults.
 OPTIONS = "distance=cosine", "guard=false", "batch_size=1", "learning_rate=0.05"
+_PATIENCE = 10  # seconds
 
 
 class Service:
@@ -34,9 +35,12 @@ class Service:
         self._drain.start()
 
     def post(self, route: str, body: Any) -> dict[str, Any]:
-        with contextlib.closing(http.client.HTTPConnection(self._address)) as connection:
-            connection.request("POST", route, json.dumps(body))
-            answer = json.load(connection.getresponse())
+        try:
+            with contextlib.closing(HTTPConnection(self._address, timeout=_PATIENCE)) as connection:
+                connection.request("POST", route, json.dumps(body))
+                answer = json.load(connection.getresponse())
+        except (OSError, HTTPException):
+            raise InputError("The ranking service is away. Forget clicks starts it anew.") from None
         if "error" in answer:
             raise InputError(answer["error"])
         return answer

@@ -8,6 +8,7 @@ from typing import Any
 from streamdml.base.model.outputs import Scored
 
 _NOVELTY_KEPT = 0.999
+_FEW_CLICKS = 10
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,8 @@ class Counts:
     skipped: int = 0
     repeated: int = 0
     forgotten: int = 0  # the requests to forget, which count among the events too
+    clicks_read: int = 0
+    clicks_refused: int = 0
     # Of `predict` events and their labels. The sums are of the answers as they were given.
     answered: int = 0
     joined: int = 0
@@ -140,6 +143,12 @@ class Counts:
     def rows(self) -> int:
         """The rows that were learned with their labels."""
         return self.labeled + self.joined
+
+    def click_failure(self) -> str | None:
+        """Say so if most clicks were refused. They are few beside the impressions."""
+        if 2 * self.clicks_refused <= self.clicks_read or self.clicks_refused < _FEW_CLICKS:
+            return None
+        return f"{self.clicks_refused:,} of the {self.clicks_read:,} clicks were refused"
 
     def add_answer(self, novelty: float) -> None:
         self.answered += 1

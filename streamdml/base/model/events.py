@@ -95,6 +95,10 @@ class Item(_Event):
     x: Point  # None deletes it.
 
 
+class ResetVectors(_Event, tag="reset_vectors"):
+    """A request to drop all items' vectors and what rests on them, before new ones come."""
+
+
 class Impression(_Event):
     """A query, the results that were shown for it, and any positions that were clicked."""
 
@@ -105,6 +109,8 @@ class Impression(_Event):
     scores: Point = None
     user: Scalar = None
     query_key: Scalar = None
+    teams: list[Scalar] | None = None
+    position: Scalar = None  # of its one result, where a list comes as an event for each
 
 
 class Click(_Event):
@@ -141,6 +147,7 @@ JsonEvent = (
     | Chunklet
     | Forget
     | Item
+    | ResetVectors
     | Impression
     | Click
     | Rating

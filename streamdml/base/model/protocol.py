@@ -79,6 +79,10 @@ class Model(ABC):
         """The items that it holds, if it takes `Item` events."""
         raise InputError("a topic of items is for --learner feedback or hybrid")
 
+    def column_kinds(self) -> str:
+        """Say which columns it does not read as numbers, if any."""
+        return ""
+
     def report(self) -> Report:
         """Return what it adds to a run's summary."""
         return Report()
@@ -204,6 +208,8 @@ class Scorer(Protocol):
     """What a service ranks with, as `HybridRanker` does."""
 
     def score(self, query: Any, candidates: Any, **context: Any) -> Floats: ...
+
+    def interleave(self, query: Any, candidates: Any, **context: Any) -> Any: ...
 
     def explain(self, query: Any, candidates: Any, **context: Any) -> Mapping[str, Floats]: ...
 

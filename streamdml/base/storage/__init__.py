@@ -9,6 +9,7 @@ from streamdml.base.storage.keys import (
     key_from_json,
     key_to_json,
     keys_to_json,
+    other_spelling,
 )
 from streamdml.base.storage.state import Rows, State, typed
 
@@ -24,5 +25,6 @@ __all__ = [
     "key_from_json",
     "key_to_json",
     "keys_to_json",
+    "other_spelling",
     "typed",
 ]

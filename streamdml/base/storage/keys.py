@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from streamdml.errors import brief
+
+_is_whole = re.compile(r"0|-?[1-9][0-9]{0,19}").fullmatch
 
 
 @dataclass(frozen=True)
@@ -86,3 +89,10 @@ def ids_to_json(ids: Sequence[Hashable]) -> list[Any]:
 
 def ids_from_json(saved: Sequence[Any]) -> list[Hashable]:
     return [RowNumber(id["row"]) if type(id) is dict else key_from_json(id) for id in saved]
+
+
+def other_spelling(id: Hashable) -> Hashable:
+    """Return 7 for "7", and "7" for 7, as two systems seldom agree on an id's type."""
+    if type(id) is int and abs(id) < 10**20:
+        return str(id)
+    return int(id) if type(id) is str and _is_whole(id) else id

@@ -17,9 +17,12 @@ LARGEST_VALUE = 1e150
 
 _NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 
+# These are missing only among numbers, as "none" may be a category.
+_PLACEHOLDERS = "none", "missing", "n.a.", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}"
 MISSING_WORDS = frozenset(
     ["", "na", "n/a", "#n/a", "#na", "<na>", "nan", "nat", "null", "?", "\\n"]
 )
+NO_NUMBER = MISSING_WORDS.union(_PLACEHOLDERS)
 
 
 def is_missing(value: Any) -> bool:
@@ -53,7 +56,7 @@ def to_number(value: Any, feature: Hashable) -> float:
 def read_number(value: Any, feature: Hashable) -> float:
     """Do as `to_number`, but also take text that spells a number or a missing value."""
     if isinstance(value, str):
-        if value.strip().lower() in MISSING_WORDS:
+        if value.strip().lower() in NO_NUMBER:
             return math.nan
         value = float(value) if spells_number(value) else value
     return to_number(value, feature)

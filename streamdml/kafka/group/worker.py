@@ -81,7 +81,8 @@ class Worker(RetryLoop):
             if outcome.summaries:
                 merged.merger().prepare_to_predict(list(outcome.summaries.values()))
             self._model.replace_with(merged)
-        return dataclasses.replace(self._summary(outcome), failure=self._failure)
+        failure = self._failure or outcome.counts.click_failure()
+        return dataclasses.replace(self._summary(outcome), failure=failure)
 
     def _recover(self, error: Unavailable) -> None:
         self._disconnect()

@@ -24,7 +24,7 @@ from streamdml.base.storage.saved import KEYS, Codec, Saved
 from streamdml.base.validation import frames, size
 from streamdml.base.validation.values import as_array
 from streamdml.compiled.layout import Column, Floats
-from streamdml.errors import InputError, in_row
+from streamdml.errors import InputError, brief, in_row
 from streamdml.online.schema import planning
 from streamdml.online.schema.admission import Admission
 from streamdml.online.schema.base import Batch, Plan, Schema
@@ -34,7 +34,8 @@ from streamdml.online.schema.sparsity import SparsityCheck
 from streamdml.online.schema.witnesses import ESTABLISHED_AFTER, LASTING, MOST, FeatureWitnesses
 
 _NUMBERS_AT_ONCE = 1 << 17  # of a large batch, so that its copies stay in the cache
-_NEARLY_ALL = 0.9
+_NEARLY_ALL, _LARGEST_WEIGHT = 0.9, 3.0
+_FEW_EVENTS = 30
 _SURELY_NUMBERS = 1000  # whole numbers in text, after which a word is a mistake
 
 
@@ -67,6 +68,7 @@ class DenseSchema(Schema):
     def __init__(self, map: Map, window_size: int, kinds: Mapping[Hashable, str]) -> None:
         self._kinds, self.takes_words = kinds, False
         self._digit_columns: list[Hashable] = []  # A postcode may begin so, and later have letters.
+        self._were_digits: list[Hashable] = []
         self._map, self._features, self._has_forgotten = map, Features(), False
         self.admission, self._categories = Admission(window_size), CategoryAdmission()
         self.witnesses, self._sparsity = FeatureWitnesses(self._features), SparsityCheck()
@@ -195,7 +197,11 @@ class DenseSchema(Schema):
             return []
         counts, places = self._map.columns[Column.COUNT], self._features.positions
         most = _NEARLY_ALL * now
-        return [n for n, at in places.items() if counts[at] < most and plain(n) is n]
+        lacking = [n for n, at in places.items() if counts[at] < most and plain(n) is n]
+        lacking = [name for name in lacking if name not in self._kinds]
+        means = self._map.columns[Column.MEAN, [places[name] for name in lacking]]
+        # Weights and counts are near 0. Readings that are far from it are missing where absent.
+        return lacking if lacking and np.median(np.abs(means)) < _LARGEST_WEIGHT else []
 
     def points(self, table: Any) -> Any:
         """Return any table as a list of points."""
@@ -273,6 +279,7 @@ class DenseSchema(Schema):
 
     def set_features(self, features: Features) -> None:
         self._features, self.witnesses = features, self.witnesses.following(features)
+        self._were_digits = [n for n in self._digit_columns if n not in features.positions]
         self._digit_columns = [name for name in self._digit_columns if name in features.positions]
         self._link()
 
@@ -294,8 +301,16 @@ class DenseSchema(Schema):
         suspects = self._categories.record(features.encoding, plan.categories, witness)
         if self.takes_words:  # A crowded column's next value will make it one of words.
             unusable = {name.column for name in plan.categories if not discovery.is_usable(name)}
-            suspects = [each for each in suspects if each in unusable or each in self._kinds]
+            suspects = [each for each in suspects if each in unusable]
         remarks = list(map(discovery.many_values_warning, suspects))
+        raw = {*features.encoding.columns, *(plan.words.texts if plan.words else ())}
+        remarks += [
+            f"feature {brief(name)} had only whole numbers, and now a word, so it is read as "
+            "categories. If they are amounts, give it the kind 'number'"
+            for name in self._were_digits
+            if name in raw and now > _FEW_EVENTS
+        ]
+        self._were_digits = []
         if plan.words is not None and plan.words.rest:
             self._sparsity = SparsityCheck()
         is_sparse = self._sparsity.remarks(features, plan.names, self._map.columns)

@@ -204,6 +204,8 @@ public final class Metric {
   }
 
   private static OffsetDateTime time(JsonNode value) {
+    boolean isDate = value.isNumber() && value.asDouble() >= 19000101 && value.asDouble() <= 21001231;
+    require(!isDate, "write the date %s as ISO 8601 does, with hyphens", value);
     if (value.isNumber() || value.asText().matches("\\d{9,}(\\.\\d*)?")) {
       double seconds = value.asDouble();
       require(Math.abs(seconds) < 1e20, "%s is not a time", value);
