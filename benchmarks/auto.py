@@ -1,6 +1,5 @@
 """AutoMetric, against Euclidean distance. It has the plain vote of five rows here."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +9,8 @@ from numpy.typing import NDArray
 from benchmarks import data
 from benchmarks.measures import Table
 from benchmarks.online import SMALL, STREAMS
-from benchmarks.yardstick import FixedKNN, euclideans
-from streamdml import AutoMetric, Metric, OnlineITML, batch
+from benchmarks.yardstick import euclideans
+from streamdml import AutoMetric, OnlineITML
 
 
 def hits(model: Any, X: NDArray, y: NDArray) -> NDArray:
@@ -122,37 +121,3 @@ def periodic_solves(folder: Path, rows: int = 7000) -> Table:
         X, y, _ = data.load(folder, name)
         models = (AutoMetric(5, solver=solver, solve_every=500, seed=0) for solver in solvers)
         yield [name, *(f"{hits(model, X[:rows], y[:rows]).mean():.3f}" for model in models)]
-
-
-def letter_ceiling(folder: Path) -> Table:
-    """The most that a solver could add.
-
-    Stream accuracy on letter under one fixed metric that was fitted to all 20,000 rows, the tested
-    ones included, and is served from the first row. The last is tuned for this very measure. The
-    first row is for comparison, and has no solver.
-    """
-    X, y, _ = data.load(folder, "letter")
-    yield ["", "accuracy"]
-    yield ["`AutoMetric`, as it learns", f"{hits(AutoMetric(5, seed=0), X, y).mean():.3f}"]
-    for name, metric in _hindsight(X, y):
-        yield [name, f"{hits(FixedKNN(metric.components), X, y).mean():.3f}"]
-
-
-def _hindsight(X: NDArray, y: NDArray, steps: int = 3000) -> Iterator[tuple[str, Metric]]:
-    for solver in (batch.ITML, batch.LMNN, batch.NCA):
-        yield solver.__name__, solver(random_state=0).fit(X, y).metric_
-    Z, random = (X - X.mean(axis=0)) / X.std(axis=0), np.random.default_rng(0)
-    L, mean, square = np.eye(X.shape[1]), 0.0, 0.0
-    for step in range(1, steps + 1):  # Adam, on -Σ log(0.3 + NCA's chance of the right class).
-        queries, window = np.split(random.permutation(len(y))[:1500], [500])
-        a, b = Z[queries], Z[window]
-        closeness = 2 * a @ L.T @ L @ b.T - np.square(b @ L.T).sum(axis=1)
-        chances = np.exp(closeness - closeness.max(axis=1, keepdims=True))
-        chances /= chances.sum(axis=1, keepdims=True)
-        same = y[queries, None] == y[window]
-        right = (chances * same).sum(axis=1, keepdims=True)
-        W = chances * (same - right) / (right + 0.3)
-        gradient = L @ ((b.T * W.sum(axis=0)) @ b - a.T @ W @ b - b.T @ W.T @ a)
-        mean, square = 0.9 * mean + 0.1 * gradient, 0.99 * square + 0.01 * gradient**2
-        L -= 0.01 * (1 - step / steps) * mean / (np.sqrt(square / (1 - 0.99**step)) + 1e-9)
-    yield "NCA against random windows of 1,000 rows", Metric(L / X.std(axis=0))

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 from sklearn.preprocessing import MinMaxScaler
-from threadpoolctl import threadpool_limits
 
 from benchmarks import data, peer_runs
 from benchmarks.local import KERNEL_FORMS
@@ -135,34 +134,6 @@ def large_lmnn(folder: Path, rows: int = 35_000, width: int = 164) -> Table:
             f"{split.accuracy():.3f}",
         ),
     ]
-
-
-def solver_threads(folder: Path, rounds: int = 15) -> Table:
-    """A second thread.
-
-    Default fits on letter's training rows, after a warm-up, with one thread and with two in turn.
-    These are the medians of 15 rounds. The last column shows what the machine's second core was
-    worth in the same rounds: the gain of BLAS's product of two matrices of 3,000 rows and columns.
-    """
-    split, square = data.split(*data.load(folder, "letter")[:2]), np.ones((3000, 3000))
-    yield [
-        *("", "3-NN", "seconds", "two threads: 3-NN", "seconds"),
-        *("times as fast", "range of that", "a matrix product"),
-    ]
-    for name in ("LMNN", "NCA"):
-        _fit(name, split)
-        laps: dict[int, list[tuple[float, float, float]]] = {1: [], 2: []}
-        for threads in [1, 2] * rounds:
-            with threadpool_limits(threads):
-                laps[threads].append((*_timed(name, split), seconds(lambda: square @ square)))
-        _, gains, product_gains = np.divide(laps[1], laps[2]).T
-        medians = [np.median(each, axis=0) for each in laps.values()]
-        yield [
-            name,
-            *(cell for score, time, _ in medians for cell in (f"{score:.3f}", f"{time:.2f}")),
-            *(f"{np.median(gains):.2f}", f"{gains.min():.2f} to {gains.max():.2f}"),
-            f"{np.median(product_gains):.2f}",
-        ]
 
 
 def _all_pairs(X: np.ndarray) -> None:

@@ -48,15 +48,12 @@ CHAPTERS = {
     ],
     "Embeddings and other wide rows": [
         timed(wide.wide_rows, 120),
-        timed(wide.wide_triplets, 15),
         timed(pairs.wide_pairs, 70),
-        untimed(wide.wide_checkpoints, 30),
     ],
     "Predictions": [
         untimed(predictions.predictions, 60, remark=remarks.predictions),
         untimed(predictions.reliability, 60, plot=plots.reliability),
         untimed(predictions.rare_classes, 150),
-        untimed(predictions.vote_on_little_data, 15),
     ],
     "Late labels": [
         untimed(late.late_classes, 60, remark=remarks.late_classes),
@@ -85,20 +82,17 @@ CHAPTERS = {
         untimed(auto.auto_constraints, 150, remark=remarks.columns_under_euclidean),
         untimed(auto.auto_drift, 50, plot=plots.auto_drift),
         untimed(auto.periodic_solves, 180, remark=remarks.periodic_solves),
-        untimed(auto.letter_ceiling, 45),
     ],
     "Batch solvers": [
         untimed(batch.published, 60, remark=remarks.published),
         timed(batch.solvers, 170, remark=remarks.rows_under_euclidean),
         timed(batch.peers, 620, remark=remarks.peers, plot=plots.peers),
-        timed(batch.solver_threads, 80),
         timed(batch.large_lmnn, 325),
         untimed(batch.solver_memory, 90),
     ],
     "Beyond one linear map": [
         timed(local.local, 110, remark=remarks.rows_under_euclidean),
         untimed(local.online_dann, 30),
-        timed(local.dann_speed, 22),
         untimed(local.few_labels, 40, remark=remarks.few_labels),
     ],
     "Search": [
@@ -106,7 +100,6 @@ CHAPTERS = {
         untimed(ranking.real_grades, 60),
         untimed(ranking.interval_coverage, 900),
         untimed(ranking.shop_traffic, 600),
-        untimed(ranking.log_estimates, 1000),
         untimed(ranking.respelled, 300),
         untimed(ranking.real_judgments, 15),
         untimed(search.search_quality, 130, remark=remarks.search_quality),
@@ -132,7 +125,6 @@ CHAPTERS = {
     "The Kafka consumer": [
         timed(streaming.kafka_rate, 180),
         timed(streaming.record_rates, 90),
-        timed(streaming.kafka_solving, 45),
         untimed(streaming.kafka_memory, 110),
         untimed(streaming.kafka_kills, 200),
     ],

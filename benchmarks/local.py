@@ -1,6 +1,5 @@
 """The local, kernel and semi-supervised methods."""
 
-import statistics
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ from benchmarks import data
 from benchmarks.measures import Table, seconds
 from streamdml import OnlineDANN
 from streamdml.batch import LFDA, SELF, Kernelized
-from streamdml.neighbors import DANN, MetricKNN
+from streamdml.neighbors import MetricKNN
 from streamdml.neighbors.catalog import make_method, title
 from streamdml.stream.timing import predict_then_learn
 
@@ -54,37 +53,6 @@ def online_dann(folder: Path) -> Table:
     yield ["", *names]
     runs = [predict_then_learn(OnlineDANN(), data.stream(folder, name)) for name in names]
     yield ["accuracy", *(f"{run.accuracy:.3f}" for run in runs)]
-
-
-def dann_speed(folder: Path, queries: int = 250) -> Table:
-    """DANN against NumPy.
-
-    250 queries against the training part, as the median of three rounds in turn. The other side is
-    a NumPy loop over queries, vectorised over rows. Both use `shrinkage=0.1` and no scaling of
-    their own. With more features, both sides spend more of their time in the same matrix products.
-    """
-    yield ["", "µs a query", "NumPy's", "times as fast", "accuracy", "NumPy's", "same answers"]
-    for name in ("segment", "satimage", "letter", "optdigits"):
-        X, y, X_test, y_test = data.split(*data.load(folder, name)[:2])
-        X_test, y_test = X_test[:queries], y_test[:queries]
-        model = DANN(shrinkage=0.1, standardize=False).fit(X, y)
-        ours, theirs = model.predict(X_test), _looped(X, y, X_test)
-        rounds = [
-            (seconds(lambda: model.predict(X_test)), seconds(lambda: _looped(X, y, X_test)))  # noqa: B023
-            for _ in range(3)
-        ]
-        times = [statistics.median(each) / len(X_test) * 1e6 for each in zip(*rounds, strict=True)]
-        yield [
-            *(name, f"{times[0]:.0f}", f"{times[1]:.0f}", f"{times[1] / times[0]:.1f}"),
-            *(f"{np.mean(found == y_test):.3f}" for found in (ours, theirs)),
-            f"{np.mean(ours == theirs):.1%}",
-        ]
-
-
-def _looped(X: np.ndarray, y: np.ndarray, queries: np.ndarray) -> np.ndarray:
-    classes, codes = np.unique(y, return_inverse=True)
-    voters = [codes[plain_dann(X, codes, query, max(len(X) // 5, 50))] for query in queries]
-    return classes[[np.bincount(each, 1 + 1e-9 / 2 ** np.arange(5)).argmax() for each in voters]]
 
 
 def plain_dann(X, y, query, size, shrinkage=0.1, epsilon=1.0, rounds=1, diagonal=False):

@@ -11,7 +11,6 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks import data
 from benchmarks.measures import Table, exact_baselines
-from benchmarks.online import SMALL
 from streamdml import AutoMetric
 from streamdml.base.model.counts import Counts
 from streamdml.base.model.events import Labeled
@@ -143,24 +142,3 @@ def rare_classes(folder: Path) -> Table:
             [each.get(True, 0) for each in answers(make(), rows)] for make in makers.values()
         )
         yield [name, *(f"{roc_auc_score(truths, each[UNSCORED:]):.3f}" for each in chances)]
-
-
-def vote_on_little_data(folder: Path) -> Table:
-    """Few rows, and wrong labels.
-
-    The accuracy of `AutoMetric` with each vote. With 30% of the labels drawn at random, it learns
-    those, and is scored on the true ones.
-    """
-    yield ["", "random labels", "learned vote", "plain vote"]
-    runs = [(name, 0.0) for name in SMALL]
-    for name, share in runs + [(name, 0.3) for name in [*SMALL, "letter", "segment", "satimage"]]:
-        rows, random = stream(folder, name), np.random.default_rng(0)
-        labels = sorted({y for _, y in rows})
-        noisy = [
-            (x, labels[random.integers(len(labels))] if random.random() < share else y)
-            for x, y in rows
-        ]
-        scores = (
-            hits(answers(AutoMetric(vote, seed=0), noisy), rows).mean() for vote in ("auto", 5)
-        )
-        yield [name, f"{share:.0%}", *(f"{score:.3f}" for score in scores)]

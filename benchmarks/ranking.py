@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import clicks, ranklens, shop
-from benchmarks.clicks import SHOWN, Log, Problem
+from benchmarks.clicks import SHOWN, Problem
 from benchmarks.measures import Table
 from streamdml.evaluation import evaluate
 from streamdml.search import FeedbackRanker, HybridRanker
@@ -142,34 +142,6 @@ def real_judgments(folder: Path) -> Table:
                 gaps = np.subtract.outer(grades, grades)[np.triu_indices(len(grades), 1)]
                 rights += list(gaps[gaps != 0] > 0)
         yield [name, f"{np.mean(rights):.1%}", str(served)]
-
-
-def log_estimates(folder: Path) -> Table:
-    """Estimates from a log.
-
-    `evaluate` on twenty logs of 30,000 **simulated** searches, made [as above](#shop_traffic).
-    Meaningless clicks have the same chance on every result, and users still read from the top. The
-    true change is that in expected clicks, when a ranker that has learned the same part of the log
-    reorders production's top 10.
-    """
-    runs = [("boosted", 0.7, False)] * 6 + [("boosted", 0.7, True), ("vector", 0.0, True)] * 4
-    runs += [("vector", 0.0, False), ("vector", 0.7, False), ("hybrid", 0.0, False)] * 2
-    yield ["", "s", "clicks", "true change", "estimate (95% interval)", "verdict"]
-    for seed, (kind, deviation, is_meaningless) in enumerate(runs):
-        site = shop.from_banking77(folder, kind, deviation, seed)
-        if is_meaningless:
-            site.chances[:] = 0.05
-        log = site.log(30_000, np.random.default_rng([seed, 1]))
-        result = evaluate(shop.events(site, log), distance="cosine")
-        earlier = Log(*(column[: result.learned] for column in log))
-        ranker = shop.teach(HybridRanker(distance="cosine", seed=0), site, earlier)
-        shown = {
-            name: getattr(site, name)[:, :SHOWN] for name in ("candidates", "scores", "chances")
-        }
-        site, lift = site._replace(**shown), result.ranker["all"]
-        true = f"{site.changes(shop.scored(ranker, site))[0]:+.1%}"
-        users = "meaningless" if is_meaningless else "by relevance"
-        yield [kind, f"{deviation:g}", users, true, str(lift), lift.verdict]
 
 
 def real_grades(folder: Path) -> Table:

@@ -19,9 +19,8 @@ from kafka import KafkaConsumer, TopicPartition
 
 from benchmarks import data
 from benchmarks.measures import Table, resident_megabytes, seconds
-from streamdml import AutoMetric, OnlineITML, batch
+from streamdml import AutoMetric, OnlineITML
 from streamdml.kafka import produce
-from streamdml.online.learner import core_of
 from streamdml.stream.codec import encode_event
 from tests.kafka.broker import Broker, eventually
 from tests.kafka.runs import Job, finished
@@ -96,32 +95,6 @@ def record_rates(folder: Path, count: int = 100_000) -> Table:
                 laps.append(seconds(functools.partial(job.run, **options)))
                 assert job.model.metric.events == count
             yield [name, f"{count / min(laps):,.0f}"]
-
-
-def kafka_solving(folder: Path, every: int = 20_000) -> Table:
-    """During a long solve.
-
-    `AutoMetric` on letter's labelled rows, over and over, with an NCA solve that is made to outlast
-    the 20,000 events until its result is due. The poll interval and the session timeout are 6 s.
-    """
-    X, y, _ = data.load(folder, "letter")
-    rows = itertools.islice(itertools.cycle(zip(X, y.tolist(), strict=True)), 2 * every + 1)
-    solver = batch.NCA(n_candidates=200, tol=0, max_iter=10**6, max_seconds=20)
-    model = AutoMetric(solver=solver, solve_every=every, solve_delay=every, sample_size=20_000)
-    limits, times = {"max_poll_interval_ms": 6000, "session_timeout_ms": 6000}, []
-    with running_broker() as broker:
-        job = _loaded(broker, ({"type": "labeled", "x": x, "y": label} for x, label in rows))
-        with job.running(model=model, checkpoint_every=5, kafka_options=limits):
-            for mark in (every // 4, every, 2 * every, 2 * every + 1):
-                eventually(lambda: core_of(model).events >= mark, 600)  # noqa: B023
-                times.append(time.monotonic())
-    before, during, paused = np.diff(times)
-    yield ["events a second before", "during the solve", "share", "seconds paused", "solves"]
-    rates = 0.75 * every / before, every / during
-    yield [
-        *(f"{rate:,.0f}" for rate in rates),
-        *(f"{rates[1] / rates[0]:.0%}", f"{paused:.0f}", str(model.counts["solves"])),
-    ]
 
 
 def kafka_memory(folder: Path, count: int = 2_000_000) -> Table:

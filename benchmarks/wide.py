@@ -1,7 +1,6 @@
 """The cost of learning at the widths of embeddings."""
 
 import functools
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 
 from benchmarks import data
 from benchmarks.measures import Table, seconds
-from streamdml import AutoMetric, OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA
+from streamdml import AutoMetric, OnlineITML, OnlineLMNN, OnlineRCA
 
 _TURN = 250  # rows
 
@@ -75,66 +74,6 @@ def wide_rows(folder: Path, first: int = 3000) -> Table:
                 *(f"{1e3 * early[0] / first:.2f}", f"{early[0] / early[1]:.1f}"),
                 *(later or ["", ""]),
             ]
-
-
-def _learn_triplets(model: object, X: NDArray, triplets: NDArray) -> None:
-    for triplet in triplets:
-        model.learn_triplet(*X[triplet])
-
-
-def wide_triplets(folder: Path, count: int = 10_000) -> Table:
-    """Triplets of embeddings.
-
-    Each learner takes 10,000 of [people's triplets](#judged_triplets), which have 512 features.
-    They take turns for 250 each. Accuracy is the agreement with the test triplets.
-    """
-    with np.load(folder / "materials.npz") as file:
-        X = file["X"].astype(np.float64)
-        train, test = (
-            file[f"triplets_{split}"][np.not_equal(*file[f"votes_{split}"].T)]
-            for split in ("train", "test")
-        )
-    train = np.random.default_rng(0).permutation(train)[:count]
-    kinds = OnlineITML, OnlineLMNN, OnlineNCA, AutoMetric
-    for kind in kinds:
-        _learn_triplets(kind(seed=0), X, train[:40])
-    models, costs = [kind(seed=0) for kind in kinds], np.zeros(len(kinds))
-    for part in np.split(train, count // _TURN):
-        costs += [seconds(functools.partial(_learn_triplets, model, X, part)) for model in models]
-    yield ["", "accuracy", "µs a triplet", "times OnlineLMNN's"]
-    for model, cost in zip(models, costs, strict=True):
-        anchors, near, far = model.metric.transform(X)[test.T]
-        is_right = np.linalg.norm(anchors - near, axis=1) < np.linalg.norm(anchors - far, axis=1)
-        yield [
-            *(type(model).__name__, f"{is_right.mean():.3f}"),
-            *(f"{1e6 * cost / count:.0f}", f"{cost / costs[1]:.2f}"),
-        ]
-
-
-def wide_checkpoints(folder: Path) -> Table:
-    """Saved learners.
-
-    The size of the file, in MB, after so many of mnist5k's rows, with their first 768 pixels as
-    features. Those are whole numbers, which are saved in single precision, and so are most
-    embeddings. The last line adds noise in double precision. A checkpoint is as large.
-    """
-    X, y, _ = data.load(folder, "mnist5k")
-    X, marks = X[:, :768], (1000, 2000, 3000, 4000, 5000)
-    noisy = X + np.random.default_rng(0).normal(size=X.shape)
-    yield ["", *(f"{mark:,} rows" for mark in marks)]
-    for name, model, rows in (
-        ("`OnlineLMNN()`", OnlineLMNN(seed=0), X),
-        ("`AutoMetric()`", AutoMetric(seed=0), X),
-        ("`AutoMetric(memory_size=0)`", AutoMetric(memory_size=0, seed=0), X),
-        ("The same, on doubles", AutoMetric(memory_size=0, seed=0), noisy),
-    ):
-        sizes = []
-        with tempfile.TemporaryDirectory() as scratch:
-            for mark in marks:
-                model.learn_many(rows[mark - 1000 : mark], y[mark - 1000 : mark])
-                model.save(path := Path(scratch, "learner"))
-                sizes.append(f"{path.stat().st_size / 1e6:.1f}")
-        yield [name, *sizes]
 
 
 def _transform(model: object, rows: list) -> None:

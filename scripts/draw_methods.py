@@ -1,4 +1,4 @@
-"""Draw the pictures of the README, docs/choosing.md and docs/auto.md, from synthetic data."""
+"""Draw the pictures of the README, docs/batch.md and docs/learners.md, from synthetic data."""
 
 from pathlib import Path
 

@@ -17,7 +17,7 @@ from typing import Any, get_args
 
 import typer
 
-from streamdml.base.model.protocol import Model, Plottable, Servable
+from streamdml.base.model.protocol import Model, Plottable, Predictor, Servable
 from streamdml.cli import app
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -27,7 +27,8 @@ PACKAGES = ["streamdml", *(f"streamdml.{name}" for name in _SUBPACKAGES)]
 # scikit-learn's own conventions, as are the methods that an estimator inherits from it.
 _CONVENTIONAL = {"feature_names_in_", "n_features_in_"}
 # What the engine and the service call is not for users.
-_PLUMBING = {*dir(Model), *Model.__annotations__, *dir(Servable), *dir(Plottable)} - {"metric"}
+_PLUMBING = {*dir(Model), *Model.__annotations__, *dir(Servable), *dir(Plottable), *dir(Predictor)}
+_PLUMBING -= {"metric", "learn_one", "answer"}
 
 
 def exports() -> Iterator[tuple[str, Any]]:

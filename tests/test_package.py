@@ -39,7 +39,7 @@ def test_the_docs_pictures_can_be_drawn_again(tmp_path):
     drawn = {path.name for path in tmp_path.iterdir()}
     pages = (
         (ROOT / name).read_text("utf-8")
-        for name in ("README.md", "docs/auto.md", "docs/choosing.md")
+        for name in ("README.md", "docs/learners.md", "docs/batch.md")
     )
     assert drawn == set(re.findall(r"\w+\.png", "".join(pages)))
 

@@ -41,16 +41,14 @@ def returns(due):
         yield {"type": "label", "id": (id := due.popleft()), "y": labels[id]}
 
 
-due = deque()
+due, senders = deque(), []
 for topic, events in (("orders", orders(due)), ("returns", returns(due))):
     options = {"brokers": brokers, "topic": topic}
-    threading.Thread(target=produce, args=[events], kwargs=options, daemon=True).start()
+    senders.append(threading.Thread(target=produce, args=[events], kwargs=options, daemon=True))
+    senders[-1].start()
 
-answers, seen, recent = (
-    KafkaConsumer(bootstrap_servers=brokers, auto_offset_reset="earliest"),
-    0,
-    [],
-)
+answers = KafkaConsumer(bootstrap_servers=brokers, auto_offset_reset="earliest")
+seen, recent = 0, []
 answers.subscribe(["answers"])
 for record in answers:
     if (answer := json.loads(record.value))["id"] in labels:
@@ -63,3 +61,5 @@ for record in answers:
             recent = []
         if seen == count:
             break
+for sender in senders:
+    sender.join()

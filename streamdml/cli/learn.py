@@ -160,7 +160,7 @@ def learn(
     run.model = model
     totals = (summary := run.summary()).totals
     if totals.delay is not None:
-        totals = replace(totals, delay=delay)
+        totals = replace(totals, delay=totals.delay + delay)
     elif delay:
         console.note(f"note: no row came {delay:,} rows after a label, so none is scored")
     if not model.traits.takes_numbers and source.order.is_sorted:

@@ -174,6 +174,8 @@ class Core(Saved):
         else:
             point, (late, ordered) = self.index.locate(row), self.mode(1)
             ordered &= late
+        if self.index.count and self.index.is_blank(row):
+            return self.head.blank_answer() | {"novelty": 1.0, "events": self.events}
         answer = self.head.answer(point, late, ordered)
         return answer | {"novelty": self.novelty(row), "events": self.events}
 

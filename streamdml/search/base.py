@@ -114,6 +114,7 @@ class Ranker(Model):
         self._scoring: Scoring = DistanceAlone()
         self._pending: list[Example] = []
         self._tally, self._coins = Tally(), np.random.default_rng(self.seed)
+        self._former_width = 0  # before the vectors were reset
 
     _constructor: ClassVar[Callable[..., None]] = __init__  # not a user's subclass's
 
@@ -276,6 +277,7 @@ class Ranker(Model):
                 part.add_to(state, table)
             state.values["pending"] = [example.to_json(table) for example in self._pending]
             state.values["tally"] = dataclasses.asdict(self._tally)
+            state.values["former_width"] = self._former_width
             table.add_to(state.arrays, self.known_features.width)
             return state
 
@@ -289,6 +291,7 @@ class Ranker(Model):
                 part.restore(state, table)
             self._pending = [Example.from_json(each, table) for each in state.values["pending"]]
             self._tally = typed(state.values.get("tally", {}), Tally)
+            self._former_width = typed(state.values.get("former_width", 0), int)
 
     def replace_with(self, other: Self) -> None:
         with self._locks.learning, self._locks.changing():
@@ -340,6 +343,7 @@ class Ranker(Model):
         """The caller holds the locks for learning and for changing."""
         self._items.delete_all()
         old, self._metric = self._metric, self._metric.without_vectors()
+        self._former_width = old.features.width or self._former_width
         if self.init is not None:
             self.init, self.distance = None, "cosine" if old.cosine else self.distance
         self._scoring.forget_vectors()
@@ -387,7 +391,7 @@ class Ranker(Model):
 
     def _add_impression(self, event: Impression, arrival: Arrival) -> int:
         id = evidence.checked_id(event.id)
-        example = (reader := self._reader()).impression(event)
+        example = (reader := self._reader()).impression(event, self._former_width)
         self._adopt(reader.features)
         if id is None:
             self._take_whole(example)

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Hashable, Sequence
+from operator import length_hint
 from typing import Any, cast
 
 import numpy as np
@@ -52,9 +53,15 @@ class Reader:
         example = Example(point, vectors, (), 1.0, False, (), ids, key, user, None, scores)
         return Results(example, self._metric, cached)
 
-    def impression(self, event: events.Impression) -> Example:
+    def impression(self, event: events.Impression, former_width: int) -> Example:
+        """A search from before the vectors were reset counts without its query's vector."""
         time, weight = checked_time(event.time), evidence.checked_weight(event.weight)
-        query, vectors, ids = self._to_keep(event.query, event.results, self._needs_vectors)
+        query = event.query
+        if former_width not in (0, self.features.width) and not self._needs_vectors:
+            is_former = not _is_id(query) and length_hint(query) == former_width
+            if is_former and all(map(_is_id, listed(event.results, "results"))):
+                query = None
+        query, vectors, ids = self._to_keep(query, event.results, self._needs_vectors)
         if (count := len(vectors)) > MOST_RESULTS:
             raise InputError(f"{count:,} results are over the limit of {MOST_RESULTS:,} a list")
         clicked, scores = (

@@ -100,7 +100,7 @@ class JoinedLog(Ranker):
         counts = defaultdict[Hashable, complex](complex)  # clicks + expected clicks · 1j
         for example in earlier:
             results = Results(example, ranker._metric)
-            queries[results.query_key] += 1
+            queries[results.query_key] += results.query_key is not None
             for position, item in enumerate(results.item_keys):
                 rate = by_position[position].real / by_position[position].imag
                 counts[item] += (position in example.clicked) + 1j * rate

@@ -17,7 +17,7 @@ from streamdml.base.model.events import (
     Tombstone,
 )
 from streamdml.base.model.outputs import Applied, Output, Rejection, Scored
-from streamdml.base.model.protocol import Model, Predictor, name_of
+from streamdml.base.model.protocol import Model, Predictor
 from streamdml.errors import InputError
 from streamdml.stream.blocks import BlockReader
 from streamdml.stream.codec import encode_event
@@ -139,7 +139,7 @@ class Engine:
             self.counts.skipped += 1
             return 0
         if type(event) in (Predict, Label) and Labeled not in self.model.traits.takes:
-            raise InputError(f"a {name_of(self.model)} ranks, and takes no predict or label events")
+            raise InputError("a ranker takes no predict or label events")
         if type(event) is Predict:
             return self._predict(event, position)
         if self._erasures.requests and self._erasures.covers(event, position):

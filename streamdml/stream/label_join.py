@@ -70,7 +70,7 @@ class LabelJoin:
         self, model: Model, counts: Counts, event: Predict, position: Any
     ) -> tuple[bytes, list[Output]]:
         """Answer a row that has an id, and keep it. Return the answer, and any other outputs."""
-        learner, id = cast(Predictor, model), checked_id(event.id)
+        learner, id = cast(Predictor, model), checked_id(_not_empty(event.id, "id"))
         key, time = key_of(id), _time_of(event, position)
         given = None if event.prediction in (None, ()) else learner.checked_target(event.prediction)
         categories = Encoding(event.x if type(event.x) is dict else ()).to_json()
@@ -96,8 +96,9 @@ class LabelJoin:
     def label(self, model: Model, counts: Counts, event: Label, position: Any) -> list[Output]:
         if event.id is None:
             raise InputError("a label needs the id of its predict event")
-        learner, id, time = cast(Predictor, model), checked_id(event.id), _time_of(event, position)
-        y, weight = learner.checked_target(event.y), checked_weight(event.weight)
+        learner, id = cast(Predictor, model), checked_id(_not_empty(event.id, "id"))
+        y, weight = learner.checked_target(_not_empty(event.y, "y")), checked_weight(event.weight)
+        time = _time_of(event, position)
         label, key = _EarlyLabel(id, y, weight, time, tuple(origin_of(position))), key_of(id)
         if key in self.rows.records:
             self._join(model, counts, key, label)
@@ -239,6 +240,12 @@ def encoded_answer(id: Any, answer: dict[str, Any]) -> bytes:
         return msgspec.json.encode({"id": id} | answer)
     except UnicodeError:  # A label may have half of a surrogate pair.
         return json.dumps({"id": id} | answer).encode()
+
+
+def _not_empty(value: Any, field: str) -> Any:
+    if isinstance(value, str) and not value.strip():
+        raise InputError(f"its {field} is empty")
+    return value
 
 
 def _time_of(event: Predict | Label, position: Any) -> float | None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TextIO
 from streamdml.base.categories import as_text
 from streamdml.base.metric import Metric, features_of
 from streamdml.base.model.counts import Counts
-from streamdml.base.model.events import Event, Item, Labeled, Predict, Unlabeled
+from streamdml.base.model.events import Event, Item, Label, Labeled, Predict, Unlabeled
 from streamdml.base.model.protocol import Predictor
 from streamdml.base.validation.values import Floats, is_missing
 from streamdml.errors import InputError, brief, printable
@@ -149,7 +149,8 @@ def _event_points(file: InputFile, keep: Sequence[str]) -> _Points:
     def events() -> Iterator[tuple[int, Event | InputError]]:
         for line, record in EventLines(file):
             try:
-                yield line, decode_event(record)
+                if not isinstance(event := decode_event(record), Label):  # Its row has a line.
+                    yield line, event
             except InputError as error:
                 yield line, error
 

@@ -36,6 +36,8 @@ def test_a_log_that_grows_gets_each_answer_once(tmp_path):
     answers, expected = answered(events, AutoMetric(seed=0))
     assert lines(tmp_path / "out") == answers
     assert summary["accuracy"] == expected.summary().totals.accuracy
+    assert summary["delay"] == expected.summary().totals.delay > 0
+    assert len(run("predict state log").splitlines()) == 1 + len(answers)
 
 
 @pytest.mark.parametrize("flags", ["", "--delay 20"])

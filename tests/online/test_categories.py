@@ -92,11 +92,11 @@ def test_text_among_numbers_is_refused(x):
 
 def test_digits_that_are_declared_or_stand_beside_words_are_categories():
     model = OnlineNCA(seed=0)
-    for _ in range(2):
+    for _ in range(3):  # The first "3" is a number, and a category must recur to be published.
         model.learn_one({"children": "3", "form": "complete"}, 0)
         model.learn_one({"children": "more", "form": "foster"}, 1)
         model.learn_many(pd.DataFrame({"zip": pd.Categorical(["10115", "20095"])}), [0, 1])
-    assert model.metric.categories["children"] == ["3", "more"]
+    assert model.metric.categories["children"] == ["more", "3"]
     assert model.metric.categories["zip"] == ["10115", "20095"]
 
 

@@ -9,6 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from streamdml import InputError
+from streamdml.base.model.counts import Counts
 from streamdml.cli import app
 from streamdml.evaluation import evaluate
 from streamdml.search import FeedbackRanker, HybridRanker
@@ -226,7 +227,10 @@ def test_a_new_embedding_model_keeps_the_counts(kind, by_events):
     assert saved(ranker) == before
     if by_events:
         items = [{"type": "item", "id": id, "x": x} for id, x in enumerate(new)]
-        Checkpoint(ranker).engine().run(as_source([{"type": "reset_vectors"}, *items]))
+        late = [{"type": "impression", "query": [1, 2, 3, 4], "results": [1, 2], "clicked": [0]}]
+        engine = Checkpoint(ranker, Counts(events=600)).engine()
+        engine.run(as_source([{"type": "reset_vectors"}, *late, *items, *late]))
+        assert engine.counts.rejected == (0 if kind is HybridRanker else 2)
     else:
         ranker.replace_items(range(20), new)
     ranker = pickle.loads(pickle.dumps(ranker))

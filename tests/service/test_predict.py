@@ -1,6 +1,8 @@
 """A learner over HTTP."""
 
 import re
+import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -79,3 +81,12 @@ def test_replicas_score_the_answers_that_either_gave(broker, tmp_path):
         for replica in (one, other):
             eventually(lambda: gauge(replica, "joined_total") == len(hits))  # noqa: B023
             assert gauge(replica, "answers_accuracy") == sum(hits) / len(hits) > 0.3
+
+
+def test_the_manuals_curl_session_gives_its_answers(tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "deploy.md").read_text("utf-8")
+    session = re.search(r"```sh\n(curl.*?)```", page, re.DOTALL)[1]
+    with Served(tmp_path, "--learner", "auto") as served:
+        command = session.replace("http://127.0.0.1:8080", served.url)
+        said = subprocess.check_output(["sh", "-ec", command.replace("curl", "curl --noproxy '*'")])
+    assert said.decode() == "".join(re.findall(r"^# (.*)", session, re.M))

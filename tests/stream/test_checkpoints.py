@@ -96,7 +96,8 @@ def test_the_last_good_checkpoint_survives_a_damaged_one(tmp_path, damage):
     for events in (3, 4):
         newest = save(tmp_path, *([1, 2] if events == 3 else []), events)[-1]
         newest.write_bytes(damage(newest.read_bytes()))
-        assert StateFolder(tmp_path).load().counts.events == 2
+        with StateFolder(tmp_path) as folder:
+            assert folder.load().counts.events == 2
 
 
 def test_a_state_that_is_all_damaged_is_never_taken_for_a_new_one(tmp_path):

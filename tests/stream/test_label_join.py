@@ -85,6 +85,20 @@ def test_the_summary_scores_the_answers_as_they_were_given(kind):
         assert totals.rmse < totals.trivial_rmse
 
 
+@pytest.mark.filterwarnings("ignore:none of a point's features")
+def test_a_row_with_no_known_field_gets_the_class_shares(run):
+    for n in range(100):
+        run(predict(n, float(n)), label(n, "yes" if n < 70 else "no"))
+    run({"type": "predict", "x": {"A": 99.0}})
+    assert run.answers[-1]["probabilities"] == [["yes", 0.7], ["no", 0.3]]
+    assert run.answers[-1]["novelty"] == 1
+
+
+def test_an_empty_id_or_label_is_refused(run):
+    assert run(predict(""), predict("a"), label("a", "")).waiting == 1
+    assert run.reasons == ["its id is empty", "its y is empty"]
+
+
 def test_a_row_with_no_id_changes_nothing():
     events = late_events(200)
     reads = [each for e in events for each in (e, {"type": "predict", "x": events[0]["x"]})]

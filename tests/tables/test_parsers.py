@@ -49,7 +49,7 @@ def test_the_quick_way_reads_numbers_as_python_does(cells):
     ],
 )
 def test_a_checkpoint_with_a_true_checksum_and_a_senseless_value_is_refused(path, value):
-    kind = Format("checkpoint", 2, "")
+    kind = Format("checkpoint", 3, "")
     with kind.unpack(Checkpoint(AutoMetric()).to_bytes()) as (values, arrays):
         *parents, key = path.split(".")
     part = values

@@ -104,7 +104,7 @@ def checked_target(target: Any) -> float:
         return target
     plain = checked_key(target, "target")
     if not abs(number := _as_float(plain)) <= LARGEST_AMOUNT:
-        advice = ": convert it with float(), or if produce sent it, give that --regression"
+        advice = ": use float() in Python, no quotes in JSON, or --regression with produce"
         raise InputError(
             f"the target must be a number within ±{LARGEST_AMOUNT:g}, not {brief(plain)}"
             + advice * isinstance(plain, str)

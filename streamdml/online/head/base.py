@@ -58,6 +58,10 @@ class Head(Saved, abc.ABC):
         """Return the prediction, and how sure it is, as fields of an output."""
 
     @abc.abstractmethod
+    def blank_answer(self) -> dict[str, Any]:
+        """Return the answer for a row of which nothing is known."""
+
+    @abc.abstractmethod
     def trivial_answer(self) -> Any:
         """Return the best answer that goes by the window's targets alone. It must have some."""
 

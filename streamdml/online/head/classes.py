@@ -186,6 +186,11 @@ class ClassHead(Head):
         best = self.predict(point, late, ordered) if self.is_plain else ranked[0][0]
         return {"prediction": best, "probabilities": ranked}
 
+    def blank_answer(self) -> dict[str, Any]:
+        shares = zip(self.labels, ((n := self._window_counts()) / n.sum()).tolist(), strict=True)
+        ranked = sorted(shares, key=itemgetter(1), reverse=True)
+        return {"prediction": ranked[0][0], "probabilities": ranked}
+
     def trivial_answer(self) -> Any:
         codes = self._index.rows[Row.TARGET, : self._index.window_rows]
         return self.labels[np.bincount(codes.astype(np.intp)).argmax()]

@@ -132,6 +132,9 @@ class NumberHead(Head):
             "interval": bounds,
         }
 
+    def blank_answer(self) -> dict[str, Any]:
+        return {"prediction": self.trivial_answer(), "interval": None}
+
     def trivial_answer(self) -> float:
         rows = self._index.rows[:, : self._index.window_rows]
         return float(rows[_TARGET] @ rows[Row.WEIGHT] / (rows[Row.WEIGHT].sum() or 1))

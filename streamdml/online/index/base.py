@@ -87,6 +87,10 @@ class Index(Saved, abc.ABC):
     def sketch(self, row: Any) -> Floats:
         """Return SKETCH random sums of a row's scaled values. Their length is about 1."""
 
+    def is_blank(self, row: Any) -> bool:
+        """Tell whether all of a row's known features are missing."""
+        return False
+
     def isolation(self, point: bytes) -> float:
         """Return a measure that rises with the distance of the nearest row, from 0 for a copy."""
         return loops.isolation(self.arrays, point)

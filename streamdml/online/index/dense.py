@@ -137,6 +137,11 @@ class DenseIndex(Index):
         other = self.words.isolation(b"")
         return own * other or own + other
 
+    def is_blank(self, row: Any) -> bool:
+        if type(row) is JointRow:
+            return not row.words.length and self.is_blank(row.dense)
+        return bool(np.isnan(np.frombuffer(row)).all())
+
     def is_at(self, slot: int, row: Any) -> bool:
         loops.isolation(self.arrays, self.locate(row))  # That measures the distances.
         is_copy, words = (
