@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamdml.compiled.jit import kernel
+from streamdml.compiled.jit import allocating, kernel
 from streamdml.compiled.layout import FARTHEST, Floats, Singles, Slots
 from streamdml.compiled.search import at_most, kth_least
 from streamdml.compiled.selection import nearest
@@ -116,7 +116,7 @@ def mean_between(rows: Stored, centers: Singles, size: int) -> Floats:
     return total / len(centers)
 
 
-@kernel
+@allocating
 def _candidates(
     points: Singles, plain: Singles, query: Singles, metric: _Local, wanted: int
 ) -> Slots:
@@ -134,7 +134,7 @@ def _candidates(
     return slots if len(slots) >= wanted else np.arange(len(plain))  # if the squares overflowed
 
 
-@kernel
+@allocating
 def _local_metric(rows: Stored, squared: Singles, rule: Rule) -> _Local:
     """Return Σ = W^-½ (W^-½ B W^-½ + εI) W^-½ = W⁻¹SᵀSW⁻¹ + ε R⁻ᵀR⁻¹, for
     B = SᵀS and W = RRᵀ.
@@ -151,7 +151,7 @@ def _local_metric(rows: Stored, squared: Singles, rule: Rule) -> _Local:
     return _Local(across.astype(np.float32), along.astype(np.float32), rule.epsilon / widest)
 
 
-@kernel
+@allocating
 def _shrink(within: Floats, weights: Floats, rule: Rule) -> float:
     """Draw W toward a sphere, and divide it by its mean eigenvalue, which is returned."""
     width, level = len(within), 0.0
@@ -167,7 +167,7 @@ def _shrink(within: Floats, weights: Floats, rule: Rule) -> float:
     return level
 
 
-@kernel
+@allocating
 def _inverse_cholesky(matrix: Floats) -> Floats:
     """Return R⁻¹, for the lower triangular R with RRᵀ = `matrix`. LAPACK is slower at this size."""
     width = len(matrix)
@@ -189,7 +189,7 @@ def _inverse_cholesky(matrix: Floats) -> Floats:
     return inverse
 
 
-@kernel
+@allocating
 def _tricube(squared: Singles, size: int) -> tuple[Slots, Floats]:
     """Return the nearest rows, and weights (1 - (d/h)³)³ that sum to 1."""
     farthest = kth_least(squared, size)
@@ -205,7 +205,7 @@ def _tricube(squared: Singles, size: int) -> tuple[Slots, Floats]:
     return slots, weights
 
 
-@kernel
+@allocating
 def _class_means(rows: Stored, slots: Slots, weights: Floats) -> tuple[Floats, Floats]:
     """Return each class's weighted mean, and a row a class that is present, S, with B = SᵀS."""
     points, width = rows.points, rows.points.shape[1]
@@ -229,7 +229,7 @@ def _class_means(rows: Stored, slots: Slots, weights: Floats) -> tuple[Floats, F
     return means, spread[:present]
 
 
-@kernel
+@allocating
 def _within(rows: Stored, slots: Slots, weights: Floats, means: Floats) -> Floats:
     points, centers, width = rows.points, means.astype(np.float32), rows.points.shape[1]
     within = np.zeros((width, width))
@@ -248,14 +248,14 @@ def _within(rows: Stored, slots: Slots, weights: Floats, means: Floats) -> Float
     return within
 
 
-@kernel
+@allocating
 def _squares(points: Singles, slots: Slots, query: Singles, metric: _Local) -> Singles:
     return _measure(points, slots, query, metric.across) + _measure(
         points, slots, query, metric.along
     )
 
 
-@kernel
+@allocating
 def _measure(points: Singles, slots: Slots, query: Singles, mapping: Singles) -> Singles:
     """Return ‖v · mapping‖² from the query to each of `slots`."""
     squared, width = np.empty(len(slots), np.float32), len(query)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from streamdml.compiled.dann import Stored, scan_columns
-from streamdml.compiled.jit import kernel
+from streamdml.compiled.jit import allocating, kernel
 from streamdml.compiled.layout import Floats, Singles, Slots
 from streamdml.compiled.search import at_most, kth_least
 from streamdml.compiled.selection import nearest
@@ -38,7 +38,7 @@ def neighbors(rows: Stored, queries: Singles, is_machete: bool, keep: float, wan
     return found
 
 
-@kernel
+@allocating
 def _relevance(rows: Stored, region: Slots, query: Singles) -> Floats:
     """Return each feature's relevance: Σ_c (share of c near the query along it - share in all)²."""
     judged = region[:: (len(region) - 1) // _MOST_JUDGED + 1]
@@ -61,7 +61,7 @@ def _relevance(rows: Stored, region: Slots, query: Singles) -> Floats:
     return relevance
 
 
-@kernel
+@allocating
 def _reach(
     rows: Stored, region: Slots, query: Singles, weights: Floats, is_machete: bool
 ) -> Singles:
@@ -79,7 +79,7 @@ def _reach(
     return reach
 
 
-@kernel
+@allocating
 def _innermost(region: Slots, reach: Singles, plain: Singles, size: int) -> Slots:
     """Keep about `size` rows. Ties at the edge go to the nearest by Euclidean distance."""
     edge = kth_least(reach, size)

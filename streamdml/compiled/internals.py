@@ -1,4 +1,4 @@
-"""All use of numba's private parts: lean functions, linking, and a type for short vectors."""
+"""All use of numba's private parts: lean functions, linking, caches, and short vectors."""
 
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from llvmlite import ir
 from numba import config, types
-from numba.core import cgutils
+from numba.core import caching, cgutils
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.typing import templates
@@ -48,6 +48,32 @@ class LinkingCompiler(Compiler):  # type: ignore[misc]
 
     def __init__(self, typing: Any, target: Any, _: Any, *rest: Any) -> None:
         super().__init__(typing, target, _LinkedLibrary(target.codegen(), "linked"), *rest)
+
+
+class _Unwritten:
+    def ensure_cache_path(self) -> None:
+        """numba's own locators pass over a folder that they cannot write to."""
+
+
+class _ReadOnlyCache(caching.FunctionCache):  # type: ignore[misc]
+    class _impl_class(caching.CompileResultCacheImpl):  # type: ignore[misc]
+        _locator_classes = [
+            type("Locator", (_Unwritten, each), {})
+            for each in (caching.UserProvidedCacheLocator, caching.InTreeCacheLocator)
+        ]
+
+
+def read_installed_cache(dispatcher: Any) -> None:
+    """Have a function also load what another user, such as root, compiled for this install."""
+    load_own = dispatcher._cache.load_overload
+
+    def load(*key: Any) -> Any:
+        try:
+            return load_own(*key) or _ReadOnlyCache(dispatcher.py_func).load_overload(*key)
+        except (PermissionError, NotADirectoryError, RuntimeError):  # It has no file, or no access.
+            return None
+
+    dispatcher._cache.load_overload = load
 
 
 class Vector(types.Type):  # type: ignore[misc]

@@ -10,7 +10,12 @@ import numba
 from numba.core import event
 from numba.extending import register_jitable
 
-from streamdml.compiled.internals import NO_C_WRAPPER, NO_RUNTIME, LinkingCompiler
+from streamdml.compiled.internals import (
+    NO_C_WRAPPER,
+    NO_RUNTIME,
+    LinkingCompiler,
+    read_installed_cache,
+)
 from streamdml.compiled.waiting import Announcer
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -40,9 +45,12 @@ def kernel(function: Function, options: dict[str, Any] = _OPTIONS) -> Function:
     # It names cache files after the function, so this ties them to the whole package.
     function.__qualname__ += f"_{_SOURCE_DIGEST}"
     try:
-        return cast(Function, numba.njit(cache=True, **options)(function))
+        dispatcher = numba.njit(cache=True, **options)(function)
     except RuntimeError:  # No cache folder is writable.
-        return cast(Function, numba.njit(**options)(function))
+        dispatcher = numba.njit(**options)(function)
+    if dispatcher is not function:  # It is the same if NUMBA_DISABLE_JIT is set.
+        read_installed_cache(dispatcher)
+    return cast(Function, dispatcher)
 
 
 def entry(function: Function, options: dict[str, Any] = _LEAN) -> Function:
@@ -93,6 +101,11 @@ def inlined(function: Function, options: dict[str, Any] = _LEAN) -> Function:
 def subroutine(function: Function) -> Function:
     """As `inlined`, for one that is too long to be worth a copy at each call."""
     return inlined(function, _LEAN | {"forceinline": False})
+
+
+def allocating(function: Function) -> Function:
+    """As `subroutine`, for one that makes arrays. Only a `kernel` may call it."""
+    return inlined(function, _OPTIONS | {"forceinline": False})
 
 
 def exact(function: Function) -> Function:

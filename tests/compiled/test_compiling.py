@@ -21,6 +21,16 @@ def answer(x):
 
 print(answer(21))
 """
+READ_ONLY_CACHE = """
+import os, sys
+
+def refuse(event, arguments):
+    if event == "open" and str(arguments[0]).startswith(os.environ["NUMBA_CACHE_DIR"]):
+        if arguments[2] & (os.O_WRONLY | os.O_RDWR):
+            raise PermissionError(arguments[0])
+
+sys.addaudithook(refuse)
+"""
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it knows Linux's cache folder")
 
@@ -43,6 +53,15 @@ def test_a_read_only_install_compiles_once_into_the_users_cache(tmp_path):
     home = tmp_path / "home"
     assert [notices(tmp_path, HOME=home) for _ in range(2)] == [1, 0]
     assert any((home / ".cache" / "numba").rglob("*.nbc"))
+
+
+@pytest.mark.parametrize("home", ["home", "program.py"])
+def test_what_root_compiled_serves_a_user_who_cannot_write_there(tmp_path, home):
+    cache = tmp_path / "cache"
+    assert notices(tmp_path, NUMBA_CACHE_DIR=cache) == 1
+    (tmp_path / "sitecustomize.py").write_text(READ_ONLY_CACHE)  # Permissions do not stop root.
+    path = f"{ROOT}{os.pathsep}{tmp_path}"
+    assert notices(tmp_path, NUMBA_CACHE_DIR=cache, HOME=tmp_path / home, PYTHONPATH=path) == 0
 
 
 def test_with_nowhere_to_write_it_still_runs(tmp_path):

@@ -295,3 +295,20 @@ def test_tags_in_one_string_are_its_words():
     model = AutoMetric(kinds={"tags": "tags"})
     model.learn_many([{"tags": "pop,rock"}] * 2, [1, 1])
     assert sorted(model.metric.words.feature_names) == ["tags:pop", "tags:rock"]
+
+
+@pytest.mark.parametrize("kinds", [{"name": "text"}, {}])
+def test_one_shared_column_makes_no_sure_match(kinds):
+    random, matcher = np.random.default_rng(0), AutoMetric(kinds=kinds, seed=0)
+
+    def person():
+        numbers = {name: float(random.integers(40)) for name in ("born", "zip", "house")}
+        return numbers | {
+            name: f"n{random.integers(999)} s{random.integers(999)}" for name in kinds
+        }
+
+    for _ in range(200):
+        matcher.learn_pair(one := person(), dict(one), similar=True)
+        matcher.learn_pair(one, person(), similar=False)
+    assert matcher.predict_pair(one, one) > 0.95
+    assert 0.5 < matcher.predict_pair({"born": one["born"]}, one) < 0.9

@@ -145,7 +145,15 @@ class DenseDistance(Distance):
         stats = embedding.distance_stats if embedding.champion is None else embedding.champion_stats
         pairs = self._schema.comparable(np.stack([first, second], axis=1))
         odds = calibration.log_odds(stats, self._distances(pairs[:, 0], pairs[:, 1]))
+        odds = np.minimum(odds, calibration.most_log_odds(self.compared_share(first, second)))
         return np.where(np.isnan(first - second).all(axis=1), 0.0, odds)  # Nothing was compared.
+
+    def compared_share(self, first: Floats, second: Floats) -> Floats:
+        """Return the share of a usual squared distance that lies in what both of a pair have."""
+        if not (is_missing := np.isnan(first - second)).any():
+            return np.ones(len(first))
+        parts = np.square(self.components()).sum(axis=0) * self._embedding.columns[Column.VARIANCE]
+        return 1 - is_missing @ parts / (parts.sum() or 1)  # type: ignore[no-any-return]
 
     def baseline(self, row: bytes) -> tuple[IndexArrays, bool]:
         weights = self._embedding.standardizing()

@@ -11,6 +11,7 @@ from streamdml.base.metric import Metric, with_words
 from streamdml.compiled.layout import Floats, IndexArrays, Slots
 from streamdml.online.distance.base import Distance
 from streamdml.online.distance.dense import DenseDistance
+from streamdml.online.embedding.calibration import most_log_odds
 from streamdml.online.head.base import Head
 from streamdml.online.index.dense import JointRow
 from streamdml.online.schema.dense import DenseSchema
@@ -111,7 +112,10 @@ class JointDistance(Distance):
         else:
             one, other = ([row.words for row in side] for side in (first, second))
             odds = self._words.distance.pair_log_odds(one, other, now) + _SUREST * features[:, -1]
-        return np.where(has_words, odds, _SUREST * features[:, -1])
+        for at in np.flatnonzero(~has_words):  # The texts that it lacks count as half of a record.
+            share = self._dense.compared_share(*(np.frombuffer(x.dense)[None] for x in pairs[at]))
+            odds[at] = min(_SUREST * features[at, -1], most_log_odds(share / 2).item())
+        return odds
 
 
 _has_digit = re.compile(r"\d").search

@@ -7,6 +7,7 @@ import numpy as np
 from streamdml.compiled.layout import DistanceStat, Floats
 
 FEWEST_JUDGED = 5  # pairs of a kind, from which labelled rows no longer count
+_SUREST_OF_HALF = 2.5  # log-odds
 
 
 def log_odds(distance_stats: Floats, distances: Floats) -> Floats:
@@ -29,6 +30,15 @@ def log_odds(distance_stats: Floats, distances: Floats) -> Floats:
     gap = max(far - near, 0.05 * deviation)  # Nearer always means likelier.
     odds: Floats = ((near + far) / 2 - 2 * np.log(distances.clip(1e-150, 1e150))) * gap / variance
     return odds
+
+
+def most_log_odds(shares: Floats) -> Floats:
+    """Return how sure of a match it may be, where only these shares of two records were compared.
+
+    Strangers agree on one or two columns by chance, which whole records' distances do not show.
+    """
+    with np.errstate(divide="ignore"):
+        return _SUREST_OF_HALF * shares / np.maximum(1 - shares, 0)
 
 
 def probabilities(even_log_odds: Floats, prior: float) -> Floats:
