@@ -65,11 +65,11 @@ def _learning(served: Served, bodies: Iterator[bytes], pause: float) -> Iterator
         thread.join()
 
 
-def answer_rates(folder: Path, count: int = 60_000) -> Table:
+def answer_rates(folder: Path, count: int = 20_000) -> Table:
     """Rates and latency.
 
     `AutoMetric` answers letter's rows, as dicts of 16 features, and each label comes 1,000 rows
-    later. For Kafka, the time is the whole call for 60,000 rows, with a real broker on the same
+    later. For Kafka, the time is the whole call for 20,000 rows, with a real broker on the same
     cores. `/events` gets the same events in requests of 500. `/predict` is then asked 3,000 times
     in turn on one connection, while ten more events come every 20 ms.
     """

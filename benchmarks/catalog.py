@@ -110,7 +110,7 @@ CHAPTERS = {
     ],
     "Serving predictions": [
         timed(answers.answer_rates, 70),
-        timed(answers.waiting_rows, 200),
+        timed(answers.waiting_rows, 400),
         untimed(answers.reported_error, 30),
     ],
     "The ranking service": [

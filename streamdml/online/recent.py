@@ -23,7 +23,7 @@ class RecentValues(Saved):
         self.count += 1
 
     def share_below(self, value: float) -> float:
-        return float(np.mean(self.values[: self.count] < value)) if self.count else 0.0
+        return int(np.count_nonzero((held := self.values[: self.count]) < value)) / (len(held) or 1)
 
     def middle(self, share: float) -> tuple[float, float]:
         """Return bounds that the next value falls between with this chance, as far as it has any.

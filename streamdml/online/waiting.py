@@ -169,9 +169,12 @@ class WaitingPredictions(Saved):
         return int(slots[notes[slots, _NUMBER].argmin()]) if len(slots) else -1
 
     def _nearly_equal(self, row: Any) -> int:
-        gaps = self._notes[: len(self._terms), _SKETCH:] - self._index.sketch(row)
+        sketches, own = self._notes[: len(self._terms), _SKETCH:], self._index.sketch(row)
+        if not len(slots := (np.abs(sketches[:, 0] - own[0]) < _TOLERANCE).nonzero()[0]):
+            return -1
+        gaps = sketches.take(slots, axis=0) - own
         squares = np.einsum("ij,ij->i", gaps, gaps)
-        return slot if squares[slot := int(squares.argmin())] < _TOLERANCE**2 else -1
+        return slots.item(best) if squares[best := squares.argmin()] < _TOLERANCE**2 else -1
 
     def _pop(self, slot: int) -> Given:
         _, number, place, isolation = self._notes[slot, :_SKETCH].tolist()

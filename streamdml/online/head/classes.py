@@ -197,7 +197,8 @@ class ClassHead(Head):
 
     def terms(self, point: bytes) -> Floats:
         self.predict(point, False, True)
-        return np.delete(self._prediction.terms, np.s_[VOTERS : vote.TERM_ROWS], axis=0).ravel()
+        terms = self._prediction.terms
+        return np.concatenate((terms[:VOTERS], terms[vote.TERM_ROWS :]), axis=None)
 
     def predict_rows(self, rows: Any, late: bool, ordered: bool) -> list[Any]:
         winners = self._votes(rows, 0, self._weights(late, ordered))[0].tolist()

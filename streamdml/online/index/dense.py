@@ -1,5 +1,7 @@
 """An index of dense rows, and views of it under other maps than the one that is served."""
 
+import functools
+import math
 import zlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple, cast
@@ -140,7 +142,7 @@ class DenseIndex(Index):
     def is_blank(self, row: Any) -> bool:
         if type(row) is JointRow:
             return not row.words.length and self.is_blank(row.dense)
-        return bool(np.isnan(np.frombuffer(row)).all())
+        return all(map(math.isnan, memoryview(row).cast("d")))
 
     def is_at(self, slot: int, row: Any) -> bool:
         loops.isolation(self.arrays, self.locate(row))  # That measures the distances.
@@ -172,8 +174,7 @@ class DenseIndex(Index):
             return self.sketch(row.dense) + self.words.sketch(row.words)
         loops.isolation(self.arrays, row)
         values = self.arrays.point[loops.SCALED, : self.inputs]
-        signs = SKETCH_SIGNS[np.arange(len(values)) % len(SKETCH_SIGNS)]
-        return values @ signs / (len(values) or 1) ** 0.5  # type: ignore[no-any-return]
+        return values.dot(_sketching(len(values)))  # type: ignore[no-any-return]
 
     def follow(self, columns: Floats, components: Floats | None, lag: float) -> None:
         """Take on the features' centres and scales, and a map, where they have moved by `lag`."""
@@ -211,3 +212,9 @@ class DenseIndex(Index):
 def _units(columns: Floats) -> Floats:
     center = np.where(columns[Column.COUNT] > 0, columns[Column.CENTER], np.nan)
     return np.array([center, columns[Column.SCALE]])
+
+
+@functools.lru_cache(8)
+def _sketching(width: int) -> Floats:
+    signs: Floats = SKETCH_SIGNS[np.arange(width) % len(SKETCH_SIGNS)] / (width or 1) ** 0.5
+    return signs
