@@ -21,10 +21,14 @@ settings.load_profile("quick")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """In a parallel run the tests that need a broker go to one process, and so share one."""
+    """In a parallel run the tests that need a broker go to one process, and so share one.
+
+    The slow ones mostly wait, so they go to two.
+    """
     for item in items:
         if "broker" in getattr(item, "fixturenames", ()):
-            item.add_marker(pytest.mark.xdist_group("kafka"))
+            is_second = item.get_closest_marker("slow") and item.path.parent.name != "kafka"
+            item.add_marker(pytest.mark.xdist_group("kafka-2" if is_second else "kafka"))
 
 
 def pytest_collection_finish():

@@ -34,6 +34,7 @@ def classifier(request):
     return clone(request.param)
 
 
+@pytest.mark.slow
 def test_scikit_learns_checks(classifier):
     check_estimator(classifier, on_skip=None)
 

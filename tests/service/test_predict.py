@@ -26,6 +26,7 @@ def gauge(served, name):
     return found and float(found[1])
 
 
+@pytest.mark.slow
 def test_the_answers_are_the_same_through_kills_and_reads(tmp_path):
     events, answers = late_events(240), []
     expected, checkpoint = answered(events, AutoMetric(seed=0))

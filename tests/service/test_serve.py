@@ -61,6 +61,7 @@ def served(tmp_path_factory):
 shared = pytest.mark.xdist_group("service")
 
 
+@pytest.mark.slow
 def test_it_carries_on_from_learn_and_through_a_kill_as_the_library_would(tmp_path):
     (log := tmp_path / "log.jsonl").write_bytes(b"\n".join(synthetic.encoded(EVENTS[:400])))
     command = ["learn", str(log), "--learner=hybrid", "--state", str(tmp_path / "state"), *FLAGS]

@@ -40,6 +40,7 @@ def spoilt(team, model, partitions):
     return good
 
 
+@pytest.mark.slow
 def test_the_commands_list_pin_and_unpin(team):
     def streamdml(*arguments):
         where = "--brokers", team.broker.address, "--state-topic", team.state
@@ -108,6 +109,7 @@ def test_a_rollback_survives_kills_and_rebalances(team):
     assert max(map(share_of_noise, later)) < 1.5 * share_of_noise(wanted)
 
 
+@pytest.mark.slow
 def test_a_folders_state_moves_to_a_state_topic_with_its_positions(team):
     folder, alone = team.folder / "state", OnlineRCA(seed=0)
     team.create(GOOD[:300], partitions=2)
