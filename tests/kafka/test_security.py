@@ -18,6 +18,8 @@ from tests.kafka.runs import PASSWORD, Job, finished
 from tests.kafka.services import TokenEndpoint
 from tests.kafka.teams import Team
 
+pytestmark = pytest.mark.slow
+
 EVENTS = mixed_events(70)
 
 
@@ -165,7 +167,6 @@ def test_a_token_endpoint_that_is_away_at_the_start_is_waited_for(broker, kind, 
             assert result.result(60)["events"] == 70
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("kind", [Job, Team])
 def test_an_outage_at_a_later_login_is_waited_out(own_broker, broker, kind, tmp_path, caplog):
     secured = f"127.0.0.1:{free_port()}"

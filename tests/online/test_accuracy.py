@@ -8,6 +8,8 @@ from streamdml import AutoMetric, OnlineITML, OnlineRCA
 from streamdml.stream.timing import predict_then_learn
 from tests.helpers import SINGLE, STEPWISE
 
+pytestmark = pytest.mark.slow
+
 FLOORS = {
     "letter": 0.82,
     "segment": 0.92,
@@ -55,7 +57,6 @@ def test_triplets_alone(data_folder, learner, name):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.slow
 def test_batch_solvers_keep_up_with_the_published_table(data_folder):
     _, theirs, ours = (row[2:] for row in batch.published(data_folder))
     gains = np.array(ours, float) - np.array(theirs, float)

@@ -13,13 +13,14 @@ from streamdml import AutoMetric, OnlineITML, OnlineRCA
 from streamdml.online.learner import core_of
 from tests.helpers import LEARNERS, blobs, dicts, interrupted, saved, saved_learning, trained
 
+pytestmark = pytest.mark.slow
+
 X, LABELS = blobs(3000)
 POINTS = dicts(X)
 GROWING = [x | ({"late": row} if row > 3 else {}) for row, x in enumerate(POINTS[:8])]
 
 
 @pytest.mark.parametrize("learner", LEARNERS)
-@pytest.mark.slow
 def test_an_interrupt_at_any_line_leaves_the_rows_before_it_learned(learner, tmp_path):
     whole = learner(seed=0)
     whole.learn_many(GROWING, LABELS[:8])

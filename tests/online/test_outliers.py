@@ -13,6 +13,8 @@ from streamdml.compiled.layout import Column
 from streamdml.online.learner import core_of
 from tests.helpers import LEARNERS, SINGLE, accuracy, blobs, dicts, saved, takes, trained
 
+pytestmark = pytest.mark.slow
+
 WINDOW, BEFORE, AFTER, SCORED = 300, 1000, 3000, 3000
 X, LABELS = blobs(BEFORE + AFTER + SCORED, noise=6)
 POINTS = dicts(X)

@@ -28,6 +28,8 @@ from tests.helpers import (
 from tests.kafka.teams import difference, labeled
 from tests.search import synthetic
 
+pytestmark = pytest.mark.slow
+
 
 def together(model, events, partitions, *, exchange=True):
     """Return the merged learner, and the shards."""
@@ -117,7 +119,6 @@ def test_partitions_of_one_class_each_learn_from_the_sample(kind):
 
 @pytest.mark.parametrize("name", ["letter", "optdigits"])
 @pytest.mark.parametrize("kind", [*STEPWISE, AutoMetric])
-@pytest.mark.slow
 def test_keyed_by_class_a_group_is_within_a_point_of_one_process(data_folder, name, kind):
     split = data.split(*data.load(data_folder, name)[:2])
     partitions = np.unique(split.y, return_inverse=True)[1] % 6

@@ -29,6 +29,8 @@ from tests.kafka.broker import eventually, unique
 from tests.kafka.teams import difference, labeled
 from tests.search import synthetic
 
+pytestmark = pytest.mark.slow
+
 FORMATS = Path(__file__).parents[2] / "formats"
 
 
@@ -79,7 +81,6 @@ def test_a_round_writes_nothing_for_a_partition_that_had_no_events(team):
     assert [any(since[key] for key in keys) for keys in named.values()] == [True, False, False]
 
 
-@pytest.mark.slow
 def test_a_request_to_forget_reaches_the_checkpoints_of_other_partitions(team):
     X, y = blobs(200)
     team.create(partitions=3)
@@ -124,7 +125,6 @@ def test_partitions_of_one_class_each_still_teach(team):
     assert gains[0] > 0.8 * gains[1] > 0.05
 
 
-@pytest.mark.slow
 def test_periodic_solves(team, caplog):
     X, y = blobs(1200)
     team.create(partitions=2)
@@ -138,7 +138,6 @@ def test_periodic_solves(team, caplog):
     assert speakers == {f"{team.topic}/0", f"{team.topic}/1"}
 
 
-@pytest.mark.slow
 def test_rankers_share_the_topic_of_items(team):
     problem = synthetic.problem()
     items, log = synthetic.item_events(problem), synthetic.log_events(problem, 4000)
@@ -157,7 +156,6 @@ def test_rankers_share_the_topic_of_items(team):
         assert not any(state.load(part).model.counts["items"] for part in list(state.entries))
 
 
-@pytest.mark.slow
 def test_the_first_vector_fixes_the_width_for_all_and_new_partitions_are_read(team, monkeypatch):
     join = BaseCoordinator._do_join_and_sync_async
 
