@@ -17,7 +17,7 @@ from streamdml.base.validation.labels import FractionalLabels
 from streamdml.base.validation.nesting import require_small_keys
 from streamdml.compiled import vote
 from streamdml.compiled.index import MEASURED
-from streamdml.compiled.layout import Cache, Floats, IndexArrays, Row, Slots
+from streamdml.compiled.layout import Cache, Floats, IndexArrays, Slots
 from streamdml.compiled.vote import CLASS_HEADER, VOTERS, Prediction, Voter
 from streamdml.online.head.base import Head
 from streamdml.online.index.base import Index
@@ -181,19 +181,20 @@ class ClassHead(Head):
     def answer(self, point: bytes, late: bool, ordered: bool) -> dict[str, Any]:
         if not self.labels:
             return {"prediction": None, "probabilities": []}
-        shares = zip(self.labels, self.point_probabilities(point, late, ordered), strict=True)
-        ranked = sorted(shares, key=itemgetter(1), reverse=True)
+        ranked = self._ranked(self.point_probabilities(point, late, ordered))
         best = self.predict(point, late, ordered) if self.is_plain else ranked[0][0]
         return {"prediction": best, "probabilities": ranked}
 
     def blank_answer(self) -> dict[str, Any]:
-        shares = zip(self.labels, ((n := self._window_counts()) / n.sum()).tolist(), strict=True)
-        ranked = sorted(shares, key=itemgetter(1), reverse=True)
+        counts = self._window_counts()
+        ranked = self._ranked((counts / counts.sum()).tolist())
         return {"prediction": ranked[0][0], "probabilities": ranked}
 
     def trivial_answer(self) -> Any:
-        codes = self._index.rows[Row.TARGET, : self._index.window_rows]
-        return self.labels[np.bincount(codes.astype(np.intp)).argmax()]
+        return self.labels[self._window_counts().argmax()]
+
+    def _ranked(self, shares: list[float]) -> list[tuple[Any, float]]:
+        return sorted(zip(self.labels, shares, strict=True), key=itemgetter(1), reverse=True)
 
     def terms(self, point: bytes) -> Floats:
         self.predict(point, False, True)
