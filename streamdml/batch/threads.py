@@ -1,14 +1,12 @@
 """Work on blocks of rows in several threads. BLAS alone would parallelise only the products."""
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from threadpoolctl import ThreadpoolController
-
+from streamdml.base import blas
 from streamdml.base.validation.values import Floats
 
 Item = TypeVar("Item")
@@ -24,12 +22,12 @@ _workers: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("worker
 @contextlib.contextmanager
 def in_place_of_blas(rows: int) -> Iterator[None]:
     """Take over as many threads as BLAS may use, so that the same settings limit both."""
-    allowed = max((each.num_threads for each in _blas().lib_controllers), default=1)
+    allowed = max((each.num_threads for each in blas.libraries().lib_controllers), default=1)
     count = min(allowed, rows // _LEAST_ROWS, _MOST_THREADS)
     if count < 2:
         yield
         return
-    with _blas().limit(limits=1), ThreadPoolExecutor(count, "streamdml-solver") as pool:
+    with blas.libraries().limit(limits=1), ThreadPoolExecutor(count, "streamdml-solver") as pool:
         token = _workers.set((pool, count))
         try:
             yield
@@ -69,8 +67,3 @@ def summed(
         value += more
         gradient += slopes
     return value, gradient
-
-
-@functools.cache
-def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas")

@@ -1,6 +1,5 @@
 """`streamdml compile`"""
 
-import gc
 import logging
 import time
 
@@ -23,7 +22,6 @@ def compile() -> None:
         )
     logging.getLogger("streamdml").setLevel(logging.ERROR)  # Its notice recommends this command.
     console.note("Compiling what is not cached yet, which can take a few minutes.")
-    gc.set_threshold(200_000)  # numba makes millions of objects, and each collection walks them.
     started, bar = time.monotonic(), Console(stderr=True)
     steps = compiling(list(WARM_UPS))
     for _ in track(steps, "Compiling", len(WARM_UPS), console=bar, disable=not bar.is_terminal):

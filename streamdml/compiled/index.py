@@ -29,7 +29,7 @@ from streamdml.compiled.moments import OUTLIER
 from streamdml.compiled.selection import ABSENT
 
 CENTER, SCALE = range(2)  # the rows of `units`
-SCALED, MAPPED = range(2)  # the rows of `point`
+SCALED, MAPPED, SHORT = range(3)  # the rows of `point`
 NEW, LOCATED, MEASURED, VOTED = range(4)  # the stages
 POINT = len(Cache)  # where the last point begins in `cache`
 _COUNTS = len(Count)
@@ -68,6 +68,7 @@ def store(
     retention: int,
     error: float,
     moved_to: int,
+    heaviest: float,
 ) -> None:
     """Put a row in the place of the window's oldest, which moves to a slot unless that is -1."""
     counts, rows, raw, scaled = index.counts, index.rows, index.raw, index.scaled
@@ -82,6 +83,7 @@ def store(
             raw[moved_to, j] = raw[slot, j]
         _copy_lane(scaled, slot, moved_to)
         rows[Row.TARGET, moved_to] = rows[Row.TARGET, slot]
+        rows[Row.WEIGHT, moved_to] = min(rows[Row.WEIGHT, slot], heaviest)
         rows[Row.ERROR, moved_to] = rows[Row.ERROR, slot]
     rows[Row.TARGET, slot], rows[Row.WEIGHT, slot], rows[Row.ERROR, slot] = target, weight, error
     rows[Row.RETENTION, slot], (tile, lane) = retention, divmod(slot, TILE)
@@ -98,11 +100,11 @@ def _copy_lane(tiles: Singles, source: int, target: int) -> None:
 
 @entry
 def rescale(index: IndexArrays, end: int) -> None:
-    """Fill `scaled` for the slots before `end`."""
-    for slot in range(end):
-        tile, lane = divmod(slot, TILE)
+    """Fill `scaled` for the tiles that have slots before `end`."""
+    for tile in range(whole_tiles(end)):
         for j in range(index.raw.shape[1]):
-            index.scaled[tile, j, lane] = _scaled(index, j, index.raw[slot, j])
+            for lane in range(TILE):
+                index.scaled[tile, j, lane] = _scaled(index, j, index.raw[tile * TILE + lane, j])
 
 
 # Mapping
@@ -198,6 +200,16 @@ def _map_point(index: IndexArrays) -> None:
         for j in range(width):
             total = add_product(total, lanes.load(matrix, (tile * width + j) * TILE, TILE), x[j])
         lanes.store(z, tile * TILE, total)
+        lanes.store(index.point[SHORT], tile * TILE, lanes.widened(lanes.shortened(total)))
+
+
+@inlined
+def _shorten_tile(index: IndexArrays, tile: int) -> None:
+    """Reading a wide memory is most of a vote's cost, so that is scanned in half the bytes."""
+    size, place = index.mapped.shape[1] * TILE, tile - (len(index.mapped) - len(index.short))
+    for at in range(0, size if place >= 0 else 0, TILE):
+        values = lanes.load(index.mapped, tile * size + at, TILE)
+        lanes.store(index.short, place * size + at, lanes.shortened(values))
 
 
 @inlined
@@ -211,12 +223,14 @@ def _catch_up_rows(index: IndexArrays) -> None:
     if is_known:
         if 0 <= counts[Count.MOVED_TO] < TILE * len(mapped):
             _copy_lane(mapped, slot, counts[Count.MOVED_TO])
+            _shorten_tile(index, counts[Count.MOVED_TO] // TILE)
         for r in range(mapped.shape[1]):
             mapped[slot // TILE, r, slot % TILE] = index.point[MAPPED, r]
     else:
         for tile in range(used_tiles(index)):
             if counts[_COUNTS + tile] > cache[Cache.MAPPED_ROWS]:
                 _map_tile(index, tile)
+                _shorten_tile(index, tile)
     cache[Cache.MAPPED_ROWS], cache[Cache.STAGE] = counts[Count.ROWS], NEW
 
 
@@ -253,13 +267,17 @@ def measure(index: IndexArrays, packed: bytes, start: int) -> None:
     if index.cache[Cache.STAGE] >= MEASURED:
         return
     z, rank, tiles = index.point[MAPPED], index.mapped.shape[1], used_tiles(index)
-    rounding = np.float32(index.cache[Cache.ROUNDING])
+    rounding, whole = np.float32(index.cache[Cache.ROUNDING]), len(index.mapped) - len(index.short)
     for turn in range(tiles):
         # To and fro, so that each scan begins with the rows that are still in the cache.
         tile = tiles - 1 - turn if index.counts[Count.ROWS] % 2 else turn
         total = lanes.zeros(z, TILE)
-        for r in range(rank):
+        for r in range(rank if tile < whole else 0):
             gaps = lanes.load(index.mapped, (tile * rank + r) * TILE, TILE) - z[r]
+            total = add_product(total, gaps, gaps)
+        for r in range(0 if tile < whole else rank):
+            shorts = lanes.load(index.short, ((tile - whole) * rank + r) * TILE, TILE)
+            gaps = lanes.widened(shorts) - index.point[SHORT, r]
             total = add_product(total, gaps, gaps)
         lanes.store(index.distances, tile * TILE, lanes.where(~(total < rounding), total, rounding))
     index.cache[Cache.STAGE] = MEASURED

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from llvmlite import ir
-from numba import config, types
+from numba import config, typeof, types
 from numba.core import caching, cgutils
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
@@ -74,6 +74,27 @@ def read_installed_cache(dispatcher: Any) -> None:
             return None
 
     dispatcher._cache.load_overload = load
+
+
+class _WholeTuple(types.NamedTuple):  # type: ignore[misc]
+    """A named tuple that is one argument. numba would pass each field of each array by itself."""
+
+
+@register_model(_WholeTuple)
+class _WholeTupleModel(models.TupleModel):  # type: ignore[misc]
+    def get_argument_type(self) -> Any:
+        return self.get_value_type()
+
+    def as_argument(self, builder: Any, value: Any) -> Any:
+        return value
+
+    from_argument = as_argument
+
+
+def type_of(value: Any) -> Any:
+    """Return the type to compile for. That of a tuple of arrays is one that compiles sooner."""
+    kind = typeof(value)
+    return _WholeTuple(kind.types, type(value)) if type(kind) is types.NamedTuple else kind
 
 
 class Vector(types.Type):  # type: ignore[misc]

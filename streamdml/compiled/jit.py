@@ -15,6 +15,7 @@ from streamdml.compiled.internals import (
     NO_RUNTIME,
     LinkingCompiler,
     read_installed_cache,
+    type_of,
 )
 from streamdml.compiled.waiting import Announcer
 
@@ -82,9 +83,7 @@ def _types(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[An
     """Return the types to compile for. That of a number is the annotated one."""
     names = function.__code__.co_varnames
     kinds = zip(map(function.__annotations__.get, names), arguments, strict=False)
-    return tuple(
-        numba.typeof(kind() if kind in (bool, int, float) else each) for kind, each in kinds
-    )
+    return tuple(type_of(kind() if kind in (bool, int, float) else each) for kind, each in kinds)
 
 
 def query(function: Function) -> Function:

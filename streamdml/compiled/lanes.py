@@ -50,6 +50,18 @@ def _emit_total(call: Call) -> Any:
     return builder.extract_element(lanes, INDEX(0))
 
 
+def _emit_shortened(call: Call) -> Any:
+    whole = ir.VectorType(INDEX, call.kinds[0].count)
+    rounded = call.builder.add(call.builder.bitcast(call.values[0], whole), whole(0x8000))
+    return call.builder.trunc(call.builder.lshr(rounded, whole(16)), call.result)
+
+
+def _emit_widened(call: Call) -> Any:
+    whole = ir.VectorType(INDEX, call.kinds[0].count)
+    shifted = call.builder.shl(call.builder.zext(call.values[0], whole), whole(16))
+    return call.builder.bitcast(shifted, call.result)
+
+
 def _emit_comparison(sign: str) -> Callable[[Call], Any]:
     def emit(call: Call) -> Any:
         is_float = isinstance(call.kinds[0].dtype, types.Float)
@@ -124,6 +136,17 @@ def bits(floats: Lanes) -> Lanes:
 )
 def singles(integers: Lanes) -> Lanes:
     return integers.astype(np.float32)
+
+
+@lowered(lambda floats: Vector(types.uint16, floats.count), _emit_shortened)
+def shortened(floats: Lanes) -> Lanes:
+    """Round singles to their leading 16 bits, which is the format bfloat16."""
+    return ((floats.view(np.uint32) + 0x8000) >> 16).astype(np.uint16)
+
+
+@lowered(lambda shorts: Vector(types.float32, shorts.count), _emit_widened)
+def widened(shorts: Lanes) -> Lanes:
+    return (shorts.astype(np.uint32) << 16).view(np.float32)
 
 
 @lowered(

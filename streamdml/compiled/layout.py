@@ -64,8 +64,9 @@ class IndexArrays(NamedTuple):
     # These are the map's own.
     matrix: Singles  # (k / TILE, d, TILE): Lᵀ on scaled features; or (1, d, 1) for a diagonal
     mapped: Singles  # (T or only the window's, k, TILE)
+    short: NDArray[np.uint16]  # (the memory's tiles or 0, k, TILE): the last of those in bfloat16
     cache: Floats  # (len(Cache) + d,): and then the point that was measured last
-    point: Singles  # (2, d or k): that point SCALED and MAPPED
+    point: Singles  # (3, d or k): that point SCALED, MAPPED, and rounded as SHORT
     distances: Singles  # (S,): squared, from it to each row
 
 

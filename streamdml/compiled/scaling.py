@@ -21,6 +21,14 @@ def mark_varied(columns: Floats, out: NDArray[np.bool_]) -> None:
 
 
 @entry
+def standardize(columns: Floats, out: Floats) -> None:
+    """Write, in one row, the weights that divide each feature by its standard deviation."""
+    for j in range(columns.shape[1]):
+        spread = math.sqrt(columns[Column.VARIANCE, j]) * has_varied(columns, j)
+        out[0, j] = 1 / (spread or columns[Column.SCALE, j])
+
+
+@entry
 def mark_restarted(columns: Floats) -> None:
     """Bring HAS_RESTARTED up to date, for a caller that needs it before `update_columns`."""
     drop_old_tails(columns)

@@ -14,9 +14,11 @@ import math
 from enum import IntEnum
 from typing import NamedTuple
 
+import numpy as np
+
 from streamdml.compiled import index as indexing
 from streamdml.compiled.index import SCALED, VOTED, nearest, nearest_recent, row_vote
-from streamdml.compiled.jit import entry, inlined, query, subroutine
+from streamdml.compiled.jit import entry, exact, inlined, query, subroutine
 from streamdml.compiled.layout import Cache, Count, Floats, IndexArrays, Row, Slots
 from streamdml.compiled.tracking import measure_random_pair
 
@@ -46,6 +48,7 @@ _LINEAR_RATE, _LINEAR_SUM_KEPT, _LINEAR_REACH = 0.2, 0.999, 6.0
 _RECENT_KEPT, _USUAL_KEPT = 0.98, 0.999
 _ENOUGH_COPIES = 4  # A linear model, which extrapolates, has no say against so many.
 _LOWEST_SCORE = -30.0  # below the best, so that no class gets exactly 0
+_ROOT_OF_HALF = np.sqrt(0.5).view(np.int64)  # its bits
 
 
 class Prediction(NamedTuple):
@@ -68,12 +71,13 @@ def plain_vote(
 @entry
 def test(
     index: IndexArrays, packed: bytes, wanted: int, label: float, distance_stats: Floats, delay: int
-) -> tuple[int, float]:
-    """Do as `plain_vote` in the window, and count a pair toward the map's `distance_stats`."""
+) -> tuple[float, float]:
+    """Return whether `plain_vote` in the window hits, and its share. Count a pair's distance."""
     indexing.measure(index, packed, 0)
     measure_random_pair(distance_stats, index, label, 0.0)
     indexing.hide_latest(index, delay)
-    return _winner(index, nearest(index, False, wanted), label)
+    winner, share = _winner(index, nearest(index, False, wanted), label)
+    return 1.0 * (winner == label), share
 
 
 @subroutine
@@ -116,7 +120,8 @@ def predict(
     """Vote, and return the likeliest class. Each one's probability is in `terms[RESULT]`.
 
     `weights` are θ and AdaGrad's sums, and `table` has a row for each class. For a second vote on
-    the same point, the voters' terms are taken to be in `out` already.
+    the same point, the voters' terms are taken to be in `out` already. With no weights, it only
+    writes those.
     """
     return _vote(index, packed, 0, weights, table, out)
 
@@ -145,12 +150,15 @@ def _vote(
     indexing.measure(index, packed, start)
     terms, best = out.terms, 0
     if index.cache[Cache.STAGE] != VOTED:
-        for voter in range(TERM_ROWS):
-            for label in range(out.classes):
-                terms[voter, label] = 0
+        for at in range(TERM_ROWS * out.classes):
+            terms.flat[at] = 0
         _class_voters(index, table, out)
         _span_voters(index, out)
+        for at in range(VOTERS * out.classes):
+            terms.flat[at] = _log(1 + terms.flat[at])
         index.cache[Cache.STAGE] = VOTED
+    if not weights.size:
+        return 0
     _combine(weights, out)
     for label in range(out.classes):
         share = index.cache[Cache.REMOTENESS] * (terms[_SHARES, label] - terms[RESULT, label])
@@ -158,6 +166,21 @@ def _vote(
     for label in range(out.classes):
         best = label if terms[RESULT, label] > terms[RESULT, best] else best
     return best
+
+
+@exact
+def _log(x: float) -> float:
+    """Return `log(x)` for x ≥ 1, to 12 digits. Unlike a call of `math.log`, this vectorises.
+
+    With `x = 2ᵉ m` and `s = (m - 1) / (m + 1)`, it is `e log 2 + 2 (s + s³/3 + s⁵/5 + ...)`.
+    """
+    bits = np.float64(x).view(np.int64)
+    exponent = (bits - _ROOT_OF_HALF) >> 52
+    m = np.int64(bits - (exponent << 52)).view(np.float64)
+    s, series = (m - 1) / (m + 1), 0.0
+    for power in range(13, 0, -2):
+        series = series * (s * s) + 2 / power
+    return float(np.int32(exponent) * math.log(2) + s * series)
 
 
 @subroutine
@@ -203,14 +226,9 @@ def _span_voters(index: IndexArrays, out: Prediction) -> None:
 
 @subroutine
 def _tally(index: IndexArrays, found: int, first: int, voters: int, out: Prediction) -> None:
-    """Write the terms of a span's voters. Rows that tie with the last of a voter's count too."""
-    tally, slots, labels, total, place = (
-        out.terms[_TALLY],
-        index.slots,
-        index.rows[Row.TARGET],
-        0.0,
-        0,
-    )
+    """Write `s / ε` for a span's voters. Rows that tie with the last of a voter's count too."""
+    tally, slots, labels = out.terms[_TALLY], index.slots, index.rows[Row.TARGET]
+    total, place = 0.0, 0
     for number in range(voters):
         while place < found and (
             place < NEAREST[number]
@@ -219,23 +237,21 @@ def _tally(index: IndexArrays, found: int, first: int, voters: int, out: Predict
             weight = row_vote(index, slots[place])
             tally[int(labels[slots[place]])] += weight
             total, place = total + weight, place + 1
-        terms, floor = out.terms[first + number], _floor(out.classes)
+        terms, factor = out.terms[first + number], 1 / (total * _floor(out.classes) or 1.0)
         for slot in slots[:place]:
-            label = int(labels[slot])
-            if terms[label] == 0:
-                terms[label] = math.log(1 + tally[label] / total / floor)
+            terms[int(labels[slot])] = tally[int(labels[slot])] * factor
     for slot in slots[:place]:
         tally[int(labels[slot])] = 0
 
 
 @inlined
 def _class_voters(index: IndexArrays, table: Floats, out: Prediction) -> None:
-    """Write the terms of the voters that use no neighbour. Small shares matter more in these."""
+    """Write `s / ε` for the voters that use no neighbour. Small shares matter more in these."""
     (terms, inputs, classes), counts = out, index.counts
     floor, shares = _floor(classes), terms[_LINEAR_SHARES]
     if counts[Count.ROWS]:
         previous = index.rows[Row.TARGET, (counts[Count.ROWS] - 1) % counts[Count.WINDOW_SIZE]]
-        terms[Voter.PREVIOUS_LABEL, int(previous)] = math.log(1 + 1 / floor)
+        terms[Voter.PREVIOUS_LABEL, int(previous)] = 1 / floor
     for j in range(len(inputs) - 1):
         inputs[j] = min(max(index.point[SCALED, j], -_LINEAR_REACH), _LINEAR_REACH)
     inputs[-1], recent, usual = 1, 1e-300, 1e-300
@@ -246,10 +262,10 @@ def _class_voters(index: IndexArrays, table: Floats, out: Prediction) -> None:
         shares[label], recent, usual = score, recent + table[label, 0], usual + table[label, 1]
     _softmax(shares, classes)
     for label in range(classes):
-        terms[Voter.RECENT_CLASSES, label] = math.log(1 + 10 / floor * table[label, 0] / recent)
+        terms[Voter.RECENT_CLASSES, label] = 10 / floor / recent * table[label, 0]
         terms[_SHARES, label] = table[label, 1] / usual if usual > 1e-100 else 1 / classes
-        terms[Voter.USUAL_CLASSES, label] = math.log(1 + 10 / floor * table[label, 1] / usual)
-        terms[Voter.LINEAR, label] = math.log(1 + 20 / floor * shares[label])
+        terms[Voter.USUAL_CLASSES, label] = 10 / floor / usual * table[label, 1]
+        terms[Voter.LINEAR, label] = 20 / floor * shares[label]
 
 
 @subroutine

@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import functools
+import gc
 import logging
 import math
 import os
@@ -27,6 +28,7 @@ _NOTICE = (
 _LONGEST_PAUSE = 10  # seconds between loops that share one notice
 _LONGEST_LOAD = 5  # seconds that a cached loop may take
 _LONGEST_WAIT = 180  # seconds for another process, which may have been suspended
+_OBJECTS_PER_COLLECTION = 200_000  # numba makes millions, and each collection walks them.
 
 _expected: ContextVar[list[str]] = ContextVar("expected")
 
@@ -41,7 +43,8 @@ class Announcer(event.Listener):  # type: ignore[misc]
     def on_start(self, started: Any) -> None:
         if self._is_ours(dispatcher := started.data["dispatcher"]):
             self.announce()
-            self._last_ended = math.inf
+            self._last_ended, self._thresholds = math.inf, gc.get_threshold()
+            gc.set_threshold(_OBJECTS_PER_COLLECTION)
             if (warm_ups := _expected.get(None)) and dispatcher.stats.cache_path:
                 _start_processes(warm_ups)
                 warm_ups.clear()
@@ -49,6 +52,7 @@ class Announcer(event.Listener):  # type: ignore[misc]
     def on_end(self, ended: Any) -> None:
         if self._is_ours(ended.data["dispatcher"]):
             self._last_ended = time.monotonic()
+            gc.set_threshold(*self._thresholds)
 
     def announce(self) -> None:
         if time.monotonic() - self._last_ended > _LONGEST_PAUSE:
@@ -57,9 +61,8 @@ class Announcer(event.Listener):  # type: ignore[misc]
     @contextlib.contextmanager
     def claimed(self, folder: str | None, name: str) -> Iterator[None]:
         """Hold the lock of a loop, after any other process that has it."""
-        with claimed_if_free(
-            folder, name, _LONGEST_LOAD
-        ) as is_free:  # The other may only be loading it.
+        # The other may only be loading it.
+        with claimed_if_free(folder, name, _LONGEST_LOAD) as is_free:
             if is_free:
                 yield
                 return
@@ -105,9 +108,9 @@ def _start_processes(warm_ups: Sequence[str]) -> None:
 
     command = [sys.executable, "-P", "-m", "streamdml.stream.warm_up", *warm_ups]
     path = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
-    if cpu_count() == 1 or not sys.executable or getattr(sys, "frozen", False):
+    if not sys.executable or getattr(sys, "frozen", False):
         return
-    for _ in range(min(len(warm_ups), cpu_count())):
+    for _ in range(min(len(warm_ups), cpu_count() - 1)):
         with contextlib.suppress(OSError):
             quiet = subprocess.DEVNULL
             process = subprocess.Popen(

@@ -30,7 +30,7 @@ class Classifier(Learner, base.MiniBatchClassifier):
         """Return each label's probability, which under a plain vote is its share of the votes."""
         with self._journal.lock:
             core = self._core
-            asked, head = core.ask(core.query(x)), cast(ClassHead, core.head)
+            asked, head = core.ask_point(x), cast(ClassHead, core.head)
             return dict(zip(head.labels, head.point_probabilities(*asked), strict=True))
 
     def predict_proba_many(self, X: Any) -> Any:

@@ -162,6 +162,13 @@ class Core(Saved):
         (waiting := self.waiting).add(row)
         return self.index.locate(row), self.timing.is_late, waiting.place < self.timing.horizon
 
+    def ask_point(self, x: Any) -> tuple[bytes | None, bool, bool]:
+        """Do as `ask` for any point. One of which nothing is known becomes None."""
+        return self._unless_unknown(row := self.query(x), self.ask(row))
+
+    def _unless_unknown(self, row: Any, asked: tuple[bytes, bool, bool]) -> tuple[Any, bool, bool]:
+        return (None, *asked[1:]) if self.index.is_unknown(row) else asked
+
     def ask_table(self, rows: Any) -> tuple[Any, bool, bool]:
         if self.head.learns_late and self.index.ids:
             self.waiting.add_table(rows, self.schema.single if self.words is None else joint)
@@ -174,12 +181,12 @@ class Core(Saved):
         else:
             point, (late, ordered) = self.index.locate(row), self.mode(1)
             ordered &= late
-        if self.index.count and self.index.is_blank(row):
-            return self.head.blank_answer() | {"novelty": 1.0, "events": self.events}
-        answer = self.head.answer(point, late, ordered)
+        answer = self.head.answer(*self._unless_unknown(row, (point, late, ordered)))
         return answer | {"novelty": self.novelty(row), "events": self.events}
 
     def novelty(self, row: Any) -> float:
+        if self.index.is_unknown(row):
+            return 1.0
         return self._isolations.share_below(self.index.isolation(self.index.locate(row)))
 
     def scored(self, row: Any, target: Any, *, at_once: bool = True) -> tuple[Scored, Any]:
@@ -190,14 +197,14 @@ class Core(Saved):
         """
         head, asked = self.head, (self.index.locate(row), False, True) if at_once else self.ask(row)
         if not ((rows := sampled_rows(self.events)) and self.index.count):
-            return Scored(target, head.predict(*asked)), None
+            return Scored(target, head.predict(*self._unless_unknown(row, asked))), None
         (arrays, is_whole), point, same, kept = self.distance.baseline(row), asked[0], None, None
         if is_whole and not head.is_plain:
             same, kept = head.baseline_vote(arrays, point)
         elif is_whole and self.index.memory_size:
             same = head.plain_vote(arrays, point, memory=True)
         baselines = Baselines(rows, head.plain_vote(arrays, point, memory=False), same)
-        return Scored(target, head.predict(*asked), baselines), kept
+        return Scored(target, head.predict(*self._unless_unknown(row, asked)), baselines), kept
 
     def learn_baseline(self, prediction: Any, target: Any) -> None:
         self.head.learn_baseline(prediction, self.head.checked(target))
@@ -248,10 +255,8 @@ class Core(Saved):
         """Return the share that the row's nearest give its label now."""
         timing, head = self.timing, self.head
         timing.observe(given)
-        share, delay = (
-            head.learn(point, code, rate, timing.is_selective),
-            timing.is_late and timing.delay,
-        )
+        share = head.learn(point, code, rate, timing.is_selective)
+        delay = timing.is_late and timing.delay
         as_given = None if delay else share
         if given is not None and given.terms is not None:
             as_given = head.learn_late(given.terms, code, rate)

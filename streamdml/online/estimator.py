@@ -11,6 +11,7 @@ from streamdml.base.journal import Core, Journal
 from streamdml.base.model import saving
 from streamdml.base.storage import Format, State, compacted, expanded
 from streamdml.base.storage.saved import state_of
+from streamdml.compiled.waiting import in_parallel
 from streamdml.online.options import Options, checked
 
 _NOT_PICKLED = {"_journal", "_options", "_queue"}
@@ -37,7 +38,8 @@ class JournaledEstimator(base.Estimator, Generic[Core]):
 
     def _configure(self, options: dict[str, Any], state: State | None = None) -> None:
         blank = partial(self._assemble, Options(**options))
-        journal: Journal[Core] = vars(self).get("_journal") or Journal(blank)
+        with in_parallel([f"step:{type(self).__name__}"]):  # That can compile while the vote does.
+            journal: Journal[Core] = vars(self).get("_journal") or Journal(blank)
         if state is not None:
             journal.load(state, blank)
         vars(self).update(options, _journal=journal, _options=tuple(options))

@@ -20,7 +20,6 @@ from streamdml.base.storage.saved import state_of
 from streamdml.base.validation import evidence, frames
 from streamdml.base.validation.options import require_whole
 from streamdml.compiled.layout import Floats, Row
-from streamdml.compiled.waiting import in_parallel
 from streamdml.errors import InputError, brief
 from streamdml.online.core import Core
 from streamdml.online.delayed import DelayedLabels
@@ -84,12 +83,9 @@ class Learner(JournaledEstimator[Core], Model):
                 head.require_room([y])
             if core.words is not None or not (row := core.schema.complete(x)):
                 row = self._admit_row(x, w, id)
-            if w and core.events:
+            if w:
                 given = core.waiting.take(row) if head.learns_late else None
                 journal.apply(Core.learn_row, row, y, w, id, given)
-            elif w:  # The step's loop can compile while the vote's do.
-                with in_parallel([f"{part}:{type(self).__name__}" for part in ("labels", "vote")]):
-                    journal.apply(Core.learn_row, row, y, w, id)
         finally:
             try:  # noqa: SIM105
                 journal.lock.release()
@@ -124,7 +120,7 @@ class Learner(JournaledEstimator[Core], Model):
             journal.lock.acquire()
             core = journal.intact or journal.core
             if core.words is not None or not (row := core.schema.complete(x)):
-                row = core.query(x)
+                return core.head.predict(*core.ask_point(x))
             if (head := core.head).learns_late:
                 point, late, ordered = core.ask(row)
                 return head.predict(point, late, ordered)

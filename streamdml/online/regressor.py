@@ -113,5 +113,5 @@ class MetricRegressor(Learner, base.MiniBatchRegressor):
         if not (isinstance(coverage, float | np.floating) and 0 < coverage < 1):
             raise InputError(f"coverage must be a share above 0 and below 1, not {brief(coverage)}")
         with self._journal.lock:
-            asked = self._core.ask(self._core.query(x))
+            asked = self._core.ask_point(x)
             return cast(NumberHead, self._core.head).interval(*asked, coverage)

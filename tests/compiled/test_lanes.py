@@ -40,7 +40,11 @@ def widening(values, out):
     lanes.store(out, 0, lanes.singles(lanes.load(values, 0, 32)))
 
 
-COMPILED = {each: numba.njit(each) for each in (arithmetic, choices, unpacking, widening)}
+def rounding(values, out):
+    lanes.store(out, 0, lanes.widened(lanes.shortened(lanes.load(values, 0, 32))))
+
+
+COMPILED = {each: numba.njit(each) for each in (arithmetic, choices, unpacking, widening, rounding)}
 
 
 def assert_same(function, *arguments, like):
@@ -71,3 +75,10 @@ def test_doubles_are_read_from_bytes():
 
 def test_small_integers_keep_their_signs_as_singles():
     assert_same(widening, np.arange(-128, 128, 8).astype(np.int8), like=np.empty(32, "f4"))
+
+
+def test_half_of_a_singles_bits_keep_its_size_and_eight_binary_digits():
+    values = (np.geomspace(1e-20, 1e20, 32) * (-1) ** np.arange(32)).astype("f4")
+    assert_same(rounding, values, like=values)
+    rounding(values, rounded := np.empty_like(values))
+    np.testing.assert_allclose(rounded, values, rtol=2**-8)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from streamdml import AutoMetric, InputError, MetricRegressor, OnlineNCA, SparseMetric
-from tests.helpers import blobs, waves
+from streamdml import AutoMetric, InputError, MetricRegressor, OnlineITML, OnlineNCA, SparseMetric
+from tests.helpers import blobs, dicts, waves
 
 
 @pytest.mark.parametrize("vote", ["auto", 5])
@@ -83,3 +83,31 @@ def test_a_rare_far_target_counts_if_the_features_foretell_it():
     X, y = np.c_[X, is_rare], np.where(is_rare, 999, y)
     model.learn_many(X[:2000], y[:2000])
     assert np.median(model.predict_many(X[2000::50])) > 900
+
+
+@pytest.mark.parametrize("kind", [AutoMetric, OnlineITML, MetricRegressor])
+@pytest.mark.parametrize("text", [{}, {"note": "the same few words in every single row"}])
+@pytest.mark.filterwarnings("ignore:.*(unknown|known feature)")
+def test_a_row_with_no_known_field_gets_the_trivial_answer_and_not_the_mean_rows(kind, text):
+    model, X = kind(seed=0), np.random.default_rng(0).normal(size=(600, 2))
+    y = (np.hypot(*X.T) < 0.7).astype(int)  # The rare class is in the middle.
+    for x, label in zip(dicts(X), y.tolist(), strict=True):
+        model.learn_one(x | text, label)
+    blank, middle = {"f0": None, "f1": np.nan}, {"f0": 0.0, "f1": 0.0}
+    usual = pytest.approx(y.mean()) if kind is MetricRegressor else 0
+    assert model.predict_one(blank) == model.answer(blank)["prediction"] == usual
+    assert list(model.predict_many([blank, middle])) == [usual, pytest.approx(1, abs=0.1)]
+    assert model.score_one(blank) == 1
+    if kind is MetricRegressor:
+        assert model.predict_interval_one(blank) == (0, 1)
+    else:
+        shares = model.predict_proba_one(blank)
+        assert shares[1] == pytest.approx(y.mean())
+        assert model.predict_proba_many([blank]).tolist() == [list(shares.values())]
+
+
+def test_rows_that_are_all_missing_can_be_a_class_of_their_own():
+    model = AutoMetric(seed=0)
+    for number in range(200):
+        model.learn_one(*(({"a": number, "b": 1}, "read") if number % 5 else ({"a": None}, "lost")))
+    assert model.predict_one({"a": None}) == "lost"

@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 
 from streamdml import AutoMetric, OnlineITML, OnlineLMNN, OnlineRCA
+from streamdml.base import blas
 from streamdml.base.model.protocol import blank_like
 from streamdml.base.storage import State, compacted, expanded
-from streamdml.compiled.layout import MOST_ACCUMULATED, WIDE
+from streamdml.compiled.layout import MOST_ACCUMULATED, WIDE, Cache
+from streamdml.online.embedding.linear import LinearEmbedding
 from streamdml.online.learner import core_of
 from streamdml.stream.checkpoint import Checkpoint
 from tests.helpers import (
@@ -206,3 +208,34 @@ def test_a_saved_wide_learner_opens(name):
     model = kind.load(Path(__file__).parents[1] / "formats" / f"{name}.safetensors")
     assert (model.metric.events, model.kneighbors(X[140], 1).ids) == (150, [140])
     assert accuracy(model, X[150:], Y[150:]) > 0.5
+
+
+def test_the_memory_is_measured_to_three_digits_and_its_copies_exactly():
+    core = core_of(learned(AutoMetric, 400, window_size=64))
+    index, arrays = core.index, core.index.arrays
+    assert len(arrays.short) and index.isolation(index.raw[100].tobytes()) == 0
+    index.isolation(X[-1].tobytes())
+    slots, unit = index.slots(), arrays.cache[Cache.UNIT]
+    exact = np.linalg.norm((index.raw[slots] - X[-1]) @ index.view.components.T, axis=1)
+    np.testing.assert_allclose(unit * np.sqrt(arrays.distances[slots]), exact, rtol=2e-3)
+
+
+def test_a_feature_that_grows_a_thousandfold_does_not_drown_the_others_for_long():
+    model, later = learned(AutoMetric, 1200), X[1200:].copy()
+    later[:, 0] *= 1000
+    before = accuracy(learned(AutoMetric, 1200), X[1200:], Y[1200:])
+    predictions(model, later[:200], Y[1200:1400])
+    assert accuracy(model, later[200:], Y[1400:]) > before - 0.1
+
+
+def test_a_refresh_has_one_thread_of_blas_and_leaves_the_users_count(monkeypatch):
+    def counts():
+        return {each.num_threads for each in blas.libraries().lib_controllers}
+
+    seen, refresh = set(), LinearEmbedding.refresh
+    monkeypatch.setattr(
+        LinearEmbedding, "refresh", lambda own: seen.update(counts()) or refresh(own)
+    )
+    with blas.libraries().limit(limits=2):
+        learned(AutoMetric, 20)
+        assert (seen, counts()) == ({1}, {2})

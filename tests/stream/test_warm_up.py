@@ -80,6 +80,6 @@ def test_nothing_compiles_after_the_command():
 @pytest.mark.skipif(joblib.cpu_count() < 2, reason="it needs a second core")
 def test_a_first_use_says_so_and_compiles_only_its_own_loops_on_other_cores(tmp_path):
     done = run("-c", FIRST_USE, NUMBA_CACHE_DIR=str(tmp_path))
-    assert done.stdout.split() == ["0", "0"] and "is compiling" in done.stderr
+    assert done.stdout.split() == ["0"] and "is compiling" in done.stderr
     modules = {path.name.partition(".")[0] for path in tmp_path.rglob("*.nbc")}
     assert "mlkr" in modules and modules.isdisjoint({"candidates", "itml", "sparse", "losses"})

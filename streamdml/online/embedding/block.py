@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.linalg.blas import dgemm
 
+from streamdml.base import blas
 from streamdml.base.storage.saved import Array, Saved
 from streamdml.compiled import itml
 from streamdml.compiled.itml import PAIR_BLOCK
@@ -81,5 +82,6 @@ class PairBlock(Saved):
         if self.terms is not None:
             # NumPy cannot add a product in place. Transposed, the arrays are in BLAS's order.
             left, right = self.terms
-            along = dgemm(1.0, components.T, right.T)
-            dgemm(1.0, along, left.T, 1.0, components.T, trans_b=True, overwrite_c=True)
+            with blas.one_thread(components.size):
+                along = dgemm(1.0, components.T, right.T)
+                dgemm(1.0, along, left.T, 1.0, components.T, trans_b=True, overwrite_c=True)

@@ -7,12 +7,14 @@ from collections.abc import Collection
 import numpy as np
 from numpy.typing import NDArray
 
+from streamdml.base import blas
 from streamdml.base.features import realigned
 from streamdml.base.linalg import lengths, rotation, svd
 from streamdml.base.metric import Metric
 from streamdml.base.storage.saved import Array, Saved
 from streamdml.base.validation import size
 from streamdml.compiled import mapping, scaling
+from streamdml.compiled.index import SCALE
 from streamdml.compiled.layout import (
     COLUMN_ROWS,
     FIRST_MOVES,
@@ -35,7 +37,8 @@ from streamdml.online.embedding.chunklets import OpenChunklets
 from streamdml.online.index.dense import DenseIndex, View
 
 _EXACT_ROWS = 256  # Until it has had so many, the index does not lag at all.
-_RAREST_LOOK, _RAREST_WIDE_LOOK = 16, 128  # updates between two looks at the index's map
+_RAREST_LOOK, _RAREST_WIDE_LOOK = 16, 512  # updates between two looks at the index's map
+_LARGEST_GROWTH = 1.5  # of squared distances in a wide index, by scales that it has yet to take on
 _ROWS, _CLOCK, _USUAL_WEIGHT = int(Scalar.ROWS), int(Scalar.CLOCK), int(Scalar.USUAL_WEIGHT)
 _REFRESH_AT, _NOT_BEFORE = int(Scalar.REFRESH_AT), int(Scalar.REFRESH_NOT_BEFORE)
 _FOLLOW_AT = int(Scalar.FOLLOW_AT)
@@ -163,9 +166,8 @@ class DenseEmbedding(Embedding):
 
     def standardizing(self) -> Floats:
         """Return, as one row, the weights that divide each feature by its standard deviation."""
-        spreads = np.sqrt(self.columns[Column.VARIANCE])
-        spreads = np.where(self.varied() & (spreads > 0), spreads, self.columns[Column.SCALE])
-        return 1 / np.array([spreads], np.float64)
+        scaling.standardize(self.columns, weights := np.empty((1, self.columns.shape[1])))
+        return weights
 
     # Refreshing, and the index
 
@@ -173,8 +175,16 @@ class DenseEmbedding(Embedding):
         """Do what a loop has said is due."""
         scalars = self.scalars
         if scalars.item(_CLOCK) >= max(scalars.item(_REFRESH_AT), scalars.item(_NOT_BEFORE)):
-            self.refresh()
-        self.follow()
+            with blas.one_thread(self.components.size):
+                self.refresh()
+        if self.components.size < WIDE**2 or self._must_follow():
+            self.follow()
+
+    def _must_follow(self) -> bool:
+        """Among hundreds of features some scale has always moved, so only a large change counts."""
+        growth = self.columns[Column.SCALE] / self.index.units[SCALE]
+        is_due = self.scalars.item(_CLOCK) >= self.scalars.item(_FOLLOW_AT)
+        return bool(is_due or np.square(growth.clip(max=1e9)).mean() > _LARGEST_GROWTH)
 
     @abc.abstractmethod
     def refresh(self) -> None:

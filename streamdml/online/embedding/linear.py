@@ -27,7 +27,7 @@ from streamdml.online.embedding.chunklets import OpenChunklets
 from streamdml.online.embedding.dense import DenseEmbedding
 from streamdml.online.index.dense import DenseIndex
 
-_REFRESH_EVERY, _WIDE_REFRESH_EVERY = 512, 128
+_REFRESH_EVERY, _WIDE_REFRESH_EVERY = 512, 256
 _WIDE_LAG = 0.12  # Most of a wide map's movement is noise, spread over many directions.
 _RAREST_SHRINK = 12_000  # updates
 _SHRINK_EVERY_PER_COMPONENT = 32  # with blocks of pairs, or the SVD would be most of the cost

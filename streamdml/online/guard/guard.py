@@ -2,10 +2,12 @@
 
 import logging
 from collections.abc import Callable, Hashable
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from streamdml.base import blas
 from streamdml.base.linalg import rotation
 from streamdml.base.storage.saved import Array, Saved
 from streamdml.compiled import tracking
@@ -21,7 +23,7 @@ from streamdml.online.index.dense import DiagonalView, View
 _log = logging.getLogger("streamdml")
 
 COUNTED = ("switches", "drifts", "solves", "failed_solves", "skipped_solves")
-_EUCLIDEAN, _STANDARDIZED, _LIVE, _SNAPSHOT, _SOLVED, _CHALLENGER = Contender
+_EUCLIDEAN, _STANDARDIZED, _LIVE, _SNAPSHOT, _SOLVED, _CHALLENGER = _ALL = tuple(Contender)
 _CHANGES_KEPT = 100
 _SHORTEST_PERIOD = 250
 _MOST_PAIRS, _FEWEST_TESTS, _RAREST_LOOK = 250, 16, 32  # between two reviews, or looks
@@ -109,7 +111,7 @@ class Guard(Saved):
     # What users read
 
     def present(self) -> list[Contender]:
-        return [c for c in Contender if c is _LIVE or self._views[c].components is not None]
+        return [c for c in _ALL if c is _LIVE or self._views[c].components is not None]
 
     def name(self, contender: Contender) -> str:
         names = {_LIVE: self.rule or "lmnn", _SNAPSHOT: "kept"}
@@ -147,13 +149,16 @@ class Guard(Saved):
         if self.monitor is not None and share is not None:
             self.monitor.waiting.append(share < 0.5)
         is_wary = self._rules.is_contested or events < self._recovering_until
-        is_open = self._embedding.learning_rate or self._solved.components is not None
-        if (is_wary or sampled_rows(events)) and self._index.count and is_open:
+        if not (is_wary or sampled_rows(events)) or not self._index.count:
+            return
+        if self._embedding.learning_rate or self._solved.components is not None:
             present, self.rule = self.present(), "lmnn"
-            views = [(self._arrays(each), self._stats[each]) for each in present]
-            scores = dict(zip(present, self._head.test(views, point, code, delay), strict=True))
-            # An absent one ties with the champion.
-            self._results.append([scores.get(each, scores[self.champion]) for each in Contender])
+            views = [(self._arrays(each), self._stats[int(each)]) for each in present]
+            scores = self._head.test(views, point, code, delay)
+            results = [scores[present.index(self.champion)]] * len(_ALL)  # An absent one ties.
+            for each, score in zip(present, scores, strict=True):
+                results[each] = score
+            self._results.append(results)
 
     def _arrays(self, contender: Contender) -> Any:
         if contender is self.champion:
@@ -182,24 +187,26 @@ class Guard(Saved):
     def look(self, events: int) -> bool:
         """Review the tests, if there are enough of them. Tell whether a drift has begun."""
         self.look_at = events + min(events // 8 + 1, _RAREST_LOOK)
-        self._update_euclideans()
-        present, results = self.present(), []
+        results = []
         if len(self._results) >= _FEWEST_TESTS:
-            results.append(np.array(self._results))
-            self._results = []
+            flat = np.fromiter(chain.from_iterable(chain.from_iterable(self._results)), np.float64)
+            results, self._results = [flat.reshape(-1, len(_ALL), 2)], []
+        if results or self.pairs.room <= 0 or events < self.period:
+            self._update_euclideans()
         if self.pairs.room <= 0:
-            results.append(self._pair_results(present))
+            results.append(self._pair_results(self.present()))
         if tests := sum(map(len, results)):
             self.board.add(np.concatenate(results), events - self._reviewed_at)
         has_drifted = (
             self.monitor is not None and self.monitor.has_worsened() and self._on_drift(events)
         )
         if tests:
-            self._review(present, events)
+            self._review(self.present(), events)
         return has_drifted
 
     def _pair_results(self, present: list[Contender]) -> Floats:
-        tested = self.pairs.tested([self._views.get(each, self.pairs.live) for each in present])
+        with blas.one_thread(self._embedding.components.size):
+            tested = self.pairs.tested([self._views.get(each, self.pairs.live) for each in present])
         self._calibrate(present, tested)
         own = present.index(self.champion)
         if self.monitor is not None:

@@ -14,7 +14,8 @@ PLAIN_NEIGHBORS = 5  # wherever a learner with the learned vote needs a number o
 class Head(Saved, abc.ABC):
     """A vote of a point's neighbours: the plain one of `n_neighbors` rows, or the learned one.
 
-    An index holds each target as a number, its code. A point comes as an index has located it.
+    An index holds each target as a number, its code. A point comes as an index has located it,
+    or as None if nothing is known of it. It then gets the trivial answer.
 
     The learned vote has two sets of weights. One learns from a vote that is taken as a label comes,
     and so fits labels that come at once. The `late` one learns from votes as they were given, long
@@ -50,16 +51,12 @@ class Head(Saved, abc.ABC):
     # Predicting
 
     @abc.abstractmethod
-    def predict(self, point: bytes, late: bool, ordered: bool) -> Any:
+    def predict(self, point: bytes | None, late: bool, ordered: bool) -> Any:
         """Return the target that it votes for, or None if there is no row."""
 
     @abc.abstractmethod
-    def answer(self, point: bytes, late: bool, ordered: bool) -> dict[str, Any]:
+    def answer(self, point: bytes | None, late: bool, ordered: bool) -> dict[str, Any]:
         """Return the prediction, and how sure it is, as fields of an output."""
-
-    @abc.abstractmethod
-    def blank_answer(self) -> dict[str, Any]:
-        """Return the answer for a row of which nothing is known."""
 
     @abc.abstractmethod
     def trivial_answer(self) -> Any:

@@ -167,9 +167,11 @@ class ClassHead(Head):
         is_trusted = ordered and not (late and self.is_sorted)
         return weights if is_trusted else _unordered(weights, self.weights)
 
-    def predict(self, point: bytes, late: bool, ordered: bool) -> Any:
+    def predict(self, point: bytes | None, late: bool, ordered: bool) -> Any:
         if not self.labels:
             return None
+        if point is None:
+            return self.trivial_answer()
         arrays = self._index.arrays
         if self.is_plain:
             return self.labels[vote.plain_vote(arrays, point, self.n_neighbors, True, 0)[0]]
@@ -178,17 +180,12 @@ class ClassHead(Head):
         weights = self.weights if ordered and not late else self._weights(late, ordered)
         return self.labels[vote.predict(arrays, point, weights, self.table, self._prediction)]
 
-    def answer(self, point: bytes, late: bool, ordered: bool) -> dict[str, Any]:
+    def answer(self, point: bytes | None, late: bool, ordered: bool) -> dict[str, Any]:
         if not self.labels:
             return {"prediction": None, "probabilities": []}
         ranked = self._ranked(self.point_probabilities(point, late, ordered))
         best = self.predict(point, late, ordered) if self.is_plain else ranked[0][0]
         return {"prediction": best, "probabilities": ranked}
-
-    def blank_answer(self) -> dict[str, Any]:
-        counts = self._window_counts()
-        ranked = self._ranked((counts / counts.sum()).tolist())
-        return {"prediction": ranked[0][0], "probabilities": ranked}
 
     def trivial_answer(self) -> Any:
         return self.labels[self._window_counts().argmax()]
@@ -208,7 +205,9 @@ class ClassHead(Head):
     def probabilities(self, rows: Any, late: bool, ordered: bool) -> Floats:
         return self._votes(rows, len(self.labels), self._weights(late, ordered))[1]
 
-    def point_probabilities(self, point: bytes, late: bool, ordered: bool) -> list[float]:
+    def point_probabilities(self, point: bytes | None, late: bool, ordered: bool) -> list[float]:
+        if point is None:
+            return ((counts := self._window_counts()) / counts.sum()).tolist()  # type: ignore[no-any-return]
         if not self.is_plain:
             self.predict(point, late, ordered)
             return self._prediction.terms[vote.RESULT].tolist()  # type: ignore[no-any-return]
@@ -227,6 +226,9 @@ class ClassHead(Head):
                 if self._words is not None:
                     self._ask_words(self._words)
                 vote.predict_rows(arrays, points, weights, self.table, self._prediction, *out)
+        for place in compress(range(len(rows)), map(self._index.is_unknown, rows)):
+            usual = self.point_probabilities(None, False, False)
+            winners[place], shares[place] = np.argmax(usual), usual[:classes]
         return winners, shares
 
     def plain_vote(self, arrays: IndexArrays, point: bytes, *, memory: bool) -> Any:
@@ -266,9 +268,8 @@ class ClassHead(Head):
             return vote.plain_vote(arrays, point or b"", self.n_neighbors, True, code)[1]
         if self._words is not None and point is not None:
             self._ask_words(self._words)
-        best = (
-            code if point is None else vote.predict(arrays, point, self.weights, self.table, given)
-        )
+        weights = self.weights if is_selected else _NO_WEIGHTS
+        best = code if point is None else vote.predict(arrays, point, weights, self.table, given)
         if is_selected and best < given.classes:
             hits, expected = (_HITS_KEPT * each for each in self._selected_hits)
             self._selected_hits = (
@@ -316,10 +317,7 @@ class ClassHead(Head):
     def test(
         self, views: Sequence[tuple[IndexArrays, Floats]], point: bytes, code: float, delay: int
     ) -> list[tuple[float, float]]:
-        votes = (
-            vote.test(own, point, self.n_neighbors, code, stats, delay) for own, stats in views
-        )
-        return [(float(winner == code), share) for winner, share in votes]
+        return [vote.test(own, point, self.n_neighbors, code, stats, delay) for own, stats in views]
 
     # Targets
 

@@ -91,13 +91,15 @@ class NumberHead(Head):
             estimate.add_words(self._words.arrays, theta, self._terms[0])
         return self._terms[0]  # type: ignore[no-any-return]
 
-    def predict(self, point: bytes, late: bool, ordered: bool) -> float | None:
+    def predict(self, point: bytes | None, late: bool, ordered: bool) -> float | None:
         if not self._index.ids:
             return None
+        if point is None:
+            return self.trivial_answer()
         return self._votes(point, late).item(ESTIMATE if ordered else UNORDERED)
 
     def interval(
-        self, point: bytes, late: bool, ordered: bool, coverage: float
+        self, point: bytes | None, late: bool, ordered: bool, coverage: float
     ) -> tuple[float, float]:
         """Return the estimate plus its scale times two quantiles of recent errors over theirs.
 
@@ -107,33 +109,23 @@ class NumberHead(Head):
         if late and self._late_errors.count >= _FEWEST_ERRORS:
             # They come in runs, so there are too few independent ones to show the whole tails.
             errors, coverage = self._late_errors, 1 - _LATE_MISSES * (1 - coverage)
-        if not errors.count:
+        if not (errors.count and self._index.ids):
             return -np.inf, np.inf
-        center, scale = self.predict(point, late, ordered) or 0.0, self._terms.item(0, SCALE)
-        low, high = errors.middle(coverage)
-        low, high = center + scale * min(low, 0), center + scale * max(high, 0)
-        if self._index.arrays.cache[
-            Cache.REMOTENESS
-        ]:  # Its nearest rows say little of such a point.
-            slots, rows = self._index.slots(), self._index.rows
-            targets = rows[_TARGET, slots[rows[Row.WEIGHT, slots] > 0]]
-            usual = np.quantile(targets, [(1 - coverage) / 2, (1 + coverage) / 2]).tolist()
-            return min(low, usual[0]), max(high, usual[1])
-        return low, high
+        low = high = center = self.predict(point, late, ordered) or 0.0
+        if point is not None:
+            scale, (low, high) = self._terms.item(0, SCALE), errors.middle(coverage)
+            low, high = center + scale * min(low, 0), center + scale * max(high, 0)
+            if not self._index.arrays.cache[Cache.REMOTENESS]:
+                return low, high
+        slots, rows = self._index.slots(), self._index.rows  # Its nearest rows say little of it.
+        targets = rows[_TARGET, slots[rows[Row.WEIGHT, slots] > 0]]
+        usual = np.quantile(targets, [(1 - coverage) / 2, (1 + coverage) / 2]).tolist()
+        return min(low, usual[0]), max(high, usual[1])
 
-    def answer(self, point: bytes, late: bool, ordered: bool) -> dict[str, Any]:
-        if not self._index.ids:
-            return {"prediction": None, "interval": None}
+    def answer(self, point: bytes | None, late: bool, ordered: bool) -> dict[str, Any]:
         bounds = self.interval(point, late, ordered, _USUAL_COVERAGE)
-        if np.isinf(bounds[0]):
-            return {"prediction": self.predict(point, late, ordered), "interval": None}
-        return {
-            "prediction": self._terms.item(0, ESTIMATE if ordered else UNORDERED),
-            "interval": bounds,
-        }
-
-    def blank_answer(self) -> dict[str, Any]:
-        return {"prediction": self.trivial_answer(), "interval": None}
+        known = None if bounds[0] == -np.inf else bounds
+        return {"prediction": self.predict(point, late, ordered), "interval": known}
 
     def trivial_answer(self) -> float:
         rows = self._index.rows[:, : self._index.window_rows]
@@ -143,8 +135,9 @@ class NumberHead(Head):
         return self._votes(point, bool(self.late_weights.any()))[:VOTES].copy()
 
     def predict_rows(self, rows: Floats, late: bool, ordered: bool) -> list[Any]:
-        points = rows if self._words else map(bytes, rows)
-        return [self.predict(self._index.locate(row), late, ordered) or 0.0 for row in points]
+        index = self._index
+        points = (None if index.is_unknown(row) else index.locate(row) for row in rows)
+        return [self.predict(point, late, ordered) or 0.0 for point in points]
 
     def plain_vote(self, arrays: IndexArrays, point: bytes, *, memory: bool) -> Any:
         return estimate.plain_vote(arrays, point, self.n_neighbors, memory, 0)

@@ -33,7 +33,7 @@ SKETCH = 8
 SKETCH_SIGNS = (
     np.sign(np.sin(np.arange(1, 1 + 1021 * SKETCH) ** 2)).reshape(-1, SKETCH) / SKETCH**0.5
 )
-_WEIGHT, _RETENTION = int(Row.WEIGHT), int(Row.RETENTION)
+_RETENTION = int(Row.RETENTION)
 
 
 def scattered(number: int, end: int) -> int:
@@ -87,8 +87,8 @@ class Index(Saved, abc.ABC):
     def sketch(self, row: Any) -> Floats:
         """Return SKETCH random sums of a row's scaled values. Their length is about 1."""
 
-    def is_blank(self, row: Any) -> bool:
-        """Tell whether all of a row's known features are missing."""
+    def is_unknown(self, row: Any) -> bool:
+        """Tell whether a row lacks every known feature, and no row that is held does too."""
         return False
 
     def isolation(self, point: bytes) -> float:
@@ -190,8 +190,8 @@ class Index(Saved, abc.ABC):
         if slot == len(self.ids):
             self._extend(slot)
         elif self.memory_size and self.count >= self.window_size:
-            moved_to = self._memory_slot(slot, heaviest)
-        loops.store(self.arrays, row, code, weight, retention, error, moved_to)
+            moved_to = self._memory_slot(slot)
+        loops.store(self.arrays, row, code, weight, retention, error, moved_to, heaviest)
         if self._given_ids and moved_to < 0:
             self._release(self.ids[slot])
         if type(id) is not RowNumber and id is not None:
@@ -199,14 +199,11 @@ class Index(Saved, abc.ABC):
         self.ids[slot] = id
         self.count += 1
 
-    def _memory_slot(self, slot: int, heaviest: float) -> int:
+    def _memory_slot(self, slot: int) -> int:
         """Return the slot to which a row moves as it leaves the window, or -1."""
-        retention, moved_to = (
-            self.rows.item(_RETENTION, slot),
-            max(len(self.ids), self.memory_start),
-        )
-        if retention != PEER and moved_to < self.memory_start + self.memory_size:
-            self._extend(moved_to)
+        retention = self.rows.item(_RETENTION, slot)
+        if len(self.ids) < self.memory_start + self.memory_size and retention != PEER:
+            self._extend(moved_to := max(len(self.ids), self.memory_start))
         elif retention == HARD:
             moved_to = self.memory_start + self._oldest
             self._oldest = (self._oldest + 1) % self.memory_size
@@ -219,7 +216,6 @@ class Index(Saved, abc.ABC):
         if self._given_ids:
             self._release(self.ids[moved_to])
         self.ids[moved_to] = self.ids[slot]
-        self.rows[_WEIGHT, moved_to] = min(self.rows.item(_WEIGHT, slot), heaviest)
         return moved_to
 
     def _extend(self, slot: int) -> None:
@@ -294,7 +290,8 @@ class Index(Saved, abc.ABC):
             slots=np.zeros(TILE * tiles, np.int64),
             matrix=np.zeros((0, width, TILE), np.float32),
             mapped=np.zeros((tiles, 0, TILE), np.float32),
+            short=np.zeros((0, 0, TILE), np.uint16),
             cache=np.zeros(len(Cache) + width),
-            point=np.zeros((2, self.inputs), np.float32),
+            point=np.zeros((3, self.inputs), np.float32),
             distances=aligned_zeros((TILE * tiles,), np.float32),
         )

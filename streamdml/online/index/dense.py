@@ -14,6 +14,7 @@ from streamdml.base.storage.saved import Array, Saved
 from streamdml.compiled import index as loops
 from streamdml.compiled.layout import (
     TILE,
+    WIDE,
     Cache,
     Column,
     Count,
@@ -32,15 +33,16 @@ _NUMBERS_AT_ONCE = 1 << 16
 class View(Saved):
     """A copy of a map, which may lag behind it, and an index's rows under that copy.
 
-    It has only the window's rows, unless it is made with `memory`.
+    It has only the window's rows, unless it is made with `memory`. If it `is_rough`, it measures
+    a wide memory's rows to about three digits.
     """
 
     saved = {"components": Array("rank", "width", optional=True)}
     is_diagonal = False
 
-    def __init__(self, *, memory: bool = False) -> None:
+    def __init__(self, *, memory: bool = False, is_rough: bool = False) -> None:
         self.components: Floats | None = None
-        self._has_memory = memory
+        self._has_memory, self._is_rough = memory, is_rough
         self._arrays: IndexArrays | None = None
 
     def replace(self, components: Floats | None) -> None:
@@ -56,24 +58,33 @@ class View(Saved):
 
     def over(self, base: IndexArrays) -> IndexArrays:
         """Return an index's arrays, under its own map."""
-        if self._arrays is not None and self._arrays.scaled is base.scaled:
-            return self._arrays
-        self._arrays, (tiles, width, _) = None, base.scaled.shape
-        L = np.empty((0, width)) if self.components is None else self.components
-        rank = width if self.is_diagonal else len(L)
-        if not self._has_memory:
-            tiles = min(tiles, base.counts.item(Count.MEMORY_START) // TILE)
-        shape = (1, width, 1) if self.is_diagonal else (whole_tiles(rank), width, TILE)
-        arrays = base._replace(
-            matrix=aligned_zeros(shape, np.float32),
-            mapped=aligned_zeros((tiles, rank, TILE), np.float32),
-            cache=np.zeros(base.cache.shape),
-            point=aligned_zeros((2, TILE * whole_tiles(max(width, rank))), np.float32),
-            distances=aligned_zeros((TILE * tiles,), np.float32),
-        )
+        if (arrays := self._arrays) is not None and arrays.scaled is base.scaled:
+            if arrays.units is base.units:
+                return arrays
+            arrays = arrays._replace(units=base.units)
+        else:
+            self._arrays = arrays = None  # so that two are never held at once
+            arrays = self._blank(base)
+        L = np.empty((0, len(base.units[0]))) if self.components is None else self.components
         loops.follow(arrays, L, L, -1.0)
         self._arrays = arrays
         return arrays
+
+    def _blank(self, base: IndexArrays) -> IndexArrays:
+        tiles, width, _ = base.scaled.shape
+        rank = width if self.is_diagonal else 0 if self.components is None else len(self.components)
+        window = min(tiles, base.counts.item(Count.MEMORY_START) // TILE)
+        tiles = tiles if self._has_memory else window
+        shape = (1, width, 1) if self.is_diagonal else (whole_tiles(rank), width, TILE)
+        short = (tiles - window) * (self._is_rough and rank >= WIDE)
+        return base._replace(
+            matrix=aligned_zeros(shape, np.float32),
+            mapped=aligned_zeros((tiles, rank, TILE), np.float32),
+            short=aligned_zeros((short, rank, TILE), np.uint16),
+            cache=np.zeros(base.cache.shape),
+            point=aligned_zeros((3, TILE * whole_tiles(max(width, rank))), np.float32),
+            distances=aligned_zeros((TILE * tiles,), np.float32),
+        )
 
     def squares(self, differences: Floats) -> Floats:
         """Return the squared length of each row under its map."""
@@ -116,7 +127,8 @@ class DenseIndex(Index):
 
     def __init__(self, window_size: int, memory_size: int) -> None:
         super().__init__(window_size, memory_size)
-        self.raw, self.units, self.view = np.empty((0, 0)), np.empty((2, 0)), View(memory=True)
+        self.raw, self.units = np.empty((0, 0)), np.empty((2, 0))
+        self.view = View(memory=True, is_rough=True)
         self._link(0)
 
     @property
@@ -139,10 +151,11 @@ class DenseIndex(Index):
         other = self.words.isolation(b"")
         return own * other or own + other
 
-    def is_blank(self, row: Any) -> bool:
-        if type(row) is JointRow:
-            return not row.words.length and self.is_blank(row.dense)
-        return all(map(math.isnan, memoryview(row).cast("d")))
+    def is_unknown(self, row: Any) -> bool:
+        if type(row) is JointRow and row.words.length:
+            return False
+        values = memoryview(row.dense if type(row) is JointRow else bytes(row)).cast("d")
+        return all(map(math.isnan, values)) and self.isolation(self.locate(row)) > 0
 
     def is_at(self, slot: int, row: Any) -> bool:
         loops.isolation(self.arrays, self.locate(row))  # That measures the distances.
@@ -180,8 +193,7 @@ class DenseIndex(Index):
         """Take on the features' centres and scales, and a map, where they have moved by `lag`."""
         if loops.have_units_moved(self.units, columns, lag):
             self.units = _units(columns)
-            scaled = aligned_zeros(self.arrays.scaled.shape, np.float32)
-            self._rescale(self.arrays._replace(units=self.units, scaled=scaled))
+            self._rescale(self.arrays._replace(units=self.units))
         if components is not None:
             self.arrays = self.view.follow(self.arrays, components, lag)
 

@@ -13,6 +13,7 @@ from streamdml.base.model.events import Chunklet, Event, Labeled, Pair, Triplet
 from streamdml.base.model.protocol import Model
 from streamdml.compiled.layout import WIDE, Floats
 from streamdml.errors import InputError
+from streamdml.online.learner import core_of
 from streamdml.online.pca import OnlinePCA
 from streamdml.stream.catalog import LEARNERS
 
@@ -27,6 +28,16 @@ def _learned(model: Any, rows: Floats) -> Any:
     for number, row in enumerate(rows):
         model.apply(Labeled(row, row[0] if model.traits.takes_numbers else number % 2), number)
     return model
+
+
+def _step(kind: Any) -> None:
+    """Run what a first row reaches last, which is then ready once its vote has been compiled."""
+    core = core_of(kind(seed=0))
+    rows, plan = core.schema.read_event([{"a": 1.0, "b": 2.0}], 0)
+    if plan is not None:
+        core.admit(plan, 1, 0)
+    core.embedding.learn_labeled(row := core.schema.single(rows[0]), 0, 1.0)
+    core.index.add(row, 0, 1.0, None)
 
 
 def _vote(kind: Any, n_neighbors: int | str) -> None:
@@ -85,19 +96,20 @@ def _local_classifiers() -> None:
 
 def _warm_ups() -> Iterator[tuple[str, Callable[[], object]]]:
     runs: dict[str, Callable[[Any], object]] = {
+        "step": _step,
         "labels": partial(_vote, n_neighbors=5),
         "vote": partial(_vote, n_neighbors="auto"),
         "other": _other_evidence,
         "wide": _wide,
         "words": _words,
     }
+    yield "local classifiers", _local_classifiers  # It is the longest, so it must not begin last.
     for what, run in runs.items():
         for kind in LEARNERS.values():
             if Labeled in kind.traits.takes:
                 yield f"{what}:{kind.__name__}", partial(run, kind)
     yield "transformers", _transformers
     yield "batch solvers", _batch_solvers
-    yield "local classifiers", _local_classifiers
 
 
 WARM_UPS = dict(_warm_ups())
