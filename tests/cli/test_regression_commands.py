@@ -73,6 +73,7 @@ def test_a_command_for_classes_names_the_cure(table, recwarn):
     assert sum("like regression" in str(each.message) for each in recwarn) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["", "--regression"])
 def test_a_table_gives_the_same_through_a_topic_and_to_prometheus(job, table, flags):
     run(f"produce {table} {flags} --label price --brokers {job.broker.address} --topic {job.topic}")
@@ -106,6 +107,7 @@ def test_a_run_that_is_killed_resumes_bit_for_bit(job):
     assert (job.folder / "a").read_bytes() == (job.folder / "b").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_group_ends_with_one_useful_regressor(team):
     team.create(partitions=2)
     team.send(EVENTS[:2500], partitions=[0, 1])

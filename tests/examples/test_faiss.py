@@ -11,6 +11,8 @@ from streamdml import Metric
 from streamdml.search import FeedbackRanker, QueryTransform
 from tests.examples.helpers import assert_in_order, percentages
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("name", ["faiss_rerank", "faiss_reindex", "faiss_query_only"])
 def test_an_example_ends_with_a_gain(name, capsys):

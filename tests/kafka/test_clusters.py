@@ -22,6 +22,8 @@ from tests.helpers import blobs, taught
 from tests.kafka.broker import SCRIPT, Broker, eventually, unique
 from tests.kafka.teams import difference, labeled
 
+pytestmark = pytest.mark.slow
+
 X, Y = blobs(400)
 EVENTS = labeled(X, Y)
 QUICK_COMPACTION = {
@@ -41,7 +43,6 @@ def batches(broker, topic):
     return list(iter(MemoryRecords(data).next_batch, None))
 
 
-@pytest.mark.slow
 def test_a_policy_of_8_mib_that_refuses_segment_settings(team, own_broker, caplog):
     jars = runpy.run_path(str(SCRIPT))["cached_jars"]()
     source = Path(__file__).with_name("Limits.java")
@@ -104,7 +105,6 @@ def test_items_are_read_anew_if_their_tombstones_may_have_expired(job, caplog):
     assert job.model.rerank([0, 0], ["kept", "filler"]) and job.model.counts["items"] == 2
 
 
-@pytest.mark.slow
 def test_a_log_that_was_truncated_and_has_grown_again_is_noticed(team, own_broker):
     own_broker.start()
     team.broker = own_broker
@@ -170,7 +170,6 @@ def test_clicks_that_another_partitioner_has_placed_get_a_warning(team, kcat, ca
     assert caplog.text.count("partitioner=murmur2_random") == 1
 
 
-@pytest.mark.slow
 def test_on_three_brokers_the_leaders_death_in_mid_transaction_loses_nothing(
     team, own_broker, monkeypatch, caplog
 ):

@@ -145,6 +145,7 @@ def test_the_command_writes_and_words_the_metric_that_it_resumed(job):
     assert Metric.load(job.folder / "metric") == taught(events, AutoMetric(seed=0))
 
 
+@pytest.mark.slow
 def test_a_second_consumer_is_refused_and_the_first_gets_everything(job):
     job.create(EVENTS[:100], partitions=2)
     quick = {"session_timeout_ms": 6000}
@@ -184,6 +185,7 @@ def test_the_last_commit_waits_out_a_rebalance(job, monkeypatch):
     assert job.broker.committed(job.group) == 350
 
 
+@pytest.mark.slow
 def test_a_copy_of_the_state_takes_over_from_the_original(job):
     job.create(EVENTS)
     original = job.start("--checkpoint-every", 0.1)

@@ -12,6 +12,8 @@ from tests.kafka.broker import eventually
 from tests.kafka.runs import finished
 from tests.search import synthetic
 
+pytestmark = pytest.mark.slow
+
 PROBLEM = synthetic.problem()
 ITEMS, LOG = synthetic.item_events(PROBLEM), synthetic.log_events(PROBLEM, 2000)
 
@@ -28,7 +30,6 @@ def items(job):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
-@pytest.mark.slow
 def test_kills_with_clicks_waiting_end_in_the_metric_of_an_unbroken_run(job, items):
     stray = {"type": "click", "impression": "never", "position": 0, "time": 700}
     events = [*LOG[:3000], stray, *LOG[3000:]]

@@ -1,9 +1,13 @@
 """Pinning and rolling back what a consumer publishes."""
 
+import pytest
+
 from streamdml import AutoMetric, Metric
 from streamdml.kafka import History
 from tests.helpers import mixed_events, taught
 from tests.kafka.broker import eventually
+
+pytestmark = pytest.mark.slow
 
 EVENTS = mixed_events(1200)
 

@@ -77,6 +77,7 @@ def test_twenty_kills_change_no_answer(job):
     assert summary["accuracy"] == accuracy(expected, events)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["job", "team"])
 def test_two_topics_of_the_users_own_shapes(request, broker, monkeypatch, kind):
     monkeypatch.setattr(segments, "_SEGMENT_BYTES", 4000)
@@ -110,6 +111,7 @@ def test_waiting_rows_move_from_a_folder_to_a_group(team, monkeypatch):
     assert team.run(MetricRegressor(seed=0), from_state=folder)["joined"] == 200
 
 
+@pytest.mark.slow
 def test_the_example_beats_the_trivial_answer(job):
     script = Path(__file__).parents[2] / "examples" / "kafka_service" / "late_labels.py"
     with job.running(model=AutoMetric(seed=0), topics=["orders", "returns"], predictions="answers"):

@@ -160,6 +160,7 @@ def test_a_subscriber_follows_a_topic_that_is_made_anew(job):
         eventually(lambda: subscriber.latest == (scaled(1), 1))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it forks a process that has threads")
 @pytest.mark.parametrize(
     "program",

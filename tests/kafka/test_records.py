@@ -87,6 +87,7 @@ def test_a_bad_expression_or_url_is_refused_before_connecting(job):
         assert PASSWORD not in str(refusal.value) and not job.state.exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "seconds"), [("team", 0), pytest.param("job", 60, marks=pytest.mark.slow)]
 )
@@ -150,6 +151,7 @@ def test_a_full_file_of_dead_letters_is_kept_under_a_number(job, monkeypatch):
     assert [letter["offset"] for letter in older + job.letters()] == [0, 1, 2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["job", "team"])
 def test_a_new_state_starts_where_it_is_told_and_drops_repeats(broker, kind, request):
     job = request.getfixturevalue(kind)

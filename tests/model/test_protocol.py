@@ -105,6 +105,7 @@ def test_a_consumer_resumes_publishes_and_rolls_it_back(job):
     np.testing.assert_allclose(toy.metric.components, expected(X[:20]).components)
 
 
+@pytest.mark.slow
 def test_a_group_merges_and_resumes_it(team):
     team.create(partitions=4)
     team.send_rows(X[:200], Y[:200], Y[:200])

@@ -66,6 +66,7 @@ def test_distances_recover_the_metric_behind_them(unit):
     assert np.linalg.norm(model.metric.matrix - L.T @ L) < 0.01 * np.linalg.norm(L.T @ L)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("similar", [True, False])
 def test_a_million_pairs_of_one_kind_leave_a_sound_metric(data, similar):
     model, (first, second, _) = OnlineITML(), data.pairs(100_000)

@@ -216,6 +216,7 @@ def test_a_weight_scales_the_step_and_the_vote(learner):
     assert votes[0] < votes[1] < votes[2]
 
 
+@pytest.mark.slow
 def test_a_long_run_stays_sound_in_the_same_memory(learner):
     X, y = blobs(10_000)
     model = learner(seed=0)

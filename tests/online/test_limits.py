@@ -2,7 +2,7 @@
 
 import pytest
 
-from streamdml import MetricRegressor, OnlineDANN, OnlinePCA, SparseMetric
+from streamdml import AutoMetric, MetricRegressor, OnlineDANN, OnlineITML, OnlinePCA, SparseMetric
 from streamdml.base import limits
 from streamdml.base.model.events import Chunklet
 from tests.helpers import LEARNERS, blobs, dicts, refused, trained
@@ -26,7 +26,7 @@ TOO_LARGE = pytest.mark.parametrize(
 
 
 @pytest.mark.parametrize("value", [1.0, "text"])
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [OnlineITML, AutoMetric, SparseMetric])  # one for each schema
 def test_a_row_of_too_many_new_names_is_refused(kind, value):
     model, row = trained(kind, 20), {f"n{n}": value for n in range(limits.MOST_FEATURES + 1)}
     with refused(model, "over the limit"):

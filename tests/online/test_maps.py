@@ -132,6 +132,7 @@ def test_an_outlier_does_not_turn_the_principal_axes():
     assert subspace_angles(clean.metric.components.T, spoiled.metric.components.T).max() < 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [OnlinePCA(), RandomFourierFeatures(4, seed=0), OnlineDANN()])
 def test_an_interrupted_row_is_learned_whole_or_not_at_all(model):
     def learn(model, x, y):

@@ -295,6 +295,7 @@ def test_in_a_group_a_request_never_names_a_row_number():
     assert [3 in ids for ids in found] == [True, True, False]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("column", ["age", "colour"])
 def test_a_state_topic_claims_no_category_and_loses_a_forgotten_one(team, column):
     events = [labeled(row, id=row) for row in range(80)]

@@ -184,6 +184,7 @@ def test_a_postcode_may_begin_with_digits():
     assert set(model.metric.categories["postcode"]) == {"20457", "1012AB"}
 
 
+@pytest.mark.slow
 def test_thousands_of_categories_are_learned_without_a_feature_each():
     values = np.random.default_rng(0).integers(1500, size=9000).tolist()
     model = AutoMetric(seed=0)

@@ -199,6 +199,7 @@ def test_an_interrupt_at_any_line_leaves_the_rows_before_it_learned():
     assert seen >= set(range(10, 16))
 
 
+@pytest.mark.slow
 def test_a_solvers_better_map_is_taken_also_after_a_resume():
     model = trained(600, 5, learning_rate=0, solver="mlkr", solve_every=500)
     both = model, pickle.loads(pickle.dumps(model))

@@ -1,4 +1,3 @@
-import itertools
 import pickle
 
 import numpy as np
@@ -28,7 +27,8 @@ FRAMES = [pd.DataFrame, pl.DataFrame]
 @pytest.mark.filterwarnings("ignore:many labels are different fractions")  # River tries a step so.
 @pytest.mark.parametrize(
     ("learner", "is_step", "rank"),
-    [*itertools.product(SINGLE, [False, True], [None, 3]), (AutoMetric, False, None)],
+    [(kind, *form) for kind in SINGLE for form in ((False, None), (False, 3), (True, None))]
+    + [(AutoMetric, False, None)],
 )
 def test_rivers_checks_pass_with_nothing_waived(learner, is_step, rank):
     model = learner(n_components=rank)

@@ -78,12 +78,14 @@ def test_a_better_result_is_served_from_the_same_event_however_long_it_takes(aut
     assert right.mean() > hits(auto(None), X, Y).mean() + 0.02
 
 
+@pytest.mark.slow
 def test_a_result_that_only_fits_its_sample_is_never_served(auto):
     model, plain = auto(Scripted(does="memorise"), sample_size=50), auto(None)
     assert (hits(model, X, Y) == hits(plain, X, Y)).all()
     assert model.counts["solves"] == 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("does", "reason"),
     [

@@ -137,6 +137,7 @@ def test_a_loaded_learner_carries_on_exactly(cut, tmp_path):
     assert saved(both[0]) == saved(both[1])
 
 
+@pytest.mark.slow
 def test_an_interrupt_at_any_line_leaves_the_rows_before_it_learned():
     start, whole, seen = trained(4, window_size=6), trained(10, window_size=6), set()
     for line in itertools.count(0, 13):

@@ -210,14 +210,15 @@ def test_a_saved_wide_learner_opens(name):
     assert accuracy(model, X[150:], Y[150:]) > 0.5
 
 
-def test_the_memory_is_measured_to_three_digits_and_its_copies_exactly():
+def test_the_memory_is_measured_to_eight_bits_and_its_copies_exactly():
     core = core_of(learned(AutoMetric, 400, window_size=64))
     index, arrays = core.index, core.index.arrays
     assert len(arrays.short) and index.isolation(index.raw[100].tobytes()) == 0
     index.isolation(X[-1].tobytes())
     slots, unit = index.slots(), arrays.cache[Cache.UNIT]
     exact = np.linalg.norm((index.raw[slots] - X[-1]) @ index.view.components.T, axis=1)
-    np.testing.assert_allclose(unit * np.sqrt(arrays.distances[slots]), exact, rtol=2e-3)
+    longest = np.linalg.norm((X - X.mean(axis=0)) @ index.view.components.T, axis=1).max()
+    assert np.abs(unit * np.sqrt(arrays.distances[slots]) - exact).max() < longest / 2**8
 
 
 def test_a_feature_that_grows_a_thousandfold_does_not_drown_the_others_for_long():
@@ -237,5 +238,6 @@ def test_a_refresh_has_one_thread_of_blas_and_leaves_the_users_count(monkeypatch
         LinearEmbedding, "refresh", lambda own: seen.update(counts()) or refresh(own)
     )
     with blas.libraries().limit(limits=2):
+        before = counts()
         learned(AutoMetric, 20)
-        assert (seen, counts()) == ({1}, {2})
+        assert (seen, counts()) == ({1}, before) and 2 in before

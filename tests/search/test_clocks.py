@@ -24,6 +24,7 @@ def in_a_row(error):
     return lambda n: error * (1200 <= n < 1500)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stamps_clicks", [False, True])
 @pytest.mark.parametrize("error", [HOUR, -HOUR, YEAR, -YEAR])
 @pytest.mark.parametrize("where", [scattered, in_a_row])

@@ -49,6 +49,7 @@ def test_partitions_come_to_agree():
     assert np.array_equal(*(assigned(clusters, rows[:, 1]) for clusters in partitions))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [FeedbackRanker, HybridRanker])
 def test_what_only_fits_respelled_queries_leaves_other_queries_alone(kind):
     random, asked = np.random.default_rng(1), spellings(30, width=64)

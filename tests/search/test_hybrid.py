@@ -67,6 +67,7 @@ def test_it_beats_production_on_its_traffic_and_on_unasked_queries(trained):
     assert min(SHOP.changes(shop.scored(trained, SHOP))) > 0.4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_clicks_that_say_nothing_leave_the_users_order(seed):
     site = SHOP._replace(chances=np.full_like(SHOP.chances, 0.2))
@@ -157,6 +158,7 @@ def test_counts_fade_but_not_by_a_few_wrong_dates(wrong):
     assert browse(ranker, liking(3), 100, time=400 * DAY).rerank(None, range(20))[0] == 3
 
 
+@pytest.mark.slow
 def test_counts_outlast_a_run_of_wrong_dates_and_fade_after_a_long_pause():
     ranker = browse(HybridRanker(seed=0, half_life=DAY), liking(7), time=0)
     before = ranker.explain(None, [7])["appeal"][0]
@@ -191,6 +193,7 @@ def test_a_heavier_click_counts_more_up_to_a_bound():
     assert appeal(1e30) == pytest.approx(20 * appeal(1), rel=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_trained", [False, True])
 @pytest.mark.parametrize("queries", [1, 300])
 def test_a_bot_does_not_move_everyones_ranking(trained, is_trained, queries):

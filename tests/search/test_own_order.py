@@ -62,6 +62,7 @@ def test_faiss_padding_goes_last_and_is_not_learned():
     assert saved(ranker) == saved(other)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cascade", [False, True])
 def test_the_interval_covers_the_truth_and_ranks_decide_nothing(cascade):
     for ranks in (False, True):
@@ -92,6 +93,7 @@ def interleaved(ranker, count, chances_of, learns=True):
     return [each | {"type": "impression"} for each in log]
 
 
+@pytest.mark.slow
 def test_interleaving_finds_the_better_order_and_neither_of_two_equal_ones():
     result = evaluate(interleaved(ranker := HybridRanker(seed=0), 3000, lambda own, _: own))
     assert result.preference_low > 0.55 and result.impressions == 3000

@@ -60,6 +60,7 @@ def test_shown_results_stand_in_for_a_catalogue():
     assert PROBLEM.ndcg(ranker.metric) > PROBLEM.ndcg() + 0.08
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kept", [(True, False), (True,)], ids=str)
 def test_ratings_alone_improve_search(kept):
     ranker, random = FeedbackRanker(seed=0), np.random.default_rng(0)
@@ -76,6 +77,7 @@ def last_only(relevant, random):
     return random.random(relevant.shape) < np.arange(10) ** 4 / 10**4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("users", [clicks.meaningless, clicks.position_alone, last_only])
 @pytest.mark.parametrize("seed", range(3))
 def test_clicks_that_say_nothing_change_nothing(users, seed):
@@ -155,6 +157,7 @@ def test_units_and_offsets_do_not_matter(unit, offset):
     assert PROBLEM.ndcg(ranker.metric) > PROBLEM.ndcg() + 0.08
 
 
+@pytest.mark.slow
 def test_a_long_unguarded_run_on_one_wish_stays_sound():
     ranker = FeedbackRanker(guard=False, batch_size=1, seed=0)
     for _ in range(2000):
@@ -177,6 +180,7 @@ def test_named_features_and_an_init():
         assert np.array_equal(ranker.metric.components, earlier.components)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"n_components": 6, "distance": "cosine"}], ids=str)
 @pytest.mark.parametrize("cut", [0, 4000])
 def test_a_copy_carries_on_exactly(tmp_path, options, cut):

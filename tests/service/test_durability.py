@@ -15,6 +15,8 @@ from tests.helpers import holders
 from tests.kafka.broker import eventually
 from tests.service.running import Served
 
+pytestmark = pytest.mark.slow
+
 ITEMS = [{"type": "item", "id": n, "x": [n, 1]} for n in range(50)]
 
 

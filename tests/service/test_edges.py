@@ -46,6 +46,7 @@ def test_null_scores_are_no_scores(served):
     assert (answer[0], answer[1]["order"]) == (200, [0, 1])
 
 
+@pytest.mark.slow
 def test_connections_that_never_finish_their_headers_block_nobody_and_are_closed(served):
     with contextlib.ExitStack() as stack:
         for _ in range(300):

@@ -71,6 +71,7 @@ def test_batches_bad_rows_maps_and_forgetting(tmp_path):
     assert MetricRegressor.load(tmp_path / "mapped").metric.events == 1
 
 
+@pytest.mark.slow
 def test_replicas_score_the_answers_that_either_gave(broker, tmp_path):
     events, said = late_events(150, delay=20), {}
     flags = "--learner", "auto", "--brokers", broker.address, "--topic", unique()

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from kafka import TopicPartition
 
 from streamdml.kafka import produce
@@ -10,6 +11,8 @@ from streamdml.stream.folder import StateFolder
 from tests.helpers import holders
 from tests.kafka.broker import eventually, unique
 from tests.service.running import Served
+
+pytestmark = pytest.mark.slow
 
 ITEMS = [{"type": "item", "id": n, "x": {"b": n, "a": 1}} for n in range(40)]
 

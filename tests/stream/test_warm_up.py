@@ -70,6 +70,7 @@ def test_a_warm_up_logs_no_switch_of_its_own(caplog, monkeypatch):
     assert "switch" in caplog.text
 
 
+@pytest.mark.slow
 def test_nothing_compiles_after_the_command():
     assert "Everything is compiled" in run("-m", "streamdml", "compile").stderr
     done = run("-c", FIRST_USE)

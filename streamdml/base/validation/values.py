@@ -92,8 +92,8 @@ def to_numbers(table: NDArray[Any], features: Sequence[Hashable], *, copy: bool 
     """Check a table with a column for each of `features`, and return it as floats."""
     if table.dtype.kind in "biuf":
         numbers = np.asarray(table).astype(np.float64, order="C", copy=copy)
-        # vdot is the quickest test, and gives no overflow warning. NaN fails it, and is fine.
-        if np.vdot(numbers, numbers) < LARGEST_VALUE**2:
+        # This wakes no thread of BLAS, and gives no overflow warning. NaN fails it, and is fine.
+        if np.einsum("i,i", numbers.ravel(), numbers.ravel()) < LARGEST_VALUE**2:
             return numbers
         suspects = np.abs(numbers) > LARGEST_VALUE
     else:

@@ -34,7 +34,7 @@ class View(Saved):
     """A copy of a map, which may lag behind it, and an index's rows under that copy.
 
     It has only the window's rows, unless it is made with `memory`. If it `is_rough`, it measures
-    a wide memory's rows to about three digits.
+    a wide memory's rows to two or three digits.
     """
 
     saved = {"components": Array("rank", "width", optional=True)}
@@ -155,7 +155,12 @@ class DenseIndex(Index):
         if type(row) is JointRow and row.words.length:
             return False
         values = memoryview(row.dense if type(row) is JointRow else bytes(row)).cast("d")
-        return all(map(math.isnan, values)) and self.isolation(self.locate(row)) > 0
+        if not (self.count and all(map(math.isnan, values))):
+            return False
+        is_blank = np.isnan(self.raw[slots := self.slots()]).all(axis=1)
+        if self.words is not None:
+            is_blank &= np.equal(*self.words.entries.ranges[slots].T)
+        return not is_blank.any()
 
     def is_at(self, slot: int, row: Any) -> bool:
         loops.isolation(self.arrays, self.locate(row))  # That measures the distances.

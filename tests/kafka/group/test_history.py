@@ -15,6 +15,8 @@ from tests.kafka.broker import eventually, unique
 from tests.kafka.runs import finished
 from tests.kafka.teams import difference, labeled
 
+pytestmark = pytest.mark.slow
+
 X, Y = blobs(4000)
 GOOD, BAD = labeled(X, Y), labeled(X, X[:, 0] > 0)
 
@@ -40,7 +42,6 @@ def spoilt(team, model, partitions):
     return good
 
 
-@pytest.mark.slow
 def test_the_commands_list_pin_and_unpin(team):
     def streamdml(*arguments):
         where = "--brokers", team.broker.address, "--state-topic", team.state
@@ -82,7 +83,6 @@ def test_after_a_rollback_no_partition_averages_the_old_metric_back_in(team, kin
     assert latest.events == 5005 and share_of_noise(latest) < 1.5 * share_of_noise(wanted)
 
 
-@pytest.mark.slow
 def test_a_rollback_survives_kills_and_rebalances(team):
     good = spoilt(team, lambda: OnlineITML(seed=0), 4)
     (team.folder / "kafka.toml").write_text(
@@ -109,7 +109,6 @@ def test_a_rollback_survives_kills_and_rebalances(team):
     assert max(map(share_of_noise, later)) < 1.5 * share_of_noise(wanted)
 
 
-@pytest.mark.slow
 def test_a_folders_state_moves_to_a_state_topic_with_its_positions(team):
     folder, alone = team.folder / "state", OnlineRCA(seed=0)
     team.create(GOOD[:300], partitions=2)
