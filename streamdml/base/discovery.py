@@ -1,5 +1,6 @@
 """Finding what each column of a point holds: numbers, categories, tags or times."""
 
+import difflib
 import warnings
 from collections.abc import Callable, Collection, Container, Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -85,6 +86,17 @@ def find(
         if name in numeric and name not in point.keys():  # noqa: SIM118 (a series has no `in`)
             raise InputError(f"two features would be called {brief(str(name))}: rename one")
     return found
+
+
+def misspelt(kinds: Mapping[Hashable, str], columns: set[Hashable]) -> list[str]:
+    """Return a warning for each name in `kinds` that a row lacks, but nearly has."""
+    others = {name.casefold(): name for name in columns.difference(kinds) if type(name) is str}
+    return [
+        f"kinds names {brief(name)}, which the first row lacks: did you mean {brief(others[near])}?"
+        for name in kinds
+        if name not in columns
+        for near in difflib.get_close_matches(str(name).casefold(), others, 1, 0.8)
+    ]
 
 
 def _texts(value: Any) -> list[str]:

@@ -5,7 +5,8 @@ With m the kernel mean of the 32 nearest rows, and v_e what voter e says less m,
     ŷ = m + θ·v        θ = (Σ ω v vᵀ + λI)⁻¹ Σ ω v (y - m)
 
 A row's ω is 1 over the usual squared error, or less where it is far out, and fades with
-age. ŷ stays within the targets of those rows and the previous one.
+age. ŷ stays within the targets of those rows and the previous one, unless going beyond them has
+lately been right, as under a trend. Even then it does not cross 0 before they do.
 
 Two voters are Gaussian processes on those rows alone: `m + kᵀ (K + noise)⁻¹ (y - m)`, where for
 offsets a and b from the point, over their root mean square,
@@ -46,6 +47,8 @@ VOTERS, MOST_VOTERS = Voter.WORDS.value, Voter.WORDS + 2
 # The rows of `weights`. After them comes Σ ω v vᵀ.
 THETA, _MOMENTS, _ERRORS, _RESIDUALS, _PRODUCTS = range(5)
 _RECENT_MEAN, _ALL_MEAN, _COUNT = range(3, 6)  # after the three residuals
+_BELOW, _ABOVE = 6, 7  # there too: the recent shares of estimates beyond a bound that were better
+_BEYOND_RATE, _GO_BEYOND = 0.05, 0.6
 WEIGHT_ROWS = _PRODUCTS + MOST_VOTERS
 # The rows of `terms`, each of TILE numbers. After them come the offsets' coordinates.
 _VOTES, _TARGETS, _WEIGHTS, _SQUARES, _SOLUTION, _INVERSES, _MATRIX = range(7)
@@ -150,15 +153,22 @@ def _scale(index: IndexArrays, count: int, usual: float) -> float:
 
 
 @exact
-def _combine(weights: Floats, votes: Floats) -> None:
+def _combine(weights: Floats, votes: Floats) -> float:
+    """Write the estimates, and return the one that has no bounds."""
     whole = unordered = 0.0
     for voter in range(weights.shape[1]):
         part = weights[THETA, voter] * votes[voter]
         is_recent = Voter.RECENT_ROWS <= voter < Voter.LOCAL_FITS
         by_order = is_recent or Voter.PREVIOUS_TARGETS <= voter < Voter.MEAN
         whole, unordered = whole + part, unordered + (0.0 if by_order else part)
-    votes[ESTIMATE] = min(max(votes[_MEAN] + whole, votes[_LOW]), votes[_HIGH])
-    votes[UNORDERED] = min(max(votes[_MEAN] + unordered, votes[_LOW]), votes[_HIGH])
+    low, high = votes[_LOW], votes[_HIGH]
+    votes[UNORDERED] = min(max(votes[_MEAN] + unordered, low), high)
+    if weights[_RESIDUALS, _BELOW] > _GO_BEYOND:
+        low = 0.0 if low >= 0 else -math.inf
+    if weights[_RESIDUALS, _ABOVE] > _GO_BEYOND:
+        high = 0.0 if high <= 0 else math.inf
+    votes[ESTIMATE] = min(max(votes[_MEAN] + whole, low), high)
+    return float(votes[_MEAN] + whole)
 
 
 @exact
@@ -290,7 +300,12 @@ def learn(
 
     `fit` is λ, and the share of each ω that is kept. `terms` is room to work in.
     """
-    _combine(weights, votes)
+    free = _combine(weights, votes)
+    bounded = min(max(free, votes[_LOW]), votes[_HIGH])
+    if bounded != free:
+        side = _ABOVE if free > bounded else _BELOW
+        is_better = abs(target - free) < abs(target - bounded)
+        weights[_RESIDUALS, side] += _BEYOND_RATE * (1.0 * is_better - weights[_RESIDUALS, side])
     _observe(weights[_RESIDUALS], votes, target)
     _step_weights(weights, votes, target, rate, fit, terms)
     return float(min(abs(target - votes[ESTIMATE]), _LARGEST_VOTE * votes[SCALE] or math.inf))

@@ -130,6 +130,8 @@ def _resumed(folder: StateFolder, wanted: Wanted) -> Checkpoint:
         raise InputError(
             f"a {name_of(model)} ranks no candidates: a service needs --learner hybrid"
         )
+    if saved is None:
+        _log.info("%s holds no state, so a new %s starts there", folder, name_of(model))
     checkpoint = resume(folder, Asked(model, wanted.options), saved)
     checkpoint.limit_waiting(wanted.max_waiting, wanted.label_window)
     return checkpoint

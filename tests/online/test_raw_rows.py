@@ -313,3 +313,11 @@ def test_one_shared_column_makes_no_sure_match(kinds):
         matcher.learn_pair(one, person(), similar=False)
     assert matcher.predict_pair(one, one) > 0.95
     assert 0.5 < matcher.predict_pair({"born": one["born"]}, one) < 0.9
+
+
+@pytest.mark.parametrize("name", ["postcod", "Postcode"])
+def test_a_misspelt_name_in_kinds_is_named(name):
+    row = {"postcode": 10115, "amount": 3.0}
+    with pytest.warns(UserWarning, match=f"kinds names '{name}'.*did you mean 'postcode'"):
+        AutoMetric(kinds={name: "category"}).learn_one(row, "a")
+    AutoMetric(kinds={"postcode": "category", "not_here_yet": "time"}).learn_one(row, "a")

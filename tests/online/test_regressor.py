@@ -239,3 +239,22 @@ def test_a_new_level_is_followed_better_than_by_the_previous_target():
     y = rows[:, 0] + random.normal(0, 0.1, 1500) + 100 * (np.arange(1500) >= 1000)
     errors = predictions(MetricRegressor(seed=0), rows, y) - y
     assert np.abs(errors[1100:]).mean() < np.abs(np.diff(y[1100:])).mean()
+
+
+def estimates_made_early(y, delay):
+    model, found = MetricRegressor(seed=0), []
+    for row in range(len(y)):
+        found.append(model.predict_one({"t": row}))
+        if row >= delay:
+            model.learn_one({"t": row - delay}, y[row - delay])
+    return np.array(found)
+
+
+@pytest.mark.parametrize("slope", [0.01, -0.01])
+def test_late_estimates_follow_a_trend_beyond_the_targets_that_it_has(slope):
+    y = slope * np.arange(2000) + np.random.default_rng(0).normal(0, 0.1, 2000)
+    assert rmse(estimates_made_early(y, 100) - y, 1000) < 0.2  # Its latest label is 1 off.
+
+
+def test_an_amount_that_runs_out_gets_no_negative_estimate():
+    assert estimates_made_early(np.maximum(1000.0 - np.arange(1500), 0), 100).min() == 0

@@ -311,6 +311,10 @@ class DenseSchema(Schema):
             if name in raw and now > _FEW_EVENTS
         ]
         self._were_digits = []
+        if not now:
+            remarks += discovery.misspelt(
+                self._kinds, {*features.names, *features.encoding.raw, *raw}
+            )
         if plan.words is not None and plan.words.rest:
             self._sparsity = SparsityCheck()
         is_sparse = self._sparsity.remarks(features, plan.names, self._map.columns)
