@@ -7,13 +7,14 @@ of them should be short. Only a low-rank learner needs the differences, and othe
 import math
 
 from streamdml.compiled import index as indexing
-from streamdml.compiled import updates, wide
+from streamdml.compiled import lanes, updates, wide
 from streamdml.compiled.jit import inlined
-from streamdml.compiled.layout import Column, EmbeddingArrays, Floats, IndexArrays, Scalar
+from streamdml.compiled.layout import TILE, Column, EmbeddingArrays, Floats, IndexArrays, Scalar
 from streamdml.compiled.mapping import dot, subtract, usable
 from streamdml.compiled.moments import observe_scaled
 from streamdml.compiled.products import multiply
 from streamdml.compiled.tracking import measure_pair, measure_random_pair
+from streamdml.compiled.updates import LEFT, RIGHT
 
 # How hard the prior pulls, per unit of learning. A label is compared with its nearest rows, which
 # keeps every useful direction in play. Given pairs and triplets are often far apart, and left
@@ -23,6 +24,7 @@ CONSTRAINT_PRIOR = 0.08
 
 # No single step changes a distance by more than about this share, whatever its weight.
 LARGEST_RATE = 0.5
+_CONFINING_SHARE = 0.25  # of the map's squared weights
 
 
 @inlined
@@ -98,6 +100,39 @@ def of_labeled(
             subtract(arrays.columns, x, other, arrays.differences[t])
         arrays.squares[t] = indexing.offset(index, index.slots[t], arrays.images[t])
     return near, count
+
+
+@inlined
+def is_confined(arrays: EmbeddingArrays, index: IndexArrays, count: int) -> bool:
+    """Tell whether the first `slots` all equal the point in features that weigh much."""
+    weight = 0.0  # All features together have 1 for each component.
+    for j in range(index.raw.shape[1]):
+        same, value = 0, index.cache[indexing.POINT + j]
+        while same < count and index.raw[index.slots[same], j] == value:
+            same += 1
+        for tile in range(len(index.matrix) if same == count else 0):
+            weights = lanes.load(index.matrix[tile], j * TILE, TILE)
+            weight += arrays.columns[Column.ACTIVE, j] * lanes.total(weights * weights)
+        if weight > _CONFINING_SHARE * len(arrays.components):
+            return True
+    return False
+
+
+@inlined
+def cut_pulls(arrays: EmbeddingArrays, terms: int) -> None:
+    """Cut a step's pulls down to its pushes, so that its stretches add up to at least 0.
+
+    Under noise, steps on the whole shrink their points' span. Where those are confined to one
+    category, that would in the end leave only the categories.
+    """
+    left, right, pull, push = arrays.terms[LEFT], arrays.terms[RIGHT], 0.0, 0.0
+    for t in range(terms):
+        stretch = dot(left[t], right[t])
+        pull, push = pull - min(stretch, 0.0), push + max(stretch, 0.0)
+    for t in range(terms if pull > push else 0):
+        factor = push / pull if dot(left[t], right[t]) < 0 else 1.0
+        for r in range(right.shape[1]):
+            right[t, r] *= factor
 
 
 @inlined

@@ -2,14 +2,14 @@
 
 import math
 
-from streamdml.compiled.contrast import add_subspace_gradient, take_step
+from streamdml.compiled.contrast import add_subspace_gradient, cut_pulls, take_step
 from streamdml.compiled.jit import inlined
 from streamdml.compiled.layout import EmbeddingArrays
 from streamdml.compiled.updates import LEFT, RIGHT
 
 
 @inlined
-def descend(arrays: EmbeddingArrays, count: int, rate: float) -> None:
+def descend(arrays: EmbeddingArrays, count: int, rate: float, is_confined: bool) -> None:
     """Step down a loss whose derivatives by the squared distances are `slopes`.
 
         G = Σ slope · u uᵀ        L ← (I - ηG) L
@@ -39,4 +39,6 @@ def descend(arrays: EmbeddingArrays, count: int, rate: float) -> None:
         if arrays.subspace_gradient.size:
             add_subspace_gradient(arrays, arrays.differences[t], left[terms], stretch)
         terms += 1
+    if is_confined:
+        cut_pulls(arrays, terms)
     take_step(arrays, terms)

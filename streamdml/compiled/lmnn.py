@@ -42,18 +42,23 @@ def learn_labeled(
     rate: float,
 ) -> bool:
     near, count = contrasts.of_labeled(arrays, index, packed, label, TARGETS)
-    return step(arrays, near, count, observe_weight(arrays, weight) * rate, contrasts.LABEL_PRIOR)
+    rate *= observe_weight(arrays, weight)
+    is_confined = contrasts.is_confined(arrays, index, count)
+    return step(arrays, near, count, rate, contrasts.LABEL_PRIOR, is_confined)
 
 
 @entry
 def learn_triplet(arrays: EmbeddingArrays, points: Floats, weight: float, rate: float) -> bool:
     contrasts.of_triplet(arrays, points)
-    return step(arrays, 1, 2, observe_weight(arrays, weight) * rate, contrasts.CONSTRAINT_PRIOR)
+    rate *= observe_weight(arrays, weight)
+    return step(arrays, 1, 2, rate, contrasts.CONSTRAINT_PRIOR, False)
 
 
 @inlined
-def step(arrays: EmbeddingArrays, near: int, count: int, rate: float, prior: float) -> bool:
+def step(
+    arrays: EmbeddingArrays, near: int, count: int, rate: float, prior: float, is_confined: bool
+) -> bool:
     if contrasts.is_usable(arrays, near, count):
         differentiate(arrays.squares[:count], near, arrays.slopes)
-        descend(arrays, count, contrasts.next_rate(arrays, rate, prior))
+        descend(arrays, count, contrasts.next_rate(arrays, rate, prior), is_confined)
     return tick(arrays)

@@ -94,7 +94,10 @@ def learn_labeled(
         if count > 1 and near[SQUARES, min(count, NEAREST) - 1] > index.cache[Cache.ROUNDING]:
             differentiate(near, count, target, errors)
             rate = contrasts.next_rate(arrays, rate, _PRIOR)
-            contrasts.take_step(arrays, _write_step(arrays, index, near, count, rate))
+            terms = _write_step(arrays, index, near, count, rate)
+            if contrasts.is_confined(arrays, index, min(count, NEAREST)):
+                contrasts.cut_pulls(arrays, terms)
+            contrasts.take_step(arrays, terms)
     return tick(arrays)
 
 

@@ -48,7 +48,7 @@ class Consumer(RetryLoop, Feed):
         self._answers, topics = plan.new_answers(), checkpoint.topics
         self._engine.on_answer = self._answers.add
         self._reader = TopicReader(plan.cluster, plan.topics, topics, self._on_gap, headers=False)
-        self._reader.is_prompt = plan.predictions is not None
+        self._reader.is_prompt, self._reader.is_in_time_order = plan.predictions is not None, True
         if plan.items is not None:
             items = ItemTopic(plan, self._engine, topics)
         self._items = items or ItemKeeper()

@@ -10,6 +10,7 @@ from kafka import TopicPartition, errors
 from streamdml.kafka.cluster import Cluster, Layout
 from streamdml.kafka.errors import Unavailable, absent, attempting
 from streamdml.kafka.internals import epoch_at_position, seek, skip_headers
+from streamdml.kafka.time_order import TimeOrder
 from streamdml.stream.positions import NO_EPOCH, TopicPosition
 from streamdml.stream.records import ignore
 
@@ -19,6 +20,7 @@ _log = logging.getLogger("streamdml")
 _POLLS_MS = (1, 4, 20, 475)
 _PAUSED_MS = 20
 _ASK_MS = 10_000
+_FEW = 1000
 UNREAD = -1  # As a position: wherever the partition starts.
 
 
@@ -31,6 +33,7 @@ class TopicReader:
     """
 
     is_prompt = False  # Someone waits for the answer to each record.
+    is_in_time_order = False  # A backlog's partitions are read side by side.
 
     def __init__(
         self,
@@ -51,6 +54,7 @@ class TopicReader:
         self._consumer: Any = None
         self._layouts: dict[str, Layout] = {}
         self._first_ends: dict[Any, int] = {}  # for the partitions that no fetch has come from
+        self._order = TimeOrder()
         self.has_polled = False  # since it last connected
 
     @property
@@ -84,20 +88,23 @@ class TopicReader:
             if most == 0:
                 self._idle()
                 return []
-            self._consumer.resume(*self._consumer.paused().difference(paused))
-            self._consumer.pause(*paused)
-            polled = self._fetch(most, _POLLS_MS[:-1] if paused else _POLLS_MS)
+            order, stopped = self._order, {*paused, *self._order.full()}
+            self._consumer.resume(*self._consumer.paused().difference(stopped))
+            self._consumer.pause(*stopped)
+            waits = _POLLS_MS[:-1] if paused else _POLLS_MS
+            polled = self._fetch(most, waits[:1] if order.held and not order.is_blocked else waits)
             # Records are fetched by the topic's name, so they count only if it is still the same.
             if polled is None or self._cluster.layouts(self._topics) != self._layouts:
                 self.close()
                 return []
             if not polled:
                 self._pass_markers()
-        fetched = [record for records in polled.values() for record in records]
+            order.add(polled)
+            fetched = order.ready(self._behind() if self.is_in_time_order else set(), paused, most)
         if first is not None:
             first(fetched)
-        for part, records in polled.items():
-            self._move(part, records[-1].offset + 1, records[-1].leader_epoch)
+        for part, last in order.remove(fetched).items():
+            self._move(part, last.offset + 1, last.leader_epoch)
         self.has_polled = True
         return fetched
 
@@ -135,6 +142,7 @@ class TopicReader:
 
     def close(self) -> None:
         consumer, self._consumer, self.has_polled = self._consumer, None, False
+        self._order = TimeOrder()
         if consumer is not None:
             consumer.close(timeout_ms=0)
 
@@ -222,9 +230,19 @@ class TopicReader:
                     self._go_back(part, self._offset(part) if end is None else end.offset)
             return None
 
+    def _behind(self) -> set[Any]:
+        """Return the partitions with a backlog. A few records may be an open transaction's."""
+        consumer = self._consumer
+        return {
+            part
+            for part in self._partitions(self._layouts)
+            if (consumer.position(part, timeout_ms=0) or 0)
+            < max(self._first_ends[part], (consumer.highwater(part) or 0) - _FEW)
+        }
+
     def _pass_markers(self) -> None:
         """Move past transaction markers, whose offsets hold no record and are not lag."""
-        for part in self._partitions(self._layouts):
+        for part in set(self._partitions(self._layouts)).difference(self._order.held):
             if (position := self._consumer.position(part, timeout_ms=0) or 0) > self._offset(part):
                 self._move(part, position, epoch_at_position(self._consumer, part))
 

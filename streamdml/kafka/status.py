@@ -19,7 +19,7 @@ _COUNTERS = {
     "lost": "Records that were deleted before they were read",
     "skipped": "Records that were passed over, by the mapping or as tombstones",
     "repeated": "Events that were dropped, as their ids had come before",
-    "labeled": "Labelled events, each predicted before it was learned",
+    "labeled": "Rows that came with their labels, each predicted before it was learned",
     "correct": "Labelled events that the metric predicted correctly",
     "baseline_correct": "Labelled events that Euclidean distance predicted correctly",
     "euclidean_vote_correct": "The same, with the learner's own vote and memory",

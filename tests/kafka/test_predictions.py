@@ -97,6 +97,19 @@ def test_two_topics_of_the_users_own_shapes(request, broker, monkeypatch, kind):
     assert summary["accuracy"] > summary["trivial_accuracy"] + 0.1
 
 
+@pytest.mark.parametrize("kind", ["job", "team"])
+def test_a_backlog_on_two_topics_is_answered_in_the_order_in_which_it_came(request, broker, kind):
+    job, events, out = request.getfixturevalue(kind), late_events(2500, delay=20), unique()
+    topics, first = (broker.topic(1), broker.topic(1)), int(1000 * time.time()) - len(events)
+    with broker.producer() as producer:
+        for number, each in enumerate(events):
+            producer.send(topics["y" in each], encode_event(each), timestamp_ms=first + number)
+    summary = job.run(AutoMetric(seed=0), topics=topics, predictions=out)
+    assert summary["delay"] == 20 and summary["accuracy"] > 0.85
+    if kind == "job":
+        assert answers_in(job, out) == answered(events, AutoMetric(seed=0))[0]
+
+
 def test_a_group_needs_topics_with_equally_many_partitions(team, broker):
     with pytest.raises(InputError, match="equally many partitions"):
         team.run(AutoMetric(), topics=[broker.topic(1), broker.topic(2)], predictions=unique())

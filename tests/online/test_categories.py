@@ -9,12 +9,12 @@ import polars as pl
 import pytest
 from river import preprocessing
 
-from streamdml import AutoMetric, InputError, Metric, OnlineITML, OnlineNCA
+from streamdml import AutoMetric, InputError, Metric, MetricRegressor, OnlineITML, OnlineNCA
 from streamdml.base import limits
 from streamdml.batch import LMNN, RCA
 from streamdml.stream.codec import decode_event
 from streamdml.stream.engine import Engine
-from tests.helpers import accuracy, refused, saved
+from tests.helpers import accuracy, dicts, refused, saved
 
 COLOURS = ["red", "green", "blue"]
 
@@ -181,3 +181,16 @@ def test_a_late_category_is_0_in_earlier_rows(learner):
     for row, memory in [(299, False), (10, True)]:
         ids, _, distances = model.kneighbors(POINTS[row], memory=memory)
         assert (ids[0], distances[0]) == (row, pytest.approx(0, abs=1e-6))
+
+
+@pytest.mark.parametrize("kind", [AutoMetric, OnlineNCA, MetricRegressor])
+@pytest.mark.parametrize("width", [1, 4])
+def test_noisy_labels_do_not_let_an_idle_category_drown_the_numbers(kind, width):
+    random, model = np.random.default_rng(0), kind(seed=0)
+    for x in dicts(random.normal(size=(6000, width))):
+        label = (x["f0"] > 0.5) != (random.random() < 0.25)
+        model.learn_one(x | {"shop": "ABC"[random.integers(3)]}, int(label))
+    metric = model.metric
+    weights = np.linalg.norm(metric.components, axis=0) * metric.feature_scales
+    assert metric.feature_names[weights.argmax()] == "f0"
+    assert model.score_one(x | {"f0": 50.0, "shop": "A"}) > 0.95

@@ -222,6 +222,7 @@ class AssignedPartitions:
             cluster, list(layouts), positions, self._on_gap, headers=False, only=own
         )
         reader.is_prompt = self._plan.predictions is not None
+        reader.is_in_time_order = self._plan.joins_topics
         return reader
 
     def _on_gap(self, what: str, offsets: int, part: Any) -> None:
