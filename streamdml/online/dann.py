@@ -93,7 +93,7 @@ class OnlineDANN(JournaledEstimator[Core], base.Classifier):
         with self._journal.lock:
             schema, head = cast(DenseSchema, self._core.schema), cast(LocalHead, self._core.head)
             _check_width(schema.features.width or schema.features_with([x]).width)
-            shares = head.point_probabilities(schema.query(x), False, False)
+            shares = head.point_probabilities(*self._core.ask_point(x))
             return dict(zip(head.labels, shares, strict=True))
 
     @property

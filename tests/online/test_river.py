@@ -9,15 +9,15 @@ from river import checks, cluster, compose, datasets, evaluate, linear_model, me
 from sklearn.metrics import adjusted_rand_score
 
 from streamdml import (
-    AutoMetric,
     InputError,
     MetricTransformer,
+    OnlineITML,
     OnlineNCA,
     OnlinePCA,
     OnlineRCA,
     RandomFourierFeatures,
 )
-from tests.helpers import LEARNERS, SINGLE, STEPWISE, blobs, dicts, refused, saved, trained
+from tests.helpers import LEARNERS, STEPWISE, blobs, dicts, refused, saved, trained
 
 X, Y = blobs(300)
 POINTS = dicts(X)
@@ -27,8 +27,9 @@ FRAMES = [pd.DataFrame, pl.DataFrame]
 @pytest.mark.filterwarnings("ignore:many labels are different fractions")  # River tries a step so.
 @pytest.mark.parametrize(
     ("learner", "is_step", "rank"),
-    [(kind, *form) for kind in SINGLE for form in ((False, None), (False, 3), (True, None))]
-    + [(AutoMetric, False, None)],
+    # The stepwise learners share all but their step, so one of them stands for the other forms.
+    [(kind, False, None) for kind in LEARNERS]
+    + [(kind, *form) for kind in (OnlineITML, OnlineRCA) for form in ((False, 3), (True, None))],
 )
 def test_rivers_checks_pass_with_nothing_waived(learner, is_step, rank):
     model = learner(n_components=rank)

@@ -1,6 +1,5 @@
 """Declaring what is saved. One pair of functions then saves and restores any part of any model."""
 
-import functools
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
@@ -115,7 +114,6 @@ def _restore(
     part.restored()
 
 
-@functools.cache
 def _declared(kind: type) -> list[tuple[str, str, Any]]:
     forms = {n: f for base in kind.__mro__[::-1] for n, f in vars(base).get("saved", {}).items()}
     return [(name, name.removeprefix("_"), form) for name, form in forms.items()]

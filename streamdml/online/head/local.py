@@ -14,7 +14,9 @@ class LocalHead(ClassHead):
 
     rule: Callable[[int], dann.Rule]  # for so many rows
 
-    def point_probabilities(self, point: bytes, late: bool, ordered: bool) -> list[float]:
+    def point_probabilities(self, point: bytes | None, late: bool, ordered: bool) -> list[float]:
+        if point is None:
+            return super().point_probabilities(point, late, ordered)
         arrays, count, classes = self._index.arrays, self._index.window_rows, len(self.labels)
         codes, slots = self._index.targets().astype(np.int64), np.arange(count)
         if count and (width := self._index.inputs):
