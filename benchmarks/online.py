@@ -10,7 +10,7 @@ from benchmarks import data
 from benchmarks.measures import Table, exact_baselines, in_new_process, resident_megabytes
 from benchmarks.yardstick import euclideans
 from streamdml import AutoMetric, OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA
-from streamdml.stream.timing import predict_then_learn, river_knn, scored
+from streamdml.stream.timing import Timing, predict_then_learn, river_knn, scored
 
 LEARNERS = [OnlineITML, OnlineLMNN, OnlineNCA, OnlineRCA]
 STREAMS = ["letter", "segment", "optdigits", "satimage", "elec2", "weather"]
@@ -46,12 +46,20 @@ def _score(model: object, rows: data.Rows) -> str:
     return f"{predict_then_learn(model, rows).accuracy:.3f}"
 
 
+def _in_turns(models: list, rows: list) -> list[Timing]:
+    """Time each model on a stream, in turns so short that a busy spell falls on all alike."""
+    parts = [rows[start : start + 500] for start in range(0, len(rows), 500)]
+    turns = np.array([[predict_then_learn(model, part) for model in models] for part in parts])
+    shares = np.array([len(part) / len(rows) for part in parts])
+    return list(map(Timing, shares @ turns[..., 0], 1 / (shares @ (1 / turns[..., 1]))))
+
+
 def speed(folder: Path, rounds: int = 5) -> Table:
     """Speed against River.
 
     The [same loop](#accuracy) on letter, after a warm-up, against River's fastest set-up:
     `KNNClassifier(engine=LazySearch(window_size=1000))` with no scaler. The models take turns for
-    five rounds, and the table has the medians.
+    500 rows each, and the table has the medians of five passes over the stream.
     """
     rows = data.stream(folder, "letter")
     makers = {"River's k-NN": lambda: river_knn(scaled=False)}
@@ -59,8 +67,7 @@ def speed(folder: Path, rounds: int = 5) -> Table:
     makers["`AutoMetric(5)`"] = lambda: AutoMetric(5)
     for make in makers.values():
         predict_then_learn(make(), rows[:1000])
-    # In turn, so that a busy spell of the machine falls on all alike.
-    laps = [[predict_then_learn(make(), rows) for make in makers.values()] for _ in range(rounds)]
+    laps = [_in_turns([make() for make in makers.values()], rows) for _ in range(rounds)]
     yield ["", "accuracy", "µs a row", "times River's rate", "range of that"]
     for place, name in enumerate(makers):
         rate = statistics.median(lap[place].rows_per_second for lap in laps)

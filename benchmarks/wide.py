@@ -34,12 +34,13 @@ def _predict_and_learn(model: object, X: NDArray, y: list, hits: list[bool]) -> 
         model.learn_one(x, label)
 
 
-def wide_rows(folder: Path, first: int = 3000) -> Table:
+def wide_rows(folder: Path) -> Table:
     """Labelled embeddings.
 
     Each learner, at its defaults, predicts and then learns each row, from vectors. The yardstick is
     a *scan*, in which NumPy maps a row by a fixed square matrix in single precision, picks the 5
-    nearest of 1,000 rows, and learns nothing. The two take turns for 250 rows each. The rows of
+    nearest of 1,000 rows, and learns nothing. The two take turns for 250 rows each, over the
+    whole stream. The rows of
     1,536 features are **synthetic**: the cosines of random projections of banking77's embeddings.
 
     `AutoMetric` reads its memory of up to 4,000 older rows as well as its window, and tests other
@@ -52,12 +53,9 @@ def wide_rows(folder: Path, first: int = 3000) -> Table:
     streams = {
         "banking77": (X[:10_000], y),
         "mnist5k": data.load(folder, "mnist5k")[:2],
-        "synthetic": (lifted[:first], y),
+        "synthetic": (lifted[:3000], y),
     }
-    yield [
-        *("", "", "features", "first 3,000 rows: accuracy", "ms a row", "scans a row"),
-        *("later rows: accuracy", "later rows: scans a row"),
-    ]
+    yield ["", "", "features", "rows", "accuracy", "ms a row", "scans a row"]
     for name, (X, y) in streams.items():
         scan = _scanner(X)
         for kind in (OnlineLMNN, AutoMetric):
@@ -67,12 +65,10 @@ def wide_rows(folder: Path, first: int = 3000) -> Table:
                 part = X[start : start + _TURN], y[start : start + _TURN].tolist()
                 turn = functools.partial(_predict_and_learn, model, *part, hits)
                 costs.append((seconds(turn), seconds(scan)))
-            early, late = (np.sum(each, axis=0) for each in np.split(costs, [first // _TURN]))
-            later = [f"{np.mean(hits[first:]):.3f}", f"{late[0] / late[1]:.1f}"] if late[1] else []
+            own, scans = np.sum(costs, axis=0)
             yield [
-                *(name, kind.__name__, f"{X.shape[1]:,}", f"{np.mean(hits[:first]):.3f}"),
-                *(f"{1e3 * early[0] / first:.2f}", f"{early[0] / early[1]:.1f}"),
-                *(later or ["", ""]),
+                *(name, kind.__name__, f"{X.shape[1]:,}", f"{len(X):,}", f"{np.mean(hits):.3f}"),
+                *(f"{1e3 * own / len(X):.2f}", f"{own / scans:.1f}"),
             ]
 
 
