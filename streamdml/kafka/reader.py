@@ -20,7 +20,7 @@ _log = logging.getLogger("streamdml")
 _POLLS_MS = (1, 4, 20, 475)
 _PAUSED_MS = 20
 _ASK_MS = 10_000
-_FEW = 1000
+_FEW = 1000  # unread records, which are not yet a backlog
 UNREAD = -1  # As a position: wherever the partition starts.
 
 
