@@ -183,15 +183,13 @@ class ClassHead(Head):
     def answer(self, point: bytes | None, late: bool, ordered: bool) -> dict[str, Any]:
         if not self.labels:
             return {"prediction": None, "probabilities": []}
-        ranked = self._ranked(self.point_probabilities(point, late, ordered))
+        shares = zip(self.labels, self.point_probabilities(point, late, ordered), strict=True)
+        ranked = sorted(shares, key=itemgetter(1), reverse=True)
         best = self.predict(point, late, ordered) if self.is_plain else ranked[0][0]
         return {"prediction": best, "probabilities": ranked}
 
     def trivial_answer(self) -> Any:
         return self.labels[self._window_counts().argmax()]
-
-    def _ranked(self, shares: list[float]) -> list[tuple[Any, float]]:
-        return sorted(zip(self.labels, shares, strict=True), key=itemgetter(1), reverse=True)
 
     def terms(self, point: bytes) -> Floats:
         self.predict(point, False, True)

@@ -125,7 +125,10 @@ class NumberHead(Head):
     def answer(self, point: bytes | None, late: bool, ordered: bool) -> dict[str, Any]:
         bounds = self.interval(point, late, ordered, _USUAL_COVERAGE)
         known = None if bounds[0] == -np.inf else bounds
-        return {"prediction": self.predict(point, late, ordered), "interval": known}
+        if known is None or point is None:
+            return {"prediction": self.predict(point, late, ordered), "interval": known}
+        estimated = self._terms.item(0, ESTIMATE if ordered else UNORDERED)  # `interval` has voted.
+        return {"prediction": estimated, "interval": known}
 
     def trivial_answer(self) -> float:
         rows = self._index.rows[:, : self._index.window_rows]
