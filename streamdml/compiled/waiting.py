@@ -39,11 +39,13 @@ class Announcer(event.Listener):  # type: ignore[misc]
     def __init__(self, suffix: str) -> None:
         self._suffix = suffix  # of our loops' names
         self._last_ended = -math.inf
+        self._thresholds: list[tuple[int, int, int]] = []  # One loop may compile within another.
 
     def on_start(self, started: Any) -> None:
         if self._is_ours(dispatcher := started.data["dispatcher"]):
             self.announce()
-            self._last_ended, self._thresholds = math.inf, gc.get_threshold()
+            self._last_ended = math.inf
+            self._thresholds.append(gc.get_threshold())
             gc.set_threshold(_OBJECTS_PER_COLLECTION)
             if (warm_ups := _expected.get(None)) and dispatcher.stats.cache_path:
                 _start_processes(warm_ups)
@@ -52,7 +54,7 @@ class Announcer(event.Listener):  # type: ignore[misc]
     def on_end(self, ended: Any) -> None:
         if self._is_ours(ended.data["dispatcher"]):
             self._last_ended = time.monotonic()
-            gc.set_threshold(*self._thresholds)
+            gc.set_threshold(*self._thresholds.pop())
 
     def announce(self) -> None:
         if time.monotonic() - self._last_ended > _LONGEST_PAUSE:

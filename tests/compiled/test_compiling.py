@@ -76,3 +76,9 @@ def test_two_processes_compile_a_loop_once_between_them(tmp_path):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
     runs = [subprocess.Popen([sys.executable, program], env=environment, **pipes) for _ in range(2)]
     assert sorted(run.communicate()[0].split()[-1] for run in runs) == ["0", "1"]
+
+
+def test_a_loop_that_compiles_within_another_leaves_the_collectors_thresholds(tmp_path):
+    before, after = "import gc; usual = gc.get_threshold()", "assert gc.get_threshold() == usual"
+    (tmp_path / "program.py").write_text(before + PROGRAM + after)
+    assert notices(tmp_path, NUMBA_CACHE_DIR=tmp_path / "cache") == 1
